@@ -1,0 +1,1 @@
+"""What plugins implement, and the registry through which the engine finds them."""

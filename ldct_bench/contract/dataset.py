@@ -1,0 +1,43 @@
+"""The contract for a source of paired scans."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar, get_type_hints
+
+from ldct_bench.contract.settings import Settings, validated
+from ldct_bench.data.index import Index
+from ldct_bench.data.survey import Survey
+
+
+class Dataset(ABC):
+    """Turns the files under `--data` into an index of pairs. Pixels are read later, on demand.
+
+    Annotate `settings` with a subclass of `Settings` to declare the keys of the `[dataset]` table.
+
+    Attributes:
+        presets: Settings per preset, laid over the defaults.
+        precedence: Among data sets that recognise the same files, the highest takes them.
+    """
+
+    settings: Settings
+    name: ClassVar[str] = ""
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    precedence: ClassVar[int] = 0
+
+    def __init__(self, preset: str = "quick", **values: Any) -> None:
+        model = get_type_hints(type(self))["settings"]
+        self.settings = validated(model, self.presets.get(preset, {}) | values, f"data set {self.name}")
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, survey: Survey) -> bool:
+        """Whether these files are this data set. Without `--data`, `survey.root` is None."""
+
+    @abstractmethod
+    def index(self, survey: Survey) -> Index:
+        """List the pairs, or raise `UsageError`."""
+
+    def generate(self, index: Index, folder: Path, progress: Callable[[str, int, int], None]) -> Index:
+        """For data that is made, not found: write the files that the index names relative to `folder`."""
+        return index

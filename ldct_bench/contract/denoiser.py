@@ -1,0 +1,144 @@
+"""The contract that every denoiser meets."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, ClassVar, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ldct_bench.contract.scan import Image, Pair, Scan
+from ldct_bench.contract.settings import Settings, overlay, validated
+
+State = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Citation:
+    """A paper, in the fields that both a reference list and BibTeX need."""
+
+    key: str
+    authors: str
+    title: str
+    venue: str
+    year: int
+    doi: str = ""
+
+
+@dataclass
+class Context:
+    """What a job lends to its method, and what the method leaves for the job to record.
+
+    Attributes:
+        progress: Call with (what is being done, how much is done, of how much).
+        curve: One row per validation, with `step` and `psnr`.
+        facts: Short findings of the fit, such as a tuned value, for job.json.
+    """
+
+    seed: int = 0
+    device: str = "cpu"
+    progress: Callable[[str, int, int], None] = lambda *_: None
+    curve: list[dict[str, float]] = field(default_factory=list)
+    facts: dict[str, float] = field(default_factory=dict)
+
+
+class Denoiser(ABC):
+    """HU in, HU of the same shape out, at any image size.
+
+    Only `denoise` is required. Annotate `settings` with a subclass of `Settings` to declare settings.
+
+    Example:
+        >>> class Floor(Denoiser):
+        ...     def denoise(self, scan):
+        ...         return np.maximum(scan.hu, -1000)
+        >>> float(Floor().denoise(Scan(np.full((4, 4), -1024))).min())
+        -1000.0
+
+    Attributes:
+        title: The name in reports; by default the registered name.
+        presets: Settings per preset, laid over the defaults.
+        variants: Named sets of settings, chosen as `name:variant` and laid over the preset.
+        requires: Importable modules that the method needs, each with what to tell a user who lacks it.
+        control: Part of every run.
+        in_all: Run by `--methods all`.
+        slicewise: Each slice is denoised alone, so the engine may pass one at a time.
+        seeded: The result depends on the seed, so `--seeds` repeats it.
+        fit_optional: It has a `fit`, but also works without one.
+        dose_table: For a method that calibrates per dose: rows of `training.calibration.dose_row`.
+        reconstructed: What we had to infer because the paper leaves it open.
+    """
+
+    settings: Settings
+    name: ClassVar[str] = ""
+    title: ClassVar[str] = ""
+    citation: ClassVar[Citation | None] = None
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    requires: ClassVar[Mapping[str, str]] = {}
+    control: ClassVar[bool] = False
+    in_all: ClassVar[bool] = True
+    slicewise: ClassVar[bool] = False
+    seeded: ClassVar[bool] = True
+    fit_optional: ClassVar[bool] = False
+    reconstructed: ClassVar[str] = ""
+    dose_table: Image | None = None
+
+    def __init__(self, settings: Settings | None = None, context: Context | None = None) -> None:
+        self.settings = settings or self.configure()
+        self.context = context or Context()
+
+    @classmethod
+    def configure(cls, *layers: Mapping[str, Any]) -> Settings:
+        """This method's settings: its defaults, with `layers` laid over them in order."""
+        model: type[Settings] = get_type_hints(cls)["settings"]
+        defaults = {
+            key: entry.default.model_dump()
+            for key, entry in model.model_fields.items()
+            if isinstance(entry.default, Settings)
+        }
+        return validated(model, overlay(defaults, *layers), f"settings of {cls.name}")
+
+    @abstractmethod
+    def denoise(self, scan: Scan) -> Image:
+        """Return unclipped HU in the shape of `scan.hu`, and leave `scan` unchanged."""
+
+    def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:  # noqa: B027
+        """Learn or calibrate. Both sequences read their pixels on demand."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise `UsageError` if `fit` could not work here. Called before any job starts."""
+
+    def departures(self) -> list[str]:
+        """Every way in which the method, with these settings, differs from its paper."""
+        return []
+
+    def labels(self) -> list[str]:
+        """Departures so large that every table prints them beside the name, in a word or two."""
+        return []
+
+    def parameters(self) -> int:
+        """The number of trained parameters used at inference."""
+        return 0
+
+    def macs(self, scan: Scan) -> int | None:
+        """Multiply-accumulates for denoising `scan`, where they can be counted."""
+        return None
+
+    def state(self) -> State:
+        """What `fit` found, as arrays. By default, every attribute that is a number or an array.
+
+        Raises:
+            NotImplementedError: An attribute is of another kind. The job then runs, but cannot be loaded.
+        """
+        found = {key: value for key, value in vars(self).items() if key not in ("settings", "context")}
+        for key, value in found.items():
+            if not isinstance(value, Real | np.ndarray) or np.asarray(value).dtype.kind not in "biuf":
+                raise NotImplementedError(f"'{key}' is no number or array: define state() and restore()")
+        return {key: np.array(value, order="C") for key, value in found.items()}
+
+    def restore(self, state: State) -> None:
+        """Take back what `state` gave."""
+        for key, value in state.items():
+            setattr(self, key, value if value.ndim else value.item())

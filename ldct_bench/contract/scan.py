@@ -1,0 +1,56 @@
+"""What a denoiser is given: scans, and pairs of them to learn from."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Image: TypeAlias = NDArray[np.floating[Any]]
+
+PADDING_HU = -1024.0
+"""The value of pixels outside the scan circle, whatever the file stored there."""
+
+BODY_HU = -500.0
+"""Pixels above this are tissue; air and lung lie below."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Consecutive slices of one series.
+
+    Attributes:
+        hu: float32 HU, (slices, rows, columns). A 2-D array is taken as one slice.
+        spacing_mm: Between rows and between columns.
+        positions_mm: Of each slice, along the slice normal.
+        dose: As a fraction of the reference's dose.
+        kernel: The reconstruction kernel's name.
+    """
+
+    hu: Image
+    spacing_mm: tuple[float, float] | None = None
+    positions_mm: tuple[float, ...] | None = None
+    dose: float | None = None
+    kernel: str | None = None
+
+    def __post_init__(self) -> None:
+        hu = np.ascontiguousarray(self.hu, dtype=np.float32)
+        if hu.ndim not in (2, 3) or hu.size == 0:
+            raise ValueError(f"a scan is (slices, rows, columns) of HU, but this array is {hu.shape}")
+        if not np.isfinite(hu).all():
+            raise ValueError("a scan's HU must be finite, but this array holds NaN or infinity")
+        object.__setattr__(self, "hu", hu.reshape(-1, *hu.shape[-2:]))
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One low-dose slice and its normal-dose reference.
+
+    Attributes:
+        protocol: The name of the scoring protocol that suits this body part.
+    """
+
+    low: Scan
+    reference: Scan
+    subject: str = ""
+    protocol: str = "abdomen"

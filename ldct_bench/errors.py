@@ -1,0 +1,16 @@
+"""The error for bad usage or input, and the wording that its messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(ValueError):
+    """Something the user can mend. The message is one line that names the cause and the fix."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that is none of `known`, with the nearest one suggested."""
+    choices = list(known)
+    near = get_close_matches(name, choices, n=1)
+    hint = f"did you mean '{near[0]}'? Choose" if near else "choose"
+    return UsageError(f"unknown {kind} {name!r}: {hint} from {', '.join(choices) or '(none)'}")

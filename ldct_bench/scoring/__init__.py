@@ -1,0 +1,1 @@
+"""Full-reference metrics, the protocols and regions they apply to, and the score table."""

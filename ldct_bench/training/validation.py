@@ -1,0 +1,56 @@
+"""The few validation crops on which checkpoints are chosen and classical methods are tuned."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from ldct_bench.contract.scan import BODY_HU, Image, Pair, Scan
+from ldct_bench.scoring.metrics import mean_scores, score
+
+T = TypeVar("T")
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """At most `most` items, from the middles of equal parts of the sequence."""
+    count = min(most, len(items))
+    return [items[(2 * part + 1) * len(items) // (2 * count)] for part in range(count)]
+
+
+def by_dose(pairs: Sequence[Pair], most: int) -> dict[float | None, list[Pair]]:
+    """At most `most` pairs of each dose. A sequence that lists its `doses` is read only for those."""
+    doses = getattr(pairs, "doses", None) or [pair.low.dose for pair in pairs]
+    return {
+        dose: [pairs[n] for n in spread([n for n, other in enumerate(doses) if other == dose], most)]
+        for dose in dict.fromkeys(doses)
+    }
+
+
+def central_crop(pair: Pair, side_px: int) -> Pair:
+    """The square around the body's centre of mass."""
+    shape = pair.low.hu.shape[1:]
+    tissue = np.argwhere(pair.low.hu[0] > BODY_HU)
+    centre = tissue.mean(axis=0) if len(tissue) else np.divide(shape, 2)
+    top, left = np.clip(centre.astype(int) - side_px // 2, 0, np.maximum(np.subtract(shape, side_px), 0))
+    box = np.s_[:, top : top + side_px, left : left + side_px]
+    low, reference = (replace(scan, hu=scan.hu[box]) for scan in (pair.low, pair.reference))
+    return replace(pair, low=low, reference=reference)
+
+
+def validate(denoise: Callable[[Scan], Image], pairs: Sequence[Pair], metrics: Sequence[str]) -> dict[str, float]:
+    """Mean scores under each pair's protocol; all NaN if an output is not finite.
+
+    A pair whose input already equals its reference in the window, as air does, says nothing and is left out.
+    """
+    rows = [dict.fromkeys(metrics, np.nan)]
+    for pair in pairs:
+        if not np.isfinite(output := denoise(pair.low)).all():
+            return rows[0]
+        if score(pair.reference.hu, pair.low.hu, protocol=pair.protocol, metrics=["nrmse"])["nrmse"]:
+            rows.append(score(pair.reference.hu, output, protocol=pair.protocol, metrics=metrics))
+    return mean_scores(rows)
+
+
+def mean_psnr(denoise: Callable[[Scan], Image], pairs: Sequence[Pair]) -> float:
+    return validate(denoise, pairs, ["psnr"])["psnr"]
