@@ -1,0 +1,43 @@
+"""BM3D, through its authors' `bm3d` package (non-commercial licence).
+
+K. Dabov, A. Foi, V. Katkovnik, K. Egiazarian, "Image denoising by sparse 3-D transform-domain collaborative
+filtering", IEEE TIP 16(8):2080–2095, 2007. Departures are listed in `BM3D.departures`.
+"""
+
+import numpy as np
+
+from ldct_bench import register
+from ldct_bench.contract.denoiser import Citation
+from ldct_bench.contract.scan import Image
+from ldct_bench.training.calibration import Tuned
+
+# The package's matching thresholds assume that the image's contrast spans about 1.
+SPAN_HU = 400.0
+# It crashes the process on an image no larger than its 8×8 block.
+MIN_SIDE_PX = 16
+
+
+@register("bm3d")
+class BM3D(Tuned):
+    title = "BM3D"
+    citation = Citation(
+        "dabov2007bm3d",
+        "K. Dabov and A. Foi and V. Katkovnik and K. Egiazarian",
+        "Image denoising by sparse 3-D transform-domain collaborative filtering",
+        "IEEE Transactions on Image Processing 16(8):2080–2095",
+        2007,
+    )
+    requires = {"bm3d": "it needs the bm3d package: run `pip install bm3d` (non-commercial licence)"}
+    seeded = False
+    start_factor = 1.5
+
+    def denoise_slice(self, hu: Image, sigma_hu: float) -> Image:
+        import bm3d
+
+        rows, columns = hu.shape
+        padded = np.pad(hu, [(0, max(0, MIN_SIDE_PX - side)) for side in hu.shape], mode="symmetric")
+        denoised: Image = bm3d.bm3d(padded / SPAN_HU, sigma_hu / SPAN_HU)[:rows, :columns] * SPAN_HU
+        return denoised
+
+    def departures(self) -> list[str]:
+        return ["CT noise is correlated, but the white-noise mode is used, with σ tuned on validation crops."]

@@ -1,0 +1,163 @@
+"""CNCL: one U-Net predicts the content and one the noise, against a conditional PatchGAN.
+
+M. Geng, X. Meng, J. Yu et al., "Content-noise complementary learning for medical image denoising", IEEE TMI
+41(2):407–419, 2022. Departures are listed in `CNCL.departures`.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, l1_loss, max_pool2d
+
+from ldct_bench import Batch, Network, NetworkSettings, Recipe, register
+from ldct_bench.contract.denoiser import Citation
+from ldct_bench.training.recipe import PUBLISHED, QUICK
+
+from .layers.padding import crop_like, pad_to
+
+
+class CNCLSettings(NetworkSettings):
+    """`slice_statistics` normalises by each test slice's own statistics, as its authors' test script does."""
+
+    channels: int = Field(default=64, ge=2)
+    levels: int = Field(default=5, ge=2)
+    l1_weight: PositiveFloat = 100.0
+    slice_statistics: bool = False
+    identity_start: bool = True
+    training: Recipe = Recipe(betas=(0.5, 0.999))
+
+    def check_patch(self, side_px: int) -> None:
+        if 0 < side_px < 32:
+            raise ValueError("the discriminator needs training.patch_px of at least 32")
+
+
+class UNet(nn.Module):
+    def __init__(self, settings: CNCLSettings) -> None:
+        super().__init__()
+
+        def pair(*widths: int) -> nn.Sequential:
+            layers: list[nn.Module] = []
+            for inputs, outputs in pairwise(widths):
+                norm = nn.BatchNorm2d(outputs, track_running_stats=not settings.slice_statistics)
+                layers += [nn.Conv2d(inputs, outputs, 3, padding=1), norm, nn.ReLU(inplace=True)]
+            return nn.Sequential(*layers)
+
+        widths = [settings.channels * 2**level for level in range(settings.levels - 1)]
+        top, bottom = widths[0], widths[-1]
+        self.encoder = nn.ModuleList(pair(below, width, width) for below, width in pairwise([1, *widths]))
+        self.bridge = pair(bottom, 2 * bottom, bottom)
+        self.decoder = nn.ModuleList(pair(2 * width, width, width // 2) for width in widths[:0:-1])
+        self.head = nn.Sequential(nn.Conv2d(2 * top, top // 2, 3, padding=1), nn.Conv2d(top // 2, 1, 3, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        z: Tensor = x
+        skips = []
+        for stage in self.encoder:
+            skips.append(stage(z).contiguous(memory_format=torch.channels_last))
+            z = max_pool2d(skips[-1], 2)
+        z = self.bridge(z)
+        for stage in (*self.decoder, self.head):
+            up = interpolate(z, scale_factor=2, mode="bilinear", align_corners=True)
+            z = stage(torch.cat([up, skips.pop()], dim=1))
+        return z
+
+
+def _initialise(module: nn.Module, zero_biases: bool) -> None:
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d | nn.BatchNorm2d):
+            nn.init.normal_(layer.weight, float(isinstance(layer, nn.BatchNorm2d)), 0.02)
+            if zero_biases and layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+
+
+class Generator(nn.Module):
+    """ŷ = w₁·c + w₂·(x − n) + b."""
+
+    def __init__(self, settings: CNCLSettings) -> None:
+        super().__init__()
+        self.multiple_px = 2 ** (settings.levels - 1)
+        self.content, self.noise, self.fusion = UNet(settings), UNet(settings), nn.Conv2d(2, 1, 1)
+        _initialise(self, zero_biases=True)
+        if settings.identity_start:
+            nn.init.ones_(self.fusion.weight)
+            for net in (self.content, self.noise):
+                nn.init.zeros_(net.head.get_parameter("1.weight"))
+
+    def content_and_noise(self, image: Tensor) -> Tensor:
+        """G = (ŷ, n), as two channels."""
+        x = pad_to(image, at_least=2 * self.multiple_px, multiple=self.multiple_px)
+        noise = self.noise(x)
+        fused = self.fusion(torch.cat([self.content(x), x - noise], dim=1))
+        return crop_like(torch.cat([fused, noise], dim=1), image)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.content_and_noise(image)[:, :1]
+
+
+def patch_discriminator(channels: int) -> nn.Sequential:
+    """Scores (content, noise, x) at a sixteenth of their resolution."""
+    layers: list[nn.Module] = [nn.Conv2d(3, channels, 4, 2, 1), nn.LeakyReLU(0.2)]
+    for width in (channels, 2 * channels, 4 * channels):
+        layers += [nn.Conv2d(width, 2 * width, 4, 2, 1), nn.InstanceNorm2d(2 * width), nn.LeakyReLU(0.2)]
+    net = nn.Sequential(*layers, nn.ZeroPad2d((1, 0, 1, 0)), nn.Conv2d(8 * channels, 1, 4, 1, 1, bias=False))
+    _initialise(net, zero_biases=False)
+    return net
+
+
+@register("cncl")
+class CNCL(Network):
+    settings: CNCLSettings
+    module: Generator
+    title = "CNCL"
+    citation = Citation(
+        "geng2022cncl",
+        "M. Geng and X. Meng and J. Yu and others",
+        "Content-noise complementary learning for medical image denoising",
+        "IEEE Transactions on Medical Imaging 41(2):407–419",
+        2022,
+    )
+    presets = {
+        "quick": {"channels": 8, "levels": 3, "training": QUICK | {"steps": 480}},
+        "published": {
+            "slice_statistics": True,
+            "identity_start": False,
+            "scaling": {"per_slice": True},
+            "training": PUBLISHED | {"epochs": 300, "batch": 2, "patch_px": 0, "learning_rate": 2e-5},
+        },
+    }
+
+    def build(self) -> nn.Module:
+        return Generator(self.settings)
+
+    @cached_property
+    def discriminator(self) -> nn.Module:
+        return self.place(patch_discriminator(self.settings.channels))
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        return [self.adam(self.module.parameters()), self.adam(self.discriminator.parameters())]
+
+    def losses(self, batch: Batch) -> Iterator[Tensor]:
+        """Least-squares GAN losses: the generator's, then the discriminator's on the same, detached G."""
+        x = batch.low
+        generated = self.module.content_and_noise(x)
+        true = torch.cat([batch.reference, x - batch.reference], dim=1)
+
+        def distance(content_and_noise: Tensor, label: float) -> Tensor:
+            verdict: Tensor = self.discriminator(torch.cat([content_and_noise, x], dim=1))
+            return (verdict - label).square().mean()
+
+        yield distance(generated, 1) + self.settings.l1_weight * l1_loss(generated, true)
+        yield (distance(true, 1) + distance(generated.detach(), 0)) / 2
+
+    def departures(self) -> list[str]:
+        ours = self.settings
+        own = {
+            "The 384 batch-norm parameters that its authors declare but never apply are left out.": True,
+            "Batch norm uses running statistics at inference, not each slice's own.": not ours.slice_statistics,
+            "Starts as the identity: both heads at zero, both fusion weights at one.": ours.identity_start,
+        }
+        return super().departures() + [text for text, holds in own.items() if holds]

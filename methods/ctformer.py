@@ -1,0 +1,209 @@
+"""CTformer: a convolution-free token-to-token transformer on 64×64 tiles.
+
+D. Wang, F. Fan, Z. Wu, R. Liu, F. Wang, H. Yu, "CTformer: convolution-free Token2Token dilated vision
+transformer for low-dose CT denoising", Phys. Med. Biol. 68(6):065012, 2023. Departures are listed in
+`CTformer.departures`.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ldct_bench import Batch, Network, NetworkSettings, register
+from ldct_bench.contract.denoiser import Citation
+from ldct_bench.training.recipe import PUBLISHED, QUICK, UNIT_SCALING
+
+from .layers.padding import crop_like
+
+TILE_PX = 64
+KEPT_PX = 32
+TILES_AT_ONCE = 16
+
+
+class CTformerSettings(NetworkSettings):
+    width: int = Field(default=64, ge=2, multiple_of=2)
+    heads: PositiveInt = 8
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    identity_start: bool = True
+
+    def check_patch(self, side_px: int) -> None:
+        if side_px != TILE_PX:
+            raise ValueError(f"CTformer's tokens fix training.patch_px at {TILE_PX}")
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        return self
+
+
+class Performer(nn.Module):
+    """Single-headed linear attention with positive random features, then an MLP."""
+
+    features: Tensor
+
+    def __init__(self, inputs: int, outputs: int, dropout: float) -> None:
+        super().__init__()
+        self.kqv = nn.Sequential(nn.LayerNorm(inputs), nn.Linear(inputs, 3 * outputs))
+        self.project = nn.Sequential(nn.Linear(outputs, outputs), nn.Dropout(dropout))
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(outputs),
+            nn.Linear(outputs, outputs),
+            nn.GELU(),
+            nn.Linear(outputs, outputs),
+            nn.Dropout(dropout),
+        )
+        count = outputs // 2
+        self.register_buffer("features", nn.init.orthogonal_(torch.empty(count, outputs), math.sqrt(count)))
+
+    def phi(self, z: Tensor) -> Tensor:
+        exponent = z @ self.features.T - z.square().sum(-1, keepdim=True) / 2
+        return exponent.exp() / math.sqrt(len(self.features))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        k, q, v = self.kqv(tokens).chunk(3, dim=-1)
+        k, q = self.phi(k), self.phi(q)
+        attended = q @ (k.mT @ v) / (q @ k.sum(dim=1)[..., None] + 1e-8)
+        u = v + self.project(attended)
+        output: Tensor = u + self.mlp(u)
+        return output
+
+
+class TransformerBlock(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width, bias=False))
+        self.project = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, 2 * width),
+            nn.GELU(),
+            nn.Dropout(dropout),
+            nn.Linear(2 * width, width),
+            nn.Dropout(dropout),
+        )
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        q, k, v = self.qkv(tokens).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = functional.scaled_dot_product_attention(q, k, v, dropout_p=self.dropout * self.training)
+        tokens = tokens + self.project(attended.transpose(1, 2).flatten(2))
+        output: Tensor = tokens + self.mlp(tokens)
+        return output
+
+
+def _retokenise(tokens: Tensor, side: int, dilation: int) -> Tensor:
+    """Roll the token grid by +2, then gather 3×3 neighbourhoods."""
+    grid = tokens.mT.unflatten(-1, (side, side)).roll((2, 2), dims=(2, 3))
+    return functional.unfold(grid, 3, dilation).mT
+
+
+def _detokenise(tokens: Tensor, side: int, dilation: int) -> Tensor:
+    """Sum 3×3 neighbourhoods back onto the grid, then roll it by −2."""
+    return functional.fold(tokens.mT, side, 3, dilation).roll((-2, -2), dims=(2, 3)).flatten(2).mT
+
+
+class TokenTransformer(nn.Module):
+    """Maps a 64×64 tile x to x − r."""
+
+    positions: Tensor
+
+    def __init__(self, settings: CTformerSettings) -> None:
+        super().__init__()
+        width, dropout = settings.width, settings.dropout
+        self.encode_29 = Performer(49, width, dropout)
+        self.encode_25 = Performer(9 * width, width, dropout)
+        self.embed = nn.Linear(9 * width, width)
+        self.middle = nn.Sequential(
+            nn.Dropout(dropout),
+            TransformerBlock(width, settings.heads, dropout),
+            nn.LayerNorm(width),
+            nn.Linear(width, 9 * width),
+        )
+        self.decode_25 = Performer(width, 9 * width, dropout)
+        self.decode_29 = Performer(width, 49, dropout)
+        angles = torch.arange(23**2)[:, None] / 10_000 ** (torch.arange(0, width, 2) / width)
+        self.register_buffer("positions", torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1))
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.normal_(layer.weight, std=0.02)
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
+        if settings.identity_start:
+            nn.init.zeros_(self.decode_29.get_parameter("kqv.1.weight")[2 * 49 :])
+            nn.init.zeros_(self.decode_29.get_parameter("mlp.3.weight"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens_29 = self.encode_29(functional.unfold(x, 7, stride=2).mT)
+        tokens_25 = self.encode_25(_retokenise(tokens_29, 29, dilation=2))
+        z = self.middle(self.embed(_retokenise(tokens_25, 25, dilation=1)) + self.positions)
+        z = self.decode_25(_detokenise(z, 25, dilation=1) + tokens_25)
+        z = self.decode_29(_detokenise(z, 29, dilation=2) + tokens_29)
+        return x - functional.fold(z.mT, TILE_PX, 7, stride=2)
+
+
+@register("ctformer")
+class CTformer(Network):
+    settings: CTformerSettings
+    title = "CTformer"
+    citation = Citation(
+        "wang2023ctformer",
+        "D. Wang and F. Fan and Z. Wu and R. Liu and F. Wang and H. Yu",
+        "CTformer: convolution-free Token2Token dilated vision transformer for low-dose CT denoising",
+        "Physics in Medicine and Biology 68(6):065012",
+        2023,
+    )
+    presets = {
+        "quick": {
+            "width": 12,
+            "heads": 1,
+            "dropout": 0.0,
+            "training": QUICK | {"steps": 340, "patch_px": TILE_PX, "batch": 4},
+        },
+        "published": {
+            "identity_start": False,
+            "scaling": UNIT_SCALING,
+            "training": PUBLISHED
+            | {
+                "epochs": 3999,
+                "batch": 64,
+                "patches_per_slice": 4,
+                "augment": "dihedral",
+                "learning_rate": 1e-5,
+                "schedule": "halving",
+                "halve_at": (8000,),
+            },
+        },
+    }
+
+    def build(self) -> nn.Module:
+        return TokenTransformer(self.settings)
+
+    def loss(self, batch: Batch) -> Tensor:
+        return 100 * functional.mse_loss(self.module(batch.low), batch.reference) + 1e-4
+
+    def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
+        """Overlapped inference: of tiles at stride 32, keep each central 32×32."""
+        margin = (TILE_PX - KEPT_PX) // 2
+        extra_rows, extra_columns = (-side % KEPT_PX for side in low.shape[-2:])
+        padded = functional.pad(low[:, 0], (margin, margin + extra_columns, margin, margin + extra_rows))
+        tiles = padded.unfold(1, TILE_PX, KEPT_PX).unfold(2, TILE_PX, KEPT_PX)
+        groups = tiles.reshape(-1, 1, TILE_PX, TILE_PX).split(TILES_AT_ONCE)
+        centres = torch.cat([self.module(group)[..., margin:-margin, margin:-margin] for group in groups])
+        count, rows, columns = tiles.shape[:3]
+        mosaic = centres.reshape(count, rows, columns, KEPT_PX, KEPT_PX).transpose(2, 3)
+        return crop_like(mosaic.reshape(count, 1, rows * KEPT_PX, columns * KEPT_PX), low)
+
+    def departures(self) -> list[str]:
+        own = {
+            "The class token and classifier that its authors keep but never use (65,064 parameters) are left "
+            "out, and dropout is off at inference.": True,
+            "Every patch is its own crop; its authors pair each crop with one flipped or rotated copy.": True,
+            "The last performer's output starts at zero.": self.settings.identity_start,
+        }
+        return super().departures() + [text for text, holds in own.items() if holds]

@@ -1,0 +1,112 @@
+"""EDCNN: learned Sobel edges that feed every block, trained with MSE and a perceptual loss.
+
+T. Liang, Y. Jin, Y. Li, T. Wang, "EDCNN: Edge enhancement-based densely connected network with compound loss
+for low-dose CT denoising", IEEE ICSP 2020, 193–198. Departures are listed in `EDCNN.departures`.
+"""
+
+from functools import cached_property
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu, mse_loss
+
+from ldct_bench import Batch, Network, NetworkSettings, Recipe, register
+from ldct_bench.contract.denoiser import Citation
+from ldct_bench.training.recipe import PUBLISHED, QUICK, UNIT_SCALING
+
+from .layers.edges import SOBEL, TemplateConv
+from .layers.perceptual import PerceptualLoss, resnet_weights
+
+
+class EDCNNSettings(NetworkSettings):
+    channels: PositiveInt = 32
+    blocks: int = Field(default=8, ge=2)
+    perceptual_weight: NonNegativeFloat = 0.01
+    final_activation: bool = False
+    identity_start: bool = True
+    training: Recipe = Recipe(learning_rate=1e-3)
+
+
+class EdgeDenseNet(nn.Module):
+    """Each block sees the edge stack E and its predecessor's output, and no earlier one."""
+
+    def __init__(self, settings: EDCNNSettings) -> None:
+        super().__init__()
+        width, last = settings.channels, settings.blocks - 1
+        self.final_activation = settings.final_activation
+        self.edges = TemplateConv(SOBEL, width)
+        self.blocks = nn.ModuleList()
+        for n in range(settings.blocks):
+            mix = nn.Conv2d(1 + width + (width if n else 0), width, 1)
+            spatial = nn.Conv2d(width, 1 if n == last else width, 3, padding=1)
+            self.blocks.append(nn.Sequential(mix, nn.LeakyReLU(), spatial))
+        if settings.identity_start:
+            for weight in spatial.parameters():
+                nn.init.zeros_(weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        edges = torch.cat([x, self.edges(x)], dim=1).contiguous(memory_format=torch.channels_last)
+        z = self.blocks[0](edges)
+        for block in self.blocks[1:]:
+            z = block(torch.cat([edges, leaky_relu(z)], dim=1))
+        y: Tensor = x + z
+        return leaky_relu(y) if self.final_activation else y
+
+
+@register("edcnn")
+class EDCNN(Network):
+    settings: EDCNNSettings
+    title = "EDCNN"
+    citation = Citation(
+        "liang2020edcnn",
+        "T. Liang and Y. Jin and Y. Li and T. Wang",
+        "EDCNN: Edge enhancement-based densely connected network with compound loss for low-dose CT denoising",
+        "IEEE International Conference on Signal Processing, 193–198",
+        2020,
+        "10.1109/ICSP48669.2020.9320928",
+    )
+    presets = {
+        "quick": {"channels": 16, "perceptual_weight": 0.0, "training": QUICK | {"steps": 450}},
+        "published": {
+            "final_activation": True,
+            "identity_start": False,
+            "scaling": UNIT_SCALING,
+            "training": PUBLISHED | {"epochs": 200, "batch": 128, "patches_per_slice": 4, "weight_decay": 0.01},
+        },
+    }
+    variants = {"mse": {"perceptual_weight": 0.0}}
+
+    def build(self) -> nn.Module:
+        return EdgeDenseNet(self.settings)
+
+    def check(self) -> None:
+        if self.settings.perceptual_weight:
+            resnet_weights()
+
+    @cached_property
+    def perceptual(self) -> nn.Module:
+        """Kept outside `module`, so that it stays in evaluation mode and is neither stored nor counted."""
+        return self.place(PerceptualLoss())
+
+    def loss(self, batch: Batch) -> Tensor:
+        estimate = self.module(batch.low)
+        loss = mse_loss(estimate, batch.reference)
+        if self.settings.perceptual_weight:
+            loss = loss + self.settings.perceptual_weight * self.perceptual(estimate, batch.reference)
+        return loss
+
+    def labels(self) -> list[str]:
+        return [] if self.settings.perceptual_weight else ["MSE only"]
+
+    def departures(self) -> list[str]:
+        ours = self.settings
+        own = {
+            "Trained with MSE alone, without the perceptual loss.": not ours.perceptual_weight,
+            "No final LeakyReLU, since the data has negative values.": not ours.final_activation,
+            "The last layer starts at zero.": ours.identity_start,
+            "Its authors give no intensity scale, and their training values are unchecked against the paper.": (
+                ours.final_activation
+            ),
+        }
+        return super().departures() + [text for text, holds in own.items() if holds]

@@ -1,0 +1,1 @@
+"""Layers and transforms that methods share, or that would crowd a method's file."""

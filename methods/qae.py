@@ -1,0 +1,96 @@
+"""QAE: an autoencoder of quadratic neurons.
+
+F. Fan et al., "Quadratic autoencoder (Q-AE) for low-dose CT denoising", IEEE TMI 39(6):2035–2050, 2020.
+Departures are listed in `QAE.departures`.
+"""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import relu
+
+from ldct_bench import Network, NetworkSettings, Recipe, register
+from ldct_bench.contract.denoiser import Citation
+from ldct_bench.training.recipe import PUBLISHED, QUICK
+
+from .layers.padding import crop_like, pad_to
+
+
+class QAESettings(NetworkSettings):
+    channels: PositiveInt = 15
+    final_relu: bool = False
+    identity_start: bool = True
+    training: Recipe = Recipe(learning_rate=4e-4)
+
+
+class Quadratic(nn.Module):
+    """Q(z) = (W_r ∗ z + b_r) ⊙ (W_g ∗ z + b_g) + W_b ∗ z² + c. It starts as a linear convolution."""
+
+    def __init__(self, kind: type[nn.Conv2d | nn.ConvTranspose2d], inputs: int, outputs: int, padding: int = 1) -> None:
+        super().__init__()
+        self.r, self.g, self.b = (kind(inputs, outputs, 3, padding=padding) for _ in range(3))
+        for name, weight in self.named_parameters():
+            nn.init.constant_(weight, 1.0 if name == "g.bias" else 0.0)
+        nn.init.trunc_normal_(self.r.weight, std=0.1, a=-0.2, b=0.2)
+
+    def forward(self, z: Tensor) -> Tensor:
+        return torch.addcmul(self.b(z * z), self.r(z), self.g(z))
+
+
+class QuadraticAutoencoder(nn.Module):
+    def __init__(self, settings: QAESettings) -> None:
+        super().__init__()
+        c, down, up = settings.channels, nn.Conv2d, nn.ConvTranspose2d
+        self.final_relu = settings.final_relu
+        self.encoder = nn.ModuleList(Quadratic(down, c if n else 1, c, padding=int(n < 4)) for n in range(5))
+        self.decoder = nn.ModuleList(Quadratic(up, c, c, padding=int(n > 0)) for n in range(4))
+        self.last = Quadratic(up, c, 1)
+        if settings.identity_start:
+            nn.init.zeros_(self.last.r.weight)
+
+    def forward(self, image: Tensor) -> Tensor:
+        encoded = [pad_to(image, at_least=3)]
+        for layer in self.encoder:
+            encoded.append(relu(layer(encoded[-1])))
+        z = encoded[5]
+        for layer, skip in zip(self.decoder, (encoded[4], 0, encoded[2], 0), strict=True):
+            z = relu(layer(z) + skip)
+        y = crop_like(self.last(z) + encoded[0], image)
+        return relu(y) if self.final_relu else y
+
+
+@register("qae")
+class QAE(Network):
+    settings: QAESettings
+    title = "QAE"
+    citation = Citation(
+        "fan2020qae",
+        "F. Fan and H. Shan and M. K. Kalra and R. Singh and G. Qian and M. Getzin and Y. Teng and J. Hahn and G. Wang",
+        "Quadratic autoencoder (Q-AE) for low-dose CT denoising",
+        "IEEE Transactions on Medical Imaging 39(6):2035–2050",
+        2020,
+        "10.1109/TMI.2019.2963248",
+    )
+    presets = {
+        "quick": {"training": QUICK | {"steps": 260, "learning_rate": 1e-3}},
+        "published": {
+            "final_relu": True,
+            "identity_start": False,
+            "scaling": {"offset_hu": -300.0, "scale_hu": 600.0, "clip": True},
+            "training": PUBLISHED | {"steps": 38_400, "batch": 50, "schedule": "halving", "halve_at": (12_800,)},
+        },
+    }
+    variants = {"wide": {"channels": 32}}
+
+    def build(self) -> nn.Module:
+        return QuadraticAutoencoder(self.settings)
+
+    def departures(self) -> list[str]:
+        ours = self.settings
+        own = {
+            "Kernels are 3×3 and W_g starts at zero, as in its authors' code.": True,
+            "Patches are drawn at random, not from a fixed set of 64,000.": ours.final_relu,
+            "No final ReLU, since the data has negative values.": not ours.final_relu,
+            "The last layer starts at zero.": ours.identity_start,
+        }
+        return super().departures() + [text for text, holds in own.items() if holds]

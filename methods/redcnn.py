@@ -1,0 +1,96 @@
+"""RED-CNN: a residual encoder-decoder of unpadded 5×5 layers.
+
+H. Chen et al., "Low-dose CT with a residual encoder-decoder convolutional neural network", IEEE TMI
+36(12):2524–2535, 2017. Departures are listed in `REDCNN.departures`.
+"""
+
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import relu
+
+from ldct_bench import Network, NetworkSettings, register
+from ldct_bench.contract.denoiser import Citation
+from ldct_bench.training.recipe import PUBLISHED, QUICK, UNIT_SCALING
+
+from .layers.padding import crop_like, pad_to
+
+
+class REDCNNSettings(NetworkSettings):
+    """`tied` shares one kernel among layers 2–5 and one among 6–9, as a widely used port once did."""
+
+    channels: PositiveInt = 96
+    tied: bool = False
+    final_relu: bool = False
+    identity_start: bool = True
+
+
+class EncoderDecoder(nn.Module):
+    def __init__(self, settings: REDCNNSettings) -> None:
+        super().__init__()
+        width, distinct = settings.channels, 1 if settings.tied else 4
+        self.final_relu = settings.final_relu
+        self.first = nn.Conv2d(1, width, 5)
+        self.encoder = nn.ModuleList(nn.Conv2d(width, width, 5) for _ in range(distinct))
+        self.decoder = nn.ModuleList(nn.ConvTranspose2d(width, width, 5) for _ in range(distinct))
+        self.last = nn.ConvTranspose2d(width, 1, 5)
+        # PyTorch's own start gives the last layer weights so large that the final ReLU often begins dead.
+        for name, weight in (self.last if settings.identity_start else self).named_parameters():
+            nn.init.normal_(weight, std=0.0 if settings.identity_start or name.endswith("bias") else 0.01)
+
+    def forward(self, image: Tensor) -> Tensor:
+        x = pad_to(image, at_least=21)
+        encoded = [relu(self.first(x))]
+        for n in range(4):
+            encoded.append(relu(self.encoder[n % len(self.encoder)](encoded[-1])))
+        z = encoded[4]
+        for n, skip in enumerate((encoded[3], 0, encoded[1], 0)):
+            z = relu(self.decoder[n % len(self.decoder)](z) + skip)
+        y = crop_like(self.last(z) + x, image)
+        return relu(y) if self.final_relu else y
+
+
+@register("redcnn")
+class REDCNN(Network):
+    settings: REDCNNSettings
+    title = "RED-CNN"
+    citation = Citation(
+        "chen2017redcnn",
+        "H. Chen and Y. Zhang and M. K. Kalra and F. Lin and Y. Chen and P. Liao and J. Zhou and G. Wang",
+        "Low-dose CT with a residual encoder-decoder convolutional neural network",
+        "IEEE Transactions on Medical Imaging 36(12):2524–2535",
+        2017,
+        "10.1109/TMI.2017.2715284",
+    )
+    presets = {
+        "quick": {"channels": 16, "training": QUICK | {"steps": 450}},
+        "published": {
+            "final_relu": True,
+            "identity_start": False,
+            "scaling": UNIT_SCALING,
+            "training": PUBLISHED
+            | {
+                "steps": 100_000,
+                "batch": 160,
+                "patches_per_slice": 10,
+                "learning_rate": 1e-5,
+                "schedule": "halving",
+                "halve_at": (3000,),
+            },
+        },
+    }
+    variants = {"tied": {"tied": True}}
+
+    def build(self) -> nn.Module:
+        return EncoderDecoder(self.settings)
+
+    def departures(self) -> list[str]:
+        ours = self.settings
+        own = {
+            "The published recipe is that of the widely used port (SSinyu/RED-CNN), not the paper's.": (
+                ours.final_relu
+            ),
+            "No final ReLU, since the data has negative values.": not ours.final_relu,
+            "Starts as the identity: the last layer at zero, the others as PyTorch sets them.": (ours.identity_start),
+            "Layers 2–5 share their weights, and so do layers 6–9.": ours.tied,
+        }
+        return super().departures() + [text for text, holds in own.items() if holds]

@@ -1,0 +1,201 @@
+"""TLD-CDL: deep convolutional dictionary learning with an Inception head and a dense dictionary prior.
+
+R. Yan et al., "Image denoising for low-dose CT via convolutional dictionary learning and neural network",
+IEEE TCI 9:83–93, 2023. **This is our reconstruction**: neither the text nor code was available. It is DCDicL
+(H. Zheng, H. Yong, L. Zhang, CVPR 2021) with the additions that the abstract names, sized to the published
+39.86M parameters. Departures are listed in `TLDCDL.departures`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ldct_bench import Batch, Network, NetworkSettings, Pair, Recipe, Scan, register
+from ldct_bench.contract.denoiser import Citation, State
+from ldct_bench.contract.scan import PADDING_HU, Image
+from ldct_bench.training.calibration import added_noise_hu, dose_row, value_at
+from ldct_bench.training.recipe import PUBLISHED, QUICK, UNIT_SCALING
+from ldct_bench.training.validation import by_dose
+
+from .layers.padding import OddSide, crop_like, pad_to
+from .layers.priors import AtomPrior, MapPrior
+from .layers.solves import solve_atoms, solve_maps, synthesise
+
+
+class TLDCDLSettings(NetworkSettings):
+    atoms: int = Field(default=64, ge=2)
+    atom_px: OddSide = 5
+    stages: PositiveInt = 4
+    unet_levels: int = Field(default=4, ge=2)
+    residual_blocks: PositiveInt = 4
+    dense_blocks: tuple[PositiveInt, ...] = Field(default=(6, 12, 24, 16), min_length=1)
+    training: Recipe = Recipe(patch_px=128, learning_rate=1e-4)
+
+    def check_patch(self, side_px: int) -> None:
+        if 0 < side_px < 11:
+            raise ValueError("the SSIM loss needs training.patch_px of at least 11")
+
+
+class InceptionHead(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(nn.Conv2d(2, channels, k, padding=k // 2, bias=False) for k in (3, 5, 7))
+        self.merge = nn.Conv2d(3 * channels, channels, 3, padding=1, bias=False)
+
+    def forward(self, z: Tensor) -> Tensor:
+        maps: Tensor = self.merge(torch.cat([branch(z) for branch in self.branches], dim=1).relu())
+        return maps
+
+
+def _with_plane(z: Tensor, value: Tensor) -> Tensor:
+    stacked = torch.cat([z, value.expand(-1, 1, *z.shape[-2:])], dim=1)
+    return stacked.contiguous(memory_format=torch.channels_last)
+
+
+class UnrolledDictionary(nn.Module):
+    """Alternates between the maps X and the image's own dictionary d: a solve, then a learned prior."""
+
+    def __init__(self, settings: TLDCDLSettings) -> None:
+        super().__init__()
+        self.atoms, self.atom_px, self.multiple_px = (settings.atoms, settings.atom_px, 2 ** (settings.unet_levels - 1))
+        self.failed_factorisations = 0
+        self.head = InceptionHead(settings.atoms)
+        self.map_prior = MapPrior(settings.atoms, settings.unet_levels, settings.residual_blocks)
+        self.atom_prior = AtomPrior(settings.atoms, settings.dense_blocks, settings.stages)
+        self.hyper = nn.ModuleList(
+            nn.Sequential(nn.Linear(1, 256), nn.Sigmoid(), nn.Linear(256, 4), nn.Softplus())
+            for _ in range(settings.stages)
+        )
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
+                nn.init.orthogonal_(layer.weight, gain=0.2)
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
+
+    def forward(self, image: Tensor, sigma: Tensor) -> list[Tensor]:
+        """Every stage's d ⋆ X, for images and their noise levels (batch, 1) in network units."""
+        y = pad_to(image, at_least=self.atom_px, multiple=self.multiple_px, circular=True)
+        maps = self.head(_with_plane(y, sigma[..., None, None]))
+        atoms = y.new_zeros(len(y), self.atoms, self.atom_px, self.atom_px)
+        pixels_per_unknown = y[0].numel() / atoms[0].numel()
+        outputs = []
+        for stage, hyper in enumerate(self.hyper):
+            weights = hyper((sigma - 0.098) / 0.0566) + 1e-6
+            alpha_x, beta_x, alpha_d, beta_d = weights[..., None, None].split(1, dim=1)
+            if stage:  # with d = 0, the first solve returns X
+                maps = solve_maps(maps, atoms, y, alpha_x / self.atoms)
+            maps = self.map_prior(_with_plane(maps, beta_x.rsqrt())).contiguous()
+            atoms, failed = solve_atoms(maps, atoms, y, 1e-3 * alpha_d * pixels_per_unknown)
+            atoms = self.atom_prior(_with_plane(atoms, beta_d.rsqrt()), stage)
+            self.failed_factorisations += failed
+            outputs.append(crop_like(synthesise(atoms, maps), image))
+        return outputs
+
+
+def ssim(a: Tensor, b: Tensor) -> Tensor:
+    """Mean SSIM for a data range of 1, over fully contained 11×11 Gaussian windows of σ = 1.5."""
+
+    def window_matrix(side: int) -> Tensor:
+        offsets = torch.arange(side).to(a) - torch.arange(5, side - 5).to(a)[:, None]
+        weights = torch.exp(-(offsets**2) / (2 * 1.5**2)) * (offsets.abs() <= 5)
+        return weights / weights.sum(dim=1, keepdim=True)
+
+    moments = torch.stack([a, b, a * a + b * b, a * b])
+    mean_a, mean_b, squares, product = window_matrix(a.shape[-2]) @ moments @ window_matrix(a.shape[-1]).T
+    cross, power = mean_a * mean_b, mean_a**2 + mean_b**2
+    luminance = (2 * cross + 0.01**2) / (power + 0.01**2)
+    structure = (2 * (product - cross) + 0.03**2) / (squares - power + 0.03**2)
+    return torch.mean(luminance * structure)
+
+
+@register("tld-cdl")
+class TLDCDL(Network):
+    settings: TLDCDLSettings
+    module: UnrolledDictionary
+    title = "TLD-CDL"
+    citation = Citation(
+        "yan2023tldcdl",
+        "R. Yan and Y. Liu and Y. Liu and L. Wang and R. Zhao and Y. Bai and Z. Gui",
+        "Image denoising for low-dose CT via convolutional dictionary learning and neural network",
+        "IEEE Transactions on Computational Imaging 9:83–93",
+        2023,
+        "10.1109/TCI.2023.3241546",
+    )
+    reconstructed = (
+        "Neither its text nor code was available. This is DCDicL with an Inception head and a DenseNet "
+        "dictionary prior; where they sit, their sizes, the loss weights and the schedule are inferred."
+    )
+    presets = {
+        "quick": {
+            "atoms": 12,
+            "atom_px": 3,
+            "stages": 2,
+            "unet_levels": 2,
+            "residual_blocks": 1,
+            "dense_blocks": (1, 1),
+            "training": QUICK | {"steps": 270, "batch": 4},
+        },
+        "published": {
+            "scaling": UNIT_SCALING,
+            "training": PUBLISHED
+            | {
+                "steps": 10_000,
+                "batch": 4,
+                "augment": "dihedral",
+                "schedule": "halving",
+                "halve_at": (2000, 4000, 6000, 8000),
+            },
+        },
+    }
+    dose_table: Image
+
+    def build(self) -> nn.Module:
+        return UnrolledDictionary(self.settings)
+
+    def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
+        """σ is one constant per dose, from training pairs: taken from a test pair it would leak."""
+        doses = by_dose(train, most=16).values()
+        self.dose_table = np.array([dose_row(pairs, added_noise_hu(pairs)) for pairs in doses])
+        super().fit(train, validation)
+
+    def stages(self, low: Tensor, doses: Sequence[float | None]) -> list[Tensor]:
+        scaling = self.settings.scaling
+        slices_hu = (low.detach() * scaling.scale_hu + scaling.offset_hu).cpu().numpy()
+        sigma_hu = [[value_at(self.dose_table, dose, hu)] for dose, hu in zip(doses, slices_hu, strict=True)]
+        outputs: list[Tensor] = self.module(low, low.new_tensor(sigma_hu) / scaling.scale_hu)
+        return outputs
+
+    def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
+        return self.stages(low, doses)[-1]
+
+    def denoise(self, scan: Scan) -> Image:
+        output = super().denoise(scan)
+        self.context.facts["failed_factorisations"] = self.module.failed_factorisations
+        return output
+
+    def loss(self, batch: Batch) -> Tensor:
+        """½·L1 + ½·(1 − SSIM): the last stage's, plus the mean of the earlier stages'."""
+        # SSIM's luminance term needs values that are not negative.
+        air = (PADDING_HU - self.settings.scaling.offset_hu) / self.settings.scaling.scale_hu
+        *earlier, last = (
+            (functional.l1_loss(output, batch.reference) + 1 - ssim(output - air, batch.reference - air)) / 2
+            for output in self.stages(batch.low, batch.doses)
+        )
+        return last + torch.stack(earlier).mean() if earlier else last
+
+    def state(self) -> State:
+        return super().state() | {"dose_table": self.dose_table}
+
+    def restore(self, state: State) -> None:
+        self.dose_table = state["dose_table"]
+        super().restore({key: value for key, value in state.items() if key != "dose_table"})
+
+    def labels(self) -> list[str]:
+        return ["no pre-training"]
+
+    def departures(self) -> list[str]:
+        return [*super().departures(), "Trained on CT alone, without the pre-training on natural images."]
