@@ -1,0 +1,129 @@
+"""Pairs listed in a CSV file: the one named by `--data`, or one that lies in that folder."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+from ldct_bench import Dataset, UsageError, register
+from ldct_bench.data.index import Index, Origin, Role
+from ldct_bench.data.naming import FULL_WORDS, LOW_WORDS, ROLE_WORDS
+from ldct_bench.data.pairing import Pairing
+from ldct_bench.data.slices import Slice, natural_order
+from ldct_bench.data.spreadsheet import Row, read_rows
+from ldct_bench.data.survey import Survey, survey_path
+from ldct_bench.errors import unknown
+
+from .pairs import PairsSettings
+
+_ENDINGS = ("", "dose", "path", "file", "image", "dosepath", "dosefile", "doseimage")
+_COLUMNS = {
+    "low": [word + ending for word in LOW_WORDS for ending in _ENDINGS],
+    "full": [word + ending for word in FULL_WORDS for ending in _ENDINGS],
+    "subject": ["subject", "subjectid", "patient", "patientid", "case", "caseid"],
+    "dose": ["dose", "dosefraction", "doselevel"],
+    "split": ["split", "set"],
+    "origin": ["origin"],
+}
+
+
+def _manifests(root: Path) -> list[Path]:
+    """A file that the user names is a manifest. In a folder, so is any table with a low and a full column."""
+    tables = [
+        path
+        for path in (sorted(root.iterdir()) if root.is_dir() else [root])
+        if path.suffix.lower() in (".csv", ".tsv")
+    ]
+    if not root.is_dir():
+        return tables
+    found = []
+    for path in (path for path in tables if not path.name.startswith(".")):
+        try:
+            read_rows(path, _COLUMNS, ("low", "full"))
+        except UsageError as error:
+            if path.stem.lower() in ("pairs", "manifest") or str(error).startswith(f"{path}, line"):
+                raise
+        else:
+            found.append(path)
+    return found
+
+
+def _dose(row: Row) -> float | None:
+    if not row["dose"]:
+        return None
+    found = re.fullmatch(r"(\d*[.,]?\d+(?:[eE]-?\d+)?)\s*(%?)", row["dose"])
+    dose = round(float(found[1].replace(",", ".")) / (100 if found[2] else 1), 9) if found else 0
+    if not 0 < dose < 1:
+        raise UsageError(f"{row.where}: the dose {row['dose']!r} is unclear. Write a fraction (0.25) or 25%")
+    return dose
+
+
+def _role(row: Row) -> Role | None:
+    if row["split"] and row["split"].lower() not in ROLE_WORDS:
+        raise UsageError(f"{row.where}: {unknown('split', row['split'], ('train', 'validation', 'test'))}")
+    return ROLE_WORDS.get(row["split"].lower())
+
+
+def _origin(rows: list[Row], default: Origin) -> Origin:
+    stated = {row["origin"].lower() for row in rows} - {""}
+    known: tuple[Origin, ...] = get_args(Origin)
+    if len(stated) > 1 or not stated <= set(known):
+        raise UsageError(f"{rows[0].where}: 'origin' must be the same in every row, one of: {', '.join(known)}")
+    return next((origin for origin in known if origin in stated), default)
+
+
+def _slices(row: Row, side: str, folder: Path, survey: Survey) -> list[Slice]:
+    try:
+        series = survey_path(folder / row[side].replace("\\", "/"), survey.settings).series()
+    except UsageError as error:
+        raise UsageError(f"{row.where}: {error}") from None
+    if len(series) > 1:
+        raise UsageError(f"{row.where}: {row[side]} holds {len(series)} series. Give each a row of its own")
+    return series[0]
+
+
+@register("manifest")
+class Manifest(Dataset):
+    settings: PairsSettings
+    precedence = 1
+
+    @classmethod
+    def recognises(cls, survey: Survey) -> bool:
+        return survey.root is not None and bool(_manifests(survey.root))
+
+    def index(self, survey: Survey) -> Index:
+        assert survey.root is not None
+        path, *others = _manifests(survey.root)
+        if others:
+            raise UsageError(f"{path} and {others[0]} both list pairs: give --data the one to use")
+        rows = read_rows(path, _COLUMNS, ("low", "full", "subject"))
+        spelling: dict[str, str] = {}
+        owner: dict[object, tuple[str, Row]] = {}
+        scans: dict[tuple[str, str], dict[tuple[float | None, Role | None], tuple[list[Slice], list[Slice]]]]
+        scans = defaultdict(lambda: defaultdict(lambda: ([], [])))
+        for row in rows:
+            subject = spelling.setdefault(row["subject"].casefold(), row["subject"])
+            low, full = (_slices(row, side, path.parent, survey) for side in ("low", "full"))
+            first_subject = owner.setdefault(full[0].ref, (subject, row))[0]
+            if first_subject != subject:
+                raise UsageError(f"{row.where}: its reference is also {first_subject}'s. Check both subjects")
+            if (first_row := owner.setdefault(low[0].ref, (subject, row))[1]) is not row:
+                raise UsageError(f"{row.where}: its low-dose image is also in {first_row.where}. List it once")
+            if len(low) == len(full) == 1 and low[0].position_mm is None:
+                low = [replace(low[0], number=full[0].number)]  # the row itself says that they belong together
+            lows, fulls = scans[subject, full[0].series_id][_dose(row) or self.settings.dose, _role(row)]
+            lows += low
+            fulls += full
+        pairing, count = Pairing(), dict.fromkeys(spelling.values(), 0)
+        for subject, series_id in sorted(scans, key=lambda key: natural_order(key[1])):
+            count[subject] += 1
+            groups = scans[subject, series_id]
+            # Ranks must be the same at every dose, so each dose is matched against all references.
+            references = list(dict.fromkeys(one for _, fulls in groups.values() for one in fulls))
+            for (dose, role), (lows, _) in groups.items():
+                pairing.add(lows, references, subject, str(count[subject]), dose, self.settings.protocol, role)
+        used = {entry.reference for entry in pairing.entries}
+        pairing.unmatched = [one for one in pairing.unmatched if one.ref not in used]
+        origin = _origin(rows, self.settings.origin)
+        return Index(self.name, "The user's pairs", origin, tuple(pairing.entries), warnings=pairing.warnings())

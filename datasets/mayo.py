@@ -1,0 +1,89 @@
+"""The 2016 NIH-AAPM-Mayo Clinic Low Dose CT Grand Challenge, in any folder layout.
+
+Only `PatientName` (`L143_QD_3`, `L096_FD_3_SHARP`) tells patient and dose: IDs, tube current and UIDs do not.
+"""
+
+import re
+from collections import defaultdict
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
+
+from ldct_bench import Dataset, Settings, UsageError, register
+from ldct_bench.contract.denoiser import Citation
+from ldct_bench.data.index import Index
+from ldct_bench.data.pairing import Pairing
+from ldct_bench.data.slices import Slice
+from ldct_bench.data.survey import Survey
+
+CITATION = Citation(
+    "mccollough2017mayo",
+    "C. H. McCollough and others",
+    "Low-dose CT for the detection and classification of metastatic liver lesions: results of the 2016 Low "
+    "Dose CT Grand Challenge",
+    "Medical Physics 44(10):e339",
+    2017,
+)
+PATIENTS = ("L067", "L096", "L109", "L143", "L192", "L286", "L291", "L310", "L333", "L506")
+TEST_PATIENT = "L506"
+_NAME = re.compile(r"(L\d{3})_(FD|QD)_([13])(_SHARP)?", re.IGNORECASE)
+
+
+class MayoSettings(Settings):
+    """Unstated, they are 3 mm and B30, or the only kind that the folder holds."""
+
+    thickness_mm: Literal[1, 3] | None = None
+    kernel: Annotated[Literal["B30", "D45"], BeforeValidator(lambda name: str(name).upper().rstrip("F"))] | None = None
+
+
+def _named(one: Slice) -> re.Match[str] | None:
+    if one.ref.format != "dicom":
+        return None
+    return _NAME.match(one.patient_name) or _NAME.match(one.path.name)
+
+
+@register("mayo")
+class Mayo(Dataset):
+    settings: MayoSettings
+
+    @classmethod
+    def recognises(cls, survey: Survey) -> bool:
+        return any(map(_named, survey.slices))
+
+    def _choose(self, paired: list[tuple[int, str]]) -> tuple[int, str]:
+        asked = self.settings
+        fitting = [(mm, k) for mm, k in paired if asked.thickness_mm in (None, mm) and asked.kernel in (None, k)]
+        if not fitting:
+            held = ", ".join(f"{mm} mm {kernel}" for mm, kernel in paired)
+            raise UsageError(f"no Mayo pairs of that thickness and kernel: choose among {held}")
+        return min(fitting, key=lambda kind: (-kind[0], kind[1]))
+
+    def index(self, survey: Survey) -> Index:
+        scans: dict[tuple[int, str], dict[tuple[str, str], list[Slice]]] = defaultdict(lambda: defaultdict(list))
+        for one in survey.slices:
+            if name := _named(one):
+                sharp = one.kernel.upper().startswith("D45") if one.kernel else name[4]
+                scans[int(name[3]), "D45" if sharp else "B30"][name[1].upper(), name[2].upper()].append(one)
+        paired = [
+            kind for kind, found in scans.items() if any((patient, "QD") in found for patient, d in found if d == "FD")
+        ]
+        thickness_mm, kernel = chosen = self._choose(sorted(paired or scans))
+        pairing, found = Pairing(), scans[chosen]
+        for patient in sorted({patient for patient, _ in found}):
+            pairing.add(found[patient, "QD"], found[patient, "FD"], patient, f"{thickness_mm}mm-{kernel}", 0.25)
+
+        warnings = list(pairing.warnings())
+        if others := ", ".join(f"{mm} mm {k}" for mm, k in sorted(scans) if (mm, k) != chosen):
+            warnings.append(f"using {thickness_mm} mm {kernel}; --thickness and --kernel choose {others}")
+        if foreign := sum(not _named(one) for one in survey.slices):
+            warnings.append(f"{foreign} slices that are not Mayo DICOM are left out")
+        return Index(
+            self.name,
+            f"Mayo 2016, {thickness_mm} mm, {kernel}",
+            "inserted by the provider",
+            tuple(pairing.entries),
+            public=True,
+            test_subjects=(TEST_PATIENT,),
+            citation=CITATION,
+            warnings=tuple(warnings),
+        )

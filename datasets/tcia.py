@@ -1,0 +1,66 @@
+"""TCIA's LDCT-and-Projection-data. Patient and dose come from the headers, so folder names do not matter."""
+
+import re
+from collections import defaultdict
+from typing import Literal
+
+from ldct_bench import Dataset, Settings, UsageError, register
+from ldct_bench.contract.denoiser import Citation
+from ldct_bench.data.index import Index
+from ldct_bench.data.pairing import Pairing
+from ldct_bench.data.slices import Slice
+from ldct_bench.data.survey import Survey
+
+# By the first letter of the patient's ID: body part, dose, protocol.
+_PARTS = {"C": ("chest", 0.1, "lung"), "L": ("abdomen", 0.25, "abdomen"), "N": ("head", 0.25, "brain")}
+
+
+class TCIASettings(Settings):
+    body_part: Literal["chest", "abdomen", "head"] | None = None
+
+
+def _side(one: Slice) -> str | None:
+    found = re.search(r"(full|low)[ _]dose[ _]images", one.description.lower())
+    return found[1] if found and re.fullmatch(r"[CLN]\d{3}", one.patient_id) else None
+
+
+@register("tcia")
+class TCIA(Dataset):
+    settings: TCIASettings
+
+    @classmethod
+    def recognises(cls, survey: Survey) -> bool:
+        return any(map(_side, survey.slices))
+
+    def index(self, survey: Survey) -> Index:
+        scans: dict[str, dict[str, list[Slice]]] = defaultdict(lambda: {"low": [], "full": []})
+        for one in survey.slices:
+            if (side := _side(one)) and self.settings.body_part in (None, _PARTS[one.patient_id[0]][0]):
+                scans[one.patient_id][side].append(one)
+        if not scans:
+            raise UsageError(f"{survey.root} holds no {self.settings.body_part} scans: choose another body_part")
+        pairing, warnings = Pairing(), []
+        for patient, scan in sorted(scans.items()):
+            part, dose, protocol = _PARTS[patient[0]]
+            if scan["low"]:
+                pairing.add(scan["low"], scan["full"], patient, part, dose, protocol)
+            else:
+                warnings.append(f"{patient} is left out: it has no low-dose images (only Siemens cases do)")
+        if foreign := sum(not _side(one) for one in survey.slices):
+            warnings.append(f"{foreign} slices that are not from this collection are left out")
+        parts = ", ".join(sorted({entry.series for entry in pairing.entries}))
+        return Index(
+            self.name,
+            f"TCIA LDCT-and-Projection-data ({parts})",
+            "inserted by the provider",
+            tuple(pairing.entries),
+            public=True,
+            citation=Citation(
+                "moen2021ldct",
+                "T. R. Moen and others",
+                "Low-dose CT image and projection dataset",
+                "Medical Physics 48(2):902–911",
+                2021,
+            ),
+            warnings=(*pairing.warnings(), *warnings),
+        )

@@ -1,0 +1,1 @@
+"""From files to an index of pairs, and from the index to splits."""

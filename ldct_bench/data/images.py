@@ -1,0 +1,43 @@
+"""The one way from a stored slice to HU."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ldct_bench.contract.scan import PADDING_HU, Image
+from ldct_bench.data import arrays, dicom
+from ldct_bench.data.slices import ImageRef
+from ldct_bench.errors import UsageError
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a decoder raises on a damaged file into one line that names the file."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise UsageError(f"cannot read {path}: {cause}. If it is truncated, copy it again or remove it") from error
+
+
+def array_hu(values: np.ndarray, ref: ImageRef) -> tuple[Image, np.ndarray]:
+    """HU of an array's slice, and which pixels are padding."""
+    hu = (values.astype(np.float64) * ref.hu_scale[0] + ref.hu_scale[1]).astype(np.float32)
+    if not np.isfinite(hu).all():
+        raise UsageError(f"{ref.path} holds NaN or infinite values: replace them, with −1024 HU outside the scan")
+    padding = hu <= -2000
+    hu[padding] = PADDING_HU
+    return hu, padding
+
+
+def read_hu(ref: ImageRef, folder: Path = Path()) -> Image:
+    """float32 HU, (rows, columns), with padding at −1024. A relative path starts at `folder`."""
+    path = folder / ref.path
+    with reading(path):
+        if ref.format == "dicom":
+            return dicom.read_hu(path, ref.frame)
+        return array_hu(arrays.read_values(path, ref), ref)[0]

@@ -1,0 +1,135 @@
+"""The index: what a data set holds, without its pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, TypeAlias, overload
+
+import numpy as np
+
+from ldct_bench.contract.denoiser import Citation
+from ldct_bench.contract.scan import Image, Pair, Scan
+from ldct_bench.data.images import read_hu
+from ldct_bench.data.slices import ImageRef, natural_order
+
+Origin: TypeAlias = Literal["scanned", "inserted by the provider", "simulated here", "of unstated origin"]
+Role: TypeAlias = Literal["train", "validation", "test"]
+ROLES: tuple[Role, ...] = ("train", "validation", "test")
+
+
+@dataclass(frozen=True)
+class Region:
+    """A named box in pixels, counted from zero at the top left."""
+
+    name: str
+    row: int
+    column: int
+    height: int
+    width: int
+
+    @property
+    def box(self) -> tuple[slice, slice]:
+        return slice(self.row, self.row + self.height), slice(self.column, self.column + self.width)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One low-dose slice and its reference. Reports show `series`, so it must not be header text.
+
+    Attributes:
+        slice: Its rank in the reference series by rising position, from zero, or the number in its file's name.
+        dose: A fraction of the reference's; None if nothing states it.
+        follows: It lies directly after the previous slice, with no gap.
+        role: Where the data set itself puts it, if anywhere.
+        regions: Those that the data set knows, such as simulated lesions.
+    """
+
+    subject: str
+    series: str
+    slice: int
+    dose: float | None
+    low: ImageRef
+    reference: ImageRef
+    shape: tuple[int, int]
+    spacing_mm: tuple[float, float] | None = None
+    position_mm: float | None = None
+    kernel: str | None = None
+    follows: bool = False
+    protocol: str = "abdomen"
+    role: Role | None = None
+    regions: tuple[Region, ...] = ()
+
+    @property
+    def place(self) -> tuple[str, str, int]:
+        """The same for every dose of a slice."""
+        return self.subject, self.series, self.slice
+
+
+@dataclass(frozen=True)
+class Index:
+    """A data set's pairs, ordered by subject, series, falling dose and slice.
+
+    Attributes:
+        title: What reports call the data, with its thickness and kernel.
+        origin: How the low doses came about.
+        public: Subjects keep their names in reports. Otherwise they get pseudonyms.
+        test_subjects: The customary ones, if there is a custom.
+        leaks: The entries' roles put neighbouring slices in training and test.
+        warnings: What the user should know, such as unmatched slices. They may name files, so they go to the
+            terminal and to no report.
+    """
+
+    dataset: str
+    title: str
+    origin: Origin
+    entries: tuple[Entry, ...]
+    public: bool = False
+    test_subjects: tuple[str, ...] = ()
+    leaks: bool = False
+    citation: Citation | None = None
+    warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        ordered = sorted(self.entries, key=lambda e: (natural_order(e.subject), e.series, -(e.dose or 0), e.slice))
+        object.__setattr__(self, "entries", tuple(ordered))
+
+    @property
+    def subjects(self) -> list[str]:
+        return list(dict.fromkeys(entry.subject for entry in self.entries))
+
+    @property
+    def doses(self) -> list[float | None]:
+        return sorted({entry.dose for entry in self.entries}, key=lambda dose: -(dose or 0))
+
+
+def dose_label(dose: float | None) -> str:
+    return f"{100 * dose:g}% dose" if dose and dose > 0 else "unstated dose"
+
+
+def as_scan(entries: Sequence[Entry], slices_hu: Sequence[Image]) -> Scan:
+    """Consecutive slices with what the index knows about them."""
+    first = entries[0]
+    positions = tuple(entry.position_mm for entry in entries if entry.position_mm is not None)
+    return Scan(np.stack(slices_hu), first.spacing_mm, positions or None, first.dose, first.kernel)
+
+
+class Pairs(Sequence[Pair]):
+    """Pairs that are read as they are asked for. Relative paths start at `folder`."""
+
+    def __init__(self, entries: Sequence[Entry], folder: Path = Path()) -> None:
+        self._entries, self._folder = entries, folder
+        self.doses = [entry.dose for entry in entries]
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @overload
+    def __getitem__(self, which: int) -> Pair: ...
+    @overload
+    def __getitem__(self, which: slice) -> "Pairs": ...
+    def __getitem__(self, which: int | slice) -> "Pair | Pairs":
+        if isinstance(which, slice):
+            return Pairs(self._entries[which], self._folder)
+        entry = self._entries[which]
+        low, full = (as_scan([entry], [read_hu(ref, self._folder)]) for ref in (entry.low, entry.reference))
+        return Pair(low, replace(full, dose=1.0), entry.subject, entry.protocol)

@@ -1,0 +1,80 @@
+"""One pass over every pair's pixels: a fingerprint of the data, and the pairs that look wrong."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from ldct_bench.contract.scan import BODY_HU, Image
+from ldct_bench.data.images import read_hu
+from ldct_bench.data.index import Entry
+from ldct_bench.scoring.metrics import psnr
+from ldct_bench.scoring.protocols import protocol_named
+
+Fault = Literal["identical", "misaligned", "mismatched"]
+FAULTS: dict[Fault, str] = {
+    "identical": "identical pair",
+    "misaligned": "misaligned pair",
+    "mismatched": "misaligned pair, showing different anatomy or HU",
+}
+
+
+def _block_means(hu: Image) -> Image:
+    rows, columns = (side // 4 * 4 for side in hu.shape)
+    strips = hu[:rows, :columns].reshape(rows // 4, 4, columns).sum(axis=1)
+    means: Image = (strips[:, 0::4] + strips[:, 1::4] + strips[:, 2::4] + strips[:, 3::4]) / 16
+    return means
+
+
+def fault_of(low: Image, reference: Image) -> Fault | None:
+    """In a true pair the difference is noise: small once averaged, and no larger at edges than elsewhere."""
+    if np.array_equal(low, reference):
+        return "identical" if np.ptp(reference) else None
+    if min(reference.shape) < 32:
+        return None
+    anatomy = _block_means(reference)
+    squared = (_block_means(low) - anatomy) ** 2
+    if anatomy.std() < 100:
+        return None
+    slope = np.hypot(*np.gradient(anatomy))
+    edges = slope > max(100.0, float(np.quantile(slope, 0.95)))
+    flat = (anatomy > BODY_HU) & ~edges
+    at_edges, elsewhere = (float(np.sqrt(squared[part].mean())) if part.any() else 0.0 for part in (edges, flat))
+    if np.sqrt(squared.mean()) > 0.35 * anatomy.std():
+        return "mismatched"
+    return "misaligned" if at_edges > max(25, 2.5 * elsewhere) else None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Per entry, the input's PSNR under its protocol and its fault. File names do not enter `fingerprint`."""
+
+    fingerprint: str
+    input_psnr: list[float]
+    faults: list[Fault | None]
+
+    def warnings(self, entries: Sequence[Entry]) -> list[str]:
+        return [
+            f"{FAULTS[fault]}: {entry.low.path} and {entry.reference.path} (slice {entry.slice})"
+            for entry, fault in zip(entries, self.faults, strict=True)
+            if fault
+        ]
+
+
+def inspect(
+    entries: Sequence[Entry], folder: Path = Path(), progress: Callable[[str, int, int], None] = lambda *_: None
+) -> Inspection:
+    digest, scores, faults = hashlib.sha256(), [], []
+    for done, entry in enumerate(entries, start=1):
+        low, reference = read_hu(entry.low, folder), read_hu(entry.reference, folder)
+        digest.update(repr((entry.place, entry.dose, entry.protocol, entry.follows, entry.spacing_mm)).encode())
+        for hu in (low, reference):
+            digest.update(np.ascontiguousarray(hu).data)
+        protocol = protocol_named(entry.protocol)
+        scores.append(psnr(protocol.grey(reference, reference))(protocol.grey(low, reference)))
+        faults.append(fault_of(low, reference))
+        progress("checking pairs", done, len(entries))
+    return Inspection(digest.hexdigest(), scores, faults)

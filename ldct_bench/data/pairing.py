@@ -1,0 +1,103 @@
+"""Matching the slices of two series: by position, or by number where files state no position."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from ldct_bench.data.index import Entry, Role
+from ldct_bench.data.slices import Slice, follows, in_order
+from ldct_bench.errors import UsageError
+
+SAME_POSITION_MM = 0.1
+
+
+def _check_geometry(low: Slice, full: Slice) -> None:
+    """Pixels of a pair must show the same points of the patient."""
+    half_px_mm = min(full.spacing_mm or (1.0,)) / 2
+    checks = (
+        ("size", low.shape, full.shape, 0.0),
+        ("pixel spacing", low.spacing_mm, full.spacing_mm, half_px_mm / max(full.shape)),
+        ("orientation", low.axes, full.axes, 1e-3),
+        ("in-plane position", low.corner_mm, full.corner_mm, max(half_px_mm, SAME_POSITION_MM)),
+    )
+    for what, a, b, tolerance in checks:
+        if a and b and max(abs(p - q) for p, q in zip(a, b, strict=True)) > tolerance:
+            raise UsageError(f"{low} and {full} differ in {what} ({a} and {b}): resample them to one grid")
+
+
+def match(low: Sequence[Slice], full: Sequence[Slice]) -> list[tuple[Slice, int]]:
+    """Each low-dose slice that has a partner, in order, with the partner's place in the ordered `full`."""
+    low, full = in_order(low), in_order(full)
+    if all(one.position_mm is not None for one in (*low, *full)):
+        places = [np.array([one.position_mm for one in series]) for series in (low, full)]
+    elif any(one.position_mm is not None for one in (*low, *full)) and len(low) + len(full) > 2:
+        raise UsageError(f"only one of {low[0]} and {full[0]} states positions: save both in one format")
+    else:
+        places = [np.array([one.number or 0 for one in series]) for series in (low, full)]
+    for series, place in zip((low, full), places, strict=True):
+        for (a, b), step in zip(pairwise(series), np.diff(place), strict=True):
+            if step < SAME_POSITION_MM / 10:
+                raise UsageError(f"{a} and {b} are the same slice of one scan: keep one copy of each series")
+    stacks = all(series[0].path == series[-1].path and series[0].position_mm is None for series in (low, full))
+    if stacks and len(low) != len(full):
+        raise UsageError(
+            f"{low[0].path} has {len(low)} slices and {full[0].path} {len(full)}, and neither states positions: "
+            "cut them to the same slices"
+        )
+    tolerance = min(SAME_POSITION_MM, *(np.diff(place).min(initial=1) / 3 for place in places))
+    matches = []
+    for one, place in zip(low, places[0], strict=True):
+        nearest = int(np.abs(places[1] - place).argmin())
+        if abs(places[1][nearest] - place) <= tolerance:
+            _check_geometry(one, full[nearest])
+            matches.append((one, nearest))
+    return matches
+
+
+@dataclass
+class Pairing:
+    """Collects a data set's entries series by series, and remembers every slice that found no partner."""
+
+    entries: list[Entry] = field(default_factory=list)
+    unmatched: list[Slice] = field(default_factory=list)
+
+    def add(
+        self,
+        low: Sequence[Slice],
+        full: Sequence[Slice],
+        subject: str,
+        series: str,
+        dose: float | None,
+        protocol: str = "abdomen",
+        role: Role | None = None,
+    ) -> None:
+        full = in_order(full)
+        matches = match(low, full) if low and full else []
+        paired = {one for one, _ in matches} | {full[rank] for _, rank in matches}
+        self.unmatched += [one for one in (*low, *full) if one not in paired]
+        adjacent, previous = follows(full), None
+        for one, rank in matches:
+            reference = full[rank]
+            self.entries.append(
+                Entry(
+                    subject,
+                    series,
+                    rank if reference.number is None else reference.number,
+                    dose,
+                    one.ref,
+                    reference.ref,
+                    one.shape,
+                    reference.spacing_mm,
+                    reference.position_mm,
+                    one.kernel or None,
+                    adjacent[rank] and previous == rank - 1,
+                    protocol,
+                    role,
+                )
+            )
+            previous = rank
+
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(f"unmatched slice, left out: {one}" for one in dict.fromkeys(self.unmatched))

@@ -1,0 +1,88 @@
+"""Where a slice is stored and what is known about it, whatever its file format."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from ldct_bench.errors import UsageError
+
+MAX_SIDE_PX = 4096
+
+Format: TypeAlias = Literal["dicom", "nifti", "tiff", "npy"]
+
+
+@dataclass(frozen=True)
+class ImageRef:
+    """One slice of a file. For arrays, HU = hu_scale[0] · value + hu_scale[1]; DICOM states its own rescale."""
+
+    path: str
+    format: Format
+    frame: int = 0
+    hu_scale: tuple[float, float] = (1.0, 0.0)
+    slice_axis: int = 0
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A slice found on disk. Its strings are header text, which no report may show.
+
+    Attributes:
+        number: Its place in a series that states no positions: the frame, or the number in its file's name.
+        corner_mm: The first pixel's place in the patient.
+        axes: The directions of rows and columns in the patient.
+    """
+
+    ref: ImageRef
+    shape: tuple[int, int]
+    series_id: str
+    number: int | None = None
+    spacing_mm: tuple[float, float] | None = None
+    thickness_mm: float | None = None
+    position_mm: float | None = None
+    corner_mm: tuple[float, ...] | None = None
+    axes: tuple[float, ...] | None = None
+    location_mm: float | None = None
+    patient_name: str = ""
+    patient_id: str = ""
+    description: str = ""
+    kernel: str = ""
+
+    def __post_init__(self) -> None:
+        if max(self.shape) > MAX_SIDE_PX:
+            raise UsageError(f"{self.path} is {self.shape} pixels: crop it to at most {MAX_SIDE_PX} a side")
+
+    @property
+    def path(self) -> Path:
+        return Path(self.ref.path)
+
+    def __str__(self) -> str:
+        return f"{self.path} (frame {self.ref.frame})" if self.ref.frame else str(self.path)
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """A sort key under which `s2` comes before `s10`."""
+    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", name)]
+
+
+def in_order(slices: Sequence[Slice]) -> list[Slice]:
+    """By rising position, or by number where there are no positions."""
+    return sorted(slices, key=lambda one: (one.position_mm or 0.0, one.number or 0, natural_order(str(one))))
+
+
+def follows(series: Sequence[Slice]) -> list[bool]:
+    """For each slice of an ordered series, whether it lies directly after the previous one.
+
+    A step is a gap if it is half as long again as the series' shortest, or leaves more than a slice's
+    thickness unseen.
+    """
+    places = [one.number if one.position_mm is None else one.position_mm for one in series]
+    steps = [0.0 if a is None or b is None else b - a for a, b in pairwise(places)]
+    shortest = min((step for step in steps if step > 1e-3), default=0.0)
+    return [False] + [
+        1e-3 < step < 1.5 * min(shortest, 1 if one.position_mm is None else one.thickness_mm or shortest)
+        and one.shape == previous.shape
+        for step, (previous, one) in zip(steps, pairwise(series), strict=True)
+    ]

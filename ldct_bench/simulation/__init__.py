@@ -1,0 +1,1 @@
+"""Fan-beam CT: phantoms, projection, noise and reconstruction."""
