@@ -1,0 +1,3 @@
+from ldct_bench.cli.main import main
+
+raise SystemExit(main())

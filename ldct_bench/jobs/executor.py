@@ -1,0 +1,85 @@
+"""Runs jobs one after another, so that none is timed while another shares its device."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from ldct_bench.progress import Display
+from ldct_bench.store.folder import JobFolder, RunFolder
+from ldct_bench.store.records import JobRecord
+
+
+def enqueue(run: RunFolder, job: JobRecord, applied: str) -> bool:
+    """Make the job's folder ready. Returns False if it already holds this very job, finished.
+
+    Work that was finished under other settings or code is moved to superseded/, never deleted.
+    """
+    folder = run.job(job)
+    if folder.exists():
+        earlier = folder.read()
+        if earlier.spec() == job.spec():
+            if earlier.status == "done" and earlier.applied == applied:
+                return False
+            folder.write(earlier.model_copy(update={"status": "pending", "cause": ""}))
+            return True
+        if earlier.costs:
+            attic = run.path / "superseded"
+            attic.mkdir(exist_ok=True)
+            folder.path.rename(attic / f"{job.name}.{time.time_ns()}")
+    if folder.path.exists():
+        shutil.rmtree(folder.path)
+    folder.write(job)
+    return True
+
+
+def _run_one(folder: JobFolder, source: str, device: str, title: str, display: Display) -> JobRecord:
+    command = [sys.executable, "-P", "-m", "ldct_bench.jobs.worker", str(folder.path), source, device]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path)}
+    display.step(f"{title}: starting", 0, 1)
+    with (
+        folder.log.open("ab") as log,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment) as process,
+    ):
+        try:
+            while process.poll() is None:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.25)
+                with suppress(OSError):
+                    phase, done, total = json.loads(folder.progress.read_bytes())
+                    display.step(f"{title}: {phase}", done, total)
+        finally:
+            process.kill()
+    folder.progress.unlink(missing_ok=True)
+    job = folder.read()
+    if job.status == "pending":
+        code = process.returncode
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        hint = ", perhaps for lack of memory" if code == -9 else ""
+        job = job.model_copy(update={"status": "failed", "cause": f"its process {how}{hint}"})
+        folder.write(job)
+    return job
+
+
+def execute(
+    run: RunFolder, jobs: Sequence[JobRecord], sources: Mapping[str, str], device: str, display: Display
+) -> None:
+    """A job that fails is recorded, and the others go on."""
+    several = len({(job.fold, job.seed) for job in jobs}) > 1
+    for done, job in enumerate(jobs):
+        title = job.card.title + (f" (fold {job.fold}, seed {job.seed})" if several else "")
+        display.jobs(done, len(jobs))
+        started, folder = time.monotonic(), run.job(job)
+        result = _run_one(folder, sources[job.method], device, title, display)
+        if result.status == "done":
+            gain_db = result.validation_psnr["output"] - result.validation_psnr["input"]
+            outcome = f"done in {time.monotonic() - started:.0f} s, {gain_db:+.2f} dB on validation"
+        else:
+            outcome = f"FAILED, {result.cause} (see {folder.log})"
+        display.say(f"[{done + 1}/{len(jobs)}] {title}: {outcome}")
+    display.jobs(0, 0)

@@ -1,0 +1,75 @@
+"""The device that jobs run on, and what they use of it."""
+
+import os
+import platform
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from ldct_bench.errors import UsageError
+
+
+def resolve_device(name: str) -> str:
+    """`auto` is CUDA where there is one, else the CPU."""
+    name = name.lower()
+    if name == "cpu":
+        return name
+    if not re.fullmatch(r"auto|cuda(:\d+)?", name):
+        raise UsageError(f"unknown device {name!r}: use auto, cpu, cuda or cuda:N")
+    import torch
+
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "auto":
+        return "cuda" if count else "cpu"
+    if int(name.partition(":")[2] or 0) >= count:
+        raise UsageError(f"there is no device {name} (CUDA devices found: {count}): use --device cpu")
+    return name
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def device_name(device: str) -> str:
+    if device != "cpu":
+        import torch
+
+        return str(torch.cuda.get_device_name(device))
+    model = None
+    if sys.platform == "linux":
+        model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    return f"{model[1] if model else platform.processor() or platform.machine()}, {cores()} cores"
+
+
+def peak_gpu_mb(device: str) -> float:
+    """Zero for a method that never used the GPU that it was offered."""
+    if device == "cpu" or "torch" not in sys.modules:
+        return 0.0
+    return float(sys.modules["torch"].cuda.max_memory_allocated(device)) / 1e6
+
+
+def peak_resident_mb() -> float:
+    """This process's peak, libraries included."""
+    if sys.platform == "linux":  # getrusage would report the parent's peak where that is higher
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+    if sys.platform == "win32":
+        import psutil
+
+        return float(psutil.Process().memory_info().peak_wset) / 1e6
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def versions() -> dict[str, str]:
+    packages = ("ldct-bench", "torch", "numpy", "scipy", "scikit-image", "pydicom", "numba")
+    return {"python": platform.python_version()} | {name: metadata.version(name) for name in packages}
+
+
+def describe(device: str) -> dict[str, str]:
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu": device_name("cpu"),
+        "device": device_name(device),
+    }

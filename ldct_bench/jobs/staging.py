@@ -1,0 +1,113 @@
+"""Putting a run's data into its folder: checks, pseudonyms, and the test images that jobs and reports read."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ldct_bench.data.images import read_hu
+from ldct_bench.data.index import ROLES, Index
+from ldct_bench.data.inspection import FAULTS, Inspection
+from ldct_bench.data.scans import consecutive, read_scan
+from ldct_bench.data.slices import Slice
+from ldct_bench.data.splits import Split
+from ldct_bench.errors import UsageError
+from ldct_bench.store.files import write_array
+from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.records import AppliedRecord, AppliedScan, DataRecord, RunRecord
+from ldct_bench.store.tables import write_table
+from ldct_bench.training.validation import spread
+
+APPLIED_SCANS, APPLIED_SLICES = 8, 40
+MARKER = ".ldct-bench"  # claims a folder before there is a run.json to write
+
+
+def claim(path: Path) -> RunFolder:
+    """A new, empty or existing run folder. Any other folder is refused."""
+    if (path / "run.json").exists():
+        return RunFolder.existing(path)
+    if path.exists() and not (path.is_dir() and ((path / MARKER).exists() or not any(path.iterdir()))):
+        raise UsageError(f"{path} exists and is not a run folder: give --out a new or empty folder")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        (path / MARKER).touch()
+    except OSError as error:
+        raise UsageError(f"cannot create {path}: {error.strerror}. Give another --out") from None
+    return RunFolder(path.absolute())
+
+
+def refuse_mixing(run: RunFolder, **ours: Any) -> None:
+    """Results belong together only if they share the preset, the budget, the data and the split."""
+    if not run.has(RunRecord) or not any(job.costs for job in run.jobs()):
+        return
+    earlier = run.read(RunRecord)
+    theirs = earlier.settings | {"data": earlier.data_fingerprint, "split": earlier.split}
+    for what, value in ours.items():
+        if theirs[what] != value:
+            raise UsageError(f"{run.path} holds a run that differs in its {what}: give another --out")
+
+
+def refuse_suspect_pairs(index: Index, inspection: Inspection) -> None:
+    for entry, fault in zip(index.entries, inspection.faults, strict=True):
+        if fault in ("identical", "mismatched"):
+            raise UsageError(
+                f"{FAULTS[fault]}: {entry.low.path} and {entry.reference.path}. `ldct-bench data` lists all such "
+                "pairs: mend them, or pass --keep-suspect-pairs"
+            )
+
+
+def count_faults(inspection: Inspection) -> dict[str, int]:
+    return dict(Counter(str(fault) for fault in inspection.faults if fault))
+
+
+def pseudonyms(index: Index) -> dict[str, str]:
+    """What reports call each subject."""
+    if index.public:
+        return {subject: subject for subject in index.subjects}
+    return {subject: f"subject-{number:02d}" for number, subject in enumerate(index.subjects, start=1)}
+
+
+def describe_splits(index: Index, splits: Sequence[Split]) -> list[dict[str, Any]]:
+    return [
+        {"kind": split.kind}
+        | {role: {"subjects": split.subjects(index, role), "pairs": len(getattr(split, role))} for role in ROLES}
+        for split in splits
+    ]
+
+
+def renamed(index: Index, names: Mapping[str, str]) -> Index:
+    entries = tuple(replace(entry, subject=names[entry.subject]) for entry in index.entries)
+    return replace(index, entries=entries, warnings=())
+
+
+def stage_pairs(run: RunFolder, data: DataRecord, names: Mapping[str, str]) -> None:
+    run.write(data)
+    if not data.index.public:
+        write_table(run.path / "pseudonyms.csv", pd.DataFrame({"subject": names.keys(), "pseudonym": names.values()}))
+    for number in data.tested:
+        entry = data.index.entries[number]
+        for path, ref in ((run.input(number), entry.low), (run.reference(entry), entry.reference)):
+            if not path.exists():
+                write_array(path, read_hu(ref, run.path))
+
+
+def stage_applied(run: RunFolder, series: Sequence[Sequence[Slice]]) -> None:
+    """Store a bounded sample of low-dose-only scans: of each chosen series, the slices around its middle."""
+    chosen, fingerprint = spread(series, APPLIED_SCANS), hashlib.sha256()
+    scans: list[AppliedScan] = []
+    for count, slices in enumerate(chosen, start=1):
+        most = APPLIED_SLICES // len(chosen)
+        first = max(0, (len(slices) - most) // 2)
+        for part in consecutive(slices[first : first + most]):
+            scan = read_scan(part)
+            fingerprint.update(np.ascontiguousarray(scan.hu).data)
+            write_array(run.applied_input(len(scans)), scan.hu)
+            about = {key: getattr(scan, key) for key in ("spacing_mm", "positions_mm", "kernel")}
+            scans.append(AppliedScan(name=f"scan-{count:02d}", first_slice=first, **about))
+            first += len(part)
+    run.write(AppliedRecord(fingerprint=fingerprint.hexdigest(), slices_found=sum(map(len, series)), scans=scans))

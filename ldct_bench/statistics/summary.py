@@ -1,0 +1,146 @@
+"""A run's scores, arranged as every output shows them: in blocks that share a dose and a protocol."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ldct_bench.scoring.metrics import METRICS
+from ldct_bench.statistics.paired import Comparison, compare
+from ldct_bench.store.records import JobRecord, MethodCard
+from ldct_bench.store.results import Results
+
+PLACE = ["subject", "series", "slice"]
+
+
+def keyed(table: pd.DataFrame) -> pd.DataFrame:
+    """With a column `key` that names the method and its variant, as `JobRecord.key` does."""
+    return table.assign(key=[f"{m}:{v}" if v else m for m, v in zip(table["method"], table["variant"], strict=True)])
+
+
+def at_dose(table: pd.DataFrame, dose: float | None) -> pd.DataFrame:
+    return table[table["dose"].isna() if dose is None else np.isclose(table["dose"], dose)]
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method with its finished jobs: one per fold and seed."""
+
+    key: str
+    jobs: tuple[JobRecord, ...]
+
+    @property
+    def card(self) -> MethodCard:
+        return self.jobs[0].card
+
+    @property
+    def marks(self) -> list[str]:
+        """What every table says beside the name."""
+        size = [self.card.size] if self.card.size in ("compact", "enlarged") else []
+        return [*size, *(["reconstructed"] if self.card.reconstructed else []), *self.card.labels]
+
+    @property
+    def label(self) -> str:
+        return f"{self.card.title} ({', '.join(self.marks)})" if self.marks else self.card.title
+
+    @property
+    def validation_psnr(self) -> float:
+        return float(np.mean([job.validation_psnr["output"] for job in self.jobs]))
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """All scores of one dose, protocol and region. Nothing is ranked or tested across blocks."""
+
+    dose: float | None
+    protocol: str
+    region: str
+    rows: pd.DataFrame
+
+    @cached_property
+    def per_slice(self) -> pd.DataFrame:
+        """Indexed by method and slice, a column per metric, averaged over seeds.
+
+        The infinite PSNR of an exact match counts as missing, like any undefined score.
+        """
+        finite = self.rows.assign(value=self.rows["value"].where(np.isfinite(self.rows["value"])))
+        return finite.groupby(["key", *PLACE, "metric"])["value"].mean().unstack().reindex(columns=list(METRICS))
+
+    @property
+    def slices(self) -> int:
+        return len(self.rows[PLACE].drop_duplicates())
+
+    @property
+    def subjects(self) -> int:
+        return int(self.rows["subject"].nunique())
+
+    def means(self) -> pd.DataFrame:
+        """Over slices, as papers report them."""
+        return self.per_slice.groupby("key").mean()
+
+    def deviations(self) -> pd.DataFrame:
+        return self.per_slice.groupby("key").std()
+
+    def missing(self) -> pd.DataFrame:
+        return self.per_slice.isna().groupby("key").sum()
+
+    def ranking(self, metric: str = "psnr") -> list[str]:
+        return list(
+            self.means()[metric].sort_values(ascending=not METRICS[metric].higher_is_better, kind="stable").index
+        )
+
+    def comparisons(self, baseline: str, metric: str = "psnr") -> list[Comparison]:
+        return compare(self.rows[self.rows["metric"] == metric], baseline)
+
+
+def blocks_of(table: pd.DataFrame) -> list[Block]:
+    groups = keyed(table).groupby(["protocol", "dose", "region"], dropna=False, sort=False)
+    found = [Block(None if pd.isna(d) else float(str(d)), str(p), str(r), rows) for (p, d, r), rows in groups]
+    protocols = list(dict.fromkeys(block.protocol for block in found))
+    return sorted(found, key=lambda block: (protocols.index(block.protocol), -(block.dose or 0)))
+
+
+class Summary:
+    """Controls come first. A method counts only if it has finished in every fold, so that all share their slices."""
+
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        done = [job for job in results.jobs if job.status == "done"]
+        folds = len(results.data.splits)
+        seeds_done = Counter((job.key, job.seed) for job in done)
+        whole = [job for job in done if seeds_done[job.key, job.seed] == folds]
+        whole.sort(
+            key=lambda job: (
+                not job.card.control,
+                job.method != "input",
+                job.card.citation.year if job.card.citation else 9999,
+            )
+        )
+        self.methods = {
+            key: Method(key, tuple(job for job in whole if job.key == key))
+            for key in dict.fromkeys(job.key for job in whole)
+        }
+        everything = blocks_of(self.counted(results.scores))
+        self.blocks = [block for block in everything if block.region == "whole"]
+        self.region_blocks = [block for block in everything if block.region != "whole"]
+
+    def counted(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The rows of the jobs in `methods`, keyed."""
+        wanted = {(job.key, job.seed) for method in self.methods.values() for job in method.jobs}
+        table = keyed(table)
+        return table.loc[
+            np.array([pair in wanted for pair in zip(table["key"], table["seed"], strict=True)], dtype=bool)
+        ]
+
+    @property
+    def has_compact(self) -> bool:
+        return any(method.card.size == "compact" for method in self.methods.values())
+
+    @cached_property
+    def baseline(self) -> str:
+        """The method that the user named, or else the one that leads on validation. Test scores play no part."""
+        if (named := self.results.scoring.baseline) in self.methods:
+            return str(named)
+        return max(self.methods, key=lambda key: np.nan_to_num(self.methods[key].validation_psnr, nan=-np.inf))

@@ -1,0 +1,138 @@
+"""Where everything lies in a run folder. docs/run-folder.md describes the format."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote
+
+import numpy as np
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from ldct_bench.contract.scan import Image
+from ldct_bench.data.index import Entry
+from ldct_bench.errors import UsageError
+from ldct_bench.store.files import write_text
+from ldct_bench.store.records import (
+    FORMAT_VERSION,
+    AppliedRecord,
+    DataRecord,
+    JobRecord,
+    JobSpec,
+    Record,
+    RunRecord,
+    ScoringRecord,
+)
+
+R = TypeVar("R", bound=Record)
+
+_FILES: dict[type[Record], str] = {
+    RunRecord: "run.json",
+    DataRecord: "data.json",
+    ScoringRecord: "scoring.json",
+    AppliedRecord: "applied.json",
+}
+
+
+def read_record(kind: type[R], path: Path) -> R:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError) as error:
+        raise UsageError(f"{path} is missing or damaged: restore it, or run again into a new folder") from error
+
+
+def read_array(path: Path) -> Image:
+    try:
+        array: Image = np.load(path)
+    except (OSError, ValueError, EOFError) as error:
+        raise UsageError(f"{path} is missing or damaged: restore it, or run again into a new folder") from error
+    return array
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    path: Path
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights.safetensors"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.txt"
+
+    @property
+    def progress(self) -> Path:
+        return self.path / "progress.json"
+
+    def output(self, number: int) -> Path:
+        return self.path / "outputs" / f"{number:05d}.npy"
+
+    def applied(self, number: int) -> Path:
+        return self.path / "applied" / f"{number:03d}.npy"
+
+    def exists(self) -> bool:
+        return (self.path / "job.json").exists()
+
+    def read(self) -> JobRecord:
+        return read_record(JobRecord, self.path / "job.json")
+
+    def write(self, record: JobRecord) -> None:
+        write_text(self.path / "job.json", record.model_dump_json(indent=2))
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def existing(cls, path: Path | str) -> "RunFolder":
+        """Open a run folder, refusing what is none or is of a newer format."""
+        try:
+            version = int(json.loads((Path(path) / "run.json").read_bytes())["format_version"])
+        except (OSError, ValueError, KeyError, TypeError):
+            raise UsageError(f"{path} is not a run folder (no readable run.json): name one that `run` made") from None
+        if version > FORMAT_VERSION:
+            raise UsageError(f"{path} has format {version}, newer than {FORMAT_VERSION}: upgrade ldct-bench")
+        return cls(Path(path).absolute())
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system frees the lock when its holder dies."""
+        try:
+            with FileLock(self.path / ".lock", blocking=False):
+                yield
+        except Timeout:
+            raise UsageError(f"another process is working in {self.path}: wait for it, or use another --out") from None
+
+    def has(self, kind: type[Record]) -> bool:
+        return (self.path / _FILES[kind]).exists()
+
+    def read(self, kind: type[R]) -> R:
+        return read_record(kind, self.path / _FILES[kind])
+
+    def write(self, record: Record) -> None:
+        indent = 2 if isinstance(record, RunRecord) else None
+        write_text(self.path / _FILES[type(record)], record.model_dump_json(indent=indent))
+
+    def job(self, spec: JobSpec) -> JobFolder:
+        return JobFolder(self.path / "jobs" / spec.name)
+
+    def jobs(self) -> list[JobRecord]:
+        return [JobFolder(file.parent).read() for file in sorted(self.path.glob("jobs/*/job.json"))]
+
+    def input(self, number: int) -> Path:
+        return self.path / "images" / f"input-{number:05d}.npy"
+
+    def reference(self, entry: Entry) -> Path:
+        return self.path / "images" / quote("reference-{}-{}-{}.npy".format(*entry.place), safe="")
+
+    def applied_input(self, number: int) -> Path:
+        return self.path / "images" / f"applied-{number:03d}.npy"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report"

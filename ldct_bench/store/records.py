@@ -1,0 +1,150 @@
+"""The JSON files of a run folder."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from ldct_bench.contract.denoiser import Citation
+from ldct_bench.data.index import Index, Region
+from ldct_bench.data.splits import Split
+
+FORMAT_VERSION = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+
+class RunRecord(Record):
+    """run.json.
+
+    Attributes:
+        split: Per fold, its kind and the subjects and number of pairs in each part.
+        suspect_pairs: How many pairs look identical, misaligned or mismatched.
+    """
+
+    format_version: int = FORMAT_VERSION
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    hardware: dict[str, str]
+    split: list[dict[str, Any]]
+    data_fingerprint: str
+    suspect_pairs: dict[str, int] = {}
+
+
+class DataRecord(Record):
+    """data.json: every pair, under the names that reports use, and the folds as places in that list."""
+
+    index: Index
+    splits: list[Split]
+
+    @property
+    def tested(self) -> list[int]:
+        return sorted({number for split in self.splits for number in split.test})
+
+
+class ScoringRecord(Record):
+    """scoring.json: what scores.csv covers.
+
+    Attributes:
+        protocols: Those scored beside each pair's own.
+        regions: By the place of a test pair in the index.
+        baseline: The method that all others are compared with, if the user named one.
+    """
+
+    protocols: list[str] = []
+    regions: dict[int, list[Region]] = {}
+    region_rule: str = ""
+    baseline: str | None = None
+
+
+class JobSpec(Record):
+    """All that decides a job's result."""
+
+    method: str
+    variant: str = ""
+    train_dose: str = "all"
+    fold: int = 0
+    seed: int = 0
+    settings: dict[str, Any]
+    source_hash: str
+    data_fingerprint: str
+
+    @property
+    def key(self) -> str:
+        """The method as the user names it."""
+        return f"{self.method}:{self.variant}" if self.variant else self.method
+
+    @property
+    def name(self) -> str:
+        """The job's folder."""
+        dose = "" if self.train_dose == "all" else f"dose{self.train_dose}"
+        return ".".join(filter(None, (self.method, self.variant, dose, f"fold{self.fold}", f"seed{self.seed}")))
+
+
+class MethodCard(Record):
+    """What reports say about a method, kept here so that they need none of its code.
+
+    Attributes:
+        size: `full` for the method's default architecture, else `compact` or `enlarged`. Empty if it has none.
+    """
+
+    title: str
+    control: bool = False
+    size: Literal["", "full", "compact", "enlarged"] = ""
+    citation: Citation | None = None
+    reconstructed: str = ""
+    labels: list[str] = []
+    departures: list[str] = []
+
+
+class Costs(Record):
+    steps: int | None = None
+    parameters: int = 0
+    gmacs: float | None = None
+    train_seconds: float = 0
+    seconds_per_slice: float = 0
+    peak_memory_mb: float = 0
+    device: str = ""
+    precision: str = "float32"
+
+
+class JobRecord(JobSpec):
+    """job.json.
+
+    Attributes:
+        validation_psnr: On whole validation slices, for the `input` and the `output`.
+        unstored: Why the fitted method could not be stored, if it could not.
+        applied: The fingerprint of the low-dose-only scans that it has denoised.
+    """
+
+    status: Literal["pending", "done", "failed"] = "pending"
+    cause: str = ""
+    card: MethodCard
+    costs: Costs | None = None
+    facts: dict[str, float] = {}
+    curve: list[dict[str, float]] = []
+    validation_psnr: dict[str, float] = {}
+    unstored: str = ""
+    applied: str = ""
+
+    def spec(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=set(JobSpec.model_fields))
+
+
+class AppliedScan(Record):
+    """Consecutive low-dose slices with no reference."""
+
+    name: str
+    first_slice: int
+    spacing_mm: tuple[float, float] | None
+    positions_mm: tuple[float, ...] | None
+    kernel: str | None
+
+
+class AppliedRecord(Record):
+    """applied.json. `slices_found` counts all under `--apply-to`, of which `scans` holds a sample."""
+
+    fingerprint: str = ""
+    slices_found: int = 0
+    scans: list[AppliedScan] = []

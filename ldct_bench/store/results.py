@@ -1,0 +1,66 @@
+"""A run folder as reports and Python users read it."""
+
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from ldct_bench.contract.scan import Image
+from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord, RunRecord, ScoringRecord
+from ldct_bench.store.tables import read_table
+
+
+class Results:
+    """What `ldct_bench.run` returns. It is also the run folder's path, wherever a path is taken."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.folder = RunFolder.existing(path)
+        self.path = self.folder.path
+        self.run = self.folder.read(RunRecord)
+        self.data = self.folder.read(DataRecord)
+        self.scoring = self.folder.read(ScoringRecord)
+        self.applied = self.folder.read(AppliedRecord) if self.folder.has(AppliedRecord) else AppliedRecord()
+        self.jobs = self.folder.jobs()
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Results({str(self.path)!r})"
+
+    @property
+    def failed(self) -> list[JobRecord]:
+        return [job for job in self.jobs if job.status == "failed"]
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """One row per job, slice, dose, region, protocol and metric."""
+        return read_table(self.path / "scores.csv")
+
+    @cached_property
+    def protocol_scores(self) -> pd.DataFrame:
+        """Whole-slice PSNR under every protocol, in the columns of `scores`."""
+        return read_table(self.path / "protocols.csv")
+
+    @cached_property
+    def shifts(self) -> pd.DataFrame:
+        """Mean soft-tissue HU, output minus reference, in the columns of `scores`."""
+        return read_table(self.path / "shifts.csv")
+
+    @cached_property
+    def costs(self) -> pd.DataFrame:
+        """One row per job."""
+        return read_table(self.path / "costs.csv")
+
+    @cached_property
+    def applied_scores(self) -> pd.DataFrame:
+        """Noise and HU shift in the uniform regions of the `--apply-to` scans."""
+        return read_table(self.path / "applied.csv")
+
+    def reference_hu(self, number: int) -> Image:
+        """The reference of the test pair at this place in `data.index.entries`."""
+        return read_array(self.folder.reference(self.data.index.entries[number]))
+
+    def output_hu(self, job: JobRecord, number: int) -> Image:
+        return read_array(self.folder.job(job).output(number))

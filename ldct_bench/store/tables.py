@@ -1,0 +1,22 @@
+"""The CSV files of a run folder."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from ldct_bench.data.spreadsheet import as_text, from_text
+from ldct_bench.store.files import write_text
+
+JOB_COLUMNS = ["method", "variant", "train_dose", "fold", "seed"]
+SLICE_COLUMNS = ["subject", "series", "slice", "dose", "region", "protocol", "metric", "value"]
+_TEXT_COLUMNS = ("method", "variant", "train_dose", "subject", "series", "region", "protocol", "metric", "size", "scan")
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    text = {column: table[column].map(as_text) for column in _TEXT_COLUMNS if column in table}
+    write_text(path, table.assign(**text).to_csv(index=False, lineterminator="\n"))
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """Names stay text, even `007` or `NA`; an empty number is NaN."""
+    return pd.read_csv(path, converters=dict.fromkeys(_TEXT_COLUMNS, from_text), float_precision="round_trip")

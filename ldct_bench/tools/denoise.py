@@ -1,0 +1,89 @@
+"""`ldct-bench denoise`: a file or folder in, the same format out."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ldct_bench.contract.denoiser import Context, Denoiser
+from ldct_bench.contract.scan import Image, Scan
+from ldct_bench.data.export import SeriesWriter, refuse_overwriting
+from ldct_bench.data.images import read_hu
+from ldct_bench.data.scans import consecutive, read_scan
+from ldct_bench.data.slices import Slice
+from ldct_bench.data.survey import ArraySettings, survey_path
+from ldct_bench.errors import UsageError
+from ldct_bench.jobs.fitted import checked_denoise
+from ldct_bench.jobs.plan import choose, require
+from ldct_bench.progress import Display
+from ldct_bench.scoring.noise import uniform_noise_hu
+from ldct_bench.training.calibration import Tuned, likely_dose
+from ldct_bench.training.validation import spread
+
+
+def unfitted(name: str) -> Denoiser:
+    """A method that works without a run."""
+    choice = choose(name)
+    require(choice.kind)
+    if choice.kind.fit is not Denoiser.fit and not choice.kind.fit_optional:
+        raise UsageError(f"{choice.key} has to be trained first: add --run with a run folder that holds it")
+    return choice.kind(choice.kind.configure(choice.kind.variants.get(choice.variant, {})), Context())
+
+
+def _for_series(
+    method: Denoiser, series: Sequence[Slice], dose: float | None, display: Display
+) -> tuple[Denoiser, float | None]:
+    """Settle the noise level once per series, so that the strength does not flicker from slice to slice."""
+    sample = Scan(np.stack([read_hu(one.ref) for one in spread(series, 16) if one.shape == series[0].shape]), dose=dose)
+    if not isinstance(method, Tuned):
+        return method, dose or likely_dose(method.dose_table, sample.hu)
+    sigma_hu = method.sigma_hu(sample)
+    measured = (
+        "" if (noise_hu := uniform_noise_hu(sample.hu)) is None else f"noise {noise_hu:.1f} HU in uniform tissue, "
+    )
+    display.say(f"{series[0].path.parent}: {measured}sigma {sigma_hu:.1f} HU")
+    return type(method)(method.settings.model_copy(update={"sigma_hu": sigma_hu}), method.context), dose
+
+
+def _denoised(
+    method: Denoiser, series: Sequence[Slice], dose: float | None, display: Display, title: str
+) -> Iterator[Image]:
+    done = 0
+    for part in [[one] for one in series] if method.slicewise else consecutive(series):
+        display.step(title, done, len(series))
+        yield from checked_denoise(method, read_scan(part, dose))
+        done += len(part)
+
+
+def denoise_files(
+    source: Path,
+    output: Path,
+    method: Denoiser,
+    *,
+    dose: float | None = None,
+    settings: ArraySettings | None = None,
+    quiet: bool = False,
+) -> list[Path]:
+    """Write every scan under `source` into the folder `output`, under the same names. Nothing is overwritten.
+
+    Args:
+        dose: The scans' dose, for a method that was fitted per dose. By default it is told from their noise.
+
+    Returns:
+        The files written.
+    """
+    if dose is not None and not 0 < dose <= 1:
+        raise UsageError(f"the dose {dose:g} is no fraction: write 0.25 for a quarter")
+    survey = survey_path(source, settings)
+    series = survey.series()
+    targets = {one.path: output / survey.relative(one.path) for one in survey.slices}
+    refuse_overwriting(targets.values(), output)
+    with Display(quiet) as display:
+        display.warn([f"passed over {survey.strays()}"] if survey.passed_over else [])
+        for count, slices in enumerate(series, start=1):
+            ready, its_dose = _for_series(method, slices, dose, display)
+            outputs = _denoised(ready, slices, its_dose, display, f"series {count} of {len(series)}")
+            writer = SeriesWriter(slices, targets, f"Denoised with {method.name}")
+            for one, hu in zip(slices, outputs, strict=True):
+                writer.add(one, hu)
+    return list(targets.values())
