@@ -1,0 +1,1 @@
+"""The content that all reports share: one document of text, tables and figures."""

@@ -1,0 +1,92 @@
+"""The slices that a report shows, each chosen by a stated rule from the input's scores alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ldct_bench.contract.scan import Image
+from ldct_bench.data.index import Entry, Region, dose_label
+from ldct_bench.scoring.protocols import protocol_named
+from ldct_bench.statistics.summary import Block, Summary
+from ldct_bench.store.records import JobRecord
+
+MOST_CASES = 6
+
+
+@dataclass(frozen=True)
+class Case:
+    """`outputs` and `scores` are those of each method's lowest seed."""
+
+    entry: Entry
+    rule: str
+    window_hu: tuple[float, float]
+    reference: Image
+    outputs: dict[str, Image]
+    scores: dict[tuple[str, str, str], float]  # by method, region and metric
+    regions: Sequence[Region]
+
+    @property
+    def title(self) -> str:
+        return f"{self.entry.subject}, slice {self.entry.slice}, {dose_label(self.entry.dose)}"
+
+    @property
+    def caption(self) -> str:
+        subject, series, number = self.entry.place
+        return f"Subject {subject}, series {series}, slice {number}, {dose_label(self.entry.dose)}: {self.rule}."
+
+
+def home_block(summary: Summary) -> Block:
+    """The block that figures lead with: the first protocol, at the dose nearest a quarter."""
+    first = [block for block in summary.blocks if block.protocol == summary.blocks[0].protocol]
+    return min(first, key=lambda block: abs((block.dose or 0.25) - 0.25))
+
+
+def _case(summary: Summary, block: Block, place: tuple[str, str, int], rule: str) -> Case | None:
+    results = summary.results
+    entries = results.data.index.entries
+    number = next((n for n in results.data.tested if (entries[n].place, entries[n].dose) == (place, block.dose)), None)
+    if number is None:
+        return None
+    fold = next(fold for fold, split in enumerate(results.data.splits) if number in split.test)
+    jobs: dict[str, JobRecord] = {
+        key: min((job for job in method.jobs if job.fold == fold), key=lambda job: job.seed)
+        for key, method in summary.methods.items()
+    }
+    scores = {}
+    for other in (block, *summary.region_blocks):
+        if (other.dose, other.protocol) == (block.dose, block.protocol):
+            rows = other.rows[(other.rows[["subject", "series", "slice"]] == place).all(axis=1)]
+            for key, seed, metric, value in rows[["key", "seed", "metric", "value"]].itertuples(index=False):
+                if seed == jobs[key].seed:
+                    scores[key, other.region, metric] = value
+    outputs = {key: results.output_hu(job, number) for key, job in jobs.items()}
+    window_hu = protocol_named(block.protocol).window_hu or (-160, 240)
+    regions = results.scoring.regions.get(number, [])
+    return Case(entries[number], rule, window_hu, results.reference_hu(number), outputs, scores, regions)
+
+
+def choose_cases(summary: Summary) -> list[Case]:
+    """The typical and the noisiest slice of the home block; the typical one at other doses; other body parts."""
+
+    def by_input(block: Block) -> list[tuple[str, str, int]]:
+        first = next(iter(summary.methods))
+        return list(block.per_slice.xs(first)["psnr"].sort_values(kind="stable").index)
+
+    home = home_block(summary)
+    order = by_input(home)
+    entries, regions = summary.results.data.index.entries, summary.results.scoring.regions
+    marked = {entries[number].place for number, found in regions.items() if found}
+    among = [place for place in order if place in marked] or order
+    which = "test slice" if len(among) == len(order) else "test slice with regions"
+    typical = among[len(among) // 2]
+    wanted = [
+        (home, typical, f"the {which} of median input PSNR"),
+        (home, order[0], "the test slice of lowest input PSNR"),
+    ]
+    for block in summary.blocks:
+        if block.protocol == home.protocol:
+            wanted.append((block, typical, f"the {which} of median input PSNR at {dose_label(home.dose)}"))
+        elif typical not in (others := by_input(block)):
+            wanted.append((block, others[len(others) // 2], "the test slice of median input PSNR in this protocol"))
+    distinct = {(block.dose, place): (block, place, rule) for block, place, rule in reversed(wanted)}
+    first_mentions = [choice for choice in wanted if distinct[choice[0].dose, choice[1]][2] == choice[2]]
+    return [case for choice in first_mentions[:MOST_CASES] if (case := _case(summary, *choice))]

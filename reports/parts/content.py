@@ -1,0 +1,175 @@
+"""Puts text, tables and figures in order."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from ldct_bench.scoring.metrics import METRICS
+from ldct_bench.statistics.summary import Block, Summary
+from ldct_bench.store.results import Results
+
+from . import charts, findings, methodology, pictures, tables
+from .cases import Case, choose_cases, home_block
+from .document import Document, Figure, Item, Section, Table, Tabs, Text
+from .style import counted, figure_style, tab_label
+
+MOST_BOXPLOTS, MOST_REGION_TABLES = 8, 48
+TITLE = "Low-dose CT denoisers compared"
+
+
+@dataclass(frozen=True)
+class Content:
+    summary: Summary
+    document: Document
+    cases: Sequence[Case] = ()
+    rankings: Tabs | None = None
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    """For making and saving figures. A letter that the font lacks becomes a box, without a warning."""
+    with figure_style(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def _name(kind: str, block: Block) -> str:
+    return f"{kind}-{block.protocol}" + (f"-dose{100 * block.dose:g}".replace(".", "p") if block.dose else "")
+
+
+def _tabs(items: Sequence[Table | Figure], first: int = 0) -> list[Item]:
+    return [Tabs(items, first)] if len(items) > 1 else list(items)
+
+
+def _scores(summary: Summary, home: Block) -> list[Item]:
+    blocks, first = summary.blocks, summary.blocks.index(home)
+    items = _tabs([tables.score_table(summary, block, _name("scores", block)) for block in blocks], first)
+    items += _tabs(
+        [charts.boxplots(summary, b, _name("boxplots", b)) for b in blocks[:MOST_BOXPLOTS]],
+        min(first, MOST_BOXPLOTS - 1),
+    )
+    by_protocol = {
+        b.protocol: [other for other in blocks if other.protocol == b.protocol and other.dose] for b in blocks
+    }
+    return items + _tabs(
+        [charts.dose_curves(summary, some, f"dose-{p}") for p, some in by_protocol.items() if len(some) > 1]
+    )
+
+
+def _statistics(summary: Summary, home: Block) -> list[Item]:
+    chosen = (
+        "named by the user" if summary.results.scoring.baseline == summary.baseline else "the best on validation slices"
+    )
+    seeded = len({job.seed for m in summary.methods.values() if not m.card.control for job in m.jobs}) > 1
+    intro = (
+        f"The baseline is {summary.methods[summary.baseline].label}, {chosen}. The subject is the unit, since slices "
+        "of one patient are not independent. A large p does not show that two methods are equal. "
+        + (
+            "Seeds are averaged before testing, and their spread is given separately."
+            if seeded
+            else "With one seed, a test speaks of these weights, not of the method."
+        )
+        + " Folds share training data, so their tests are somewhat optimistic." * (len(summary.results.data.splits) > 1)
+    )
+    found = [tables.comparison_table(summary, home, metric, _name(f"differences-{metric}", home)) for metric in METRICS]
+    others = [
+        replace(
+            tables.comparison_table(summary, block, "psnr", _name("differences-psnr", block)),
+            tab=f"PSNR, {tab_label(summary, block)}",
+        )
+        for block in summary.blocks
+        if block is not home
+    ]
+    items = [
+        Text(intro),
+        *_tabs([table for table in found if table.rows]),
+        *_tabs([table for table in others if table.rows]),
+    ]
+    if seeded:
+        items += _tabs(
+            [tables.seed_table(summary, b, _name("seeds", b)) for b in summary.blocks], summary.blocks.index(home)
+        )
+    return items
+
+
+def _images(summary: Summary, cases: Sequence[Case]) -> list[Item]:
+    numbered = list(enumerate(cases, start=1))
+    items = _tabs([pictures.side_by_side(summary, case, f"slices-{n}") for n, case in numbered])
+    items += _tabs([pictures.zooms(summary, case, f"zooms-{n}") for n, case in numbered[:2] if case.regions])
+    return [*items, pictures.differences(summary, cases[0], "differences")]
+
+
+def _regions(summary: Summary, home: Block) -> list[Item]:
+    at_home = [b for b in summary.region_blocks if (b.dose, b.protocol) == (home.dose, home.protocol)]
+    blocks = [*at_home, *(block for block in summary.region_blocks if block not in at_home)]
+    if not blocks:
+        return []
+    numbers = {region: n for n, region in enumerate(dict.fromkeys(block.region for block in blocks), start=1)}
+    rule = summary.results.scoring.region_rule
+    if len(blocks) > MOST_REGION_TABLES:
+        rule += f" Of {len(blocks)} tables the first {MOST_REGION_TABLES} are shown; scores.csv has all the scores."
+    found = [
+        tables.score_table(summary, b, _name(f"region{numbers[b.region]}", b)) for b in blocks[:MOST_REGION_TABLES]
+    ]
+    return [Text(rule), *([charts.region_bars(summary, at_home)] if at_home else []), *_tabs(found)]
+
+
+def _applied(summary: Summary, case: Case) -> list[Item]:
+    applied = summary.results.applied
+    if not applied.scans:
+        return []
+    used = len(summary.results.applied_scores[["scan", "slice"]].drop_duplicates())
+    intro = f"Measured on {used} of {counted(applied.slices_found, 'slice')}, taken from the middle of each scan."
+    return [Text(intro), tables.applied_table(summary), *pictures.applied(summary, case.window_hu)]
+
+
+def _methods(summary: Summary, paragraph: str) -> list[Item]:
+    items: list[Item] = [Text(paragraph)]
+    for method in summary.methods.values():
+        card, facts = method.card, method.jobs[0].facts
+        fitted = "; ".join(f"{name.replace('_', ' ')}: {value:g}" for name, value in facts.items())
+        rebuilt = f"Our reconstruction. {card.reconstructed}" if card.reconstructed else ""
+        if told := " ".join(filter(None, (rebuilt, *card.departures, fitted and f"Fit: {fitted}."))):
+            items.append(Text(told, f"{card.title}."))
+    run = summary.results.run
+    software = ", ".join(f"{name} {version}" for name, version in run.versions.items())
+    return [
+        *items,
+        Text(f"{software}; {run.hardware['system']}. Data fingerprint {run.data_fingerprint}.", "Software."),
+    ]
+
+
+@lru_cache(maxsize=1)
+def content(results: Results) -> Content:
+    """Made once, however many formats ask for it."""
+    summary, subtitle = Summary(results), results.data.index.title
+    if not summary.blocks:
+        failures = [Text(f"{job.status}.", job.card.title, True) for job in results.jobs]
+        return Content(summary, Document(TITLE, subtitle, [Section("answer", "No job has finished", failures)], ""))
+    home, cases = home_block(summary), choose_cases(summary)
+    paragraphs = methodology.methods_paragraphs(summary)
+    protocols, rankings = tables.protocol_tables(summary, home)
+    answers = [findings.answer(summary, block) for block in (home, *(b for b in summary.blocks if b is not home))]
+    with drawing():
+        curves = charts.validation_curves(summary)
+        sections = [
+            Section("answer", "Result", [*findings.caveats(summary), *answers]),
+            Section("notices", "Notices", findings.notices(summary)),
+            Section("scores", "Scores", _scores(summary, home)),
+            Section("images", "Images", _images(summary, cases)),
+            Section("regions", "Regions", _regions(summary, home)),
+            Section("statistics", "Statistics", _statistics(summary, home)),
+            Section("protocols", "Protocols and HU", [protocols, tables.shift_table(summary)]),
+            Section("applied", "Without a reference", _applied(summary, cases[0])),
+            Section(
+                "costs",
+                "Cost and training",
+                [tables.cost_table(summary), charts.quality_against_cost(summary, home), *filter(None, [curves])],
+            ),
+            Section("methods", "Methods", _methods(summary, paragraphs[0])),
+        ]
+    filled = [section for section in sections if section.items]
+    document = Document(TITLE, subtitle, filled, " ".join(paragraphs), methodology.references(summary))
+    return Content(summary, document, cases, Tabs(rankings, [table.tab for table in rankings].index(home.protocol)))

@@ -1,0 +1,92 @@
+"""A report before it has a format. Every string is plain text; each format escapes it in its own way."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, TypeVar
+
+from matplotlib.figure import Figure as Drawing
+
+from ldct_bench.contract.denoiser import Citation
+
+MISSING = "–"
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`value` sorts the column and goes into CSV files, with `spread` as a column of its own."""
+
+    text: str
+    value: float | None = None
+    spread: float | None = None
+    note: str = ""
+    rank: Literal["best", "second", ""] = ""
+    colour: str = ""
+
+
+def number(value: float | None, pattern: str) -> Cell:
+    if value is None or not math.isfinite(value):
+        return Cell(MISSING, math.nan)
+    text = format(value, pattern)
+    return Cell(text.replace("-", "−") if text.strip("-+0.") else text.replace("-", "+" * ("+" in pattern)), value)
+
+
+@dataclass(frozen=True)
+class Table:
+    """`name` is a file name, so it never holds a user's text. `tab` names it among its neighbours."""
+
+    name: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    tab: str = ""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    caption: str
+    drawing: Drawing
+    has_images: bool = False
+    tab: str = ""
+
+
+@dataclass(frozen=True)
+class Text:
+    """A paragraph, in which `[@key]` cites a reference."""
+
+    text: str
+    lead: str = ""
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Tabs:
+    """Alternatives of one kind, such as a table per dose. A page shows one at a time, and print shows all."""
+
+    items: Sequence[Table | Figure]
+    first: int = 0
+
+
+Item: TypeAlias = Text | Table | Figure | Tabs
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    title: str
+    items: Sequence[Item]
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    subtitle: str
+    sections: Sequence[Section]
+    methods_paragraph: str
+    references: Sequence[Citation] = field(default_factory=list)
+
+    def all(self, kind: type[T]) -> Iterator[T]:
+        for item in (item for section in self.sections for item in section.items):
+            yield from (one for one in (item.items if isinstance(item, Tabs) else [item]) if isinstance(one, kind))

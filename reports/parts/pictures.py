@@ -1,0 +1,166 @@
+"""The report's images, drawn from the arrays that were scored."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Drawing
+from matplotlib.patches import Rectangle
+
+from ldct_bench.contract.scan import Image
+from ldct_bench.scoring.metrics import METRICS
+from ldct_bench.statistics.summary import Summary
+from ldct_bench.store.folder import read_array
+
+from .cases import Case
+from .document import MISSING, Figure
+from .style import WIDTH_IN
+
+DIFFERENCE_HU = (-70.0, 70.0)
+MOST_ZOOMS = 3
+MOST_SIDE_PX = 1024
+_BOX_COLOURS = ("#E69F00", "#56B4E9", "#F0E442")
+_TITLE_IN = 0.14
+
+
+def window_label(window_hu: tuple[float, float]) -> str:
+    return "[{:g}, {:g}] HU".format(*window_hu).replace("-", "−")
+
+
+def _mosaic(
+    images: Sequence[tuple[str, Image] | None], window_hu: tuple[float, float], columns: int, lines: int
+) -> tuple[Drawing, list[Axes]]:
+    """Titled panels, with room for `lines` of text under each. None leaves a panel empty."""
+    shapes = [image[1].shape for image in images if image]
+    side_in = WIDTH_IN / max(columns, 3)
+    image_in = 0.98 * side_in * min(1.3, max(rows / across for rows, across in shapes))
+    row_in, rows = image_in + _TITLE_IN + 0.1 * lines + 0.04, math.ceil(len(images) / columns)
+    drawing, panels = Drawing((side_in * columns, rows * row_in)), []
+    drawing.set_layout_engine("none")
+    for place, image in enumerate(images):
+        if image:
+            row, column = divmod(place, columns)
+            bottom = 1 - (row * row_in + _TITLE_IN + image_in) / (rows * row_in)
+            axes = drawing.add_axes(((column + 0.01) / columns, bottom, 0.98 / columns, image_in / (rows * row_in)))
+            # Rounded to the 256 greys of the window here, a PDF holds each pixel once and unresampled.
+            grey = np.clip((image[1] - window_hu[0]) / (window_hu[1] - window_hu[0]) * 255, 0, 255).round()
+            interpolation = "none" if max(grey.shape) <= MOST_SIDE_PX else "auto"
+            axes.imshow(grey.astype(np.uint8), cmap="gray", vmin=0, vmax=255, interpolation=interpolation)
+            axes.set_title(image[0], fontsize=6.5, pad=2)
+            axes.set_axis_off()
+            panels.append(axes)
+    return drawing, panels
+
+
+def _columns(panels: int, most: int) -> int:
+    return math.ceil(panels / math.ceil(panels / most))
+
+
+def _under(axes: Axes, case: Case, key: str, region: str, lines: Sequence[Sequence[str]]) -> None:
+    def shown(metric: str) -> str:
+        value = case.scores.get((key, region, metric), math.nan)
+        return f"{METRICS[metric].title} " + (
+            MISSING if math.isnan(value) else f"{value:.{2 if metric == 'psnr' else 3}f}"
+        )
+
+    text = "\n".join("  ".join(map(shown, line)) for line in lines)
+    axes.annotate(text, (0.5, 0), (0, -2), "axes fraction", "offset points", ha="center", va="top", fontsize=5)
+
+
+def _titled(summary: Summary, images: Mapping[str, Image]) -> list[tuple[str, Image]]:
+    cards = {key: summary.methods[key].card for key in images}
+    return [(cards[key].title + "*" * (cards[key].size == "compact"), hu) for key, hu in images.items()]
+
+
+def _footnote(summary: Summary) -> str:
+    seeds = len({job.seed for method in summary.methods.values() for job in method.jobs}) > 1
+    return " Lowest seed." * seeds + " * compact." * summary.has_compact
+
+
+def side_by_side(summary: Summary, case: Case, name: str) -> Figure:
+    images = [("Reference", case.reference), *_titled(summary, case.outputs)]
+    drawing, panels = _mosaic(images, case.window_hu, _columns(len(images), 5), lines=2)
+    boxes = list(zip(case.regions, _BOX_COLOURS, strict=False))
+    for axes in panels:
+        for region, colour in boxes:
+            corner = (region.column - 0.5, region.row - 0.5)
+            axes.add_patch(Rectangle(corner, region.width, region.height, fill=False, edgecolor=colour, linewidth=0.5))
+    for count, (region, colour) in enumerate(boxes):
+        place = (0.02, 0.98 - 0.07 * count)
+        panels[0].annotate(
+            region.name[:30], place, xycoords="axes fraction", color=colour, fontsize=5.5, va="top"
+        ).set_bbox({"fc": "black", "ec": "none", "pad": 0.5})
+    for axes, key in zip(panels[1:], case.outputs, strict=True):
+        _under(axes, case, key, "whole", (("psnr", "ssim", "gmsd"), ("fsim", "vif", "vifs")))
+    caption = f"{case.caption} Window {window_label(case.window_hu)}.{_footnote(summary)}"
+    return Figure(name, caption, drawing, has_images=True, tab=case.title)
+
+
+def zooms(summary: Summary, case: Case, name: str) -> Figure:
+    regions, whole = (case.regions[:MOST_ZOOMS], [("Reference", case.reference), *_titled(summary, case.outputs)])
+    columns = _columns(len(whole), 7)
+    images: list[tuple[str, Image] | None] = []
+    for region in regions:
+        images += [(title, hu[region.box]) for title, hu in whole] + [None] * (-len(whole) % columns)
+    drawing, panels = _mosaic(images, case.window_hu, columns, lines=1)
+    for count, (region, colour) in enumerate(zip(regions, _BOX_COLOURS, strict=False)):
+        first, *others = panels[count * len(whole) : (count + 1) * len(whole)]
+        first.annotate(
+            region.name[:24],
+            (0.5, 0),
+            (0, -2),
+            "axes fraction",
+            "offset points",
+            ha="center",
+            va="top",
+            fontsize=6,
+            weight="bold",
+        )
+        for axes in (first, *others):
+            axes.add_patch(
+                Rectangle((0, 0), 1, 1, transform=axes.transAxes, fill=False, edgecolor=colour, clip_on=False)
+            )
+        for axes, key in zip(others, case.outputs, strict=True):
+            _under(axes, case, key, region.name, (("psnr", "ssim"),))
+    caption = "The boxed regions enlarged, with their own scores. "
+    caption += f"{case.caption} Window {window_label(case.window_hu)}.{_footnote(summary)}"
+    return Figure(name, caption, drawing, has_images=True, tab=case.title)
+
+
+def differences(summary: Summary, case: Case, name: str) -> Figure:
+    images = _titled(summary, {key: hu - case.reference for key, hu in case.outputs.items()})
+    drawing, _ = _mosaic(images, DIFFERENCE_HU, _columns(len(images), 4), lines=0)
+    caption = (
+        f"Output minus reference, in the window {window_label(DIFFERENCE_HU)}. Anatomy that shows here was "
+        f"changed. {case.caption}{_footnote(summary)}"
+    )
+    return Figure(name, caption, drawing, has_images=True, tab=case.title)
+
+
+def applied(summary: Summary, window_hu: tuple[float, float]) -> list[Figure]:
+    """The middle slice of the first scan with no reference: each method's output, and what it removed."""
+    results = summary.results
+    folder, scans = results.folder, results.applied.scans
+    parts = [number for number, scan in enumerate(scans) if scan.name == scans[0].name]
+    number = parts[len(parts) // 2]
+    inputs = read_array(folder.applied_input(number))
+    middle = len(inputs) // 2
+    jobs = {key: min(method.jobs, key=lambda job: (job.fold, job.seed)) for key, method in summary.methods.items()}
+    outputs = {
+        key: read_array(folder.job(job).applied(number))[middle]
+        for key, job in jobs.items()
+        if job.applied == results.applied.fingerprint
+    }
+    where = f"{scans[number].name}, slice {scans[number].first_slice + middle}: the middle of the first scan."
+    removed = {key: inputs[middle] - hu for key, hu in outputs.items() if key != "input"}
+    figures = []
+    for name, what, images, window in (
+        ("applied", "Outputs", outputs, window_hu),
+        ("removed", "Input minus output", removed, DIFFERENCE_HU),
+    ):
+        if images:
+            drawing, _ = _mosaic(_titled(summary, images), window, _columns(len(images), 4), lines=0)
+            caption = f"{what} for {where} Window {window_label(window)}.{_footnote(summary)}"
+            figures.append(Figure(name, caption, drawing, has_images=True))
+    return figures

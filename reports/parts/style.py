@@ -1,0 +1,91 @@
+"""One look for every figure, and one colour and marker per method."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import cycle
+from typing import Any
+
+import matplotlib
+import seaborn
+
+from ldct_bench.data.index import dose_label
+from ldct_bench.scoring.metrics import METRICS
+from ldct_bench.scoring.protocols import protocol_named
+from ldct_bench.statistics.summary import Block, Summary
+
+WIDTH_IN = 7.2
+# Paul Tol's muted scheme, then colours of Okabe and Ito; both are made for colour-blind readers.
+_COLOURS = (
+    "#332288",
+    "#88CCEE",
+    "#44AA99",
+    "#117733",
+    "#999933",
+    "#DDCC77",
+    "#CC6677",
+    "#882255",
+    "#AA4499",
+    "#E69F00",
+    "#0072B2",
+    "#D55E00",
+)
+_GREYS = ("#222222", "#999999")
+_MARKERS = "osD^vP*X<>hpd"
+
+
+def colours(summary: Summary) -> dict[str, str]:
+    controls, others = cycle(_GREYS), cycle(_COLOURS)
+    return {key: next(controls if method.card.control else others) for key, method in summary.methods.items()}
+
+
+def markers(summary: Summary) -> dict[str, str]:
+    """A second cue, since a dozen colours are too many to tell apart by colour alone."""
+    return dict(zip(summary.methods, cycle(_MARKERS)))
+
+
+def metric_label(metric: str) -> str:
+    about = METRICS[metric]
+    return f"{about.title}{' (dB)' * (metric == 'psnr')} {'↑' if about.higher_is_better else '↓'}"
+
+
+def protocol_label(protocol: str) -> str:
+    return f"{protocol} protocol ({protocol_named(protocol).description})"
+
+
+def block_label(block: Block) -> str:
+    return f"{dose_label(block.dose)}, {protocol_label(block.protocol)}"
+
+
+def tab_label(summary: Summary, block: Block) -> str:
+    several = len({other.protocol for other in summary.blocks}) > 1
+    parts = [block.region] * (block.region != "whole") + [dose_label(block.dose)] + [block.protocol] * several
+    return ", ".join(parts)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+@contextmanager
+def figure_style() -> Iterator[None]:
+    """In force while figures are drawn and while they are saved."""
+    ours: dict[Any, Any] = {
+        **seaborn.axes_style("whitegrid"),
+        "font.family": "DejaVu Sans",
+        "font.size": 7,
+        "axes.titlesize": 7.5,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "grid.color": "#e6e6e6",
+        "grid.linewidth": 0.6,
+        "legend.frameon": False,
+        "lines.linewidth": 1.1,
+        "lines.markersize": 4,
+        "figure.constrained_layout.use": True,
+        "text.parse_math": False,  # a $ in a user's name is a dollar
+        "text.usetex": False,
+        "pdf.fonttype": 42,
+        "svg.hashsalt": "ldct-bench",
+    }
+    with matplotlib.rc_context(ours):
+        yield

@@ -1,0 +1,207 @@
+"""The report's tables."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ldct_bench.data.index import dose_label
+from ldct_bench.scoring.metrics import METRICS
+from ldct_bench.scoring.protocols import PROTOCOLS
+from ldct_bench.statistics.paired import Comparison
+from ldct_bench.statistics.summary import Block, Summary, at_dose, blocks_of
+
+from .document import Cell, Table, number
+from .style import block_label, colours, counted, metric_label, protocol_label, tab_label
+
+
+def name_cell(summary: Summary, key: str) -> Cell:
+    method = summary.methods[key]
+    return Cell(method.card.title, note=", ".join(method.marks), colour=colours(summary)[key])
+
+
+def _mean_and_spread(mean: float, spread: float, decimals: int) -> Cell:
+    cell = number(mean, f".{decimals}f")
+    text = f"{cell.text} ± {spread:.{decimals}f}" if math.isfinite(spread) else cell.text
+    return replace(cell, text=text, spread=spread)
+
+
+def _marked(column: list[Cell], decimals: int, higher_is_better: bool = True) -> list[Cell]:
+    """Best and second best as printed, so that equal digits get equal marks."""
+    shown = [round(cell.value, decimals) if cell.value is not None else math.nan for cell in column]
+    top = sorted({value for value in shown if math.isfinite(value)}, reverse=higher_is_better)[:2]
+    ranks = dict(zip(top, ("best", "second"), strict=False))
+    return [replace(cell, rank=ranks.get(value, "")) for cell, value in zip(column, shown, strict=True)]  # type: ignore[arg-type]
+
+
+def _by_columns(summary: Summary, keys: list[str], columns: list[list[Cell]]) -> list[list[Cell]]:
+    return [[name_cell(summary, key), *cells] for key, *cells in zip(keys, *columns, strict=True)]
+
+
+def score_table(summary: Summary, block: Block, name: str) -> Table:
+    keys, means, spreads, missing = list(summary.methods), block.means(), block.deviations(), block.missing()
+    columns = []
+    for metric, about in METRICS.items():
+        cells = [_mean_and_spread(means[metric][key], spreads[metric][key], about.decimals) for key in keys]
+        for place, key in enumerate(keys):
+            if count := missing[metric][key]:
+                cells[place] = replace(cells[place], note=f"{count} missing")
+        columns.append(_marked(cells, about.decimals, about.higher_is_better))
+    where = "Whole slices" if block.region == "whole" else f"Region “{block.region}”"
+    caption = (
+        f"{where}, {block_label(block)}. {summary.results.data.index.title}. Mean ± SD over "
+        f"{counted(block.slices, 'test slice')} of {counted(block.subjects, 'subject')}; best in bold, second "
+        "best underlined."
+    )
+    if missing.to_numpy().any():
+        caption += " A score is missing where it is undefined: too small or flat an image, or an exact match."
+    header = ["Method", *map(metric_label, METRICS)]
+    return Table(name, caption, header, _by_columns(summary, keys, columns), tab_label(summary, block))
+
+
+def p_cell(p: float) -> Cell:
+    return Cell("< 0.001", p) if p < 0.001 else number(p, ".3f")
+
+
+def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> Table:
+    found: list[Comparison] = block.comparisons(summary.baseline, metric)
+    pattern, tested = f"+.{METRICS[metric].decimals}f", any(math.isfinite(one.p) for one in found)
+    rows = []
+    for one in sorted(found, key=lambda one: list(summary.methods).index(one.method)):
+        inference = [number(one.low, pattern), number(one.high, pattern), p_cell(one.p), p_cell(one.p_holm)]
+        rows.append(
+            [
+                name_cell(summary, one.method),
+                number(one.subjects, "d"),
+                number(one.difference, pattern),
+                *inference * tested,
+            ]
+        )
+    header = ["Method", "Subjects", f"Δ {metric_label(metric)}", *["95% CI from", "to", "p", "p (Holm)"] * tested]
+    how = (
+        "Student's interval, uncorrected; two-sided sign-flip test, with Holm's correction over this table."
+        if tested
+        else "Descriptive only: there are too few subjects for a test."
+    )
+    caption = (
+        f"{METRICS[metric].title} of each method minus that of {summary.methods[summary.baseline].label}, "
+        f"{block_label(block)}. Paired differences are averaged within each subject first. {how}"
+    )
+    return Table(name, caption, header, rows, METRICS[metric].title)
+
+
+def seed_table(summary: Summary, block: Block, name: str) -> Table:
+    finite = block.rows[np.isfinite(block.rows["value"])]
+    by_seed = finite.pivot_table(index=["key", "seed"], columns="metric", values="value").reindex(columns=list(METRICS))
+    means, spreads, seeds = (by_seed.groupby("key").mean(), by_seed.groupby("key").std(), by_seed.groupby("key").size())
+    rows = [
+        [name_cell(summary, key), number(int(seeds[key]), "d")]
+        + [_mean_and_spread(means[m][key], spreads[m][key], METRICS[m].decimals + 1) for m in ("psnr", "ssim", "vif")]
+        for key in summary.methods
+        if key in seeds
+    ]
+    caption = f"Mean ± SD between seeds of the mean test score, {block_label(block)}. "
+    caption += "Methods that draw nothing at random run once."
+    header = ["Method", "Seeds", *map(metric_label, ("psnr", "ssim", "vif"))]
+    return Table(name, caption, header, rows, tab_label(summary, block))
+
+
+def protocol_tables(summary: Summary, home: Block) -> tuple[Table, list[Table]]:
+    """PSNR on `home`'s slices under every protocol: side by side, and as one ranking per protocol."""
+    scores = at_dose(summary.counted(summary.results.protocol_scores), home.dose)
+    scores = scores[scores["subject"].isin(home.rows["subject"])]
+    blocks = {block.protocol: block for block in blocks_of(scores)}
+    keys, before, rankings, columns = list(summary.methods), blocks[home.protocol].ranking(), [], []
+    for protocol in PROTOCOLS:
+        order, psnr = blocks[protocol].ranking(), blocks[protocol].means()["psnr"]
+        cells = _marked([number(psnr[key], ".2f") for key in keys], 2)
+        columns.append([replace(c, text=f"{c.text} ({order.index(k) + 1})") for c, k in zip(cells, keys, strict=True)])
+        rows = []
+        for rank, key in enumerate(order):
+            rise = before.index(key) - rank
+            move = Cell(f"{'▲' if rise > 0 else '▼'} {abs(rise)}" if rise else "=", rise)
+            rows.append([name_cell(summary, key), number(rank + 1, "d"), cells[keys.index(key)], move])
+        caption = f"Ranking by whole-slice PSNR, {dose_label(home.dose)}, {protocol_label(protocol)}."
+        header = ["Method", "Rank", metric_label("psnr"), f"Against {home.protocol}"]
+        rankings.append(Table(f"ranking-{protocol}", caption, header, rows, protocol))
+    windows = "; ".join(f"{name}: {protocol.description}" for name, protocol in PROTOCOLS.items())
+    caption = f"Whole-slice PSNR in dB (and rank) at {dose_label(home.dose)}. Compare within a column only. {windows}."
+    return Table("protocols", caption, ["Method", *PROTOCOLS], _by_columns(summary, keys, columns)), rankings
+
+
+def shift_means(summary: Summary) -> pd.DataFrame:
+    """Soft-tissue shift in HU: a row per method, a column per dose."""
+    shifts = summary.counted(summary.results.shifts)
+    doses = dict.fromkeys(block.dose for block in summary.blocks)
+    return pd.DataFrame({dose_label(dose): at_dose(shifts, dose).groupby("key")["value"].mean() for dose in doses})
+
+
+def shift_table(summary: Summary) -> Table:
+    means = shift_means(summary)
+    rows = [
+        [name_cell(summary, key), *(number(v, "+.2f") for v in means.loc[key].to_numpy())] for key in summary.methods
+    ]
+    caption = "Mean HU of the output minus that of the reference, in soft tissue and fat, unclipped."
+    return Table("hu-shift", caption, ["Method", *means.columns], rows)
+
+
+def cost_means(summary: Summary) -> pd.DataFrame:
+    return summary.counted(summary.results.costs).groupby("key").mean(numeric_only=True)
+
+
+def cost_table(summary: Summary) -> Table:
+    costs, means = summary.counted(summary.results.costs), cost_means(summary)
+    patterns = {
+        "parameters": ",.0f",
+        "gmacs": ",.1f",
+        "steps": ",.0f",
+        "train_seconds": ",.0f",
+        "seconds_per_slice": ".3f",
+        "peak_memory_mb": ",.0f",
+    }
+    devices = costs.groupby("key")[["device", "precision"]].first().agg(", ".join, axis=1)
+    several = devices.nunique() > 1
+    rows = [
+        [
+            name_cell(summary, key),
+            *(number(means[c][key], p) for c, p in patterns.items()),
+            *[Cell(devices[key])] * several,
+        ]
+        for key in summary.methods
+    ]
+    data = summary.results.data
+    sizes = ", ".join(sorted({"{}×{}".format(*data.index.entries[n].shape) for n in data.tested}))
+    caption = (
+        f"Cost on slices of {sizes}{'' if several else f' ({devices.iloc[0]})'}. Parameters are those used at "
+        "inference. GMAC counts convolutions and matrix products. Fitting includes validation and tuning; the "
+        "time per slice is a median after warm-up. Peak memory is the whole job's: on a CPU the process with its "
+        "libraries, on a GPU the allocated tensors."
+    )
+    header = [
+        "Method",
+        "Parameters",
+        "GMAC/slice",
+        "Steps",
+        "Fitting (s)",
+        "s/slice",
+        "Peak memory (MB)",
+        *["Device"] * several,
+    ]
+    return Table("costs", caption, header, rows)
+
+
+def applied_table(summary: Summary) -> Table:
+    means = summary.counted(summary.results.applied_scores).groupby("key").mean(numeric_only=True)
+    patterns = {"noise_hu": ".1f", "shift_hu": "+.2f", "removed_hu": ".1f"}
+    rows = [
+        [name_cell(summary, k), *(number(means[c][k], p) for c, p in patterns.items())]
+        for k in summary.methods
+        if k in means.index
+    ]
+    caption = (
+        "Scans with no reference, measured in the 16×16 blocks that are the input's most uniform soft tissue: the "
+        "noise SD that remains, the mean HU minus the input's, and the SD of what was removed. Less noise is not "
+        "better by itself, since a blur lowers it too."
+    )
+    return Table("applied", caption, ["Method", "Noise (HU)", "Shift (HU)", "Removed (HU)"], rows)

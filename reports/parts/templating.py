@@ -1,0 +1,30 @@
+"""What the formats share in filling their templates."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ldct_bench.contract.denoiser import Citation
+
+TEMPLATES = Path(__file__).parent.parent / "templates"
+
+
+def environment(**options: Any) -> jinja2.Environment:
+    loader = jinja2.FileSystemLoader(TEMPLATES)
+    env = jinja2.Environment(
+        loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, **options
+    )
+    env.filters["kind"] = lambda item: type(item).__name__
+    env.filters["authors"] = lambda names: names.replace(" and others", " et al.").replace(" and ", ", ")
+    return env
+
+
+def with_citations(
+    text: str, references: Sequence[Citation], escape: Callable[[str], str], cite: Callable[[int, Citation], str]
+) -> str:
+    """Escape `text`, and write each `[@key]` of a known reference as `cite(number, reference)` has it."""
+    known = {f"[@{one.key}]": cite(number, one) for number, one in enumerate(references, start=1)}
+    return "".join(known.get(part) or escape(part) for part in re.split(r"(\[@\w+\])", text))
