@@ -1,7 +1,8 @@
 """BM3D, through its authors' `bm3d` package (non-commercial licence).
 
 K. Dabov, A. Foi, V. Katkovnik, K. Egiazarian, "Image denoising by sparse 3-D transform-domain collaborative
-filtering", IEEE TIP 16(8):2080–2095, 2007. Departures are listed in `BM3D.departures`.
+filtering", IEEE TIP 16(8):2080–2095, 2007. The one departure: its white-noise mode is
+used on CT's correlated noise, with σ tuned (`Tuned.departures`).
 """
 
 import numpy as np
@@ -38,6 +39,3 @@ class BM3D(Tuned):
         padded = np.pad(hu, [(0, max(0, MIN_SIDE_PX - side)) for side in hu.shape], mode="symmetric")
         denoised: Image = bm3d.bm3d(padded / SPAN_HU, sigma_hu / SPAN_HU)[:rows, :columns] * SPAN_HU
         return denoised
-
-    def departures(self) -> list[str]:
-        return ["CT noise is correlated, but the white-noise mode is used, with σ tuned on validation crops."]

@@ -191,7 +191,8 @@ class CTformer(Network):
         """Overlapped inference: of tiles at stride 32, keep each central 32×32."""
         margin = (TILE_PX - KEPT_PX) // 2
         extra_rows, extra_columns = (-side % KEPT_PX for side in low.shape[-2:])
-        padded = functional.pad(low[:, 0], (margin, margin + extra_columns, margin, margin + extra_rows))
+        borders = (margin, margin + extra_columns, margin, margin + extra_rows)
+        padded = functional.pad(low[:, 0], borders, value=self.settings.scaling.air)
         tiles = padded.unfold(1, TILE_PX, KEPT_PX).unfold(2, TILE_PX, KEPT_PX)
         groups = tiles.reshape(-1, 1, TILE_PX, TILE_PX).split(TILES_AT_ONCE)
         centres = torch.cat([self.module(group)[..., margin:-margin, margin:-margin] for group in groups])

@@ -180,7 +180,8 @@ class ECDAWNet(Network):
     reconstructed = (
         "No code is public. Inferred: four modules per proximal network with the start counted as a stage "
         "(3.48M parameters against the paper's 3.46M), the order of layers in a module, the LoG template, the "
-        "edge module's input, the start as the identity, the crop size and the intensity scale."
+        "edge module's input, the start as the identity, the intensity scale, and in its recipe the crops, "
+        "flips, epoch length and geometric decay."
     )
     presets = {
         "quick": {"atoms": 7, "stages": 3, "modules": 1, "edge_maps": 4, "training": QUICK | {"steps": 260}},
@@ -189,6 +190,7 @@ class ECDAWNet(Network):
             "training": PUBLISHED
             | {
                 "epochs": 30,
+                "patches_per_slice": 64,  # a 512×512 slice's area
                 "batch": 8,
                 "augment": "flips",
                 "learning_rate": 1e-4,

@@ -112,5 +112,6 @@ class KSVD(Tuned):
         return [
             "Atoms are updated by one power iteration, not by an exact SVD, and useless atoms are replaced, "
             f"as in Rubinstein's KSVD-Box; {self.settings.training_patches:,} random patches train them.",
-            "CT noise is not white, so σ is tuned per dose on validation crops; λ takes 400 HU for 0–255.",
+            "λ = 30/σ takes 400 HU for the range 0–255.",
+            *super().departures(),
         ]

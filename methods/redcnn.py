@@ -62,7 +62,7 @@ class REDCNN(Network):
         "10.1109/TMI.2017.2715284",
     )
     presets = {
-        "quick": {"channels": 16, "training": QUICK | {"steps": 450}},
+        "quick": {"channels": 16, "training": QUICK | {"steps": 450, "learning_rate": 1e-3}},
         "published": {
             "final_relu": True,
             "identity_start": False,
@@ -71,7 +71,6 @@ class REDCNN(Network):
             | {
                 "steps": 100_000,
                 "batch": 160,
-                "patches_per_slice": 10,
                 "learning_rate": 1e-5,
                 "schedule": "halving",
                 "halve_at": (3000,),
@@ -86,7 +85,7 @@ class REDCNN(Network):
     def departures(self) -> list[str]:
         ours = self.settings
         own = {
-            "The published recipe is that of the widely used port (SSinyu/RED-CNN), not the paper's.": (
+            "The published recipe is that of the widely used port (SSinyu/RED-CNN), with the paper's initial weights.": (
                 ours.final_relu
             ),
             "No final ReLU, since the data has negative values.": not ours.final_relu,

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from ldct_bench import Batch, Network, NetworkSettings, Pair, Recipe, Scan, register
 from ldct_bench.contract.denoiser import Citation, State
-from ldct_bench.contract.scan import PADDING_HU, Image
+from ldct_bench.contract.scan import Image
 from ldct_bench.training.calibration import added_noise_hu, dose_row, value_at
 from ldct_bench.training.recipe import PUBLISHED, QUICK, UNIT_SCALING
 from ldct_bench.training.validation import by_dose
@@ -127,7 +127,9 @@ class TLDCDL(Network):
     )
     reconstructed = (
         "Neither its text nor code was available. This is DCDicL with an Inception head and a DenseNet "
-        "dictionary prior; where they sit, their sizes, the loss weights and the schedule are inferred."
+        "dictionary prior; where they sit, their sizes, the loss weights and the schedule are inferred. So are the "
+        "intensity scale, one σ per dose from the body in up to 16 training pairs, batch-norm statistics per stage, "
+        "the skip around the dictionary prior, and SSIM with air at zero."
     )
     presets = {
         "quick": {
@@ -137,7 +139,7 @@ class TLDCDL(Network):
             "unet_levels": 2,
             "residual_blocks": 1,
             "dense_blocks": (1, 1),
-            "training": QUICK | {"steps": 270, "batch": 4},
+            "training": QUICK | {"steps": 270, "learning_rate": 1e-3, "batch": 4},
         },
         "published": {
             "scaling": UNIT_SCALING,
@@ -180,7 +182,7 @@ class TLDCDL(Network):
     def loss(self, batch: Batch) -> Tensor:
         """½·L1 + ½·(1 − SSIM): the last stage's, plus the mean of the earlier stages'."""
         # SSIM's luminance term needs values that are not negative.
-        air = (PADDING_HU - self.settings.scaling.offset_hu) / self.settings.scaling.scale_hu
+        air = self.settings.scaling.air
         *earlier, last = (
             (functional.l1_loss(output, batch.reference) + 1 - ssim(output - air, batch.reference - air)) / 2
             for output in self.stages(batch.low, batch.doses)

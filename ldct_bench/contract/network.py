@@ -145,14 +145,16 @@ class Network(Denoiser):
         ours, theirs = self.settings, self.configure(self.presets["published"])
         assert isinstance(theirs, NetworkSettings)
         changes = [
-            f"{key} {value} (published: {getattr(theirs, key)})"
+            f"{key} {value} (from {getattr(theirs, key)})"
             for key, value in ours
             if type(value) in (int, float, tuple) and value != getattr(theirs, key)
         ]
-        found = [f"Size or constants: {', '.join(changes)}."] if changes else []
+        found = [f"Changed from the published preset: {', '.join(changes)}."] if changes else []
         if ours.training != theirs.training:
-            found.append("Trained by the recipe of this run, not by its authors'.")
+            found.append("Trained by this run's recipe, not by the published one.")
+        else:
+            found.append("Each patch comes from a slice drawn at random, not from shuffled passes over all slices.")
         if ours.scaling != theirs.scaling:
             offset = f" − {ours.scaling.offset_hu:g}".replace("− -", "+ ") if ours.scaling.offset_hu else ""
-            found.append(f"Sees (HU{offset})/{ours.scaling.scale_hu:g}, not its authors' scale.")
+            found.append(f"Sees (HU{offset})/{ours.scaling.scale_hu:g}, not the published preset's scale.")
         return found

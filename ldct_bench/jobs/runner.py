@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,14 @@ from ldct_bench.store.tables import read_table
 _SHARED_BY_A_FOLDER = {"data", "dataset", "preset", "steps", "folds", "test_subjects", "validation_subjects"}
 
 
-def _scoring(run: RunFolder, config: RunConfig, names: Mapping[str, str], keys: Sequence[str]) -> ScoringRecord:
+def _baseline(name: str | None, keys: Iterable[str]) -> str | None:
+    known = {registry.canonical(key): key for key in keys}
+    if name and registry.canonical(name) not in known:
+        raise unknown("baseline", name, known.values())
+    return known[registry.canonical(name)] if name else None
+
+
+def _scoring(run: RunFolder, config: RunConfig, names: Mapping[str, str], baseline: str | None) -> ScoringRecord:
     """What to score: what the folder had, with the regions, protocols and baseline that `config` adds."""
     data = run.read(DataRecord)
     scoring = run.read(ScoringRecord) if run.has(ScoringRecord) else regions.default_regions(run, data)
@@ -37,11 +44,7 @@ def _scoring(run: RunFolder, config: RunConfig, names: Mapping[str, str], keys: 
         scoring.regions = regions.users_regions(config.rois, data, names)
         scoring.region_rule = "Regions were given by the user."
     scoring.protocols = list(dict.fromkeys((*scoring.protocols, *config.protocols)))
-    if config.baseline:
-        known = {registry.canonical(key): key for key in keys}
-        if registry.canonical(config.baseline) not in known:
-            raise unknown("baseline", config.baseline, known.values())
-        scoring.baseline = known[registry.canonical(config.baseline)]
+    scoring.baseline = baseline or scoring.baseline
     return scoring
 
 
@@ -86,13 +89,11 @@ def _run(config: RunConfig, display: Display) -> Results:
 
     with run.locked():
         staging.refuse_mixing(run, preset=config.preset, steps=config.steps)
-        display.say(f"{index.title}: {len(index.entries)} pairs, {', '.join(map(dose_label, index.doses))}")
+        baseline = _baseline(config.baseline, [*(m.choice.key for m in methods), *(job.key for job in run.jobs())])
         index = dataset.generate(index, run.path, display.step)
         inspection = inspect(index.entries, run.path, display.step)
         if not config.keep_suspect_pairs:
             staging.refuse_suspect_pairs(index, inspection)
-        strays = [f"passed over {survey.strays()}"] if survey.passed_over else []
-        display.warn([*warnings, *strays, *index.warnings, *inspection.warnings(index.entries)])
 
         names = staging.pseudonyms(index)
         data = DataRecord(index=staging.renamed(index, names), splits=splits)
@@ -116,10 +117,13 @@ def _run(config: RunConfig, display: Display) -> Results:
         if unpaired:
             staging.stage_applied(run, unpaired)
         jobs = [job for method in methods for job in method.jobs(config, fingerprint)]
-        run.write(_scoring(run, config, names, [job.key for job in (*jobs, *run.jobs())]))
+        run.write(_scoring(run, config, names, baseline))
 
         applied = run.read(AppliedRecord).fingerprint if run.has(AppliedRecord) else ""
         waiting = [job for job in jobs if enqueue(run, job, applied)]
+        strays = [f"passed over {survey.strays()}"] if survey.passed_over else []
+        display.say(f"{index.title}: {len(index.entries)} pairs, {', '.join(map(dose_label, index.doses))}")
+        display.warn([*warnings, *strays, *index.warnings, *inspection.warnings(index.entries)])
         reused = f", {len(jobs) - len(waiting)} of them already done" if len(waiting) < len(jobs) else ""
         display.say(f"{len(jobs)} jobs on {hardware.device_name(device)}{reused}, in {run.path}")
         execute(run, waiting, {method.choice.kind.name: method.source for method in methods}, device, display)
@@ -168,6 +172,6 @@ def report(
         names = {subject: subject for subject in folder.read(DataRecord).index.subjects}
         if (key := folder.path / "pseudonyms.csv").exists():
             names = dict(read_table(key).itertuples(index=False, name=None))
-        folder.write(_scoring(folder, config, names, [job.key for job in folder.jobs()]))
+        folder.write(_scoring(folder, config, names, _baseline(baseline, (job.key for job in folder.jobs()))))
         score_run(folder, display.step)
         return _write_reports(folder, display, always=True)

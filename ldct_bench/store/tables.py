@@ -9,7 +9,19 @@ from ldct_bench.store.files import write_text
 
 JOB_COLUMNS = ["method", "variant", "train_dose", "fold", "seed"]
 SLICE_COLUMNS = ["subject", "series", "slice", "dose", "region", "protocol", "metric", "value"]
-_TEXT_COLUMNS = ("method", "variant", "train_dose", "subject", "series", "region", "protocol", "metric", "size", "scan")
+_TEXT_COLUMNS = (
+    "method",
+    "variant",
+    "train_dose",
+    "subject",
+    "series",
+    "region",
+    "protocol",
+    "metric",
+    "size",
+    "scan",
+    "pseudonym",
+)
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
@@ -19,4 +31,8 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 def read_table(path: Path) -> pd.DataFrame:
     """Names stay text, even `007` or `NA`; an empty number is NaN."""
-    return pd.read_csv(path, converters=dict.fromkeys(_TEXT_COLUMNS, from_text), float_precision="round_trip")
+    columns = pd.read_csv(path, nrows=0).columns
+    text = columns.intersection(_TEXT_COLUMNS)
+    empty_is_nan = {column: [""] for column in columns.difference(text)}
+    table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=empty_is_nan)
+    return table.assign(**{column: table[column].map(from_text) for column in text})

@@ -112,5 +112,13 @@ class Tuned(Denoiser):
             raise UsageError("the scan has no uniform tissue to measure its noise in: state --sigma-hu")
         return self.start_factor * noise_hu
 
+    def departures(self) -> list[str]:
+        """How σ is set, and any other setting that is not at its default."""
+        sigma_hu = self.settings.sigma_hu
+        how = f"fixed at {sigma_hu:g} HU" if sigma_hu else "tuned per dose, whatever the kernel, on validation crops"
+        changed = self.settings.model_dump(exclude_defaults=True, exclude={"sigma_hu"})
+        told = [f"Changed from the default: {key} {value}." for key, value in changed.items()]
+        return [f"It assumes white noise, which CT noise is not; σ is {how}.", *told]
+
     def denoise(self, scan: Scan) -> Image:
         return self._denoise_at(self.sigma_hu(scan), scan)

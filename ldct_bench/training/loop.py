@@ -33,6 +33,7 @@ def train_network(network: "Network", train: Sequence[Pair], validation: Sequenc
     sampler = PatchSampler(train, network.encode_pair, recipe, steps, context.seed)
     crops = _validation_crops(validation, steps)
     validate_after = {math.ceil(steps * (n + 1) / recipe.validations) for n in range(recipe.validations)}
+    torch.manual_seed(context.seed + 1)  # for what only training builds, such as a discriminator
     optimizers = network.optimizers()
     groups = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
     best_psnr, kept_step, kept_weights = -math.inf, steps, None

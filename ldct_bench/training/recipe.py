@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from ldct_bench.contract.scan import PADDING_HU
 from ldct_bench.contract.settings import Settings
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -23,6 +24,11 @@ class Scaling(Settings):
     clip: bool = False
     per_slice: bool = False
 
+    @property
+    def air(self) -> float:
+        """−1024 HU in network units."""
+        return (PADDING_HU - self.offset_hu) / self.scale_hu
+
 
 UNIT_SCALING = {"offset_hu": -1024.0, "scale_hu": 4096.0}
 """The 12-bit range mapped to [0, 1], which most published recipes use."""
@@ -33,7 +39,7 @@ class Recipe(Settings):
 
     Attributes:
         steps: Optimiser steps. Ignored where `epochs` is given.
-        epochs: Passes over the training slices, each taking `patches_per_slice` patches from every slice.
+        epochs: Sets the steps instead: an epoch draws `patches_per_slice` times as many patches as there are slices.
         patch_px: The side of a patch; 0 trains on whole slices.
         inside_body: Centre every patch on tissue.
         schedule: `cosine` warms up over 5% of the steps and decays to zero. `geometric` falls to

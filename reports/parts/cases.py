@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pandas as pd
+
 from ldct_bench.contract.scan import Image
 from ldct_bench.data.index import Entry, Region, dose_label
 from ldct_bench.scoring.protocols import protocol_named
-from ldct_bench.statistics.summary import Block, Summary
+from ldct_bench.statistics.summary import PLACE, Block, Summary
 from ldct_bench.store.records import JobRecord
 
 MOST_CASES = 6
@@ -54,7 +56,7 @@ def _case(summary: Summary, block: Block, place: tuple[str, str, int], rule: str
     scores = {}
     for other in (block, *summary.region_blocks):
         if (other.dose, other.protocol) == (block.dose, block.protocol):
-            rows = other.rows[(other.rows[["subject", "series", "slice"]] == place).all(axis=1)]
+            rows = other.rows[other.rows[PLACE].eq(pd.Series(place, PLACE)).all(axis=1)]
             for key, seed, metric, value in rows[["key", "seed", "metric", "value"]].itertuples(index=False):
                 if seed == jobs[key].seed:
                     scores[key, other.region, metric] = value

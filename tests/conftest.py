@@ -1,0 +1,58 @@
+import os
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import ldct_bench
+from ldct_bench.cli.main import main
+
+AWKWARD_NAMES = ("a_b & <i>50%", "=1+1", "$x$ \\é肝")
+TINY_SIMULATION = {"size_px": 80, "doses": [0.5, 0.25], "train_subjects": 3, "validation_subjects": 1}
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real CT and the authors' reference values, which may not be passed on with the project."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("needs the reference data in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def program():
+    def find(name):
+        if not (path := shutil.which(name)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the program {name}")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def simulated_run(tmp_path_factory):
+    """Ten test subjects, two doses, two seeds, and regions with awkward names. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("simulated")
+    rois = "".join(f'"{name}",{10 * n},20,{6 + 18 * n},44\n' for n, name in enumerate(AWKWARD_NAMES))
+    (folder / "rois.csv").write_text("name,row,column,height,width\n" + rois, encoding="utf-8")
+    return ldct_bench.run(
+        "redcnn", out=folder / "run", steps=12, seeds=2, rois=folder / "rois.csv", dataset=TINY_SIMULATION, quiet=True
+    )
+
+
+@pytest.fixture
+def run_copy(simulated_run, tmp_path):
+    return Path(shutil.copytree(simulated_run, tmp_path / "moved"))

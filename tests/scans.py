@@ -1,0 +1,102 @@
+"""Tiny scans in the real formats, made from nothing but a seed."""
+
+import numpy as np
+import pydicom
+from pydicom import uid
+from scipy import ndimage
+
+from ldct_bench import Pair, Scan
+
+
+def anatomy(seed, shape=(64, 64)):
+    """A noise-free body in air, with a few organs and a bone that differ from seed to seed."""
+    rng = np.random.default_rng(seed)
+    y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape), indexing="ij")
+    hu = np.where(np.hypot(x / 0.92, y / 0.85) < 1, 40.0, -1000.0)
+    for value, radius in ((100, 0.25), (-80, 0.2), (700, 0.08)):
+        centre = rng.uniform(-0.45, 0.45, 2)
+        hu[np.hypot(y - centre[0], x - centre[1]) < radius] = value
+    return ndimage.gaussian_filter(hu, 0.6)
+
+
+def low_and_full(seed, shape=(64, 64), noise_hu=20):
+    """Whole HU within a scanner's range."""
+    rng = np.random.default_rng([seed, 1])
+    full = anatomy(seed, shape) + rng.normal(0, 6, shape)
+    return tuple(np.maximum(hu, -1024).round() for hu in (full + rng.normal(0, noise_hu, shape), full))
+
+
+def pairs(seeds, shape=(64, 64), dose=0.25, noise_hu=20):
+    made = [low_and_full(seed, shape, noise_hu) for seed in seeds]
+    return [Pair(Scan(low, dose=dose), Scan(full, dose=1.0)) for low, full in made]
+
+
+def dicom(hu, z=0.0, series="1", *, slope=1, intercept=-1024, signed=False, **tags):
+    header = pydicom.Dataset()
+    header.SOPClassUID, header.SOPInstanceUID = uid.CTImageStorage, uid.generate_uid()
+    header.StudyInstanceUID, header.FrameOfReferenceUID = "1.2.826.0.1.1", "1.2.826.0.1.2"
+    header.SeriesInstanceUID = uid.generate_uid(entropy_srcs=[series])
+    header.Modality, header.ImageType = "CT", ["ORIGINAL", "PRIMARY", "AXIAL"]
+    header.PatientName, header.PatientID = "Anonymous", "Anonymous"
+    header.ImagePositionPatient, header.ImageOrientationPatient = [-100, -100, z], [1, 0, 0, 0, 1, 0]
+    header.PixelSpacing, header.SliceThickness = [0.75, 0.75], 3
+    header.RescaleSlope, header.RescaleIntercept = slope, intercept
+    stored = ((np.asarray(hu) - intercept) / slope).round().astype("i2" if signed else "u2")
+    header.set_pixel_data(stored, "MONOCHROME2", 16, generate_instance_uid=False)
+    header.update(tags)
+    return header
+
+
+def save(header, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    header.save_as(path, enforce_file_format=True)
+    return path
+
+
+def save_array(path, array):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.save(path, array)
+    return path
+
+
+def enhanced(stack, positions):
+    """One multi-frame file, whose frames each have their own position and intercept."""
+
+    def item(**tags):
+        entry = pydicom.Dataset()
+        entry.update(tags)
+        return [entry]
+
+    intercepts = [-1024 - 10 * frame for frame in range(len(stack))]
+    header = dicom(stack - np.reshape(intercepts, (-1, 1, 1)), intercept=0, SOPClassUID=uid.EnhancedCTImageStorage)
+    for keyword in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SliceThickness"):
+        delattr(header, keyword)
+    del header.RescaleSlope, header.RescaleIntercept
+    header.SharedFunctionalGroupsSequence = item(
+        PixelMeasuresSequence=item(PixelSpacing=[0.5, 0.5], SliceThickness=2),
+        PlaneOrientationSequence=item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0]),
+        CTImageFrameTypeSequence=item(FrameType=["ORIGINAL", "PRIMARY", "VOLUME", "NONE"]),
+    )
+    header.PerFrameFunctionalGroupsSequence = [
+        item(
+            PlanePositionSequence=item(ImagePositionPatient=[0, 0, z]),
+            PixelValueTransformationSequence=item(RescaleSlope=1, RescaleIntercept=intercept),
+        )[0]
+        for z, intercept in zip(positions, intercepts, strict=True)
+    ]
+    return header
+
+
+def mayo_tree(root, layout="{mm}mm {kernel}/{dose}_{mm}mm/{patient}", patients=("L067", "L143", "L506"), **kind):
+    """Three slices a patient. File names count one way in one dose and the other way in the other."""
+    mm, kernel, shape = kind.get("mm", 3), kind.get("kernel", "B30"), kind.get("shape", (64, 64))
+    for patient in patients:
+        for number in range(3):
+            images = low_and_full(int(patient[1:]) + number, shape)
+            for hu, code, dose in zip(images, ("QD", "FD"), ("quarter", "full"), strict=True):
+                name = f"{patient}_{code}_{mm}" + "_SHARP" * (kernel == "D45")
+                tags = {"PatientName": name, "ConvolutionKernel": f"{kernel}f", "SliceThickness": mm}
+                folder = root / layout.format(mm=mm, kernel=kernel, dose=dose, patient=patient)
+                header = dicom(hu, 2.0 * number, name, RequestingPhysician="Secret^Doctor", **tags)
+                save(header, folder / f"{name}.CT.{number if code == 'FD' else 9 - number}.IMA")
+    return root

@@ -1,0 +1,279 @@
+"""`run` from end to end, and the folder that it leaves."""
+
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import TINY_SIMULATION
+from scans import dicom, low_and_full, mayo_tree, save, save_array
+
+import ldct_bench
+from ldct_bench import Scan, UsageError
+from ldct_bench.contract import registry
+from ldct_bench.jobs.config import resolve_config
+from ldct_bench.jobs.plan import choose, chosen_methods, settings_of
+from ldct_bench.scoring.regions import users_regions
+from ldct_bench.store.results import Results
+
+PLUGIN = """
+import os
+import numpy as np
+from scipy.ndimage import median_filter
+from ldct_bench import Denoiser, Scan, register
+
+@register("median")
+class Median(Denoiser):
+    def fit(self, train, validation):
+        self.pairs_seen = len(train) + len(validation)
+
+    def denoise(self, scan: Scan) -> np.ndarray:
+        self.context.facts["slices"] = max(len(scan.hu), self.context.facts.get("slices", 0))
+        return median_filter(scan.hu, size=(1, 3, 3)) + 5
+
+@register("not-finite")
+class NotFinite(Denoiser):
+    def denoise(self, scan):
+        return scan.hu * np.nan
+
+@register("crash")
+class Crash(Denoiser):
+    def denoise(self, scan):
+        os.abort()
+"""
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """Plugins that a test loads are forgotten afterwards."""
+    registry.methods()
+    monkeypatch.setattr(registry, "_registered", {base: dict(known) for base, known in registry._registered.items()})
+
+
+def test_the_tables_have_their_documented_columns(simulated_run):
+    job = "method,variant,train_dose,fold,seed,"
+    heads = [
+        (simulated_run.path / name).read_text(encoding="utf-8").partition("\n")[0]
+        for name in ("scores.csv", "costs.csv")
+    ]
+    assert heads == [
+        job + "subject,series,slice,dose,region,protocol,metric,value",
+        job + "size,steps,parameters,gmacs,train_seconds,seconds_per_slice,peak_memory_mb,device,precision",
+    ]
+    assert len(simulated_run.scores) == 4 * 10 * 2 * 4 * 7  # jobs, subjects, doses, regions, metrics
+    costs = simulated_run.costs.query("method == 'redcnn'")
+    assert costs[["seed", "size", "steps", "parameters"]].to_numpy().tolist() == [
+        [n, "compact", 12, 52145] for n in (0, 1)
+    ]
+    assert (costs[["gmacs", "train_seconds", "seconds_per_slice", "peak_memory_mb"]] > 0).all(axis=None)
+
+
+@pytest.mark.parametrize(("name", "seed"), [("redcnn", 1), ("gaussian", 0), ("input", 0)])
+def test_scores_are_those_of_the_loaded_method_on_the_stored_images(simulated_run, name, seed):
+    number = simulated_run.data.tested[5]
+    entry, reference = simulated_run.data.index.entries[number], simulated_run.reference_hu(number)
+    scan = Scan(np.load(simulated_run.folder.input(number)), dose=entry.dose)
+    output = ldct_bench.load(simulated_run, name, seed=seed).denoise(scan)[0]
+    rows = simulated_run.scores.query(
+        "method == @name and seed == @seed and subject == @entry.subject and dose == @entry.dose"
+    )
+    for region, box in (("whole", np.s_[:]), ("=1+1", np.s_[10:34, 20:64])):
+        stored = rows[rows.region == region].set_index("metric").value.to_dict()
+        assert stored == pytest.approx(ldct_bench.score(reference[box], output[box]), rel=1e-5, nan_ok=True)
+
+
+def test_running_again_trains_only_what_is_new_or_changed(run_copy):
+    def weights(job):
+        return (run_copy / "jobs" / job / "weights.safetensors").stat().st_mtime_ns
+
+    before = weights("redcnn.fold0.seed0"), weights("gaussian.fold0.seed0")
+    options = {"out": run_copy, "steps": 12, "dataset": TINY_SIMULATION, "quiet": True}
+    results = ldct_bench.run("redcnn", settings={"gaussian": {"sigma_px": 3}}, **options)
+    assert (weights("redcnn.fold0.seed0"), weights("gaussian.fold0.seed0") > before[1]) == (before[0], True)
+    assert [path.name.split(".")[0] for path in (run_copy / "superseded").iterdir()] == ["gaussian"]
+    psnr = results.scores.query("metric == 'psnr' and region == 'whole'").groupby("method").value.mean()
+    assert psnr["gaussian"] < psnr["input"] - 5
+    assert "lower PSNR than the control Input" in (run_copy / "report/index.html").read_text(encoding="utf-8")
+    for other in ({"steps": 13}, {"dataset": TINY_SIMULATION | {"seed": 1}}, {"test_subjects": "S01"}):
+        with pytest.raises(UsageError, match="holds a run that differs"):
+            ldct_bench.run("redcnn", **options | other)
+
+
+def test_report_adds_a_protocol_and_regions_without_training(run_copy, tmp_path, cli):
+    (tmp_path / "r.toml").write_text(
+        '[[region]]\nname = "liver"\nsubject = "s03"\nrow = 1\ncolumn = 2\nheight = 30\nwidth = 30\n'
+    )
+    (run_copy / "report/report.pdf").write_text("the user's")
+    jobs = Results(run_copy).jobs
+    assert (
+        cli("report", run_copy, "--protocol", "lung", "--rois", tmp_path / "r.toml", "--baseline", "Input").status == 0
+    )
+    results = Results(run_copy)
+    assert results.jobs == jobs
+    assert set(results.scores.protocol) == {"abdomen", "lung"}
+    assert set(results.scores.query("region != 'whole'").subject) == {"S03"}
+    assert "minus that of Input" in (run_copy / "report/tables/differences-psnr-lung-dose25.md").read_text(
+        encoding="utf-8"
+    )
+    assert not list(run_copy.glob("report/tables/region2*"))
+    assert (run_copy / "report/report.pdf").exists()
+
+
+@pytest.mark.usefixtures("own_registry")
+def test_a_users_scans_with_plugins_folds_and_scans_without_reference(tmp_path, cli):
+    secrets = ("Smith", "Jones", "Miller", "Doctor", "Oncology", "Hr99")
+    for count, patient in enumerate(secrets[:3]):
+        for z in range(2):
+            for side, hu in zip(("low", "full"), low_and_full(2 * count + z), strict=True):
+                tags = {"PatientName": patient, "RequestingPhysician": "Doctor", "SeriesDescription": "Oncology"}
+                save(
+                    dicom(hu, 2 * z, patient + side, ConvolutionKernel="Hr99", **tags),
+                    tmp_path / f"data/{patient}/{side}/{z}",
+                )
+    save_array(tmp_path / "ward/Smith.npy", low_and_full(9, (96, 96))[0])
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    command = [
+        "run",
+        "--data",
+        tmp_path / "data",
+        "--out",
+        tmp_path / "run",
+        "--plugin",
+        tmp_path / "mine.py",
+        "--folds",
+        3,
+    ]
+    outcome = cli(*command, "--methods", "median,not-finite,crash", "--apply-to", tmp_path / "ward")
+
+    results = Results(tmp_path / "run")
+    assert outcome.status == 1
+    assert "Report: " in outcome.out
+    assert {(job.method, job.cause) for job in results.failed} == {
+        ("not-finite", "ValueError: denoise returned NaN or infinite values"),
+        ("crash", "its process was killed by SIGABRT"),
+    }
+    assert [job.facts["slices"] for job in results.jobs if job.method == "median"] == [2, 2, 2]
+    assert ldct_bench.load(results, "median", fold=2).pairs_seen == 4
+    assert results.scores.query("method == 'median'").groupby("fold").subject.unique().map(list).tolist() == [
+        [f"subject-0{n}"] for n in (1, 2, 3)
+    ]
+    assert pd.read_csv(results.path / "pseudonyms.csv").subject.tolist() == sorted(secrets[:3])
+    applied = results.applied_scores.groupby("method").mean(numeric_only=True)
+    assert applied.shift_hu.to_dict() == pytest.approx({"input": 0, "gaussian": 0, "median": 5}, abs=1)
+    assert applied.noise_hu["median"] < applied.noise_hu["input"] / 2
+
+    page = (results.path / "report/report.tex").read_text()
+    assert all(
+        told in page
+        for told in ("killed by SIGABRT", "shifts soft tissue by +", "supports no claim", "figures/removed")
+    )
+    for path in (path for path in (results.path / "report").rglob("*") if path.is_file()):
+        text = re.sub(r"[\w+/=]{200,}", "", path.read_text(errors="ignore"))
+        assert not [secret for secret in (*secrets, str(tmp_path)) if secret in text], path
+
+
+@pytest.mark.parametrize(
+    ("arguments", "toml", "message"),
+    [
+        (["--methods", "redcn"], "", "unknown method 'redcn': did you mean 'redcnn'?"),
+        (["--methods", "redcnn:tide"], "", "did you mean 'tied'?"),
+        (["--data", "nowhere"], "", "nowhere does not exist: check the path"),
+        (["--data", "empty"], "", "holds nothing: name a folder of CT"),
+        (["--data", "identical"], "", "identical pair"),
+        (["--steps", "0"], "", "steps = 0: input should be greater than 0"),
+        (["--steps", "many"], "", "many"),
+        (["--stepz", "5"], "", "--stepz"),
+        (["--preset", "fast"], "", "'quick', 'standard' or 'published'"),
+        (["--device", "cuda:99"], "", "use --device cpu"),
+        (["--test-subjects", "S99"], "", "unknown test subject 'S99'"),
+        (["--protocol", "liver"], "", "unknown protocol 'liver'"),
+        (["--baseline", "qae", "--methods", "redcnn"], "", "unknown baseline 'qae'"),
+        (["--plugin", "none.py"], "", "is not a Python file"),
+        (["--rois", "none.csv"], "", "cannot read"),
+        (["--out", "identical"], "", "is not a run folder"),
+        ([], "stesp = 5", "unknown setting 'stesp': did you mean 'steps'?"),
+        ([], "steps = ", "is not valid TOML"),
+        ([], "[settings.redcnn.training]\nlearning_rat = 1", "did you mean 'learning_rate'?"),
+        ([], "[settings.qae]\nchannels = -1", "channels = -1"),
+        ([], "[settings.ctformer.training]\npatch_px = 48", "patch_px at 64"),
+        ([], "[dataset]\nsize = 64", "did you mean 'size_px'?"),
+    ],
+)
+def test_bad_usage_gets_one_line_and_status_2_before_any_job(tmp_path, monkeypatch, cli, arguments, toml, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "c.toml").write_text(toml)
+    for name in ("low/a", "low/b", "low/c", "full/a", "full/b", "full/c"):
+        save_array(tmp_path / f"identical/{name}.npy", low_and_full(0)[0])
+    outcome = cli("run", "--config", "c.toml", *arguments)
+    assert (outcome.status, len(outcome.err.splitlines())) == (2, 1)
+    assert message in outcome.err
+    assert not list(tmp_path.rglob("job.json"))
+
+
+def test_flags_override_the_file_and_the_file_the_preset(tmp_path):
+    text = 'data = "scans"\nsteps = 7\npreset = "published"\n[settings.ECDAW-Net]\natoms = 5\ntraining.batch = 3\n'
+    (tmp_path / "c.toml").write_text(text)
+    config = resolve_config(tmp_path / "c.toml", {"steps": 9, "preset": None})
+    settings = settings_of(choose("ecdaw-net:no-edges"), config)
+    assert config.data == tmp_path / "scans"
+    assert (settings.atoms, settings.edges, settings.training.batch, settings.training.learning_rate) == (
+        5,
+        False,
+        3,
+        1e-4,
+    )
+    assert settings.training.total_steps(1000) == 9
+
+
+def test_all_leaves_out_a_method_whose_package_is_missing_and_says_so(monkeypatch):
+    monkeypatch.setattr(registry.method("bm3d"), "requires", {"no_such_package": "install it"})
+    choices, warnings = chosen_methods(["all"])
+    assert (len(choices), warnings) == (11, ["bm3d is left out: install it"])
+    with pytest.raises(UsageError, match="install it"):
+        chosen_methods(["bm3d"])
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a,70,0,20,20", "leaves the"),
+        ("a,1.5,0,20,20", "row is '1.5'"),
+        ("whole,0,0,20,20", "another name"),
+        ("a,0,0,20,20\na,1,1,20,20", "line 3: slice 0 has two regions"),
+        ("a,0,0,20,20,S14", "names no test slice"),
+    ],
+)
+def test_a_bad_region_is_named(simulated_run, tmp_path, rows, message):
+    (tmp_path / "r.csv").write_text(f"name,row,column,height,width,subject\n{rows}\n")
+    with pytest.raises(UsageError, match=message):
+        users_regions(
+            tmp_path / "r.csv", simulated_run.data, {name: name for name in simulated_run.data.index.subjects}
+        )
+
+
+def test_a_newer_format_and_a_folder_in_use_are_refused(run_copy, cli):
+    with Results(run_copy).folder.locked():
+        assert "another process" in cli("report", run_copy).err
+    (run_copy / "run.json").write_text('{"format_version": 99}')
+    assert "upgrade ldct-bench" in cli("report", run_copy).err
+
+
+def test_the_command_works_outside_the_checkout(tmp_path):
+    """Under tox this is the installed wheel."""
+
+    def command(*arguments):
+        return subprocess.run(
+            [sys.executable, "-m", "ldct_bench", *arguments], cwd=tmp_path, capture_output=True, text=True, check=True
+        )
+
+    listed = {method["name"]: method["parameters"] for method in json.loads(command("methods", "--json").stdout)}
+    assert (len(listed), listed["redcnn"], listed["ksvd"]) == (12, 1_848_865, 0)
+    mayo_tree(tmp_path / "mayo")
+    printed = command("run", "--methods", "RED-CNN", "--steps", "5", "--data", "mayo").stdout
+    (page,) = tmp_path.glob("runs/mayo-quick-*/report/index.html")
+    assert all(told in printed for told in ("RED-CNN (compact)", "[−160, 240] HU", str(page)))
+    assert set(Results(page.parent.parent).scores.region) == {"whole"}  # too small for regions
