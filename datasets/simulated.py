@@ -15,6 +15,8 @@ from ldct_bench.contract.scan import PADDING_HU, Image
 from ldct_bench.data.index import Entry, Index, Region, Role
 from ldct_bench.data.slices import ImageRef
 from ldct_bench.data.survey import Survey
+from ldct_bench.simulation import fanbeam, photons
+from ldct_bench.simulation.torso import torso
 from ldct_bench.store.files import digest, write_array, write_text
 
 FIELD_OF_VIEW_MM = 400.0
@@ -75,17 +77,18 @@ class Simulated(Dataset):
         title = f"Simulated torso phantoms, {side}×{side}"
         return Index(self.name, title, "simulated here", tuple(entries), public=True)
 
-    def scan(self, subject: int, number: int) -> tuple[dict[float, Image], list[Region]]:
-        """One slice in HU at full dose and every lower one, and the boxes around its lesions."""
-        from ldct_bench.simulation import fanbeam, photons
-        from ldct_bench.simulation.torso import torso
-
-        settings, side = self.settings, self.settings.size_px
-        grid, fine = (fanbeam.Grid((n, n), (FIELD_OF_VIEW_MM / n,) * 2) for n in (side, 2 * side))
-        scanner, binning = fanbeam.FanBeam(), 512 / side
-        fan = fanbeam.FanBeam(
+    def _fan(self) -> fanbeam.FanBeam:
+        """The Mayo scanner's, with channels and views binned as the pixels are."""
+        scanner, binning = fanbeam.FanBeam(), 512 / self.settings.size_px
+        return fanbeam.FanBeam(
             round(scanner.channels / binning), scanner.pitch_rad * binning, round(scanner.views / binning)
         )
+
+    def scan(self, subject: int, number: int) -> tuple[dict[float, Image], list[Region], dict[float, Image]]:
+        """One slice in HU at full dose and every lower one, the boxes around its lesions, and its sinograms."""
+        settings, side = self.settings, self.settings.size_px
+        grid, fine = (fanbeam.Grid((n, n), (FIELD_OF_VIEW_MM / n,) * 2) for n in (side, 2 * side))
+        fan, binning = self._fan(), 512 / side
         rng = np.random.default_rng([settings.seed, subject, number + 1])
         level = (number + subject * GOLDEN_RATIO % 1) / settings.slices_per_subject
         phantom = torso(fine, np.random.default_rng([settings.seed, subject, 0]), rng, level)
@@ -98,7 +101,8 @@ class Simulated(Dataset):
         nyquist = 0.5 / grid.spacing_mm[0]
         outside = np.hypot(*grid.centres_mm()) > 250
         doses, images = sorted({1.0, *settings.doses}, reverse=True), {}
-        for dose, measured in zip(doses, photons.measure(line_integrals, incident, doses, rng), strict=True):
+        sinograms = dict(zip(doses, photons.measure(line_integrals, incident, doses, rng), strict=True))
+        for dose, measured in sinograms.items():
             image = fan.reconstruct(measured, grid, lambda per_mm: np.exp(-((per_mm / (0.8 * nyquist)) ** 3)))
             hu = np.clip(fanbeam.hounsfield(image), PADDING_HU, 3071)  # the range of a scanner's 12 bits
             images[dose] = np.where(outside, PADDING_HU, hu).round().astype(np.float32)
@@ -108,9 +112,11 @@ class Simulated(Dataset):
             corner = np.array([lesion.y_mm, lesion.x_mm]) / grid.spacing_mm + (side - box_px) / 2
             row, column = np.clip(corner.round().astype(int), 0, side - box_px).tolist()
             regions.append(Region(f"lesion {count}", row, column, box_px, box_px))
-        return images, regions
+        return images, regions, sinograms
 
-    def generate(self, index: Index, folder: Path, progress: Callable[[str, int, int], None]) -> Index:
+    def generate(
+        self, index: Index, folder: Path, progress: Callable[[str, int, int], None], projections: bool
+    ) -> Index:
         places = [
             (place, list(some))
             for place, some in groupby(sorted(index.entries, key=lambda e: e.place), lambda e: e.place)
@@ -118,12 +124,24 @@ class Simulated(Dataset):
         entries = []
         for done, ((subject, _, number), doses) in enumerate(places, start=1):
             lesions = folder / self._file(subject, number, "lesions.json")
-            if not lesions.exists():
-                images, regions = self.scan(int(subject[1:]), number)
+            raw = {
+                e.dose: self._file(subject, number, f"{e.dose:g}-sinogram.npy") for e in doses if e.dose and projections
+            }
+            if not (lesions.exists() and all((folder / name).exists() for name in raw.values())):
+                images, regions, sinograms = self.scan(int(subject[1:]), number)
+                for dose, name in raw.items():
+                    write_array(folder / name, sinograms[dose].astype(np.float32))
                 for dose, hu in images.items():
                     write_array(folder / self._file(subject, number, f"{dose:g}.npy"), hu)
                 write_text(lesions, json.dumps([asdict(region) for region in regions]))
             known = tuple(Region(**region) for region in json.loads(lesions.read_bytes()))
-            entries += [replace(entry, regions=known) for entry in doses]
+            entries += [
+                replace(
+                    entry,
+                    regions=known,
+                    projections=(raw[entry.dose], self._fan().pitch_rad) if entry.dose in raw else None,
+                )
+                for entry in doses
+            ]
             progress("simulating scans", done, len(places))
         return replace(index, entries=tuple(entries))

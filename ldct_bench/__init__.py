@@ -17,6 +17,7 @@ _HOMES = {
     "Batch": "training.patches",
     "Dataset": "contract.dataset",
     "Denoiser": "contract.denoiser",
+    "Exhibit": "contract.denoiser",
     "Network": "contract.network",
     "NetworkSettings": "contract.network",
     "Pair": "contract.scan",
@@ -28,7 +29,7 @@ _HOMES = {
     "UsageError": "errors",
     "load": "jobs.fitted",
     "register": "contract.registry",
-    "report": "jobs.runner",
+    "report": "jobs.publishing",
     "run": "jobs.runner",
     "score": "scoring.metrics",
 }
@@ -36,6 +37,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from ldct_bench.contract.dataset import Dataset as Dataset
     from ldct_bench.contract.denoiser import Denoiser as Denoiser
+    from ldct_bench.contract.denoiser import Exhibit as Exhibit
     from ldct_bench.contract.network import Network as Network
     from ldct_bench.contract.network import NetworkSettings as NetworkSettings
     from ldct_bench.contract.registry import register as register
@@ -45,7 +47,7 @@ if TYPE_CHECKING:
     from ldct_bench.contract.settings import Settings as Settings
     from ldct_bench.errors import UsageError as UsageError
     from ldct_bench.jobs.fitted import load as load
-    from ldct_bench.jobs.runner import report as report
+    from ldct_bench.jobs.publishing import report as report
     from ldct_bench.jobs.runner import run as run
     from ldct_bench.scoring.metrics import score as score
     from ldct_bench.training.patches import Batch as Batch

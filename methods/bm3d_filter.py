@@ -7,7 +7,7 @@ used on CT's correlated noise, with σ tuned (`Tuned.departures`).
 
 import numpy as np
 
-from ldct_bench import register
+from ldct_bench import Scan, register
 from ldct_bench.contract.denoiser import Citation
 from ldct_bench.contract.scan import Image
 from ldct_bench.training.calibration import Tuned
@@ -32,9 +32,10 @@ class BM3D(Tuned):
     seeded = False
     start_factor = 1.5
 
-    def denoise_slice(self, hu: Image, sigma_hu: float) -> Image:
+    def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:
         import bm3d
 
+        hu = scan.hu[0]
         rows, columns = hu.shape
         padded = np.pad(hu, [(0, max(0, MIN_SIDE_PX - side)) for side in hu.shape], mode="symmetric")
         denoised: Image = bm3d.bm3d(padded / SPAN_HU, sigma_hu / SPAN_HU)[:rows, :columns] * SPAN_HU

@@ -10,7 +10,8 @@ No code is public and the paper leaves parts open: **those are our reconstructio
 `ECDAWNet.reconstructed`. Departures are listed in `ECDAWNet.departures`.
 """
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -18,8 +19,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ldct_bench import Batch, Network, NetworkSettings, register
-from ldct_bench.contract.denoiser import Citation
+from ldct_bench import Batch, Network, NetworkSettings, Scan, register
+from ldct_bench.contract.denoiser import Citation, Exhibit
 from ldct_bench.training.recipe import PUBLISHED, QUICK, UNIT_SCALING
 
 from .layers.edges import LAPLACIAN_OF_GAUSSIAN, SOBEL, TemplateConv
@@ -62,8 +63,11 @@ class WindowedDictionary(nn.Module):
         w = torch.hamming_window(side, periodic=False, alpha=25 / 46, beta=21 / 46)  # (4)
         self.register_buffer("hamming", torch.outer(w, w), persistent=False)
 
+    def windows(self) -> Tensor:
+        return torch.ones_like(self.d) if self.alpha is None else self.alpha * self.hamming
+
     def atoms(self) -> Tensor:
-        return self.kappa * (self.d if self.alpha is None else self.alpha * self.hamming * self.d)
+        return self.kappa * self.windows() * self.d
 
     def forward(self, z: Tensor) -> Tensor:
         """𝒟Z = Σᵢ D̃ᵢ ⊗ Zᵢ (7)."""
@@ -144,13 +148,16 @@ class UnrolledNetwork(nn.Module):
         self.prox_y = proximal_network(1 + settings.atoms, settings)
         self.stages = nn.ModuleList(Stage(settings) for _ in range(settings.stages - 1))
 
+    def iterates(self, x: Tensor) -> Iterator[Iterate]:
+        y, b = self.prox_y(torch.cat([x, self.c(x)], dim=1)).tensor_split([1], dim=1)  # (15)
+        yield (last := Iterate(y, b, z=torch.zeros_like(b), mu=torch.zeros_like(x)))
+        for stage in self.stages:
+            yield (last := stage(x, last, self.dictionary))
+
     def forward(self, x: Tensor) -> tuple[Iterate, Iterate]:
         """The start and the last iterate."""
-        y, b = self.prox_y(torch.cat([x, self.c(x)], dim=1)).tensor_split([1], dim=1)  # (15)
-        start = last = Iterate(y, b, z=torch.zeros_like(b), mu=torch.zeros_like(x))
-        for stage in self.stages:
-            last = stage(x, last, self.dictionary)
-        return start, last
+        iterates = self.iterates(x)
+        return next(iterates), deque(iterates, maxlen=1).pop()
 
 
 def local_energy(image: Tensor) -> Tensor:
@@ -168,6 +175,7 @@ def compound_loss(target: Tensor, estimate: Tensor, tau: float) -> Tensor:
 @register("ecdaw-net")
 class ECDAWNet(Network):
     settings: ECDAWSettings
+    module: UnrolledNetwork
     title = "ECDAW-Net"
     citation = Citation(
         "liu2023ecdaw",
@@ -222,6 +230,18 @@ class ECDAWNet(Network):
             + 0.9 * compound_loss(y, last.y, tau)
             + compound_loss(x - y, last.mu, tau)
         )
+
+    @torch.no_grad()
+    def exhibits(self, scan: Scan) -> list[Exhibit]:
+        from .layers.dictionary_figures import dictionary_exhibits, stage_exhibit
+
+        dictionary, (offset_hu, scale_hu) = self.module.eval().dictionary, self.offset_and_scale_hu(scan.hu)
+        estimates_hu, noise_hu = [], []
+        for iterate in self.module.iterates(self.encode(scan.hu, scan.hu)):
+            estimates_hu.append((iterate.y[0, 0] * scale_hu + offset_hu).cpu().numpy())
+            noise_hu.append((iterate.mu[0, 0] * scale_hu).cpu().numpy())
+        bare, windows = (tensor[0].detach().cpu().numpy() for tensor in (dictionary.d, dictionary.windows()))
+        return [*dictionary_exhibits(bare, windows), stage_exhibit(scan.hu[0], estimates_hu, noise_hu)]
 
     def departures(self) -> list[str]:
         ours = self.settings

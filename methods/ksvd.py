@@ -9,12 +9,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from ldct_bench import register
+from ldct_bench import Scan, register
 from ldct_bench.contract.denoiser import Citation
 from ldct_bench.contract.scan import Image
 from ldct_bench.training.calibration import Tuned, TunedSettings
 
-from .layers.pursuit import omp
+from .layers.pursuit import omp, update_atom
 
 SIDE_PX = 8
 SPAN_HU = 400.0  # plays the part of 0..255 in λ = 30/σ
@@ -54,12 +54,7 @@ def sweep(dictionary: Image, patches: Image, error: float, max_atoms: int, rng: 
             replace(atom, rng.integers(len(patches), size=5000), misfit)
             continue
         column = slice(*codes.indptr[atom : atom + 2])
-        users, weights = codes.indices[column], codes.data[column]
-        without_atom = residual[users] + np.outer(weights, dictionary[atom])
-        direction = weights @ without_atom
-        dictionary[atom] = direction / np.linalg.norm(direction)
-        residual[users] = left = without_atom - np.outer(without_atom @ dictionary[atom], dictionary[atom])
-        misfit[users] = np.einsum("in,in->i", left, left)
+        update_atom(dictionary[atom], codes.indices[column], codes.data[column], residual, misfit)
 
     everyone = np.arange(len(patches))
     for atom in np.flatnonzero(users_per_atom):  # the unused ones were replaced just now
@@ -80,8 +75,8 @@ class KSVD(Tuned):
         2006,
     )
 
-    def denoise_slice(self, hu: Image, sigma_hu: float) -> Image:
-        settings, rng = self.settings, np.random.default_rng(self.context.seed)
+    def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:
+        hu, settings, rng = scan.hu[0], self.settings, np.random.default_rng(self.context.seed)
         noisy = np.pad(hu, [(0, max(0, SIDE_PX - side)) for side in hu.shape], mode="symmetric")
         windows = sliding_window_view(noisy, (SIDE_PX, SIDE_PX))
         rows, columns = windows.shape[:2]

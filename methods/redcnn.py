@@ -85,7 +85,7 @@ class REDCNN(Network):
     def departures(self) -> list[str]:
         ours = self.settings
         own = {
-            "The published recipe is that of the widely used port (SSinyu/RED-CNN), with the paper's initial weights.": (
+            "The published recipe is a widely used port's (SSinyu/RED-CNN), with the paper's initial weights.": (
                 ours.final_relu
             ),
             "No final ReLU, since the data has negative values.": not ours.final_relu,

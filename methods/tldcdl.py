@@ -6,7 +6,8 @@ IEEE TCI 9:83–93, 2023. **This is our reconstruction**: neither the text nor c
 39.86M parameters. Departures are listed in `TLDCDL.departures`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,18 +16,30 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ldct_bench import Batch, Network, NetworkSettings, Pair, Recipe, Scan, register
-from ldct_bench.contract.denoiser import Citation, State
+from ldct_bench.contract.denoiser import Citation, Context, State
 from ldct_bench.contract.scan import Image
 from ldct_bench.training.calibration import added_noise_hu, dose_row, value_at
 from ldct_bench.training.recipe import PUBLISHED, QUICK, UNIT_SCALING
 from ldct_bench.training.validation import by_dose
 
+from .layers.natural_images import NaturalImages, image_files
 from .layers.padding import OddSide, crop_like, pad_to
 from .layers.priors import AtomPrior, MapPrior
 from .layers.solves import solve_atoms, solve_maps, synthesise
 
 
 class TLDCDLSettings(NetworkSettings):
+    """Sizes, and the transfer learning.
+
+    Attributes:
+        pretrain: Train on natural images with Gaussian noise before CT, by the same recipe.
+        pretrain_steps: By default, as many as on CT.
+        pretrain_images: A folder; by default, ten photographs that come with scikit-image.
+    """
+
+    pretrain: bool = False
+    pretrain_steps: PositiveInt | None = None
+    pretrain_images: Path | None = None
     atoms: int = Field(default=64, ge=2)
     atom_px: OddSide = 5
     stages: PositiveInt = 4
@@ -112,6 +125,27 @@ def ssim(a: Tensor, b: Tensor) -> Tensor:
     return torch.mean(luminance * structure)
 
 
+def over_stages(losses: Iterable[Tensor]) -> Tensor:
+    """The last stage's loss, plus the mean of the earlier stages'."""
+    *earlier, last = losses
+    return last + torch.stack(earlier).mean() if earlier else last
+
+
+class Pretraining(Network):
+    """DCDicL's training: L1 on natural images in [0, 1], under Gaussian noise whose σ is uniform on [0, 50/255]."""
+
+    settings: TLDCDLSettings
+
+    def build(self) -> nn.Module:
+        return UnrolledDictionary(self.settings)
+
+    def loss(self, batch: Batch) -> Tensor:
+        clean = batch.reference
+        sigma = torch.rand(len(clean), 1, device=clean.device) * (50 / 255)
+        outputs = self.module(clean + sigma[..., None, None] * torch.randn_like(clean), sigma)
+        return over_stages(functional.l1_loss(output, clean) for output in outputs)
+
+
 @register("tld-cdl")
 class TLDCDL(Network):
     settings: TLDCDLSettings
@@ -142,6 +176,7 @@ class TLDCDL(Network):
             "training": QUICK | {"steps": 270, "learning_rate": 1e-3, "batch": 4},
         },
         "published": {
+            "pretrain": True,
             "scaling": UNIT_SCALING,
             "training": PUBLISHED
             | {
@@ -153,6 +188,7 @@ class TLDCDL(Network):
             },
         },
     }
+    variants = {"pretrained": {"pretrain": True}, "from-scratch": {"pretrain": False}}
     dose_table: Image
 
     def build(self) -> nn.Module:
@@ -162,7 +198,24 @@ class TLDCDL(Network):
         """σ is one constant per dose, from training pairs: taken from a test pair it would leak."""
         doses = by_dose(train, most=16).values()
         self.dose_table = np.array([dose_row(pairs, added_noise_hu(pairs)) for pairs in doses])
+        if self.settings.pretrain:
+            self._pretrain(self.settings.pretrain_steps or self.settings.training.total_steps(len(train)))
         super().fit(train, validation)
+
+    def _pretrain(self, steps: int) -> None:
+        recipe = self.settings.training.model_copy(update={"steps": steps, "epochs": None, "inside_body": False})
+        context = Context(
+            self.context.seed, self.context.device, lambda _, *count: self.context.progress("pre-training", *count)
+        )
+        on_photographs = Pretraining(self.settings.model_copy(update={"training": recipe}), context)
+        on_photographs.module = self.module
+        images = NaturalImages(self.settings.pretrain_images, self.settings.scaling)
+        on_photographs.fit(images, [])
+        self.context.facts.update(pretraining_steps=steps, pretraining_images=len(images))
+
+    def check(self) -> None:
+        if self.settings.pretrain:
+            image_files(self.settings.pretrain_images)
 
     def stages(self, low: Tensor, doses: Sequence[float | None]) -> list[Tensor]:
         scaling = self.settings.scaling
@@ -180,14 +233,13 @@ class TLDCDL(Network):
         return output
 
     def loss(self, batch: Batch) -> Tensor:
-        """½·L1 + ½·(1 − SSIM): the last stage's, plus the mean of the earlier stages'."""
+        """½·L1 + ½·(1 − SSIM)."""
         # SSIM's luminance term needs values that are not negative.
         air = self.settings.scaling.air
-        *earlier, last = (
+        return over_stages(
             (functional.l1_loss(output, batch.reference) + 1 - ssim(output - air, batch.reference - air)) / 2
             for output in self.stages(batch.low, batch.doses)
         )
-        return last + torch.stack(earlier).mean() if earlier else last
 
     def state(self) -> State:
         return super().state() | {"dose_table": self.dose_table}
@@ -197,7 +249,10 @@ class TLDCDL(Network):
         super().restore({key: value for key, value in state.items() if key != "dose_table"})
 
     def labels(self) -> list[str]:
-        return ["no pre-training"]
+        return [] if self.settings.pretrain else ["no pre-training"]
 
     def departures(self) -> list[str]:
-        return [*super().departures(), "Trained on CT alone, without the pre-training on natural images."]
+        images = "the user's natural images" if self.settings.pretrain_images else "ten photographs from scikit-image"
+        steps = self.settings.pretrain_steps or "as many"
+        own = f"Pre-trained on {images} for {steps} steps more, with the batches and schedule of the CT training."
+        return [*super().departures(), own if self.settings.pretrain else "Trained on CT alone, with no pre-training."]

@@ -10,7 +10,6 @@ from PIL import Image
 from ldct_bench import Report, register
 from ldct_bench.store.results import Results
 
-from .parts.cases import home_block
 from .parts.content import content, drawing
 from .parts.document import Figure
 from .parts.templating import TEMPLATES, environment, with_citations
@@ -19,6 +18,8 @@ from .parts.viewer import viewer_data
 
 def embedded(figure: Figure) -> str:
     """Charts as vectors; scans losslessly, since a lossy codec is a denoiser too."""
+    if isinstance(figure.drawing, Path):
+        return f"data:image/png;base64,{base64.b64encode(figure.drawing.with_suffix('.png').read_bytes()).decode()}"
     saved = io.BytesIO()
     if not figure.has_images:
         figure.drawing.savefig(saved, format="svg", metadata={"Date": None})
@@ -39,9 +40,7 @@ class HtmlPage(Report):
         env.filters["cited"] = lambda text: Markup(
             with_citations(text, references, escape, lambda n, _: f'<a href="#reference-{n}">[{n}]</a>')
         )
-        viewer = (
-            viewer_data(found.summary, found.cases, home_block(found.summary).ranking()[0]) if found.cases else None
-        )
+        viewer = viewer_data(found.summary, found.cases, found.summary.home.ranking()[0]) if found.cases else None
         assets = {
             name: Markup((TEMPLATES / name).read_text(encoding="utf-8"))
             for name in ("page.css", "page.js", "viewer.js")

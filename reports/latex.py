@@ -1,6 +1,7 @@
 """report.tex for pdflatex, with tables, figures, a methods paragraph and BibTeX that a paper can take singly."""
 
 import re
+import shutil
 import unicodedata
 from pathlib import Path
 
@@ -86,6 +87,8 @@ class Latex(Report):
             (folder / name).write_text(text, encoding="utf-8")
         with drawing():
             for figure in document.all(Figure):
-                figure.drawing.savefig(
-                    folder / "figures" / f"{figure.name}.pdf", dpi=300, metadata={"CreationDate": None}
-                )
+                target = folder / "figures" / f"{figure.name}.pdf"
+                if isinstance(figure.drawing, Path):
+                    shutil.copyfile(figure.drawing, target)
+                else:
+                    figure.drawing.savefig(target, dpi=300, metadata={"CreationDate": None})

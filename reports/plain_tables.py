@@ -35,7 +35,10 @@ def spreadsheet(table: Table) -> list[list[object]]:
 
     columns: list[list[object]] = []
     for place, title in enumerate(table.header):
-        cells, name = [row[place] for row in table.rows], title.rstrip(" ↑↓").replace("Δ", "Difference in")
+        cells, name = (
+            [row[place] for row in table.rows],
+            title.rstrip(" ↑↓").replace("\n", " ").replace("Δ", "Difference in"),
+        )
         columns.append([name, *(as_text(cell.text) if cell.value is None else plain(cell.value) for cell in cells)])
         if any(cell.spread is not None for cell in cells):
             columns.append([f"{name} SD", *(plain(cell.spread) for cell in cells)])

@@ -4,6 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 import ldct_bench
 from ldct_bench.cli.main import main
@@ -29,6 +30,12 @@ def program():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def browser(program):
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def test_ksvd_recovers_the_atoms_that_made_the_signals():
 
 
 def test_ksvd_leaves_a_constant_image_as_it_is():
-    np.testing.assert_allclose(KSVD().denoise_slice(np.full((20, 30), -1024, dtype=np.float32), 20), -1024)
+    np.testing.assert_allclose(KSVD().denoise_slice(Scan(np.full((20, 30), -1024)), 20), -1024)
 
 
 @pytest.mark.parametrize("correlation_px", [0, 0.8])
@@ -69,9 +69,9 @@ def test_an_unseen_dose_scales_as_quantum_noise_and_an_unknown_one_is_told_from_
 @pytest.mark.parametrize("best_factor", [0.65, 1.15, 2.7])
 def test_tuning_climbs_to_the_best_strength_at_each_dose(best_factor):
     class Toy(Tuned):
-        def denoise_slice(self, hu, sigma_hu):
-            added_hu = 10 if uniform_noise_hu(hu[None]) < 20 else 30
-            return hu + 50 * abs(np.log(sigma_hu / (best_factor * added_hu)))
+        def denoise_slice(self, scan, sigma_hu):
+            added_hu = 10 if scan.dose == 0.5 else 30
+            return scan.hu[0] + 50 * abs(np.log(sigma_hu / (best_factor * added_hu)))
 
     method, data = Toy(), pairs([0, 1], dose=0.5, noise_hu=10) + pairs([2, 3], dose=0.1, noise_hu=30)
     method.fit(data, data)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import AWKWARD_NAMES
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from scans import anatomy
 
 from ldct_bench.reports.latex import tex
@@ -121,12 +121,6 @@ def test_tables_and_the_methods_paragraph_go_into_a_bare_paper(run_copy, program
     text, log = pdf_text(program, folder, "paper")
     assert "residual encoder-decoder" in " ".join(text.split())
     assert "undefined" not in log
-
-
-@pytest.fixture(scope="module")
-def browser(program):
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
 @pytest.fixture

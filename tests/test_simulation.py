@@ -69,7 +69,7 @@ def test_noise_has_its_analytic_variance_with_electronic_noise():
 
 def test_simulated_scans_follow_the_seed_and_differ_between_subjects():
     def scan(subject, seed=0):
-        return Simulated(size_px=96, seed=seed).scan(subject, 0)
+        return Simulated(size_px=96, seed=seed).scan(subject, 0)[:2]
 
     images, regions = scan(1)
     np.testing.assert_array_equal(images[0.05], scan(1)[0][0.05])

@@ -34,10 +34,12 @@ Folds = Annotated[int | None, Parameter(help="Cross-validate by subject, in this
 TestSubjects = Annotated[str | None, Parameter(help="Subjects to test on, separated by commas.")]
 ValidationSubjects = Annotated[str | None, Parameter(help="Subjects to validate on, separated by commas.")]
 Config = Annotated[Path | None, Parameter(help="A TOML file of settings, which flags override.")]
+Study = Annotated[str | None, Parameter(help="A study that `studies` lists, or the path of your own .toml file.")]
 Rois = Annotated[Path | None, Parameter(help="Regions to score, as CSV or TOML.")]
 Protocols = Annotated[
     list[str] | None, Parameter(help="Also score under: abdomen, lung, brain, wide, full-range, reference-peak.")
 ]
+Ratings = Annotated[list[Path] | None, Parameter(help="CSV files that readers saved.", consume_multiple=True)]
 Baseline = Annotated[
     str | None, Parameter(help="The method that all are tested against. Default: the best on validation.")
 ]
@@ -63,6 +65,8 @@ def run(
     data: Path | None = None,
     out: Path | None = None,
     preset: str | None = None,
+    study: Study = None,
+    train_doses: str | None = None,
     config: Config = None,
     steps: int | None = None,
     seed: int | None = None,
@@ -90,6 +94,7 @@ def run(
         data: A folder or CSV manifest of paired scans. Default: simulated scans.
         out: The run folder. Default: one under runs/, named after the data and the settings.
         preset: quick (default), standard or published.
+        train_doses: Fit once per dose, such as 0.5,0.25,all. Default: one fit for all doses.
         steps: Training steps for every network.
         seed: The first training seed. Default: 0.
         seeds: Repeat every method with this many seeds.
@@ -106,6 +111,8 @@ def run(
         data=data,
         out=out,
         preset=preset,
+        study=study,
+        train_doses=train_doses,
         steps=steps,
         seed=seed,
         seeds=seeds,
@@ -126,12 +133,42 @@ def run(
 
 
 @app.command
-def report(run: Path, /, *, rois: Rois = None, protocol: Protocols = None, baseline: Baseline = None) -> None:
-    """Write a run's reports again, with more protocols or other regions if asked. Trains nothing."""
+def report(
+    run: Path, /, *, rois: Rois = None, protocol: Protocols = None, baseline: Baseline = None, ratings: Ratings = None
+) -> None:
+    """Write a run's reports again, with more protocols, regions or ratings if asked. Trains nothing."""
     from ldct_bench.cli.ranking import print_ranking
-    from ldct_bench.jobs import runner
+    from ldct_bench.jobs import publishing
 
-    print_ranking(runner.report(run, rois=rois, protocols=protocol, baseline=baseline))
+    print_ranking(publishing.report(run, rois=rois, protocols=protocol, baseline=baseline, ratings=ratings or ()))
+
+
+@app.command
+def readers(run: Path, /, *, methods: str = "", cases: int = 5, dose: float | None = None) -> None:
+    """Write an offline page on which readers rate a run's images, blinded.
+
+    Args:
+        methods: Names separated by commas. Default: all. The input and the reference are always shown.
+        cases: How many test slices.
+        dose: Which dose. Default: the one nearest 0.25.
+    """
+    from ldct_bench.readers.page import write_reader_page
+
+    page = write_reader_page(run, [name for name in methods.split(",") if name.strip()], cases, dose)
+    print(f"Give readers this file alone: {page}\nAdd what they save with: ldct-bench report RUN --ratings FILE.csv")
+
+
+@app.command
+def studies(*, json: Json = False) -> None:
+    """List the built-in studies. Copy one's file to write your own."""
+    from ldct_bench.cli.output import print_json, print_table
+    from ldct_bench.studies import built_in, read_study
+
+    found = [{"name": name, "title": read_study(path).title, "file": str(path)} for name, path in built_in().items()]
+    if json:
+        print_json(found)
+    else:
+        print_table(["name", "title", "file"], (study.values() for study in found), text_columns=3)
 
 
 @app.command
@@ -167,6 +204,7 @@ def data(
     *,
     json: Json = False,
     config: Config = None,
+    study: Study = None,
     folds: Folds = None,
     test_subjects: TestSubjects = None,
     validation_subjects: ValidationSubjects = None,
@@ -185,7 +223,7 @@ def data(
 
     dataset = _dataset(hu_scale, slice_axis=slice_axis, thickness_mm=thickness, kernel=kernel, dose=dose)
     split = {"folds": folds, "test_subjects": test_subjects, "validation_subjects": validation_subjects}
-    settings = resolve_config(config, {"data": path, "dataset": dataset, "plugins": plugin} | split)
+    settings = resolve_config(config, {"data": path, "study": study, "dataset": dataset, "plugins": plugin} | split)
     _load_plugins(settings.plugins)
     with Display() as display:
         found = describe(settings, display.step)

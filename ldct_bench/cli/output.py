@@ -17,7 +17,7 @@ def print_json(value: Any) -> None:
     print(re.sub(r"(?m)(?<=: )(NaN|Infinity)(?=,?$)", lambda m: "null" if m[1] == "NaN" else "1e999", text))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Iterable[object]], text_columns: int = 1) -> None:
     """Plain columns that are never cut or wrapped, so that no digit is lost in a narrow terminal or a log."""
     lines = [list(map(str, row)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -47,7 +47,12 @@ def print_data(found: dict[str, Any]) -> None:
         print_table(["subject", "dose", "protocol", "pairs", "input PSNR (dB)"], rows, text_columns=3)
     else:
         print(found["title"])
-    how = {"subjects": "by subject", "blocks": "into blocks at least 10 mm apart", "leaking": "by slice, which leaks"}
+    how = {
+        "subjects": "by subject",
+        "test subjects": "by subject, validating on the training subjects' other slices",
+        "blocks": "into blocks at least 10 mm apart",
+        "leaking": "by slice, which leaks",
+    }
     for fold, split in enumerate(found.get("split", ())):
         print(f"\nSplit {how[split['kind']]}" + (f", fold {fold}" if len(found["split"]) > 1 else "") + ":")
         for role in ROLES:

@@ -38,6 +38,11 @@ class Dataset(ABC):
     def index(self, survey: Survey) -> Index:
         """List the pairs, or raise `UsageError`."""
 
-    def generate(self, index: Index, folder: Path, progress: Callable[[str, int, int], None]) -> Index:
-        """For data that is made, not found: write the files that the index names relative to `folder`."""
+    def generate(
+        self, index: Index, folder: Path, progress: Callable[[str, int, int], None], projections: bool
+    ) -> Index:
+        """For data that is made, not found: write the files that the index names relative to `folder`.
+
+        With `projections`, some method of the run would use them.
+        """
         return index

@@ -4,13 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, ClassVar, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ldct_bench.contract.scan import Image, Pair, Scan
 from ldct_bench.contract.settings import Settings, overlay, validated
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 State = dict[str, NDArray[Any]]
 
@@ -25,6 +28,16 @@ class Citation:
     venue: str
     year: int
     doi: str = ""
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A figure that a method offers about itself. With `shows_scan`, its caption is told which slice that was."""
+
+    name: str
+    caption: str
+    figure: "Figure"
+    shows_scan: bool = False
 
 
 @dataclass
@@ -65,6 +78,7 @@ class Denoiser(ABC):
         in_all: Run by `--methods all`.
         slicewise: Each slice is denoised alone, so the engine may pass one at a time.
         seeded: The result depends on the seed, so `--seeds` repeats it.
+        uses_projections: Its scans carry their projections, where the data has any.
         fit_optional: It has a `fit`, but also works without one.
         dose_table: For a method that calibrates per dose: rows of `training.calibration.dose_row`.
         reconstructed: What we had to infer because the paper leaves it open.
@@ -81,6 +95,7 @@ class Denoiser(ABC):
     in_all: ClassVar[bool] = True
     slicewise: ClassVar[bool] = False
     seeded: ClassVar[bool] = True
+    uses_projections: ClassVar[bool] = False
     fit_optional: ClassVar[bool] = False
     reconstructed: ClassVar[str] = ""
     dose_table: Image | None = None
@@ -116,6 +131,10 @@ class Denoiser(ABC):
 
     def labels(self) -> list[str]:
         """Departures so large that every table prints them beside the name, in a word or two."""
+        return []
+
+    def exhibits(self, scan: Scan) -> list[Exhibit]:
+        """Figures of the fitted method's insides, for the report. `scan` is one low-dose test slice."""
         return []
 
     def parameters(self) -> int:

@@ -94,20 +94,21 @@ class Network(Denoiser):
             weights, recipe.learning_rate, recipe.betas, weight_decay=recipe.weight_decay, fused=True
         )
 
-    def _offset_and_scale_hu(self, low_hu: Image) -> tuple[float, float]:
+    def offset_and_scale_hu(self, low_hu: Image) -> tuple[float, float]:
         scaling = self.settings.scaling
         if scaling.per_slice:
             return float(low_hu.mean()), max(float(low_hu.var()), 1.0)
         return scaling.offset_hu, scaling.scale_hu
 
-    def _encode(self, hu: Image, low_hu: Image) -> Tensor:
-        offset_hu, scale_hu = self._offset_and_scale_hu(low_hu)
+    def encode(self, hu: Image, low_hu: Image) -> Tensor:
+        """Slices in HU as the module takes them, on the scale that goes with the low-dose slice `low_hu`."""
+        offset_hu, scale_hu = self.offset_and_scale_hu(low_hu)
         slices = (torch.tensor(hu, device=self.context.device)[:, None] - offset_hu) / scale_hu
         return self.transform(slices.clamp(0, 1) if self.settings.scaling.clip else slices)
 
     def encode_pair(self, pair: Pair) -> Tensor:
         """Low dose and reference, transformed: (2, channels, rows, columns)."""
-        return self._encode(np.concatenate([pair.low.hu, pair.reference.hu]), pair.low.hu)
+        return self.encode(np.concatenate([pair.low.hu, pair.reference.hu]), pair.low.hu)
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
         train_network(self, train, validation)
@@ -117,8 +118,8 @@ class Network(Denoiser):
         output = np.empty_like(scan.hu)
         with torch.no_grad():
             for number, hu in enumerate(scan.hu):
-                offset_hu, scale_hu = self._offset_and_scale_hu(hu)
-                estimate = self.inverse_transform(self.predict(self._encode(hu[None], hu), [scan.dose]))
+                offset_hu, scale_hu = self.offset_and_scale_hu(hu)
+                estimate = self.inverse_transform(self.predict(self.encode(hu[None], hu), [scan.dose]))
                 output[number] = (estimate[0, 0] * scale_hu + offset_hu).cpu().numpy()
         return output
 

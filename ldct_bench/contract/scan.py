@@ -1,6 +1,7 @@
 """What a denoiser is given: scans, and pairs of them to learn from."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,14 @@ BODY_HU = -500.0
 
 
 @dataclass(frozen=True)
+class Projections:
+    """Equiangular fan-beam line integrals over a full turn, (slices, views, channels): see `simulation.fanbeam`."""
+
+    line_integrals: Image
+    pitch_rad: float
+
+
+@dataclass(frozen=True)
 class Scan:
     """Consecutive slices of one series.
 
@@ -25,6 +34,7 @@ class Scan:
         positions_mm: Of each slice, along the slice normal.
         dose: As a fraction of the reference's dose.
         kernel: The reconstruction kernel's name.
+        projections: What `hu` was reconstructed from, where the data has it and a method of the run uses it.
     """
 
     hu: Image
@@ -32,6 +42,7 @@ class Scan:
     positions_mm: tuple[float, ...] | None = None
     dose: float | None = None
     kernel: str | None = None
+    projections: Projections | None = None
 
     def __post_init__(self) -> None:
         hu = np.ascontiguousarray(self.hu, dtype=np.float32)
@@ -40,6 +51,15 @@ class Scan:
         if not np.isfinite(hu).all():
             raise ValueError("a scan's HU must be finite, but this array holds NaN or infinity")
         object.__setattr__(self, "hu", hu.reshape(-1, *hu.shape[-2:]))
+
+    def slices(self) -> Iterator["Scan"]:
+        """Each slice as a scan of its own."""
+        for number in range(len(self.hu)):
+            one, raw = slice(number, number + 1), self.projections
+            raw = raw and replace(raw, line_integrals=raw.line_integrals[one])
+            yield replace(
+                self, hu=self.hu[one], positions_mm=self.positions_mm and self.positions_mm[one], projections=raw
+            )
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, overload
 import numpy as np
 
 from ldct_bench.contract.denoiser import Citation
-from ldct_bench.contract.scan import Image, Pair, Scan
+from ldct_bench.contract.scan import Image, Pair, Projections, Scan
 from ldct_bench.data.images import read_hu
 from ldct_bench.data.slices import ImageRef, natural_order
 
@@ -42,6 +42,7 @@ class Entry:
         follows: It lies directly after the previous slice, with no gap.
         role: Where the data set itself puts it, if anywhere.
         regions: Those that the data set knows, such as simulated lesions.
+        projections: A .npy file of the low dose's line integrals, and the angle between its channels in radians.
     """
 
     subject: str
@@ -58,6 +59,7 @@ class Entry:
     protocol: str = "abdomen"
     role: Role | None = None
     regions: tuple[Region, ...] = ()
+    projections: tuple[str, float] | None = None
 
     @property
     def place(self) -> tuple[str, str, int]:
@@ -106,11 +108,18 @@ def dose_label(dose: float | None) -> str:
     return f"{100 * dose:g}% dose" if dose and dose > 0 else "unstated dose"
 
 
-def as_scan(entries: Sequence[Entry], slices_hu: Sequence[Image]) -> Scan:
+def from_quarter(dose: float | None) -> float:
+    """A sort key. Where one dose has to stand for all, it is the one nearest the customary quarter."""
+    return abs((dose or 0.25) - 0.25)
+
+
+def as_scan(entries: Sequence[Entry], slices_hu: Sequence[Image], folder: Path) -> Scan:
     """Consecutive slices with what the index knows about them."""
     first = entries[0]
     positions = tuple(entry.position_mm for entry in entries if entry.position_mm is not None)
-    return Scan(np.stack(slices_hu), first.spacing_mm, positions or None, first.dose, first.kernel)
+    sinograms = [np.load(folder / entry.projections[0]) for entry in entries if entry.projections]
+    raw = Projections(np.stack(sinograms), first.projections[1]) if first.projections else None
+    return Scan(np.stack(slices_hu), first.spacing_mm, positions or None, first.dose, first.kernel, raw)
 
 
 class Pairs(Sequence[Pair]):
@@ -131,5 +140,6 @@ class Pairs(Sequence[Pair]):
         if isinstance(which, slice):
             return Pairs(self._entries[which], self._folder)
         entry = self._entries[which]
-        low, full = (as_scan([entry], [read_hu(ref, self._folder)]) for ref in (entry.low, entry.reference))
-        return Pair(low, replace(full, dose=1.0), entry.subject, entry.protocol)
+        low = as_scan([entry], [read_hu(entry.low, self._folder)], self._folder)
+        full = replace(low, hu=read_hu(entry.reference, self._folder), dose=1.0, projections=None)
+        return Pair(low, full, entry.subject, entry.protocol)

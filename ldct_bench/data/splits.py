@@ -19,11 +19,15 @@ _BLOCK_PATTERNS = ("TTETTVTETT", "EETTTTTTVV")
 _LETTERS: dict[str, Role] = {"T": "train", "V": "validation", "E": "test"}
 
 
+Kind = Literal["subjects", "test subjects", "blocks", "leaking"]
+"""Under `test subjects`, only those are apart: validation slices are the training subjects' own."""
+
+
 @dataclass(frozen=True)
 class Split:
     """Places in `Index.entries`."""
 
-    kind: Literal["subjects", "blocks", "leaking"]
+    kind: Kind
     train: tuple[int, ...]
     validation: tuple[int, ...]
     test: tuple[int, ...]
@@ -32,7 +36,7 @@ class Split:
         return list(dict.fromkeys(index.entries[number].subject for number in getattr(self, role)))
 
 
-def _split(kind: Literal["subjects", "blocks", "leaking"], roles: Sequence[Role | None]) -> Split:
+def _split(kind: Kind, roles: Sequence[Role | None]) -> Split:
     train, validation, test = (tuple(n for n, given in enumerate(roles) if given == role) for role in ROLES)
     return Split(kind, train, validation, test)
 

@@ -1,11 +1,13 @@
-"""CSV as spreadsheets save and open it."""
+"""The text files that users write: CSV as spreadsheets save and open it, and TOML."""
 
 import csv
 import io
 import re
+import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ldct_bench.errors import UsageError
 
@@ -31,6 +33,14 @@ def read_text(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check the path") from None
 
 
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        hint = "; write paths with / or in 'single quotes'" if "escape" in str(error).lower() else ""
+        raise UsageError(f"{path} is not valid TOML: {error}{hint}") from None
+
+
 @dataclass(frozen=True)
 class Row:
     """`where` names the file and line, for messages. An absent column reads as empty."""
@@ -46,12 +56,15 @@ def heading(cell: str) -> str:
     return re.sub(r"[^a-z]", "", cell.lower())
 
 
-def read_rows(path: Path, columns: Mapping[str, Collection[str]], required: Collection[str]) -> list[Row]:
+def read_rows(
+    path: Path, columns: Mapping[str, Collection[str]], required: Collection[str], present: Collection[str] = ()
+) -> list[Row]:
     """The rows below the first line that has the required headings, under comma, semicolon or tab.
 
     Args:
         columns: For each column, the headings that stand for it, in lower-case letters alone.
         required: Columns that must exist and be filled in every row.
+        present: Columns that must exist, and may be empty.
     """
     text = read_text(path)
     meaning = {heading: column for column, headings in columns.items() for heading in headings}
@@ -59,7 +72,7 @@ def read_rows(path: Path, columns: Mapping[str, Collection[str]], required: Coll
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         for cells in reader:
             header = [meaning.get(heading(cell)) for cell in cells]
-            if set(required) <= set(header):
+            if {*required, *present} <= set(header):
                 break
         else:
             continue
@@ -79,4 +92,4 @@ def read_rows(path: Path, columns: Mapping[str, Collection[str]], required: Coll
         if not rows:
             raise UsageError(f"{path} has headings and no rows: add at least one")
         return rows
-    raise UsageError(f"{path} has no line with the headings {', '.join(required)}: add one")
+    raise UsageError(f"{path} has no line with the headings {', '.join((*required, *present))}: add one")

@@ -1,29 +1,44 @@
 """A run's settings. Flags override the file, and the file overrides the preset."""
 
-import tomllib
+import re
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
+from ldct_bench.contract.registry import canonical
 from ldct_bench.contract.settings import Settings, overlay, validated
-from ldct_bench.data.spreadsheet import read_text
-from ldct_bench.errors import UsageError
+from ldct_bench.data.index import Index
+from ldct_bench.data.sampling import limited, validating_on_training_subjects
+from ldct_bench.data.splits import Split, make_splits
+from ldct_bench.data.spreadsheet import read_toml
+from ldct_bench.errors import unknown
 from ldct_bench.scoring.protocols import protocol_named
+from ldct_bench.studies import read_study, study_file
 
 
 def _listed(value: Any) -> Any:
     """`"a,b"`, `["a", "b"]` and `["a,b"]` all mean two names."""
-    if isinstance(value, str | int):
+    if isinstance(value, str | int | float):
         value = [value]
     if not isinstance(value, list | tuple):
         return value
     return tuple(name.strip() for item in value for name in str(item).split(",") if name.strip())
 
 
+def _train_dose(name: str) -> str:
+    if name.lower() == "all":
+        return "all"
+    if not re.fullmatch(r"0?\.\d+", name):
+        raise ValueError("write fractions such as 0.25, or all")
+    return f"{float(name):g}"
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Protocols = Annotated[Names, AfterValidator(lambda names: tuple(protocol_named(n).name for n in names))]
+TrainDoses = Annotated[Names, AfterValidator(lambda names: tuple(dict.fromkeys(map(_train_dose, names))))]
 Paths = Annotated[tuple[Path, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)]
 
 
@@ -34,6 +49,7 @@ class RunConfig(Settings):
     data: Path | None = None
     out: Path | None = None
     preset: Annotated[Literal["quick", "standard", "published"], BeforeValidator(lambda v: str(v).lower())] = "quick"
+    study: str | None = None
     steps: PositiveInt | None = None
     seed: NonNegativeInt = 0
     seeds: PositiveInt = 1
@@ -41,6 +57,11 @@ class RunConfig(Settings):
     device: str = "auto"
     test_subjects: Names = ()
     validation_subjects: Names = ()
+    validation_from_training: bool = False
+    train_pairs: PositiveInt | None = None
+    validation_pairs: PositiveInt | None = None
+    test_slices: PositiveInt | None = None
+    train_doses: TrainDoses = Field(default=("all",), min_length=1)
     keep_suspect_pairs: bool = False
     rois: Path | None = None
     protocols: Protocols = ()
@@ -49,14 +70,6 @@ class RunConfig(Settings):
     plugins: Paths = ()
     dataset: dict[str, Any] = {}
     settings: dict[str, dict[str, Any]] = {}
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        hint = "; write paths with / or in 'single quotes'" if "escape" in str(error).lower() else ""
-        raise UsageError(f"{path} is not valid TOML: {error}{hint}") from None
 
 
 def _absolute(config: RunConfig, start: Path) -> dict[str, Any]:
@@ -70,8 +83,37 @@ def _absolute(config: RunConfig, start: Path) -> dict[str, Any]:
     return {key: anchored(getattr(config, key)) for key in config.model_fields_set}
 
 
+def _layer(values: Mapping[str, Any], source: Path | None) -> dict[str, Any]:
+    layer = _absolute(validated(RunConfig, values, str(source or "run")), source.parent if source else Path())
+    if source and str(layer.get("study")).lower().endswith(".toml"):
+        layer["study"] = str(source.parent / layer["study"])
+    # Spelled alike, so that a later layer's table for a method is laid over an earlier one's.
+    return layer | {
+        "settings": overlay(*({canonical(name): table} for name, table in layer.get("settings", {}).items()))
+    }
+
+
 def resolve_config(file: Path | None, flags: Mapping[str, Any]) -> RunConfig:
-    """Paths in the file start at its folder. A flag that is None is not given."""
-    from_file = _absolute(validated(RunConfig, read_toml(file), str(file)), file.parent) if file else {}
-    given = validated(RunConfig, {key: value for key, value in flags.items() if value is not None}, "run")
-    return validated(RunConfig, overlay(from_file, _absolute(given, Path())), "run")
+    """The study, then the file, then the flags. Paths in a file start at its folder. A flag of None is not given."""
+    layers = [_layer(read_toml(file), file)] if file else []
+    layers.append(_layer({key: value for key, value in flags.items() if value is not None}, None))
+    config = validated(RunConfig, overlay(*layers), "run")
+    if not config.study:
+        return config
+    study = read_study(path := study_file(config.study))
+    preset = validated(RunConfig, overlay(_layer(study.run, path), *layers), "run").preset
+    below = [_layer(values, path) for values in (study.run, study.presets.get(preset, {}))]
+    return validated(RunConfig, overlay(*below, *layers), "run")
+
+
+def splits_of(index: Index, config: RunConfig) -> list[Split]:
+    splits = make_splits(index, config.test_subjects, config.validation_subjects, config.folds)
+    if config.validation_from_training and not config.validation_subjects:
+        splits = [validating_on_training_subjects(index, split) for split in splits]
+    splits = [limited(index, s, config.train_pairs, config.validation_pairs, config.test_slices) for s in splits]
+    for split, dose in product(splits, set(config.train_doses) - {"all"}):
+        for role in ("train", "validation"):
+            doses = {f"{index.entries[number].dose or 0:g}" for number in getattr(split, role)}
+            if dose not in doses:
+                raise unknown(f"dose among the {role} pairs", dose, sorted(doses - {"0"} | {"all"}))
+    return splits

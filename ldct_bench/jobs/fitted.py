@@ -54,7 +54,7 @@ def load(
 
     Args:
         run: The run folder, or what `ldct_bench.run` returned.
-        method: Such as `redcnn` or `redcnn:tied`.
+        method: Such as `redcnn`, `redcnn:tied` or, for one of several training doses, `redcnn@0.5`.
         seed: By default, the lowest.
         plugin: The file that defines the method, if it is not built in. No code is taken from the run folder.
     """
@@ -63,7 +63,9 @@ def load(
         registry.load_plugin(Path(plugin))
     done = [job for job in folder.jobs() if job.status == "done"]
     named = [job for job in done if registry.canonical(job.key) == registry.canonical(method)]
-    if not named:
+    if not named:  # the training dose may be left out where there is only one
+        named = [job for job in done if registry.canonical(job.key).startswith(f"{registry.canonical(method)}@")]
+    if len({job.key for job in named}) != 1:
         raise unknown(f"method in {folder.path}", method, dict.fromkeys(job.key for job in done))
     fitting = [job for job in named if job.fold == fold and seed in (None, job.seed)]
     if not fitting:

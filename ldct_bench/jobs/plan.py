@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from ldct_bench.contract.denoiser import Denoiser
 from ldct_bench.contract.settings import Settings
 from ldct_bench.errors import UsageError, unknown
 from ldct_bench.jobs.config import RunConfig
-from ldct_bench.store.records import JobRecord, MethodCard
+from ldct_bench.store.records import JobRecord, MethodCard, method_key
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Choice:
 
     @property
     def key(self) -> str:
-        return f"{self.kind.name}:{self.variant}" if self.variant else self.kind.name
+        return method_key(self.kind.name, self.variant)
 
 
 def choose(name: str) -> Choice:
@@ -132,22 +133,29 @@ class Method:
     settings: Settings
     source: str
 
+    def train_doses(self, config: RunConfig) -> Sequence[str]:
+        return ["all"] if self.choice.kind.fit is Denoiser.fit else config.train_doses
+
+    def keys(self, config: RunConfig) -> list[str]:
+        return [method_key(self.choice.kind.name, self.choice.variant, dose) for dose in self.train_doses(config)]
+
     def jobs(self, config: RunConfig, data_fingerprint: str) -> Iterator[JobRecord]:
         kind = self.choice.kind
         card, code = card_of(self.choice, self.settings), source_hash(kind)
         seeds = range(config.seed, config.seed + config.seeds) if kind.seeded else [0]
-        for fold in range(config.folds):
-            for seed in seeds:
-                yield JobRecord(
-                    method=kind.name,
-                    variant=self.choice.variant,
-                    fold=fold,
-                    seed=seed,
-                    settings=self.settings.model_dump(mode="json"),
-                    source_hash=code,
-                    data_fingerprint=data_fingerprint,
-                    card=card,
-                )
+        for dose, fold, seed in product(self.train_doses(config), range(config.folds), seeds):
+            trained = "" if dose == "all" else f" @{100 * float(dose):g}%"
+            yield JobRecord(
+                method=kind.name,
+                variant=self.choice.variant,
+                train_dose=dose,
+                fold=fold,
+                seed=seed,
+                settings=self.settings.model_dump(mode="json"),
+                source_hash=code,
+                data_fingerprint=data_fingerprint,
+                card=card.model_copy(update={"title": card.title + trained}),
+            )
 
 
 def plan_methods(config: RunConfig) -> tuple[list[Method], list[str]]:

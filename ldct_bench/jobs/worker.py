@@ -20,13 +20,13 @@ from safetensors.numpy import save_file
 from ldct_bench.contract import registry
 from ldct_bench.contract.denoiser import Context, Denoiser
 from ldct_bench.contract.scan import Scan
-from ldct_bench.data.index import Entry, Pairs, as_scan
+from ldct_bench.data.index import Entry, Pairs, as_scan, dose_label, from_quarter
 from ldct_bench.jobs import hardware
 from ldct_bench.jobs.fitted import checked_denoise, restore
 from ldct_bench.store.files import replacing, write_array, write_text
 from ldct_bench.store.folder import JobFolder, RunFolder, read_array
 from ldct_bench.store.records import AppliedRecord, Costs, DataRecord, JobRecord
-from ldct_bench.training.validation import by_dose, mean_psnr
+from ldct_bench.training.validation import by_dose, mean_psnr, spread
 
 VALIDATION_SLICES = 8
 
@@ -73,11 +73,27 @@ def _size(method: Denoiser, variant: str) -> str:
     return "full" if ours == full else "compact" if ours < full else "enlarged"
 
 
+def _store_exhibits(run: RunFolder, folder: JobFolder, method: Denoiser, tested: dict[int, Entry]) -> dict[str, str]:
+    dose = min((entry.dose for entry in tested.values()), key=from_quarter)
+    (number,) = spread([number for number, entry in tested.items() if entry.dose == dose], 1)
+    entry, captions = tested[number], {}
+    where = f" Subject {entry.subject}, slice {entry.slice}, {dose_label(dose)}: the middle one of the test slices."
+    for exhibit in method.exhibits(as_scan([entry], [read_array(run.input(number))], run.path)):
+        for suffix in (".pdf", ".png"):
+            with replacing(folder.exhibit(len(captions), suffix)) as temporary:
+                exhibit.figure.savefig(temporary, dpi=180)
+        captions[exhibit.name] = exhibit.caption + where * exhibit.shows_scan
+    return captions
+
+
 def fit_and_test(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> None:
     """Fill `job` in, and write the weights and the outputs."""
     data, context = run.read(DataRecord), method.context
     entries, split = data.index.entries, data.splits[job.fold]
-    train, validation = (Pairs([entries[n] for n in part], run.path) for part in (split.train, split.validation))
+    train, validation = (
+        Pairs([entries[n] for n in part if job.train_dose in ("all", f"{entries[n].dose or 0:g}")], run.path)
+        for part in (split.train, split.validation)
+    )
     started = time.perf_counter()
     method.fit(train, validation)
     train_seconds = time.perf_counter() - started
@@ -86,12 +102,12 @@ def fit_and_test(run: RunFolder, folder: JobFolder, job: JobRecord, method: Deno
             save_file(method.state(), temporary)
     except NotImplementedError as error:
         job.unstored = str(error)
-    job.validation_psnr = _validate(method, validation)
+    job.validation_psnr = _validate(method, Pairs([entries[n] for n in split.validation], run.path))
 
     seconds: list[float] = []
     for numbers in _scans(entries, split.test, method.slicewise):
         context.progress("denoising", len(seconds), len(split.test))
-        scan = as_scan([entries[n] for n in numbers], [read_array(run.input(n)) for n in numbers])
+        scan = as_scan([entries[n] for n in numbers], [read_array(run.input(n)) for n in numbers], run.path)
         started = time.perf_counter()
         output = checked_denoise(method, scan)  # a NumPy result means that a GPU has finished
         seconds += [(time.perf_counter() - started) / len(numbers)] * len(numbers)
@@ -110,8 +126,11 @@ def fit_and_test(run: RunFolder, folder: JobFolder, job: JobRecord, method: Deno
     # After the peak is taken: counting needs more memory than denoising, and so does a full-size module.
     macs = method.macs(scan)
     job.costs.gmacs = None if macs is None else macs / len(scan.hu) / 1e9
-    job.card = job.card.model_copy(update={"size": _size(method, job.variant)})
+    job.card = job.card.model_copy(
+        update={"size": _size(method, job.variant), "labels": method.labels(), "departures": method.departures()}
+    )
     job.facts, job.curve = context.facts, context.curve
+    job.exhibits = _store_exhibits(run, folder, method, {number: entries[number] for number in split.test})
 
 
 def apply(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> None:

@@ -10,9 +10,8 @@ from scipy import ndimage
 
 from ldct_bench.contract.scan import Image
 from ldct_bench.data.index import Region
-from ldct_bench.data.spreadsheet import Row, heading, read_rows
+from ldct_bench.data.spreadsheet import Row, heading, read_rows, read_toml
 from ldct_bench.errors import UsageError, unknown
-from ldct_bench.jobs.config import read_toml
 from ldct_bench.scoring.noise import SOFT_TISSUE_HU
 from ldct_bench.scoring.protocols import protocol_named
 from ldct_bench.store.folder import RunFolder, read_array

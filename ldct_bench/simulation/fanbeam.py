@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -112,7 +113,7 @@ class FanBeam:
             raise ValueError(f"a field of view of {2 * radius_mm:.0f} mm across fits no CT scanner")
         pitch_rad = 0.95 * min(grid.spacing_mm) / SOURCE_MM
         channels = 2 * math.ceil(math.asin(radius_mm / SOURCE_MM) / pitch_rad)
-        return cls(channels, pitch_rad, round(views_per_px * max(grid.shape)))
+        return cls(channels, pitch_rad, max(8, round(views_per_px * max(grid.shape))))
 
     @property
     def view_angles(self) -> Image:
@@ -124,6 +125,7 @@ class FanBeam:
         """γ: a ray runs in the direction −(cos(β + γ), sin(β + γ))."""
         return (np.arange(self.channels) - (self.channels - 1) / 2) * self.pitch_rad
 
+    @lru_cache(maxsize=2)  # noqa: B019 (an iterative method asks for the same rays again and again)
     def _rays(self, grid: Grid) -> list[tuple[np.ndarray, Image]]:
         """The steep rays, which step along rows, and the others, which step along the transpose's rows."""
         beta = self.view_angles[:, None]

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from ldct_bench.data.index import from_quarter
 from ldct_bench.scoring.metrics import METRICS
 from ldct_bench.statistics.paired import Comparison, compare
-from ldct_bench.store.records import JobRecord, MethodCard
+from ldct_bench.store.records import JobRecord, MethodCard, method_key
 from ldct_bench.store.results import Results
 
 PLACE = ["subject", "series", "slice"]
@@ -17,7 +18,7 @@ PLACE = ["subject", "series", "slice"]
 
 def keyed(table: pd.DataFrame) -> pd.DataFrame:
     """With a column `key` that names the method and its variant, as `JobRecord.key` does."""
-    return table.assign(key=[f"{m}:{v}" if v else m for m, v in zip(table["method"], table["variant"], strict=True)])
+    return table.assign(key=list(map(method_key, table["method"], table["variant"], table["train_dose"])))
 
 
 def at_dose(table: pd.DataFrame, dose: float | None) -> pd.DataFrame:
@@ -80,6 +81,13 @@ class Block:
         """Over slices, as papers report them."""
         return self.per_slice.groupby("key").mean()
 
+    def seed_means(self) -> pd.DataFrame:
+        """Indexed by method and seed."""
+        finite = self.rows[np.isfinite(self.rows["value"])]
+        return finite.pivot_table(index=["key", "seed"], columns="metric", values="value").reindex(
+            columns=list(METRICS)
+        )
+
     def deviations(self) -> pd.DataFrame:
         return self.per_slice.groupby("key").std()
 
@@ -133,6 +141,17 @@ class Summary:
         return table.loc[
             np.array([pair in wanted for pair in zip(table["key"], table["seed"], strict=True)], dtype=bool)
         ]
+
+    @property
+    def home(self) -> Block:
+        """The block that reports lead with: the first protocol, at the dose nearest a quarter."""
+        first = [block for block in self.blocks if block.protocol == self.blocks[0].protocol]
+        return min(first, key=lambda block: from_quarter(block.dose))
+
+    def first_job(self, key: str, number: int | None = None) -> JobRecord:
+        """The method's job of the lowest seed, in the fold that tests the pair `number` or else in the first."""
+        fold = next((fold for fold, split in enumerate(self.results.data.splits) if number in split.test), 0)
+        return min((job for job in self.methods[key].jobs if job.fold == fold), key=lambda job: job.seed)
 
     @property
     def has_compact(self) -> bool:

@@ -22,6 +22,7 @@ from ldct_bench.store.records import (
     DataRecord,
     JobRecord,
     JobSpec,
+    ReaderKey,
     Record,
     RunRecord,
     ScoringRecord,
@@ -34,6 +35,7 @@ _FILES: dict[type[Record], str] = {
     DataRecord: "data.json",
     ScoringRecord: "scoring.json",
     AppliedRecord: "applied.json",
+    ReaderKey: "readers.json",
 }
 
 
@@ -73,6 +75,9 @@ class JobFolder:
 
     def applied(self, number: int) -> Path:
         return self.path / "applied" / f"{number:03d}.npy"
+
+    def exhibit(self, number: int, suffix: str) -> Path:
+        return self.path / "figures" / f"{number}{suffix}"
 
     def exists(self) -> bool:
         return (self.path / "job.json").exists()

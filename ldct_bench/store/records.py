@@ -7,8 +7,14 @@ from pydantic import BaseModel, ConfigDict
 from ldct_bench.contract.denoiser import Citation
 from ldct_bench.data.index import Index, Region
 from ldct_bench.data.splits import Split
+from ldct_bench.studies import Study
 
 FORMAT_VERSION = 1
+
+
+def method_key(method: str, variant: str, train_dose: str = "all") -> str:
+    """A method as the user names it: `redcnn`, `redcnn:tied`, or `redcnn@0.5` if trained at that dose alone."""
+    return method + f":{variant}" * bool(variant) + f"@{train_dose}" * (train_dose != "all")
 
 
 class Record(BaseModel):
@@ -56,6 +62,7 @@ class ScoringRecord(Record):
     regions: dict[int, list[Region]] = {}
     region_rule: str = ""
     baseline: str | None = None
+    study: Study | None = None
 
 
 class JobSpec(Record):
@@ -72,8 +79,7 @@ class JobSpec(Record):
 
     @property
     def key(self) -> str:
-        """The method as the user names it."""
-        return f"{self.method}:{self.variant}" if self.variant else self.method
+        return method_key(self.method, self.variant, self.train_dose)
 
     @property
     def name(self) -> str:
@@ -114,6 +120,7 @@ class JobRecord(JobSpec):
 
     Attributes:
         validation_psnr: On whole validation slices, for the `input` and the `output`.
+        exhibits: The caption of each of the method's own figures, by name, in the order of their files.
         unstored: Why the fitted method could not be stored, if it could not.
         applied: The fingerprint of the low-dose-only scans that it has denoised.
     """
@@ -125,6 +132,7 @@ class JobRecord(JobSpec):
     facts: dict[str, float] = {}
     curve: list[dict[str, float]] = []
     validation_psnr: dict[str, float] = {}
+    exhibits: dict[str, str] = {}
     unstored: str = ""
     applied: str = ""
 
@@ -148,3 +156,17 @@ class AppliedRecord(Record):
     fingerprint: str = ""
     slices_found: int = 0
     scans: list[AppliedScan] = []
+
+
+class BlindedImage(Record):
+    """`source` is a fingerprint of the job that made the image."""
+
+    case: str
+    method: str
+    source: str
+
+
+class ReaderKey(Record):
+    """readers.json: what each code on a readers' page stands for."""
+
+    images: dict[str, BlindedImage] = {}

@@ -21,6 +21,8 @@ _TEXT_COLUMNS = (
     "size",
     "scan",
     "pseudonym",
+    "reader",
+    "image",
 )
 
 

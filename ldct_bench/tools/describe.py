@@ -8,10 +8,9 @@ import numpy as np
 from ldct_bench.data.discovery import NoPairsError, open_dataset
 from ldct_bench.data.images import read_hu
 from ldct_bench.data.inspection import inspect
-from ldct_bench.data.splits import make_splits
 from ldct_bench.data.survey import Survey
 from ldct_bench.errors import UsageError
-from ldct_bench.jobs.config import RunConfig
+from ldct_bench.jobs.config import RunConfig, splits_of
 from ldct_bench.jobs.staging import describe_splits
 
 
@@ -38,8 +37,7 @@ def describe(config: RunConfig, progress: Callable[[str, int, int], None] = lamb
         return _unpaired(error.survey, str(error))
     warnings, split = list(index.warnings), []
     try:
-        splits = make_splits(index, config.test_subjects, config.validation_subjects, config.folds)
-        split = describe_splits(index, splits)
+        split = describe_splits(index, splits_of(index, config))
     except UsageError as error:
         if config.test_subjects or config.validation_subjects or config.folds > 1 or "in both" in str(error):
             raise

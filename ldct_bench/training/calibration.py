@@ -71,11 +71,15 @@ class Tuned(Denoiser):
     fit_optional: ClassVar[bool] = True
 
     @abstractmethod
-    def denoise_slice(self, hu: Image, sigma_hu: float) -> Image:
-        """Denoise one (rows, columns) slice."""
+    def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:
+        """Denoise a scan of one slice into (rows, columns)."""
+
+    def tuning_pairs(self, validation: Sequence[Pair]) -> Sequence[Pair]:
+        """What σ is tuned on, given up to three validation pairs of one dose."""
+        return [central_crop(pair, max(64, min(pair.low.hu.shape[1:]) * 3 // 8)) for pair in validation]
 
     def _denoise_at(self, sigma_hu: float, scan: Scan) -> Image:
-        return np.stack([self.denoise_slice(hu, sigma_hu) for hu in scan.hu]).astype(np.float32)
+        return np.stack([self.denoise_slice(one, sigma_hu) for one in scan.slices()]).astype(np.float32)
 
     def _best_factor(self, crops: Sequence[Pair], noise_hu: float) -> float:
         @cache
@@ -95,9 +99,7 @@ class Tuned(Denoiser):
         for done, (dose, pairs) in enumerate(training.items()):
             self.context.progress("tuning", done, len(training))
             noise_hu = max(added_noise_hu(pairs), 0.01)
-            side_px = max(64, min(pairs[0].low.hu.shape[1:]) * 3 // 8)
-            crops = [central_crop(pair, side_px) for pair in validating.get(dose, [])]
-            sigma_hu = noise_hu * self._best_factor(crops, noise_hu)
+            sigma_hu = noise_hu * self._best_factor(self.tuning_pairs(validating.get(dose, [])), noise_hu)
             rows.append(dose_row(pairs, sigma_hu))
             self.context.facts[f"sigma_hu at dose {dose}"] = round(sigma_hu, 2)
         self.dose_table = np.array(rows)
@@ -112,13 +114,17 @@ class Tuned(Denoiser):
             raise UsageError("the scan has no uniform tissue to measure its noise in: state --sigma-hu")
         return self.start_factor * noise_hu
 
+    def changes(self) -> list[str]:
+        """A sentence on the settings that are not at their defaults, if there are any."""
+        changed = self.settings.model_dump(exclude_defaults=True, exclude={"sigma_hu"})
+        return [f"Changed from the default: {', '.join(f'{key} {value}' for key, value in changed.items())}."] * bool(
+            changed
+        )
+
     def departures(self) -> list[str]:
-        """How σ is set, and any other setting that is not at its default."""
         sigma_hu = self.settings.sigma_hu
         how = f"fixed at {sigma_hu:g} HU" if sigma_hu else "tuned per dose, whatever the kernel, on validation crops"
-        changed = self.settings.model_dump(exclude_defaults=True, exclude={"sigma_hu"})
-        told = [f"Changed from the default: {key} {value}." for key, value in changed.items()]
-        return [f"It assumes white noise, which CT noise is not; σ is {how}.", *told]
+        return [f"It assumes white noise, which CT noise is not; σ is {how}.", *self.changes()]
 
     def denoise(self, scan: Scan) -> Image:
         return self._denoise_at(self.sigma_hu(scan), scan)

@@ -34,7 +34,7 @@ def central_crop(pair: Pair, side_px: int) -> Pair:
     centre = tissue.mean(axis=0) if len(tissue) else np.divide(shape, 2)
     top, left = np.clip(centre.astype(int) - side_px // 2, 0, np.maximum(np.subtract(shape, side_px), 0))
     box = np.s_[:, top : top + side_px, left : left + side_px]
-    low, reference = (replace(scan, hu=scan.hu[box]) for scan in (pair.low, pair.reference))
+    low, reference = (replace(scan, hu=scan.hu[box], projections=None) for scan in (pair.low, pair.reference))
     return replace(pair, low=low, reference=reference)
 
 

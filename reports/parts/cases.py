@@ -9,7 +9,6 @@ from ldct_bench.contract.scan import Image
 from ldct_bench.data.index import Entry, Region, dose_label
 from ldct_bench.scoring.protocols import protocol_named
 from ldct_bench.statistics.summary import PLACE, Block, Summary
-from ldct_bench.store.records import JobRecord
 
 MOST_CASES = 6
 
@@ -36,24 +35,13 @@ class Case:
         return f"Subject {subject}, series {series}, slice {number}, {dose_label(self.entry.dose)}: {self.rule}."
 
 
-def home_block(summary: Summary) -> Block:
-    """The block that figures lead with: the first protocol, at the dose nearest a quarter."""
-    first = [block for block in summary.blocks if block.protocol == summary.blocks[0].protocol]
-    return min(first, key=lambda block: abs((block.dose or 0.25) - 0.25))
-
-
 def _case(summary: Summary, block: Block, place: tuple[str, str, int], rule: str) -> Case | None:
     results = summary.results
     entries = results.data.index.entries
     number = next((n for n in results.data.tested if (entries[n].place, entries[n].dose) == (place, block.dose)), None)
     if number is None:
         return None
-    fold = next(fold for fold, split in enumerate(results.data.splits) if number in split.test)
-    jobs: dict[str, JobRecord] = {
-        key: min((job for job in method.jobs if job.fold == fold), key=lambda job: job.seed)
-        for key, method in summary.methods.items()
-    }
-    scores = {}
+    jobs, scores = {key: summary.first_job(key, number) for key in summary.methods}, {}
     for other in (block, *summary.region_blocks):
         if (other.dose, other.protocol) == (block.dose, block.protocol):
             rows = other.rows[other.rows[PLACE].eq(pd.Series(place, PLACE)).all(axis=1)]
@@ -73,7 +61,7 @@ def choose_cases(summary: Summary) -> list[Case]:
         first = next(iter(summary.methods))
         return list(block.per_slice.xs(first)["psnr"].sort_values(kind="stable").index)
 
-    home = home_block(summary)
+    home = summary.home
     order = by_input(home)
     entries, regions = summary.results.data.index.entries, summary.results.scoring.regions
     marked = {entries[number].place for number, found in regions.items() if found}

@@ -1,6 +1,7 @@
 """Puts text, tables and figures in order."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,11 +12,13 @@ from ldct_bench.statistics.summary import Block, Summary
 from ldct_bench.store.results import Results
 
 from . import charts, findings, methodology, pictures, tables
-from .cases import Case, choose_cases, home_block
-from .document import Document, Figure, Item, Section, Table, Tabs, Text
+from .cases import Case, choose_cases
+from .document import Document, Figure, Item, Section, Tabs, Text, file_name, tabs
+from .paper import paper_items
+from .reader_study import reader_items
 from .style import counted, figure_style, tab_label
 
-MOST_BOXPLOTS, MOST_REGION_TABLES = 8, 48
+MOST_BOXPLOTS, MOST_REGION_TABLES, MOST_EXHIBITORS = 8, 48, 2
 TITLE = "Low-dose CT denoisers compared"
 
 
@@ -35,25 +38,19 @@ def drawing() -> Iterator[None]:
         yield
 
 
-def _name(kind: str, block: Block) -> str:
-    return f"{kind}-{block.protocol}" + (f"-dose{100 * block.dose:g}".replace(".", "p") if block.dose else "")
-
-
-def _tabs(items: Sequence[Table | Figure], first: int = 0) -> list[Item]:
-    return [Tabs(items, first)] if len(items) > 1 else list(items)
-
-
 def _scores(summary: Summary, home: Block) -> list[Item]:
     blocks, first = summary.blocks, summary.blocks.index(home)
-    items = _tabs([tables.score_table(summary, block, _name("scores", block)) for block in blocks], first)
-    items += _tabs(
-        [charts.boxplots(summary, b, _name("boxplots", b)) for b in blocks[:MOST_BOXPLOTS]],
+    items = tabs([tables.score_table(summary, block, file_name("scores", block)) for block in blocks], first)
+    items += tabs(
+        [charts.boxplots(summary, b, file_name("boxplots", b)) for b in blocks[:MOST_BOXPLOTS]],
         min(first, MOST_BOXPLOTS - 1),
     )
+    if any(job.train_dose != "all" for job in summary.results.jobs):
+        items.append(tables.transfer_table(summary))
     by_protocol = {
         b.protocol: [other for other in blocks if other.protocol == b.protocol and other.dose] for b in blocks
     }
-    return items + _tabs(
+    return items + tabs(
         [charts.dose_curves(summary, some, f"dose-{p}") for p, some in by_protocol.items() if len(some) > 1]
     )
 
@@ -73,10 +70,12 @@ def _statistics(summary: Summary, home: Block) -> list[Item]:
         )
         + " Folds share training data, so their tests are somewhat optimistic." * (len(summary.results.data.splits) > 1)
     )
-    found = [tables.comparison_table(summary, home, metric, _name(f"differences-{metric}", home)) for metric in METRICS]
+    found = [
+        tables.comparison_table(summary, home, metric, file_name(f"differences-{metric}", home)) for metric in METRICS
+    ]
     others = [
         replace(
-            tables.comparison_table(summary, block, "psnr", _name("differences-psnr", block)),
+            tables.comparison_table(summary, block, "psnr", file_name("differences-psnr", block)),
             tab=f"PSNR, {tab_label(summary, block)}",
         )
         for block in summary.blocks
@@ -84,20 +83,20 @@ def _statistics(summary: Summary, home: Block) -> list[Item]:
     ]
     items = [
         Text(intro),
-        *_tabs([table for table in found if table.rows]),
-        *_tabs([table for table in others if table.rows]),
+        *tabs([table for table in found if table.rows]),
+        *tabs([table for table in others if table.rows]),
     ]
     if seeded:
-        items += _tabs(
-            [tables.seed_table(summary, b, _name("seeds", b)) for b in summary.blocks], summary.blocks.index(home)
+        items += tabs(
+            [tables.seed_table(summary, b, file_name("seeds", b)) for b in summary.blocks], summary.blocks.index(home)
         )
     return items
 
 
 def _images(summary: Summary, cases: Sequence[Case]) -> list[Item]:
     numbered = list(enumerate(cases, start=1))
-    items = _tabs([pictures.side_by_side(summary, case, f"slices-{n}") for n, case in numbered])
-    items += _tabs([pictures.zooms(summary, case, f"zooms-{n}") for n, case in numbered[:2] if case.regions])
+    items = tabs([pictures.side_by_side(summary, case, f"slices-{n}") for n, case in numbered])
+    items += tabs([pictures.zooms(summary, case, f"zooms-{n}") for n, case in numbered[:2] if case.regions])
     return [*items, pictures.differences(summary, cases[0], "differences")]
 
 
@@ -111,9 +110,9 @@ def _regions(summary: Summary, home: Block) -> list[Item]:
     if len(blocks) > MOST_REGION_TABLES:
         rule += f" Of {len(blocks)} tables the first {MOST_REGION_TABLES} are shown; scores.csv has all the scores."
     found = [
-        tables.score_table(summary, b, _name(f"region{numbers[b.region]}", b)) for b in blocks[:MOST_REGION_TABLES]
+        tables.score_table(summary, b, file_name(f"region{numbers[b.region]}", b)) for b in blocks[:MOST_REGION_TABLES]
     ]
-    return [Text(rule), *([charts.region_bars(summary, at_home)] if at_home else []), *_tabs(found)]
+    return [Text(rule), *([charts.region_bars(summary, at_home)] if at_home else []), *tabs(found)]
 
 
 def _applied(summary: Summary, case: Case) -> list[Item]:
@@ -123,6 +122,21 @@ def _applied(summary: Summary, case: Case) -> list[Item]:
     used = len(summary.results.applied_scores[["scan", "slice"]].drop_duplicates())
     intro = f"Measured on {used} of {counted(applied.slices_found, 'slice')}, taken from the middle of each scan."
     return [Text(intro), tables.applied_table(summary), *pictures.applied(summary, case.window_hu)]
+
+
+def _exhibits(summary: Summary) -> list[Item]:
+    """The figures that methods offer of themselves; like ones side by side, up to a bound on the page's size."""
+    by_name = defaultdict(list)
+    offering = [key for key in summary.methods if summary.first_job(key).exhibits]
+    for count, key in enumerate(offering[:MOST_EXHIBITORS], start=1):
+        job, method = summary.first_job(key), summary.methods[key]
+        for number, (name, caption) in enumerate(job.exhibits.items()):
+            file, told = summary.results.folder.job(job).exhibit(number, ".pdf"), f"{method.label}, seed {job.seed}."
+            by_name[name].append(
+                Figure(f"inside-{count}-{number + 1}", f"{told} {caption}", file, tab=method.card.title)
+            )
+    more = [Text(f"Of {len(offering)} methods, the first {MOST_EXHIBITORS}. Each job's folder has its figures.")]
+    return [*more * (len(offering) > MOST_EXHIBITORS), *(item for like in by_name.values() for item in tabs(like))]
 
 
 def _methods(summary: Summary, paragraph: str) -> list[Item]:
@@ -145,10 +159,11 @@ def _methods(summary: Summary, paragraph: str) -> list[Item]:
 def content(results: Results) -> Content:
     """Made once, however many formats ask for it."""
     summary, subtitle = Summary(results), results.data.index.title
+    title = results.scoring.study.title if results.scoring.study else TITLE
     if not summary.blocks:
         failures = [Text(f"{job.status}.", job.card.title, True) for job in results.jobs]
-        return Content(summary, Document(TITLE, subtitle, [Section("answer", "No job has finished", failures)], ""))
-    home, cases = home_block(summary), choose_cases(summary)
+        return Content(summary, Document(title, subtitle, [Section("answer", "No job has finished", failures)], ""))
+    home, cases = summary.home, choose_cases(summary)
     paragraphs = methodology.methods_paragraphs(summary)
     protocols, rankings = tables.protocol_tables(summary, home)
     answers = [findings.answer(summary, block) for block in (home, *(b for b in summary.blocks if b is not home))]
@@ -157,11 +172,14 @@ def content(results: Results) -> Content:
         sections = [
             Section("answer", "Result", [*findings.caveats(summary), *answers]),
             Section("notices", "Notices", findings.notices(summary)),
+            Section("paper", "Beside the paper", paper_items(summary)),
             Section("scores", "Scores", _scores(summary, home)),
             Section("images", "Images", _images(summary, cases)),
             Section("regions", "Regions", _regions(summary, home)),
             Section("statistics", "Statistics", _statistics(summary, home)),
             Section("protocols", "Protocols and HU", [protocols, tables.shift_table(summary)]),
+            Section("readers", "Readers", reader_items(summary)),
+            Section("inside", "Inside the methods", _exhibits(summary)),
             Section("applied", "Without a reference", _applied(summary, cases[0])),
             Section(
                 "costs",
@@ -171,5 +189,5 @@ def content(results: Results) -> Content:
             Section("methods", "Methods", _methods(summary, paragraphs[0])),
         ]
     filled = [section for section in sections if section.items]
-    document = Document(TITLE, subtitle, filled, " ".join(paragraphs), methodology.references(summary))
+    document = Document(title, subtitle, filled, " ".join(paragraphs), methodology.references(summary))
     return Content(summary, document, cases, Tabs(rankings, [table.tab for table in rankings].index(home.protocol)))

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, TypeAlias, TypeVar
 
 from matplotlib.figure import Figure as Drawing
 
 from ldct_bench.contract.denoiser import Citation
+from ldct_bench.statistics.summary import Block
 
 MISSING = "–"
 T = TypeVar("T")
@@ -47,7 +49,7 @@ class Table:
 class Figure:
     name: str
     caption: str
-    drawing: Drawing
+    drawing: Drawing | Path  # or a PDF that a job stored, with a PNG beside it
     has_images: bool = False
     tab: str = ""
 
@@ -70,6 +72,14 @@ class Tabs:
 
 
 Item: TypeAlias = Text | Table | Figure | Tabs
+
+
+def tabs(items: Sequence[Table | Figure], first: int = 0) -> list[Item]:
+    return [Tabs(items, first)] if len(items) > 1 else list(items)
+
+
+def file_name(kind: str, block: Block) -> str:
+    return f"{kind}-{block.protocol}" + (f"-dose{100 * block.dose:g}".replace(".", "p") if block.dose else "")
 
 
 @dataclass(frozen=True)

@@ -53,23 +53,28 @@ def references(summary: Summary) -> list[Citation]:
     return list({citation.key: citation for citation in (*cited, *METRIC_CITATIONS) if citation}.values())
 
 
-def _data(summary: Summary) -> str:
+def data_paragraph(summary: Summary) -> str:
     index, folds = summary.results.data.index, summary.results.run.split
     doses = ", ".join(f"{100 * dose:g}%" if dose else "an unstated" for dose in index.doses)
 
     def part(role: str) -> str:
         subjects = folds[0][role]["subjects"]
         who = ", ".join(subjects) if len(subjects) <= 3 else counted(len(subjects), "subject")
-        return counted(folds[0][role]["pairs"], "pair") + (f" ({who})" if folds[0]["kind"] == "subjects" else "")
+        return counted(folds[0][role]["pairs"], "pair") + (f" ({who})" if folds[0]["kind"].endswith("subjects") else "")
 
     how = {
         "subjects": "by subject",
+        "test subjects": "by subject, except that validation uses other slices of the training subjects",
         "blocks": "into contiguous blocks of the only subject, at least 10 mm apart and the same at every dose",
         "leaking": "by slice, so that test slices lie next to training slices and the split leaks",
     }[folds[0]["kind"]]
     sizes = f"{part('train')} for training, {part('validation')} for validation and {part('test')} for testing"
     if len(folds) > 1:
         how, sizes = f"{how} into {len(folds)} folds, which share training data", f"the first has {sizes}"
+    for key, role in (("train_pairs", "train"), ("test_slices", "test")):
+        held = len({index.entries[number].place for number in getattr(summary.results.data.splits[0], role)})
+        if held < (asked := summary.results.run.settings.get(key) or 0):
+            sizes += f"; {asked} {role} slices were asked for, and these {held} are all there are"
     source = f"Data: {index.title}{cite(index.citation)}, at {doses} dose."
     return f"{source} {_ORIGINS[index.origin]}. The data was split {how}: {sizes}."
 
@@ -89,10 +94,11 @@ def _methods(summary: Summary) -> str:
         details = "; ".join(filter(None, (", ".join(method.marks), budget(method))))
         listed.append(method.card.title + cite(method.card.citation) + (f" ({details})" if details else ""))
     seeds = len({job.seed for method in summary.methods.values() for job in method.jobs if not method.card.control})
-    run = summary.results.run
+    run, single = summary.results.run, any(job.train_dose != "all" for job in summary.results.jobs)
+    doses = "A dose after @ is the only one that a method was fitted on." if single else "One fit serves all doses."
     return (
         f"With ldct-bench {run.versions['ldct-bench']} (preset {run.settings['preset']}, "
-        f"{counted(max(1, seeds), 'seed')}) we compared {', '.join(listed)}. One fit serves all training doses. "
+        f"{counted(max(1, seeds), 'seed')}) we compared {', '.join(listed)}. {doses} "
         "Checkpoints and the strength of classical methods were never chosen on test slices."
     )
 
@@ -114,4 +120,4 @@ def methods_paragraphs(summary: Summary) -> list[str]:
         "[@wang2004ssim], GMSD [@xue2014gmsd], FSIM [@zhang2011fsim], VIF in the wavelet and the pixel domain (VIFs) "
         "[@sheikh2006vif], and RMSE over the peak (NRMSE)."
     )
-    return [f"{_data(summary)} {_methods(summary)} {scoring}", _departures(summary)]
+    return [f"{data_paragraph(summary)} {_methods(summary)} {scoring}", _departures(summary)]

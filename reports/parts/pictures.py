@@ -146,7 +146,7 @@ def applied(summary: Summary, window_hu: tuple[float, float]) -> list[Figure]:
     number = parts[len(parts) // 2]
     inputs = read_array(folder.applied_input(number))
     middle = len(inputs) // 2
-    jobs = {key: min(method.jobs, key=lambda job: (job.fold, job.seed)) for key, method in summary.methods.items()}
+    jobs = {key: summary.first_job(key) for key in summary.methods}
     outputs = {
         key: read_array(folder.job(job).applied(number))[middle]
         for key, job in jobs.items()

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from ldct_bench.data.index import dose_label
@@ -21,7 +20,7 @@ def name_cell(summary: Summary, key: str) -> Cell:
     return Cell(method.card.title, note=", ".join(method.marks), colour=colours(summary)[key])
 
 
-def _mean_and_spread(mean: float, spread: float, decimals: int) -> Cell:
+def mean_and_spread(mean: float, spread: float, decimals: int) -> Cell:
     cell = number(mean, f".{decimals}f")
     text = f"{cell.text} ± {spread:.{decimals}f}" if math.isfinite(spread) else cell.text
     return replace(cell, text=text, spread=spread)
@@ -43,7 +42,7 @@ def score_table(summary: Summary, block: Block, name: str) -> Table:
     keys, means, spreads, missing = list(summary.methods), block.means(), block.deviations(), block.missing()
     columns = []
     for metric, about in METRICS.items():
-        cells = [_mean_and_spread(means[metric][key], spreads[metric][key], about.decimals) for key in keys]
+        cells = [mean_and_spread(means[metric][key], spreads[metric][key], about.decimals) for key in keys]
         for place, key in enumerate(keys):
             if count := missing[metric][key]:
                 cells[place] = replace(cells[place], note=f"{count} missing")
@@ -92,12 +91,11 @@ def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> 
 
 
 def seed_table(summary: Summary, block: Block, name: str) -> Table:
-    finite = block.rows[np.isfinite(block.rows["value"])]
-    by_seed = finite.pivot_table(index=["key", "seed"], columns="metric", values="value").reindex(columns=list(METRICS))
+    by_seed = block.seed_means()
     means, spreads, seeds = (by_seed.groupby("key").mean(), by_seed.groupby("key").std(), by_seed.groupby("key").size())
     rows = [
         [name_cell(summary, key), number(int(seeds[key]), "d")]
-        + [_mean_and_spread(means[m][key], spreads[m][key], METRICS[m].decimals + 1) for m in ("psnr", "ssim", "vif")]
+        + [mean_and_spread(means[m][key], spreads[m][key], METRICS[m].decimals + 1) for m in ("psnr", "ssim", "vif")]
         for key in summary.methods
         if key in seeds
     ]
@@ -128,6 +126,17 @@ def protocol_tables(summary: Summary, home: Block) -> tuple[Table, list[Table]]:
     windows = "; ".join(f"{name}: {protocol.description}" for name, protocol in PROTOCOLS.items())
     caption = f"Whole-slice PSNR in dB (and rank) at {dose_label(home.dose)}. Compare within a column only. {windows}."
     return Table("protocols", caption, ["Method", *PROTOCOLS], _by_columns(summary, keys, columns)), rankings
+
+
+def transfer_table(summary: Summary) -> Table:
+    """Training dose by test dose."""
+    blocks, keys = [block for block in summary.blocks if block.protocol == summary.home.protocol], list(summary.methods)
+    doses = [summary.first_job(key).train_dose for key in keys]
+    trained = [Cell("all doses" if dose == "all" else dose_label(float(dose))) for dose in doses]
+    columns = [_marked([number(block.means()["psnr"][key], ".2f") for key in keys], 2) for block in blocks]
+    caption = f"Mean PSNR in dB by training dose and test dose, {protocol_label(summary.home.protocol)}."
+    header = ["Method", "Trained at", *(f"Tested at\n{dose_label(block.dose)} ↑" for block in blocks)]
+    return Table("train-by-test-dose", caption, header, _by_columns(summary, keys, [trained, *columns]))
 
 
 def shift_means(summary: Summary) -> pd.DataFrame:

@@ -1,0 +1,82 @@
+"""Studies: TOML files that say what is compared, on which split, and what a paper reported."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from ldct_bench.contract.settings import Settings, validated
+from ldct_bench.data.spreadsheet import read_toml
+from ldct_bench.errors import unknown
+from ldct_bench.scoring.metrics import METRICS
+from ldct_bench.scoring.protocols import protocol_named
+
+
+def _metric(name: str) -> str:
+    if name.lower() not in METRICS:
+        raise unknown("metric", name, METRICS)
+    return name.lower()
+
+
+MetricName = Annotated[str, AfterValidator(_metric)]
+Dose = Annotated[float, Field(gt=0, lt=1)]
+
+
+class PublishedRow(Settings):
+    method: str
+    dose: Dose | None = None
+    scores: dict[MetricName, float]
+
+
+class PublishedCost(Settings):
+    method: str
+    million_parameters: float
+    seconds: float
+
+
+class Paper(Settings):
+    """A paper's figures.
+
+    Attributes:
+        dataset: The name of the data set that it used.
+        setup: Its data, sizes and budget, in a sentence or two.
+        dose: That of rows which state none.
+        proposed: The method that it claims is better than each other row, in each of `claim_metrics`.
+    """
+
+    source: str
+    dataset: str = ""
+    setup: str = ""
+    protocol: Annotated[str, AfterValidator(lambda name: protocol_named(name).name)] = "abdomen"
+    dose: Dose | None = None
+    proposed: str = ""
+    claim_metrics: tuple[MetricName, ...] = ("psnr", "ssim")
+    rows: tuple[PublishedRow, ...] = ()
+    cost_note: str = ""
+    costs: tuple[PublishedCost, ...] = ()
+
+
+class Study(Settings):
+    """`run` holds keys of a config file, and `presets` what changes among them under one preset."""
+
+    title: str
+    run: dict[str, Any] = {}
+    presets: dict[Literal["quick", "standard", "published"], dict[str, Any]] = {}
+    paper: Paper | None = None
+
+
+def built_in() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+
+
+def study_file(name: str) -> Path:
+    """A built-in study by name, or a user's by path."""
+    if name.lower().endswith(".toml"):
+        return Path(name)
+    if name.lower() not in built_in():
+        raise unknown("study", name, [*built_in(), "or a .toml file"])
+    return built_in()[name.lower()]
+
+
+def read_study(path: Path) -> Study:
+    return validated(Study, read_toml(path), str(path))

@@ -1,0 +1,111 @@
+"""A study's published figures beside this run's."""
+
+import math
+
+from ldct_bench.contract.registry import canonical
+from ldct_bench.data.index import dose_label
+from ldct_bench.scoring.metrics import METRICS
+from ldct_bench.statistics.summary import Block, Summary
+from ldct_bench.studies import Paper, PublishedRow
+
+from .document import MISSING, Cell, Item, Table, Text, file_name, number, tabs
+from .methodology import budget, data_paragraph
+from .style import block_label, metric_label
+from .tables import cost_means, name_cell
+
+
+def _ours(summary: Summary, method: str) -> str | None:
+    """The run's key for a method of the paper, whatever dose it was trained at."""
+    return next((key for key in summary.methods if canonical(key.partition("@")[0]) == canonical(method)), None)
+
+
+def _side_by_side(summary: Summary, paper: Paper, block: Block, rows: list[PublishedRow]) -> Table:
+    metrics, means = [m for m in METRICS if any(m in row.scores for row in rows)], block.means()
+    lines = []
+    for row in rows:
+        key = _ours(summary, row.method)
+        line = [name_cell(summary, key) if key else Cell(row.method, note="not run")]
+        for metric in metrics:
+            theirs = row.scores.get(metric)
+            line += [
+                number(theirs, ".2f" if metric == "psnr" else "g"),
+                number(means[metric][key] if key else None, f".{METRICS[metric].decimals}f"),
+            ]
+        lines.append(line)
+    header = ["Method", *(f"{METRICS[m].title}\n{whose}" for m in metrics for whose in ("paper", "ours"))]
+    caption = f"The paper's means beside ours, {block_label(block)}. The marks beside a name apply to ours alone."
+    return Table(file_name("paper", block), caption, header, lines, dose_label(block.dose))
+
+
+def _claims(summary: Summary, paper: Paper, block: Block, rows: list[PublishedRow]) -> Table | None:
+    proposed = next((row for row in rows if canonical(row.method) == canonical(paper.proposed)), None)
+    if not (proposed and (ours := _ours(summary, proposed.method))):
+        return None
+    lines = []
+    for metric in (metric for metric in paper.claim_metrics if metric in proposed.scores):
+        means, by_seed, pattern = block.means()[metric], block.seed_means()[metric], f"+.{METRICS[metric].decimals}f"
+        for row in rows:
+            if row is proposed or metric not in row.scores or not (key := _ours(summary, row.method)):
+                continue
+            theirs, found = proposed.scores[metric] - row.scores[metric], means[ours] - means[key]
+            # A method that was run once stands against every seed of the other.
+            a, b = (seeds if len(seeds) > 1 else seeds.iloc[0] for seeds in (by_seed.loc[ours], by_seed.loc[key]))
+            spread = (a - b).std() if len(by_seed.loc[ours]) + len(by_seed.loc[key]) > 2 else math.nan
+            agrees = MISSING if not theirs or math.isnan(found) else "yes" if theirs * found > 0 else "no"
+            cells = [number(theirs, pattern), number(found, pattern), number(spread, pattern[1:]), Cell(agrees)]
+            lines.append([name_cell(summary, key), Cell(metric_label(metric)), *cells])
+    caption = (
+        f"The paper's claims: {summary.methods[ours].label} minus each other method, {block_label(block)}. The SD is "
+        "that of the difference from seed to seed."
+    )
+    header = ["Against", "Metric", "Paper", "Ours", "SD over seeds", "Same sign"]
+    return Table(file_name("claims", block), caption, header, lines, dose_label(block.dose)) if lines else None
+
+
+def _costs(summary: Summary, paper: Paper) -> list[Item]:
+    costs = cost_means(summary)
+    rows = [
+        [
+            name_cell(summary, key),
+            number(row.million_parameters, ".2f"),
+            number(costs["parameters"][key] / 1e6, ".2f"),
+            number(row.seconds, ".3f"),
+            number(costs["seconds_per_slice"][key], ".3f"),
+        ]
+        for row in paper.costs
+        if (key := _ours(summary, row.method))
+    ]
+    header = ["Method", "Parameters (M)\npaper", "Parameters (M)\nours", "s/slice\npaper", "s/slice\nours"]
+    caption = (
+        f"The paper's costs beside ours, which are from {summary.results.run.hardware['device']}. {paper.cost_note}"
+    )
+    return [Table("paper-costs", caption, header, rows)] if rows else []
+
+
+def _differences(summary: Summary, paper: Paper) -> list[Item]:
+    results = summary.results
+    budgets = "; ".join(f"{m.card.title}, {told}" for m in summary.methods.values() if (told := budget(m)))
+    ours = f"{data_paragraph(summary)} Preset {results.run.settings['preset']}" + (f": {budgets}." if budgets else ".")
+    limits = [
+        *[f"data other than the paper's ({paper.dataset})"] * (paper.dataset not in ("", results.data.index.dataset)),
+        *["one test subject"] * (summary.home.subjects == 1),
+        *["compact networks"] * summary.has_compact,
+    ]
+    warning = f"With {' and '.join(limits)}, this run can neither confirm nor refute the paper's claims."
+    return [
+        Text(f"{paper.source}. {paper.setup}", "The paper."),
+        Text(ours, "This run."),
+        *[Text(warning, warning=True)] * bool(limits),
+    ]
+
+
+def paper_items(summary: Summary) -> list[Item]:
+    if not (study := summary.results.scoring.study) or not (paper := study.paper):
+        return []
+    figures, claims = [], []
+    for block in (block for block in summary.blocks if block.protocol == paper.protocol):
+        if rows := [row for row in paper.rows if (row.dose or paper.dose or block.dose) == block.dose]:
+            figures.append(_side_by_side(summary, paper, block, rows))
+            claims += filter(None, [_claims(summary, paper, block, rows)])
+    none = [Text("This run has no scores at the paper's doses, so none are set beside its figures.")] * (not figures)
+    return [*_differences(summary, paper), *none, *tabs(figures), *tabs(claims), *_costs(summary, paper)]

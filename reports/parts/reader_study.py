@@ -1,0 +1,47 @@
+"""The section on readers' ratings."""
+
+from itertools import combinations
+
+from ldct_bench.readers.ratings import CRITERIA, REFERENCE, unblinded, weighted_kappa
+from ldct_bench.statistics.summary import Summary
+
+from .document import Cell, Item, Table, Text, number
+from .style import counted
+from .tables import mean_and_spread, name_cell
+
+
+def reader_items(summary: Summary) -> list[Item]:
+    if not (summary.results.path / "ratings.csv").exists():
+        return []
+    ratings, outdated = unblinded(summary)
+    readers = list(dict.fromkeys(ratings["reader"]))
+    intro = (
+        f"{counted(len(readers), 'reader')} rated single images, blinded and in random order, from 1 (unacceptable) "
+        "to 5 (excellent). The figures describe these cases and readers; no test is made."
+    )
+    stale = f" {counted(outdated, 'rating')} of methods that have since been fitted anew are left out." * bool(outdated)
+    items: list[Item] = [Text(intro + stale)]
+    for kind, what in (("test", "test slices"), ("applied", "scans without a reference")):
+        some, rows = ratings[[case.startswith(kind) for case in ratings["case"]]] if readers else ratings, []
+        for key in (REFERENCE, *summary.methods):
+            if len(own := some[some["method"] == key]):
+                cells = [mean_and_spread(own[name].mean(), own[name].std(), 2) for name in CRITERIA]
+                rows.append(
+                    [Cell("Reference") if key == REFERENCE else name_cell(summary, key), number(len(own), "d"), *cells]
+                )
+        if rows:
+            caption = f"Mean ± SD of the ratings of {some['case'].nunique()} {what}, over all readers."
+            items.append(
+                Table(f"ratings-{kind}", caption, ["Method", "Ratings", *(f"{t} ↑" for t in CRITERIA.values())], rows)
+            )
+    rows = []
+    for first, second in combinations(readers, 2):
+        both = ratings[ratings["reader"] == first].merge(ratings[ratings["reader"] == second], on="image")
+        kappas = [weighted_kappa(*both[[f"{name}_x", f"{name}_y"]].dropna().to_numpy().T) for name in CRITERIA]
+        rows.append(
+            [Cell(f"{first} and {second}"), number(len(both), "d"), *(number(kappa, ".2f") for kappa in kappas)]
+        )
+    if rows:
+        caption = "Agreement between readers: Cohen's κ with quadratic weights, over the images that both rated."
+        items.append(Table("agreement", caption, ["Readers", "Images", *CRITERIA.values()], rows))
+    return items
