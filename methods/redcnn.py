@@ -62,7 +62,7 @@ class REDCNN(Network):
         "10.1109/TMI.2017.2715284",
     )
     presets = {
-        "quick": {"channels": 16, "training": QUICK | {"steps": 450, "learning_rate": 1e-3}},
+        "quick": {"channels": 16, "training": QUICK | {"steps": 580, "learning_rate": 1e-3}},
         "published": {
             "final_relu": True,
             "identity_start": False,

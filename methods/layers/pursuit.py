@@ -82,10 +82,11 @@ def update_atom(atom: Image, users: np.ndarray, weights: Image, residual: Image,
         for n in range(len(atom)):
             residual[user, n] += weights[k] * atom[n]
             direction[n] += weights[k] * residual[user, n]
-    if (length := np.sqrt((direction * direction).sum())) > 0:
+    length = np.sqrt(np.sum(direction * direction))
+    if length > 0:
         atom[:] = direction / length
     for user in users:
-        weight = left = atom.dtype.type(0)
+        weight, left = 0.0, 0.0
         for n in range(len(atom)):
             weight += residual[user, n] * atom[n]
         for n in range(len(atom)):
