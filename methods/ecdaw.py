@@ -6,7 +6,7 @@ low-dose image, the dictionary 𝒟 represents its noise, and the network solves
 
     min over Y, Z of ‖X − Y − 𝒟Z‖² + ζ₁φ(Z) + ζ₂φ(Y).                                                    (8)
 
-No code is public and the paper leaves parts open: **those are our reconstruction**, listed in
+No code of its authors was found and the paper leaves parts open: **those are our reconstruction**, listed in
 `ECDAWNet.reconstructed`. Departures are listed in `ECDAWNet.departures`.
 """
 
@@ -186,7 +186,7 @@ class ECDAWNet(Network):
         "10.3233/XST-230094",
     )
     reconstructed = (
-        "No code is public. Inferred: four modules per proximal network with the start counted as a stage "
+        "No code was found. Inferred: four modules per proximal network with the start counted as a stage "
         "(3.48M parameters against the paper's 3.46M), the order of layers in a module, the LoG template, the "
         "edge module's input, the start as the identity, the intensity scale, and in its recipe the crops, "
         "flips, epoch length and geometric decay."

@@ -84,7 +84,7 @@ def test_a_method_that_is_still_improving_is_noticed(simulated_run, curve, notic
     results = Results(simulated_run)
     for job in (job for job in results.jobs if job.curve):
         job.curve = [{"step": step, "psnr": psnr} for step, psnr in enumerate(curve)]
-    assert any("still improving" in notice.text for notice in findings.notices(Summary(results))) == noticed
+    assert any("Still improving" in notice.lead for notice in findings.notices(Summary(results))) == noticed
 
 
 def test_regions_are_picked_by_the_stated_rule():

@@ -96,7 +96,9 @@ def test_running_again_trains_only_what_is_new_or_changed(run_copy):
     assert [path.name.split(".")[0] for path in (run_copy / "superseded").iterdir()] == ["gaussian"]
     psnr = results.scores.query("metric == 'psnr' and region == 'whole'").groupby("method").value.mean()
     assert psnr["gaussian"] < psnr["input"] - 5
-    assert "lower PSNR than the control Input" in (run_copy / "report/index.html").read_text(encoding="utf-8")
+    assert "control Input:</strong> Gaussian at 50% dose and 25% dose" in (run_copy / "report/index.html").read_text(
+        encoding="utf-8"
+    )
     for other in ({"steps": 13}, {"dataset": TINY_SIMULATION | {"seed": 1}}, {"test_subjects": "S01"}):
         with pytest.raises(UsageError, match="holds a run that differs"):
             ldct_bench.run("redcnn", **options | other)
@@ -166,10 +168,7 @@ def test_a_users_scans_with_plugins_folds_and_scans_without_reference(tmp_path, 
     assert applied.noise_hu["median"] < applied.noise_hu["input"] / 2
 
     page = (results.path / "report/report.tex").read_text()
-    assert all(
-        told in page
-        for told in ("killed by SIGABRT", "shifts soft tissue by +", "supports no claim", "figures/removed")
-    )
+    assert all(told in page for told in ("killed by SIGABRT", "median by +", "supports no claim", "figures/removed"))
     for path in (path for path in (results.path / "report").rglob("*") if path.is_file()):
         text = re.sub(r"[\w+/=]{200,}", "", path.read_text(errors="ignore"))
         assert not [secret for secret in (*secrets, str(tmp_path)) if secret in text], path

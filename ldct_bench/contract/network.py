@@ -156,6 +156,6 @@ class Network(Denoiser):
         else:
             found.append("Each patch comes from a slice drawn at random, not from shuffled passes over all slices.")
         if ours.scaling != theirs.scaling:
-            offset = f" − {ours.scaling.offset_hu:g}".replace("− -", "+ ") if ours.scaling.offset_hu else ""
-            found.append(f"Sees (HU{offset})/{ours.scaling.scale_hu:g}, not the published preset's scale.")
+            shifted = f"(HU {-ours.scaling.offset_hu:+g})" if ours.scaling.offset_hu else "HU"
+            found.append(f"Sees {shifted}/{ours.scaling.scale_hu:g}, not the published preset's scale.")
         return found

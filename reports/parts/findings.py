@@ -104,25 +104,31 @@ def notices(summary: Summary) -> list[Text]:
         found.append(
             Text(f"Among all pairs, {suspects}. Scores on such pairs say little about denoising.", "Data", True)
         )
-    shifts, means = shift_means(summary), [block.means()["psnr"] for block in summary.blocks]
-    controls = [key for key, method in summary.methods.items() if method.card.control]
-    for key, method in summary.methods.items():
-        said = []
-        for control in controls[: controls.index(key) if key in controls else None]:
-            worse = [
-                tab_label(summary, b)
-                for b, psnr in zip(summary.blocks, means, strict=True)
-                if psnr[key] < psnr[control] - 0.005
-            ]
-            if worse:
-                said.append(
-                    f"has a lower PSNR than the control {summary.methods[control].card.title} at {'; '.join(worse)}"
-                )
-        shift_hu, where = max(((shifts[dose][key], dose) for dose in shifts), key=lambda found: abs(found[0]))
-        if abs(shift_hu) > SHIFT_HU:
-            said.append(f"shifts soft tissue by {number(shift_hu, '+.1f').text} HU at {where}")
-        if (gain_db := max(map(_still_improving, method.jobs))) >= STILL_RISING_DB:
-            said.append(f"was still improving when its budget ended (+{gain_db:.2f} dB over the last third)")
-        if said:
-            found.append(Text(", and ".join(said) + ".", method.card.title))
-    return found
+    return found + [Text(f"{'; '.join(cases)}.", lead) for lead, cases in _warning_signs(summary).items() if cases]
+
+
+def _warning_signs(summary: Summary) -> dict[str, list[str]]:
+    """For each kind of trouble, the methods that show it."""
+    signs: dict[str, list[str]] = {}
+    means = {tab_label(summary, block): block.means()["psnr"] for block in summary.blocks}
+    titles = {key: method.card.title for key, method in summary.methods.items()}
+    for place, control in enumerate(key for key, method in summary.methods.items() if method.card.control):
+        worse = {
+            title: [where for where, psnr in means.items() if psnr[key] < psnr[control] - 0.005]
+            for key, title in list(titles.items())[place + 1 :]
+        }
+        signs[f"Lower PSNR than the control {titles[control]}:"] = [
+            f"{title} at {' and '.join(where)}" for title, where in worse.items() if where
+        ]
+    shifts = shift_means(summary)
+    largest = {key: max(((shifts[dose][key], dose) for dose in shifts), key=lambda s: abs(s[0])) for key in titles}
+    signs[f"Shifts soft tissue by over {SHIFT_HU:g} HU:"] = [
+        f"{titles[key]} by {number(hu, '+.1f').text} HU at {dose}"
+        for key, (hu, dose) in largest.items()
+        if abs(hu) > SHIFT_HU
+    ]
+    gains = {titles[key]: max(map(_still_improving, method.jobs)) for key, method in summary.methods.items()}
+    signs["Still improving over the last third of its budget:"] = [
+        f"{title} by {gain_db:.2f} dB" for title, gain_db in gains.items() if gain_db >= STILL_RISING_DB
+    ]
+    return signs
