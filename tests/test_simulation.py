@@ -1,4 +1,6 @@
 import json
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +13,6 @@ from ldct_bench.datasets.simulated import Simulated
 from ldct_bench.scoring.noise import soft_tissue
 from ldct_bench.simulation import photons
 from ldct_bench.simulation.fanbeam import SOURCE_MM, WATER_PER_MM, FanBeam, Grid, attenuation, hounsfield
-from ldct_bench.simulation.insertion import NoiseModel
 
 GRID = Grid((128, 150), (2.0, 1.8))
 FAN = FanBeam.covering(GRID)
@@ -80,33 +81,12 @@ def test_simulated_scans_follow_the_seed_and_differ_between_subjects():
     assert [region.name for region in regions] == ["lesion 1", "lesion 2"]
 
 
-def spread_and_frequency(differences, references):
-    """In soft tissue: the mean SD, and the radial noise spectrum's mean frequency."""
-    deviations, power = [], 0
-    for difference, reference in zip(differences, references, strict=True):
-        tissue = soft_tissue(reference)
-        deviations.append(difference[tissue].std())
-        squares, inside = (
-            np.lib.stride_tricks.sliding_window_view(a, (32, 32))[::16, ::16].reshape(-1, 32, 32)
-            for a in (difference, tissue)
-        )
-        squares = squares[inside.all(axis=(1, 2))]
-        power += (np.abs(np.fft.fft2(squares - squares.mean(axis=(1, 2), keepdims=True))) ** 2).sum(axis=0)
-    ring = np.hypot(*np.meshgrid(*[np.fft.fftfreq(32, 1 / 32)] * 2)).round()
-    return np.mean(deviations), np.average(np.arange(17), weights=[power[ring == n].mean() for n in range(17)])
-
-
 @pytest.mark.parametrize("kernel", ["B30", "D45"])
 def test_inserted_noise_is_like_mayos(shared, kernel):
-    """Two slices a patient; benchmarks/inserted_noise.py takes them all."""
-    _, index, _ = open_dataset(shared / "data/mayo", "quick", {"kernel": kernel})
-    for subject in index.subjects:
-        found = Pairs([entry for entry in index.entries if entry.subject == subject])[1:3]
-        fulls = [pair.reference.hu[0] for pair in found]
-        model = NoiseModel.measure(fulls, found[0].low.spacing_mm, 0)
-        ours = [next(model.lower(hu, [0.25], np.random.default_rng(1))) - hu for hu in fulls]
-        theirs = [(pair.low.hu - pair.reference.hu)[0] for pair in found]
-        assert spread_and_frequency(ours, fulls) == pytest.approx(spread_and_frequency(theirs, fulls), rel=0.2)
+    """Two slices a patient; the benchmark itself takes them all."""
+    ratios = runpy.run_path(Path(__file__).parent.parent / "benchmarks/inserted_noise.py")["ratios"]
+    found = ratios(shared / "data/mayo", kernel, slices=2)
+    np.testing.assert_allclose(list(found.values()), np.ones((3, 2)), atol=0.2)
 
 
 def test_simulate_takes_each_slices_own_noise_level_and_run_reads_the_result(tmp_path, cli):
