@@ -25,8 +25,9 @@ def write_tree(root: Path, pairs: int) -> None:
         header = Dataset()
         header.SOPClassUID, header.ConvolutionKernel, header.SliceThickness = uid.CTImageStorage, "B30f", 3
         header.RescaleSlope, header.RescaleIntercept, header.PixelSpacing = 1, -1024, [0.78, 0.78]
-        header.set_pixel_data((images[dose] + 1024).astype(np.uint16), "MONOCHROME2", 12)
         for number in range(pairs):
+            stored = np.roll(images[dose] + 1024, divmod(number, 50), axis=(0, 1))  # no two slices alike
+            header.set_pixel_data(stored.astype(np.uint16), "MONOCHROME2", 12)
             header.PatientName = name = f"{PATIENTS[number % 10]}_{code}_3"
             header.ImagePositionPatient = [0, 0, 2 * (number // 10)]
             (root / name).mkdir(parents=True, exist_ok=True)

@@ -1,35 +1,35 @@
 """Every network at its published size takes training steps with its own loss, then denoises a 512×512 slice."""
 
 import sys
-import time
 
 import numpy as np
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from ldct_bench import Network, Pair, Scan
 from ldct_bench.contract import registry
 from ldct_bench.contract.denoiser import Context
 from ldct_bench.datasets.simulated import Simulated
-from ldct_bench.jobs.hardware import device_name, resolve_device
+from ldct_bench.jobs.hardware import resolve_device
 
 
 def main(device: str) -> None:
     images = Simulated("standard").scan(1, 0)[0]
     pair = Pair(Scan(images[0.25], dose=0.25), Scan(images[1]))
-    print(
-        f"{device_name(device)}\n\n| Network | Parameters | GMAC | s/slice | Change (HU RMS) |\n|---|--:|--:|--:|--:|"
-    )
-    for kind in (kind for kind in registry.methods() if issubclass(kind, Network)):
-        method = kind(kind.configure({"training": {"steps": 3, "batch": 2}}), Context(device=device))
+    print("| Network | Parameters | GMAC | Change (HU RMS) |\n|---|--:|--:|--:|")
+    for kind in (kind for kind in registry.methods() if issubclass(kind, Network) and kind.needs_references):
+        method = kind(
+            kind.configure(kind.preset("standard"), {"training": {"steps": 3, "batch": 2}}), Context(device=device)
+        )
         method.fit([pair], [])
-        macs = method.macs(pair.low) or 0  # also the warm-up
-        started = time.perf_counter()
-        output = method.denoise(pair.low)
-        seconds = time.perf_counter() - started
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            output = method.denoise(pair.low)
+        macs = counter.get_total_flops() / 2
         if output.shape != pair.low.hu.shape or not np.isfinite(output).all():
             raise SystemExit(f"{kind.name} broke the contract")
         change_hu = np.sqrt(np.mean((output - pair.low.hu) ** 2))
         print(
-            f"| {kind.title} | {method.parameters():,} | {macs / 1e9:,.1f} | {seconds:.1f} | {change_hu:.1f} |",
+            f"| {kind.title} | {method.parameters():,} | {macs / 1e9:,.1f} | {change_hu:.1f} |",
             flush=True,
         )
 

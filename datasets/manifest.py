@@ -2,28 +2,32 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from ldct_bench import Dataset, UsageError, register
+from ldct_bench.contract.settings import validated
 from ldct_bench.data.index import Index, Origin, Role
-from ldct_bench.data.naming import FULL_WORDS, LOW_WORDS, ROLE_WORDS
+from ldct_bench.data.naming import FULL_WORDS, LOW_WORDS, ROLE_WORDS, same_name
 from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.slices import Slice, natural_order
-from ldct_bench.data.spreadsheet import Row, read_rows
-from ldct_bench.data.survey import Survey, survey_path
+from ldct_bench.data.spreadsheet import MissingHeadingsError, Row, read_rows
+from ldct_bench.data.survey import ArraySettings, Survey, survey_path
 from ldct_bench.errors import unknown
 
 from .pairs import PairsSettings
 
-_ENDINGS = ("", "dose", "path", "file", "image", "dosepath", "dosefile", "doseimage")
+_ENDINGS = ("", "ct", "dosect", "dose", "path", "file", "image", "dosepath", "dosefile", "doseimage")
 _COLUMNS = {
     "low": [word + ending for word in LOW_WORDS for ending in _ENDINGS],
     "full": [word + ending for word in FULL_WORDS for ending in _ENDINGS],
     "subject": ["subject", "subjectid", "patient", "patientid", "case", "caseid"],
-    "dose": ["dose", "dosefraction", "doselevel"],
-    "split": ["split", "set"],
+    "dose": ["dose", "dosefraction", "doselevel", "dosepercent"],
+    "split": ["split", "set", "subset", "partition"],
+    "slope": ["slope"],
+    "intercept": ["intercept"],
     "origin": ["origin"],
 }
 
@@ -39,13 +43,12 @@ def _manifests(root: Path) -> list[Path]:
         return tables
     found = []
     for path in (path for path in tables if not path.name.startswith(".")):
-        try:
-            read_rows(path, _COLUMNS, ("low", "full"))
-        except UsageError as error:
-            if path.stem.lower() in ("pairs", "manifest") or str(error).startswith(f"{path}, line"):
-                raise
-        else:
-            found.append(path)
+        with suppress(*[MissingHeadingsError] * (path.stem.lower() not in ("pairs", "manifest"))):
+            first = read_rows(path, _COLUMNS, (), ("low", "full"))[0]
+            if (
+                not re.fullmatch(r"[-+\d.,eE]*", first["low"]) or (root / first["low"]).exists()
+            ):  # else, a table of results
+                found.append(path)
     return found
 
 
@@ -74,8 +77,10 @@ def _origin(rows: list[Row], default: Origin) -> Origin:
 
 
 def _slices(row: Row, side: str, folder: Path, survey: Survey) -> list[Slice]:
+    scale = {"hu_scale": [row[key].replace(",", ".") for key in ("slope", "intercept")]} if row["slope"] else {}
     try:
-        series = survey_path(folder / row[side].replace("\\", "/"), survey.settings).series()
+        settings = validated(ArraySettings, survey.settings.model_dump() | scale, "slope and intercept")
+        series = survey_path(folder / row[side].replace("\\", "/"), settings).series()
     except UsageError as error:
         raise UsageError(f"{row.where}: {error}") from None
     if len(series) > 1:
@@ -103,7 +108,7 @@ class Manifest(Dataset):
         scans: dict[tuple[str, str], dict[tuple[float | None, Role | None], tuple[list[Slice], list[Slice]]]]
         scans = defaultdict(lambda: defaultdict(lambda: ([], [])))
         for row in rows:
-            subject = spelling.setdefault(row["subject"].casefold(), row["subject"])
+            subject = spelling.setdefault(same_name(row["subject"]), row["subject"])
             low, full = (_slices(row, side, path.parent, survey) for side in ("low", "full"))
             first_subject = owner.setdefault(full[0].ref, (subject, row))[0]
             if first_subject != subject:

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator
 from ldct_bench import Dataset, Settings, UsageError, register
 from ldct_bench.contract.denoiser import Citation
 from ldct_bench.data.index import Index
+from ldct_bench.data.naming import role_in
 from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.slices import Slice
 from ldct_bench.data.survey import Survey
@@ -37,7 +38,7 @@ class MayoSettings(Settings):
 
 
 def _named(one: Slice) -> re.Match[str] | None:
-    if one.ref.format != "dicom":
+    if one.ref.format != "dicom" or one.made_here:
         return None
     return _NAME.match(one.patient_name) or _NAME.match(one.path.name)
 
@@ -70,13 +71,16 @@ class Mayo(Dataset):
         thickness_mm, kernel = chosen = self._choose(sorted(paired or scans))
         pairing, found = Pairing(), scans[chosen]
         for patient in sorted({patient for patient, _ in found}):
-            pairing.add(found[patient, "QD"], found[patient, "FD"], patient, f"{thickness_mm}mm-{kernel}", 0.25)
+            role = role_in(survey.relative((found[patient, "QD"] or found[patient, "FD"])[0].path).parent)
+            pairing.add(
+                found[patient, "QD"], found[patient, "FD"], patient, f"{thickness_mm}mm-{kernel}", 0.25, role=role
+            )
 
         warnings = list(pairing.warnings())
         if others := ", ".join(f"{mm} mm {k}" for mm, k in sorted(scans) if (mm, k) != chosen):
             warnings.append(f"using {thickness_mm} mm {kernel}; --thickness and --kernel choose {others}")
         if foreign := sum(not _named(one) for one in survey.slices):
-            warnings.append(f"{foreign} slices that are not Mayo DICOM are left out")
+            warnings.append(f"{foreign} slices that are not Mayo's own DICOM are left out")
         return Index(
             self.name,
             f"Mayo 2016, {thickness_mm} mm, {kernel}",

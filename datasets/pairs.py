@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from ldct_bench import Dataset, Settings, UsageError, register
 from ldct_bench.data.index import Index, Origin, Role
-from ldct_bench.data.naming import Named, read_names, series_name, subject_of
+from ldct_bench.data.naming import Named, named_by_guess, patient_of, read_names, series_name, subjects_of
 from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.slices import Slice, natural_order
 from ldct_bench.data.survey import Survey, by_series
@@ -26,46 +26,51 @@ class PairsSettings(Settings):
     protocol: Annotated[str, AfterValidator(lambda name: protocol_named(name).name)] = "abdomen"
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Scan:
-    """What the two sides of one scan have in common."""
+    """The slices of one scan, by side and by the dose that their path states."""
 
+    subject: str
     role: Role | None
-    folders: tuple[str, ...]
-    name: str
+    lows: dict[float | None, list[Slice]] = field(default_factory=lambda: defaultdict(list))
+    fulls: dict[float | None, list[Slice]] = field(default_factory=lambda: defaultdict(list))
 
-    def subject(self) -> str:
-        return subject_of(self.folders, self.name) or self.role or "scan"
+    def slices(self) -> list[Slice]:
+        return [one for side in (self.lows, self.fulls) for some in side.values() for one in some]
 
 
-def _scans(survey: Survey, named: dict[Slice, Named]) -> dict[_Scan, dict[str, list[Slice]]]:
-    shared = 0  # folders that only wrap the data, above those of the subjects
-    paths = {names.folders for names in named.values()}
-    while all(len(path) > shared + 1 for path in paths) and len({path[shared] for path in paths}) == 1:
-        shared += 1
-    scans: dict[_Scan, dict[str, list[Slice]]] = defaultdict(lambda: {"low": [], "full": []})
+def _scans(named: dict[Slice, Named]) -> list[_Scan]:
+    groups = defaultdict(list)
     for one, names in named.items():
-        if one.ref.format == "dicom":
-            # Below a subject's folder, exports name folders as they please, and differently on the two sides.
-            patient = "" if names.folders else one.patient_id or one.patient_name
-            scan = _Scan(names.role, (patient,) if patient else names.folders[shared:], "")
-        else:
-            scan = _Scan(names.role, names.folders[shared:], series_name(one))
-        scans[scan][str(names.side)].append(one)
-    return _join_halves(scans)
+        groups[names, series_name(one) or ("" if names.folders else patient_of(one))].append(one)
+    subjects = subjects_of([(slices[0], names) for (names, _), slices in groups.items()])
+    scans: dict[tuple[str, str], _Scan] = {}
+    for ((names, name), slices), subject in zip(groups.items(), subjects, strict=True):
+        scan = scans.setdefault(("/".join((*names.folders, name)), str(names.role)), _Scan(subject, names.role))
+        (scan.lows if names.side == "low" else scan.fulls)[names.dose] += slices
+    return _join_halves([scans[key] for key in sorted(scans, key=lambda key: natural_order(key[0]))])
 
 
-def _join_halves(scans: dict[_Scan, dict[str, list[Slice]]]) -> dict[_Scan, dict[str, list[Slice]]]:
-    """Pair a subject's only low-dose scan with its only reference, though their inner names differ."""
+def _join_halves(scans: list[_Scan]) -> list[_Scan]:
+    """Exports name inner folders as they please: pair a subject's only low-dose scan with its only reference."""
     halves = defaultdict(list)
-    for scan, sides in scans.items():
-        if scan.folders and not all(sides.values()):
-            halves[scan.role, scan.folders[0]].append(scan)
+    for scan in scans:
+        if not (scan.lows and scan.fulls) and all(one.position_mm is not None for one in scan.slices()):
+            halves[scan.subject, scan.role].append(scan)
     for first, second in (found for found in halves.values() if len(found) == 2):
-        positioned = all(one.position_mm is not None for s in (first, second) for v in scans[s].values() for one in v)
-        if positioned and bool(scans[first]["low"]) != bool(scans[second]["low"]):
-            scans[first] = {side: scans[first][side] + slices for side, slices in scans.pop(second).items()}
+        if bool(first.lows) != bool(second.lows):
+            first.lows, first.fulls = first.lows | second.lows, first.fulls | second.fulls
+            scans = [scan for scan in scans if scan is not second]
     return scans
+
+
+def _one_series(survey: Survey, slices: list[Slice]) -> list[Slice]:
+    if len(found := by_series(slices)) > 1:
+        raise UsageError(
+            f"{found[0][0]} and {found[1][0]} are two series on one side of a pair: give each series a folder of "
+            "its own, or list the pairs in a CSV manifest"
+        )
+    return survey.in_hu(slices) if slices else []
 
 
 @register("pairs")
@@ -75,37 +80,36 @@ class NamedPairs(Dataset):
 
     @classmethod
     def recognises(cls, survey: Survey) -> bool:
-        return {"low", "full"} <= {read_names(survey.relative(one.path)).side for one in survey.slices}
+        names = read_names(survey.relative(one.path) for one in survey.slices)
+        return {"low", "full"} <= {named.side for named in names.values()}
 
     def index(self, survey: Survey) -> Index:
-        names = {one: read_names(survey.relative(one.path)) for one in survey.slices}
-        scans = _scans(survey, {one: found for one, found in names.items() if found.side})
-        pairing = Pairing(unmatched=[one for one, found in names.items() if not found.side])
+        by_path = read_names(survey.relative(one.path) for one in survey.slices)
+        names = {one: by_path[survey.relative(one.path)] for one in survey.slices}
+        scans = _scans({one: named for one, named in names.items() if named.side})
+        pairing = Pairing(unmatched=[one for one, named in names.items() if not named.side])
         # RED-CNN's script names its arrays after Mayo's patients.
-        is_mayo = all(scan.subject() in mayo.PATIENTS for scan in scans) and all(
+        is_mayo = all(scan.subject in mayo.PATIENTS for scan in scans) and all(
             re.fullmatch(r"L\d{3}_\d+_(input|target)\.npy", one.path.name) for one in names
         )
         series_count: Counter[str] = Counter()
-        for scan in sorted(scans, key=lambda scan: natural_order("/".join((*scan.folders, scan.name)))):
-            low, full = scans[scan]["low"], scans[scan]["full"]
-            if not (low and full):
-                pairing.unmatched += low + full
-                continue
-            if mixed := next((found for side in (low, full) if len(found := by_series(side)) > 1), None):
-                raise UsageError(
-                    f"{mixed[0][0]} and {mixed[1][0]} are two series on one side of a pair: give each series "
-                    "a folder of its own, or list the pairs in a CSV manifest"
+        for scan in scans:
+            series_count[scan.subject] += 1
+            for dose, low in scan.lows.items() or [(None, [])]:
+                full = scan.fulls.get(dose) or [one for some in scan.fulls.values() for one in some]
+                sides = _one_series(survey, low), _one_series(survey, full)
+                stated = dose or self.settings.dose or (0.25 if is_mayo else None)
+                pairing.add(
+                    *sides, scan.subject, str(series_count[scan.subject]), stated, self.settings.protocol, scan.role
                 )
-            quarter = is_mayo or names[low[0]].word in ("quarter", "qd")
-            series_count[subject := scan.subject()] += 1
-            pairing.add(
-                survey.in_hu(low),
-                survey.in_hu(full),
-                subject,
-                str(series_count[subject]),
-                self.settings.dose or (0.25 if quarter else None),
-                self.settings.protocol,
-                scan.role,
+
+        subjects = {entry.subject for entry in pairing.entries}
+        lone_slices = len({entry.place for entry in pairing.entries}) == len(subjects) > 1
+        from_file_names = not any(named.folders or patient_of(one) for one, named in names.items())
+        if lone_slices and from_file_names and all(map(named_by_guess, subjects)):
+            raise UsageError(
+                f"names such as {survey.slices[0].path.name} do not tell which slices are of one patient: give each "
+                "patient a folder, or list the pairs in a CSV manifest"
             )
         return Index(
             self.name,

@@ -7,6 +7,7 @@ from typing import Literal
 from ldct_bench import Dataset, Settings, UsageError, register
 from ldct_bench.contract.denoiser import Citation
 from ldct_bench.data.index import Index
+from ldct_bench.data.naming import role_in
 from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.slices import Slice
 from ldct_bench.data.survey import Survey
@@ -21,7 +22,7 @@ class TCIASettings(Settings):
 
 def _side(one: Slice) -> str | None:
     found = re.search(r"(full|low)[ _]dose[ _]images", one.description.lower())
-    return found[1] if found and re.fullmatch(r"[CLN]\d{3}", one.patient_id) else None
+    return found[1] if found and not one.made_here and re.fullmatch(r"[CLN]\d{3}", one.patient_id) else None
 
 
 @register("tcia")
@@ -43,7 +44,15 @@ class TCIA(Dataset):
         for patient, scan in sorted(scans.items()):
             part, dose, protocol = _PARTS[patient[0]]
             if scan["low"]:
-                pairing.add(scan["low"], scan["full"], patient, part, dose, protocol)
+                pairing.add(
+                    scan["low"],
+                    scan["full"],
+                    patient,
+                    part,
+                    dose,
+                    protocol,
+                    role_in(survey.relative(scan["low"][0].path).parent),
+                )
             else:
                 warnings.append(f"{patient} is left out: it has no low-dose images (only Siemens cases do)")
         if foreign := sum(not _side(one) for one in survey.slices):

@@ -15,29 +15,44 @@ if not (Path(__file__).parent / "methods").is_dir():
 
 _HOMES = {
     "Batch": "training.patches",
+    "Citation": "contract.denoiser",
     "Dataset": "contract.dataset",
     "Denoiser": "contract.denoiser",
     "Exhibit": "contract.denoiser",
     "Network": "contract.network",
     "NetworkSettings": "contract.network",
     "Pair": "contract.scan",
+    "Range": "contract.denoiser",
     "Recipe": "training.recipe",
     "Report": "contract.report",
+    "Results": "store.results",
     "Scaling": "training.recipe",
     "Scan": "contract.scan",
     "Settings": "contract.settings",
     "UsageError": "errors",
+    "check_plugin": "plugins.check",
+    "denoise_files": "tools.denoise",
+    "describe": "tools.describe",
+    "export": "jobs.fitted",
+    "export_split": "tools.exchange",
+    "list_methods": "tools.describe",
     "load": "jobs.fitted",
     "register": "contract.registry",
     "report": "jobs.publishing",
     "run": "jobs.runner",
     "score": "scoring.metrics",
+    "score_files": "tools.compare",
+    "simulate_files": "tools.simulate",
+    "tune": "jobs.tuning",
+    "write_reader_page": "readers.page",
 }
 
 if TYPE_CHECKING:
     from ldct_bench.contract.dataset import Dataset as Dataset
+    from ldct_bench.contract.denoiser import Citation as Citation
     from ldct_bench.contract.denoiser import Denoiser as Denoiser
     from ldct_bench.contract.denoiser import Exhibit as Exhibit
+    from ldct_bench.contract.denoiser import Range as Range
     from ldct_bench.contract.network import Network as Network
     from ldct_bench.contract.network import NetworkSettings as NetworkSettings
     from ldct_bench.contract.registry import register as register
@@ -46,10 +61,21 @@ if TYPE_CHECKING:
     from ldct_bench.contract.scan import Scan as Scan
     from ldct_bench.contract.settings import Settings as Settings
     from ldct_bench.errors import UsageError as UsageError
+    from ldct_bench.jobs.fitted import export as export
     from ldct_bench.jobs.fitted import load as load
     from ldct_bench.jobs.publishing import report as report
     from ldct_bench.jobs.runner import run as run
+    from ldct_bench.jobs.tuning import tune as tune
+    from ldct_bench.plugins.check import check_plugin as check_plugin
+    from ldct_bench.readers.page import write_reader_page as write_reader_page
     from ldct_bench.scoring.metrics import score as score
+    from ldct_bench.store.results import Results as Results
+    from ldct_bench.tools.compare import score_files as score_files
+    from ldct_bench.tools.denoise import denoise_files as denoise_files
+    from ldct_bench.tools.describe import describe as describe
+    from ldct_bench.tools.describe import list_methods as list_methods
+    from ldct_bench.tools.exchange import export_split as export_split
+    from ldct_bench.tools.simulate import simulate_files as simulate_files
     from ldct_bench.training.patches import Batch as Batch
     from ldct_bench.training.recipe import Recipe as Recipe
     from ldct_bench.training.recipe import Scaling as Scaling

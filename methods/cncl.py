@@ -15,9 +15,8 @@ from torch.nn.functional import interpolate, l1_loss, max_pool2d
 
 from ldct_bench import Batch, Network, NetworkSettings, Recipe, register
 from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import PUBLISHED, QUICK
-
-from .layers.padding import crop_like, pad_to
+from ldct_bench.training.recipe import PUBLISHED
+from ldct_bench.training.tiling import crop_like, pad_to
 
 
 class CNCLSettings(NetworkSettings):
@@ -53,17 +52,21 @@ class UNet(nn.Module):
         self.decoder = nn.ModuleList(pair(2 * width, width, width // 2) for width in widths[:0:-1])
         self.head = nn.Sequential(nn.Conv2d(2 * top, top // 2, 3, padding=1), nn.Conv2d(top // 2, 1, 3, 1, 1))
 
-    def forward(self, x: Tensor) -> Tensor:
-        z: Tensor = x
+    def forward(self, z: Tensor) -> Tensor:
         skips = []
         for stage in self.encoder:
             skips.append(stage(z).contiguous(memory_format=torch.channels_last))
             z = max_pool2d(skips[-1], 2)
         z = self.bridge(z)
-        for stage in (*self.decoder, self.head):
-            up = interpolate(z, scale_factor=2, mode="bilinear", align_corners=True)
-            z = stage(torch.cat([up, skips.pop()], dim=1))
-        return z
+
+        def joined(coarse: Tensor) -> Tensor:
+            up = interpolate(coarse, scale_factor=2, mode="bilinear", align_corners=True)
+            return torch.cat([up, skips.pop()], dim=1)
+
+        for stage in self.decoder:
+            z = stage(joined(z))
+        output: Tensor = self.head(joined(z))
+        return output
 
 
 def _initialise(module: nn.Module, zero_biases: bool) -> None:
@@ -121,7 +124,7 @@ class CNCL(Network):
         2022,
     )
     presets = {
-        "quick": {"channels": 8, "levels": 3, "training": QUICK | {"steps": 480}},
+        "quick": {"channels": 8, "levels": 3, "training": {"steps": 480}},
         "published": {
             "slice_statistics": True,
             "identity_start": False,

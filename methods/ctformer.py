@@ -6,7 +6,6 @@ transformer for low-dose CT denoising", Phys. Med. Biol. 68(6):065012, 2023. Dep
 """
 
 import math
-from collections.abc import Sequence
 from typing import Self
 
 import torch
@@ -16,13 +15,9 @@ from torch.nn import functional
 
 from ldct_bench import Batch, Network, NetworkSettings, register
 from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import PUBLISHED, QUICK, UNIT_SCALING
-
-from .layers.padding import crop_like
+from ldct_bench.training.recipe import PUBLISHED, UNIT_SCALING
 
 TILE_PX = 64
-KEPT_PX = 32
-TILES_AT_ONCE = 16
 
 
 class CTformerSettings(NetworkSettings):
@@ -30,10 +25,6 @@ class CTformerSettings(NetworkSettings):
     heads: PositiveInt = 8
     dropout: float = Field(default=0.1, ge=0, lt=1)
     identity_start: bool = True
-
-    def check_patch(self, side_px: int) -> None:
-        if side_px != TILE_PX:
-            raise ValueError(f"CTformer's tokens fix training.patch_px at {TILE_PX}")
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -158,12 +149,13 @@ class CTformer(Network):
         "Physics in Medicine and Biology 68(6):065012",
         2023,
     )
+    tile_px, margin_px = TILE_PX, 16  # overlapped inference keeps each central 32×32
     presets = {
         "quick": {
             "width": 12,
             "heads": 1,
             "dropout": 0.0,
-            "training": QUICK | {"steps": 340, "patch_px": TILE_PX, "batch": 4},
+            "training": {"steps": 340, "batch": 4},
         },
         "published": {
             "identity_start": False,
@@ -186,19 +178,6 @@ class CTformer(Network):
 
     def loss(self, batch: Batch) -> Tensor:
         return 100 * functional.mse_loss(self.module(batch.low), batch.reference) + 1e-4
-
-    def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
-        """Overlapped inference: of tiles at stride 32, keep each central 32×32."""
-        margin = (TILE_PX - KEPT_PX) // 2
-        extra_rows, extra_columns = (-side % KEPT_PX for side in low.shape[-2:])
-        borders = (margin, margin + extra_columns, margin, margin + extra_rows)
-        padded = functional.pad(low[:, 0], borders, value=self.settings.scaling.air)
-        tiles = padded.unfold(1, TILE_PX, KEPT_PX).unfold(2, TILE_PX, KEPT_PX)
-        groups = tiles.reshape(-1, 1, TILE_PX, TILE_PX).split(TILES_AT_ONCE)
-        centres = torch.cat([self.module(group)[..., margin:-margin, margin:-margin] for group in groups])
-        count, rows, columns = tiles.shape[:3]
-        mosaic = centres.reshape(count, rows, columns, KEPT_PX, KEPT_PX).transpose(2, 3)
-        return crop_like(mosaic.reshape(count, 1, rows * KEPT_PX, columns * KEPT_PX), low)
 
     def departures(self) -> list[str]:
         own = {

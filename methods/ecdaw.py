@@ -21,10 +21,10 @@ from torch.nn import functional
 
 from ldct_bench import Batch, Network, NetworkSettings, Scan, register
 from ldct_bench.contract.denoiser import Citation, Exhibit
-from ldct_bench.training.recipe import PUBLISHED, QUICK, UNIT_SCALING
+from ldct_bench.training.recipe import PUBLISHED, UNIT_SCALING
 
 from .layers.edges import LAPLACIAN_OF_GAUSSIAN, SOBEL, TemplateConv
-from .layers.padding import OddSide
+from .layers.sides import OddSide
 
 
 class ECDAWSettings(NetworkSettings):
@@ -192,7 +192,7 @@ class ECDAWNet(Network):
         "flips, epoch length and geometric decay."
     )
     presets = {
-        "quick": {"atoms": 7, "stages": 3, "modules": 1, "edge_maps": 4, "training": QUICK | {"steps": 260}},
+        "quick": {"atoms": 7, "stages": 3, "modules": 1, "edge_maps": 4, "training": {"steps": 260}},
         "published": {
             "scaling": UNIT_SCALING,
             "training": PUBLISHED

@@ -11,9 +11,8 @@ from torch.nn.functional import relu
 
 from ldct_bench import Network, NetworkSettings, Recipe, register
 from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import PUBLISHED, QUICK
-
-from .layers.padding import crop_like, pad_to
+from ldct_bench.training.recipe import PUBLISHED
+from ldct_bench.training.tiling import crop_like, pad_to
 
 
 class QAESettings(NetworkSettings):
@@ -72,7 +71,7 @@ class QAE(Network):
         "10.1109/TMI.2019.2963248",
     )
     presets = {
-        "quick": {"training": QUICK | {"steps": 260, "learning_rate": 1e-3}},
+        "quick": {"training": {"steps": 260, "learning_rate": 1e-3}},
         "published": {
             "final_relu": True,
             "identity_start": False,

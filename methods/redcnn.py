@@ -10,9 +10,8 @@ from torch.nn.functional import relu
 
 from ldct_bench import Network, NetworkSettings, register
 from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import PUBLISHED, QUICK, UNIT_SCALING
-
-from .layers.padding import crop_like, pad_to
+from ldct_bench.training.recipe import PUBLISHED, UNIT_SCALING
+from ldct_bench.training.tiling import crop_like, pad_to
 
 
 class REDCNNSettings(NetworkSettings):
@@ -62,7 +61,7 @@ class REDCNN(Network):
         "10.1109/TMI.2017.2715284",
     )
     presets = {
-        "quick": {"channels": 16, "training": QUICK | {"steps": 580, "learning_rate": 1e-3}},
+        "quick": {"channels": 16, "training": {"steps": 580, "learning_rate": 1e-3}},
         "published": {
             "final_relu": True,
             "identity_start": False,

@@ -19,12 +19,13 @@ from ldct_bench import Batch, Network, NetworkSettings, Pair, Recipe, Scan, regi
 from ldct_bench.contract.denoiser import Citation, Context, State
 from ldct_bench.contract.scan import Image
 from ldct_bench.training.calibration import added_noise_hu, dose_row, value_at
-from ldct_bench.training.recipe import PUBLISHED, QUICK, UNIT_SCALING
+from ldct_bench.training.recipe import PUBLISHED, UNIT_SCALING
+from ldct_bench.training.tiling import crop_like, pad_to
 from ldct_bench.training.validation import by_dose
 
 from .layers.natural_images import NaturalImages, image_files
-from .layers.padding import OddSide, crop_like, pad_to
 from .layers.priors import AtomPrior, MapPrior
+from .layers.sides import OddSide
 from .layers.solves import solve_atoms, solve_maps, synthesise
 
 
@@ -173,7 +174,7 @@ class TLDCDL(Network):
             "unet_levels": 2,
             "residual_blocks": 1,
             "dense_blocks": (1, 1),
-            "training": QUICK | {"steps": 270, "learning_rate": 1e-3, "batch": 4},
+            "training": {"steps": 270, "learning_rate": 1e-3, "batch": 4},
         },
         "published": {
             "pretrain": True,

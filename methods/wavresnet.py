@@ -19,7 +19,7 @@ from torch.nn.functional import mse_loss
 
 from ldct_bench import Batch, Network, NetworkSettings, Recipe, Scaling, register
 from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import PUBLISHED, QUICK
+from ldct_bench.training.recipe import PUBLISHED
 
 from .layers import contourlet
 
@@ -105,7 +105,7 @@ class WavResNet(Network):
         2017,
     )
     presets = {
-        "quick": {"channels": 16, "modules": 2, "training": QUICK | {"steps": 450, "augment": "none"}},
+        "quick": {"channels": 16, "modules": 2, "training": {"steps": 450, "augment": "none"}},
         "published": {
             "optimizer": "clipped-sgd",
             "clamp_negative": True,

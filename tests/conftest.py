@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 import ldct_bench
 from ldct_bench.cli.main import main
+from ldct_bench.contract import registry
 
 AWKWARD_NAMES = ("a_b & <i>50%", "=1+1", "$x$ \\é肝")
 TINY_SIMULATION = {"size_px": 80, "doses": [0.5, 0.25], "train_subjects": 3, "validation_subjects": 1}
@@ -36,6 +37,14 @@ def program():
 def browser(program):
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """Plugins that a test loads are forgotten afterwards."""
+    registry.methods(), registry.datasets(), registry.reports()
+    monkeypatch.setattr(registry, "broken", {})
+    monkeypatch.setattr(registry, "_registered", {base: dict(known) for base, known in registry._registered.items()})
 
 
 @pytest.fixture

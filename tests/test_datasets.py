@@ -159,8 +159,8 @@ def write_volume(path, stack, patient):
 
 
 def write_pairs(root, pattern, sides=("low", "full"), patients=("p1", "p2", "p10")):
-    for count, patient in enumerate(patients):
-        stacks = np.stack([low_and_full(10 * count + z) for z in range(2)], axis=1)
+    for patient in patients:
+        stacks = np.stack([low_and_full(10 * sum(patient.encode()) + z) for z in range(2)], axis=1)
         for side, stack in zip(sides, stacks, strict=True):
             write_volume(root / pattern.format(side=side, patient=patient), stack, patient)
     return root
@@ -268,6 +268,79 @@ def test_named_subjects(tmp_path):
 def test_wrong_pairs_are_told_from_noisy_ones(noise_hu):
     low, full = low_and_full(0, (256, 256), noise_hu)
     assert fault_of(low, full) is None
+    assert fault_of(full, low) == "swapped"
     assert fault_of(full, full) == "identical"
     assert fault_of(np.roll(low, 2, axis=0), full) == "misaligned"
     assert fault_of(low + 1024, full) == fault_of(np.roll(low, 60, axis=1), full) == "mismatched"
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "soft/{patient}/{side}/#.npy",
+        "{side}/3mm_{patient}.nii.gz",
+        "LDCT/{patient}/{patient}_#_{side}.npy",
+        "{side}/2021_{patient}.npy",
+    ],
+)
+def test_a_patient_is_one_subject_wherever_its_name_stands(tmp_path, pattern):
+    write_pairs(tmp_path, pattern, ("input", "target"))
+    write_pairs(
+        tmp_path,
+        pattern.replace("soft", "sharp").replace("3mm", "1mm").replace("2021", "2022").replace("LDCT", "b"),
+        ("input", "target"),
+        ["P01"],
+    )
+    assert [subject[1:].lstrip("0") for subject in sorted(index_of(tmp_path).subjects, key=lambda s: int(s[1:]))] == [
+        "1",
+        "2",
+        "10",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("lows", "full"),
+    [(("low_25%", "low_10pct"), "full"), (("dose25", "dose-0.1"), "100%"), (("Quarter", "10%"), "ground_truth")],
+)
+def test_doses_in_folders_of_their_own(tmp_path, lows, full):
+    for low in lows:
+        write_pairs(tmp_path, "{side}/{patient}.npy", (low, full))
+    index = index_of(tmp_path)
+    assert_truly_paired(index, 12)
+    assert (index.subjects, index.doses) == (["p1", "p2", "p10"], [0.25, 0.1])
+
+
+def test_folders_that_share_a_dicom_patient_are_one_subject(tmp_path):
+    for folder, patient in (("monday", "A"), ("tuesday", "B"), ("friday", "A")):
+        write_pairs(tmp_path, folder + "/{side}/#.dcm", patients=[patient])
+    index = index_of(tmp_path)
+    assert sorted(sum(entry.subject == subject for entry in index.entries) for subject in index.subjects) == [2, 4]
+    assert not any(inspect(index.entries).faults)
+
+
+def test_a_copy_of_a_subject_is_noticed(tmp_path):
+    write_pairs(tmp_path, "{patient}/{side}.npy", patients=["ab", "ba", "c"])  # the first two get the same pixels
+    assert inspect(index_of(tmp_path).entries).faults == [None, None, "copied", "copied", None, None]
+
+
+def test_the_users_split_is_followed_for_mayo_too(tmp_path):
+    for folder, patient in (("test_set", "L067"), ("val", "L506"), ("TrainingData", "L143")):
+        mayo_tree(tmp_path / folder, patients=[patient])
+    assert subjects_by_role(index_of(tmp_path)) == [[["L143"], ["L506"], ["L067"]]]
+
+
+def test_denoised_mayo_slices_do_not_pass_for_the_quarter_dose(tmp_path, cli):
+    cli("denoise", mayo_tree(tmp_path) / "3mm B30/quarter_3mm", tmp_path / "out", "--method", "gaussian")
+    assert_truly_paired(index_of(tmp_path), 9)
+
+
+@pytest.mark.parametrize(
+    ("low", "full", "message"),
+    [("{n}", "{m}", "offset by -1"), ("img{n}_64x64", "img{n}_64x64", "do not tell which slices are of one patient")],
+)
+def test_names_that_would_mispair_or_leak_are_refused(tmp_path, low, full, message):
+    for n in range(4):
+        for side, name, hu in zip(("low", "full"), (low, full), low_and_full(n), strict=True):
+            save_array(tmp_path / side / f"{name.format(n=n, m=n + 1)}.npy", hu)
+    with pytest.raises(UsageError, match=message):
+        index_of(tmp_path)

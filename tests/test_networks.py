@@ -25,6 +25,7 @@ PARAMETERS = {
     "tld-cdl": 39_858_456,
     "wavresnet": 4_172_175,
     "ecdaw-net": 3_481_731,
+    "nafnet": 29_158_561,  # the paper's 29.16M, less the weights of two colour channels
     "ecdaw-net:no-window": 3_479_139,
     "ecdaw-net:no-dilation": 2_194_947,
     "ecdaw-net:no-edges": 3_480_858,
@@ -65,7 +66,7 @@ def test_ctformer_counts_its_attention():
 @pytest.mark.parametrize("name", [name for name in PARAMETERS if ":" not in name])
 def test_the_published_recipe_takes_steps_with_its_own_loss(name):
     """EDCNN's downloads ResNet-50."""
-    method = network(name, "published", steps=2, batch=2, **({"patch_px": 48} if name == "tld-cdl" else {}))
+    method = network(name, "published", steps=2, batch=2, **({"patch_px": 48} if name in ("tld-cdl", "nafnet") else {}))
     before = {key: value.numpy().copy() for key, value in method.module.state_dict().items()}
     method.fit(pairs([0, 1]), pairs([2], (40, 40)))
     after = method.state()
@@ -75,7 +76,7 @@ def test_the_published_recipe_takes_steps_with_its_own_loss(name):
     assert np.isfinite(method.context.curve[-1]["psnr"])
 
 
-@pytest.mark.parametrize("name", ["redcnn", "edcnn", "qae", "cncl", "ctformer", "ecdaw-net"])
+@pytest.mark.parametrize("name", ["redcnn", "edcnn", "qae", "cncl", "ctformer", "ecdaw-net", "nafnet", "noise2sim"])
 def test_networks_start_as_the_identity(name):
     scan = pairs([0], (45, 70))[0].low
     np.testing.assert_allclose(network(name, "quick").denoise(scan), scan.hu, atol=1e-3)
@@ -173,10 +174,3 @@ def test_the_ssim_loss_is_wangs():
     b = a + 0.1 * random(1, 1, 20, 31, seed=1)
     options = {"data_range": 1, "gaussian_weights": True, "use_sample_covariance": False}
     assert tldcdl.ssim(a, b).item() == pytest.approx(structural_similarity(a[0, 0].numpy(), b[0, 0].numpy(), **options))
-
-
-def test_ctformer_keeps_the_centre_of_each_tile():
-    method = network("ctformer", "published")  # on whose scale air is zero
-    method.module = torch.nn.Sequential(torch.nn.ZeroPad2d(1), torch.nn.AvgPool2d(3, 1))
-    image = random(1, 1, 70, 45)
-    torch.testing.assert_close(method.predict(image, [None]), method.module(image))

@@ -46,13 +46,6 @@ class Crash(Denoiser):
 """
 
 
-@pytest.fixture
-def own_registry(monkeypatch):
-    """Plugins that a test loads are forgotten afterwards."""
-    registry.methods()
-    monkeypatch.setattr(registry, "_registered", {base: dict(known) for base, known in registry._registered.items()})
-
-
 def test_the_tables_have_their_documented_columns(simulated_run):
     job = "method,variant,train_dose,fold,seed,"
     heads = [
@@ -270,7 +263,7 @@ def test_the_command_works_outside_the_checkout(tmp_path):
         )
 
     listed = {method["name"]: method["parameters"] for method in json.loads(command("methods", "--json").stdout)}
-    assert (len(listed), listed["redcnn"], listed["ksvd"]) == (13, 1_848_865, 0)
+    assert (len(listed), listed["redcnn"], listed["ksvd"]) == (15, 1_848_865, 0)
     mayo_tree(tmp_path / "mayo")
     printed = command("run", "--methods", "RED-CNN", "--steps", "5", "--data", "mayo").stdout
     (page,) = tmp_path.glob("runs/mayo-quick-*/report/index.html")

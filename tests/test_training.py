@@ -12,7 +12,7 @@ from ldct_bench.training.patches import PatchSampler
 
 
 def encode(pair):
-    return torch.tensor(np.stack([pair.low.hu, pair.reference.hu]))
+    return torch.tensor(pair.low.hu), torch.tensor(pair.reference.hu)
 
 
 class Offset(Network):

@@ -31,6 +31,15 @@ class Citation:
 
 
 @dataclass(frozen=True)
+class Range:
+    """Where `tune` may look for a setting. Whole numbers if both ends are."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+@dataclass(frozen=True)
 class Exhibit:
     """A figure that a method offers about itself. With `shows_scan`, its caption is told which slice that was."""
 
@@ -71,13 +80,16 @@ class Denoiser(ABC):
 
     Attributes:
         title: The name in reports; by default the registered name.
-        presets: Settings per preset, laid over the defaults.
+        presets: Settings per preset, laid over the defaults and over those of base classes.
+        search_space: For `tune`: a `Range` or a list of values per setting, such as `training.batch`.
         variants: Named sets of settings, chosen as `name:variant` and laid over the preset.
         requires: Importable modules that the method needs, each with what to tell a user who lacks it.
         control: Part of every run.
         in_all: Run by `--methods all`.
         slicewise: Each slice is denoised alone, so the engine may pass one at a time.
         seeded: The result depends on the seed, so `--seeds` repeats it.
+        neighbours: How many slices on each side it looks at. Pairs then carry them, and so do test scans.
+        needs_references: If not, training pairs have the low dose as their reference, and include `--unpaired` scans.
         uses_projections: Its scans carry their projections, where the data has any.
         fit_optional: It has a `fit`, but also works without one.
         dose_table: For a method that calibrates per dose: rows of `training.calibration.dose_row`.
@@ -95,6 +107,9 @@ class Denoiser(ABC):
     in_all: ClassVar[bool] = True
     slicewise: ClassVar[bool] = False
     seeded: ClassVar[bool] = True
+    search_space: ClassVar[Mapping[str, Range | Sequence[Any]]] = {}
+    neighbours: ClassVar[int] = 0
+    needs_references: ClassVar[bool] = True
     uses_projections: ClassVar[bool] = False
     fit_optional: ClassVar[bool] = False
     reconstructed: ClassVar[str] = ""
@@ -103,6 +118,10 @@ class Denoiser(ABC):
     def __init__(self, settings: Settings | None = None, context: Context | None = None) -> None:
         self.settings = settings or self.configure()
         self.context = context or Context()
+
+    @classmethod
+    def preset(cls, name: str) -> dict[str, Any]:
+        return overlay(*(vars(base).get("presets", {}).get(name, {}) for base in reversed(cls.__mro__)))
 
     @classmethod
     def configure(cls, *layers: Mapping[str, Any]) -> Settings:

@@ -1,9 +1,9 @@
 """The contract for a denoiser that is a trained torch module."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,12 +13,14 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from ldct_bench.contract.denoiser import Denoiser, State
+from ldct_bench.contract.denoiser import Denoiser, Range, State
 from ldct_bench.contract.scan import Image, Pair, Scan
-from ldct_bench.contract.settings import Settings
+from ldct_bench.contract.settings import Settings, overlay
+from ldct_bench.errors import UsageError
 from ldct_bench.training.loop import train_network
 from ldct_bench.training.patches import Batch
 from ldct_bench.training.recipe import Recipe, Scaling
+from ldct_bench.training.tiling import crop_like, pad_to, tiled
 
 
 class NetworkSettings(Settings):
@@ -40,11 +42,37 @@ class Network(Denoiser):
     """Supply `build`; the engine owns devices, batches, schedules and the choice of checkpoint.
 
     The module maps (batch, 1, rows, columns) in network units to the same. The loss is MSE unless `loss`
-    says otherwise.
+    says otherwise. With `neighbours` = n, its input has 2n + 1 channels: the slice between its neighbours,
+    mirrored at the ends of a scan.
+
+    Attributes:
+        multiple_px: The module takes only sides that are multiples of this; images are padded to fit.
+        tile_px: The module takes only this side. It trains on such patches, and denoises in tiles.
+        margin_px: How much of each tile's edge is thrown away.
     """
 
     settings: NetworkSettings
     slicewise: ClassVar[bool] = True
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "quick": {"training": {"steps": 450, "batch": 8, "patch_px": 48, "learning_rate": 3e-3, "validations": 5}}
+    }
+    search_space: ClassVar[Mapping[str, Range | Sequence[Any]]] = {
+        "training.learning_rate": Range(1e-5, 1e-2, log=True)
+    }
+    multiple_px: ClassVar[int] = 1
+    tile_px: ClassVar[int | None] = None
+    margin_px: ClassVar[int] = 8
+
+    @classmethod
+    def preset(cls, name: str) -> dict[str, Any]:
+        return overlay(super().preset(name), {"training": {"patch_px": cls.tile_px}} if cls.tile_px else {})
+
+    @classmethod
+    def configure(cls, *layers: Mapping[str, Any]) -> Settings:
+        settings = super().configure(*layers)
+        if layers and isinstance(settings, NetworkSettings) and cls.tile_px not in (None, settings.training.patch_px):
+            raise UsageError(f"settings of {cls.name}: its tiles fix training.patch_px at {cls.tile_px}")
+        return settings
 
     @abstractmethod
     def build(self) -> nn.Module:
@@ -73,8 +101,7 @@ class Network(Denoiser):
 
     def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
         """The module's estimate for transformed slices or patches."""
-        estimate: Tensor = self.module(low)
-        return estimate
+        return crop_like(self.module(pad_to(low, multiple=self.multiple_px)), low)
 
     def loss(self, batch: Batch) -> Tensor:
         return functional.mse_loss(self.predict(batch.low, batch.doses), batch.reference)
@@ -106,21 +133,33 @@ class Network(Denoiser):
         slices = (torch.tensor(hu, device=self.context.device)[:, None] - offset_hu) / scale_hu
         return self.transform(slices.clamp(0, 1) if self.settings.scaling.clip else slices)
 
-    def encode_pair(self, pair: Pair) -> Tensor:
-        """Low dose and reference, transformed: (2, channels, rows, columns)."""
-        return self.encode(np.concatenate([pair.low.hu, pair.reference.hu]), pair.low.hu)
+    def _with_neighbours(self, stack_hu: Image, number: int) -> Tensor:
+        """Slice `number` as the module takes it, (channels, rows, columns)."""
+        places = np.pad(np.arange(len(stack_hu)), self.neighbours, mode="reflect")
+        return self.encode(stack_hu[places[number : number + 2 * self.neighbours + 1]], stack_hu[number]).flatten(0, 1)
+
+    def encode_pair(self, pair: Pair) -> tuple[Tensor, Tensor]:
+        """Low dose and reference, transformed: each (channels, rows, columns)."""
+        low = self._with_neighbours((pair.around or pair.low).hu, pair.centre)
+        return low, self.encode(pair.reference.hu, pair.low.hu)[0]
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
         train_network(self, train, validation)
 
     def denoise(self, scan: Scan) -> Image:
+        def predict(low: Tensor) -> Tensor:
+            return self.predict(low, [scan.dose] * len(low))
+
         self.module.eval()
         output = np.empty_like(scan.hu)
         with torch.no_grad():
             for number, hu in enumerate(scan.hu):
-                offset_hu, scale_hu = self.offset_and_scale_hu(hu)
-                estimate = self.inverse_transform(self.predict(self.encode(hu[None], hu), [scan.dose]))
-                output[number] = (estimate[0, 0] * scale_hu + offset_hu).cpu().numpy()
+                low, (offset_hu, scale_hu) = self._with_neighbours(scan.hu, number)[None], self.offset_and_scale_hu(hu)
+                if self.tile_px:
+                    estimate = tiled(predict, low, self.tile_px, self.margin_px, self.settings.scaling.air)
+                else:
+                    estimate = predict(low)
+                output[number] = (self.inverse_transform(estimate)[0, 0] * scale_hu + offset_hu).cpu().numpy()
         return output
 
     def parameters(self) -> int:
@@ -143,7 +182,7 @@ class Network(Denoiser):
         """How size, recipe and scaling differ from the `published` preset. Subclasses add their own."""
         if "published" not in self.presets:
             return []
-        ours, theirs = self.settings, self.configure(self.presets["published"])
+        ours, theirs = self.settings, self.configure(self.preset("published"))
         assert isinstance(theirs, NetworkSettings)
         changes = [
             f"{key} {value} (from {getattr(theirs, key)})"

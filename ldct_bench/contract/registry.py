@@ -5,8 +5,11 @@ import importlib
 import importlib.util
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 from ldct_bench.contract.dataset import Dataset
@@ -19,6 +22,8 @@ P = TypeVar("P", bound=Denoiser | Dataset | Report)
 PLUGIN_PREFIX = "ldct_bench_plugin_"
 _FOLDERS: dict[type, str] = {Denoiser: "methods", Dataset: "datasets", Report: "reports"}
 _registered: dict[type, dict[str, Any]] = {base: {} for base in _FOLDERS}
+broken: dict[str, str] = {}
+"""What to tell the user, by the file or entry point that failed to load."""
 
 
 def canonical(name: str) -> str:
@@ -26,10 +31,18 @@ def canonical(name: str) -> str:
     return re.sub(r"[-_\s]", "", name).lower()
 
 
-def register(name: str) -> Callable[[type[P]], type[P]]:
-    """Class decorator that makes a `Denoiser`, `Network`, `Dataset` or `Report` known under `name`."""
+class DuplicateNameError(UsageError):
+    """Unlike a plugin that merely fails to load, this stops everything: nobody could tell which one had run."""
+
+
+def check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", name) or canonical(name) == "all":
         raise UsageError(f"cannot register {name!r}: use letters, digits, '-' and '_', and not 'all'")
+
+
+def register(name: str) -> Callable[[type[P]], type[P]]:
+    """Class decorator that makes a `Denoiser`, `Network`, `Dataset` or `Report` known under `name`."""
+    check_name(name)
 
     def add(plugin: type[P]) -> type[P]:
         base = next((base for base in _FOLDERS if issubclass(plugin, base)), None)
@@ -37,7 +50,8 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
             raise TypeError(f"{plugin.__name__} must derive from Denoiser, Network, Dataset or Report")
         taken = _registered[base].get(canonical(name))
         if taken and (taken.__module__, taken.__qualname__) != (plugin.__module__, plugin.__qualname__):
-            raise UsageError(f"the name '{name}' is taken by {taken.__qualname__}: register another name")
+            both = f"{taken.__qualname__} and {plugin.__qualname__}"
+            raise DuplicateNameError(f"the name '{name}' is taken by both {both}: register another name")
         plugin.name = name
         if issubclass(plugin, Denoiser) and "title" not in vars(plugin):
             plugin.title = name
@@ -47,11 +61,26 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
     return add
 
 
+@contextmanager
+def _loading(source: str) -> Iterator[None]:
+    """A plugin that fails to import goes into `broken`, and breaks no other."""
+    broken.pop(source, None)
+    try:
+        yield
+    except DuplicateNameError:
+        raise
+    except (Exception, SystemExit) as error:
+        broken[source] = f"plugin {source} failed to load: {type(error).__name__}: {' '.join(str(error).split())}"
+
+
 def _all(base: type) -> list[Any]:
     package = importlib.import_module(f"ldct_bench.{_FOLDERS[base]}")
     for folder in filter(Path.is_dir, map(Path, package.__path__)):
         for file in sorted(folder.glob("[!._]*.py")):
             importlib.import_module(f"{package.__name__}.{file.stem}")
+    for point in metadata.entry_points(group=package.__name__):
+        with _loading(point.value):
+            point.load()
     return sorted(_registered[base].values(), key=lambda plugin: canonical(plugin.name))
 
 
@@ -73,7 +102,7 @@ def method(name: str) -> type[Denoiser]:
     if canonical(name) not in _registered[Denoiser]:
         known = [plugin.name for plugin in methods()]
         if canonical(name) not in _registered[Denoiser]:
-            raise unknown("method", name, known)
+            raise UsageError("; ".join([*broken.values(), str(unknown("method", name, known))]))
     found: type[Denoiser] = _registered[Denoiser][canonical(name)]
     return found
 
@@ -83,16 +112,35 @@ def missing_requirement(plugin: type[Denoiser]) -> str | None:
     return next((fix for name, fix in plugin.requires.items() if not importlib.util.find_spec(name)), None)
 
 
-def load_plugin(path: Path) -> None:
-    """Run a user's file, so that what it registers becomes known."""
+def _module_for(path: Path) -> ModuleType:
     if path.suffix != ".py" or not path.is_file():
         raise UsageError(f"plugin {path} is not a Python file: give --plugin the path of a .py file")
-    module_name = PLUGIN_PREFIX + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
-    spec = importlib.util.spec_from_file_location(module_name, path.resolve())
+    name = PLUGIN_PREFIX + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
+    spec = importlib.util.spec_from_file_location(name, path.resolve())
     assert spec is not None
-    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-    try:
-        # Compiled from the text, since cached bytecode misses an edit made within the same second.
-        exec(compile(path.read_bytes(), str(path.resolve()), "exec"), vars(module))
-    except Exception as error:
-        raise UsageError(f"plugin {path} failed to load: {type(error).__name__}: {error}") from error
+    for known in _registered.values():  # what an earlier version of the file registered
+        for key in [key for key, plugin in known.items() if plugin.__module__ == name]:
+            del known[key]
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # so that it can import the files beside it
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    return module
+
+
+def load_plugins(paths: Iterable[Path]) -> list[ModuleType]:
+    """Run users' files, so that what they register becomes known. Those that fail go into `broken`."""
+    modules = []
+    for path in paths:
+        modules.append(module := _module_for(path))
+        with _loading(str(path)):
+            # Compiled from the text, since cached bytecode misses an edit made within the same second.
+            exec(compile(path.read_bytes(), str(path.resolve()), "exec"), vars(module))
+    return modules
+
+
+def load_plugin(path: Path) -> ModuleType:
+    """As `load_plugins`, for a file that nothing can go on without."""
+    (module,) = load_plugins([path])
+    if str(path) in broken:
+        raise UsageError(broken.pop(str(path)))
+    return module

@@ -68,9 +68,13 @@ class Pair:
 
     Attributes:
         protocol: The name of the scoring protocol that suits this body part.
+        around: For a method that declares `neighbours`: the low-dose slice among as many of them as exist.
+        centre: Its place in `around`.
     """
 
     low: Scan
     reference: Scan
     subject: str = ""
     protocol: str = "abdomen"
+    around: Scan | None = None
+    centre: int = 0

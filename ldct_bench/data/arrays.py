@@ -47,6 +47,8 @@ def _nifti_slices(path: Path) -> list[Slice]:
     affine[:3] *= _MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
     across, down, step = np.linalg.norm(affine[:3, :3], axis=0).tolist()
     columns, rows, count = (int(shape[axis]) for axis in np.argsort(turn[:, 0]))
+    if 4 * min(rows, columns) < min(count, max(rows, columns)):
+        raise ValueError(f"its axial slices are {rows}×{columns}, so it is no axial scan or its affine is wrong")
     corners = [(affine @ (0, 0, frame, 1))[:3] * (-1, -1, 1) for frame in range(count)]
     return [
         Slice(
@@ -84,13 +86,18 @@ def slices_of(path: Path, kind: Format, slice_axis: int | None) -> list[Slice]:
     else:
         shape = np.load(path, mmap_mode="r").shape
     shape = tuple(side for side in shape if side > 1) if len(shape) > 2 else shape
-    if len(shape) not in (2, 3):
+    if len(shape) < 2:
+        return []
+    if len(shape) > 3:
         raise ValueError(f"its shape is {shape}, not a slice or a stack of slices")
     if len(shape) == 2:
         numbered = re.fullmatch(r"(.*?)(\d+)(\D*)", stem(path))
         name, number = (f"{numbered[1]}#{numbered[3]}", int(numbered[2])) if numbered else (stem(path), None)
         return [Slice(ImageRef(str(path), kind), (shape[0], shape[1]), str(path.parent / name), number)]
-    if slice_axis is None and shape[0] == shape[1] != shape[2]:
+    lie_last = shape[0] == shape[1] != shape[2] or 2 * shape[2] < min(shape[:2])
+    if lie_last and kind == "tiff" and 2 * shape[2] < shape[1]:
+        raise ValueError(f"its shape is {shape}, so its slices lie last instead of in pages")
+    if lie_last and slice_axis is None:
         raise UsageError(f"{path} has shape {shape}, so its slices may lie last: state --slice-axis 2, or 0")
     sides = list(shape)
     count = sides.pop(axis := slice_axis or 0)
@@ -103,7 +110,10 @@ def read_values(path: Path, ref: ImageRef) -> np.ndarray:
     if ref.format == "npy":
         return np.array(as_stack(np.load(path, mmap_mode="r"), ref.slice_axis)[ref.frame])
     if ref.format == "tiff":
-        return np.asarray(tifffile.imread(path, key=ref.frame))
+        with tifffile.TiffFile(path) as file:
+            if file.series[0].is_truncated:  # ImageJ describes only the first page of a large stack
+                return np.array(as_stack(file.asarray(out="memmap"), 0)[ref.frame])
+            return np.asarray(file.asarray(key=ref.frame))
     image, turn = nifti(path)
     shape, axis = [*image.shape, 1][:3], int(np.argsort(turn[:, 0])[2])
     frame = ref.frame if turn[axis, 1] > 0 else shape[axis] - 1 - ref.frame
@@ -112,12 +122,17 @@ def read_values(path: Path, ref: ImageRef) -> np.ndarray:
     return np.array(orientations.apply_orientation(image.dataobj[where].reshape(shape), turn)[..., 0].T)
 
 
+def shows_air(values: np.ndarray) -> bool:
+    """Whether, read as HU, a good part of the values is air."""
+    return bool(((values > -1100) & (values < -900)).mean() > 0.05)
+
+
 def why_not_hu(values: np.ndarray) -> str | None:
     """Why these values cannot be HU, if they cannot."""
     low, high = float(values.min()), float(values.max())
     seen = values[values > -1500]  # without padding
-    normalised = max(-low, high) <= 30
-    offset = seen.size and seen.min() > -300 and np.quantile(seen, 0.9) > 700
+    normalised, dense = max(-low, high) <= 30 or values.itemsize == 1, seen[seen > 300]
+    offset = dense.size > 0.01 * seen.size and seen.min() > -300 and 850 < np.median(dense) < 1200  # tissue near 1000
     if low >= 0 or normalised or offset or not seen.size:
         return f"its values run from {low:.4g} to {high:.4g}, while air is −1000 HU"
     return None

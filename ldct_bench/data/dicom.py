@@ -50,11 +50,11 @@ def why_no_slice(header: pydicom.FileDataset) -> str | None:
     """The kind of stray file that this is, or None for a CT image.
 
     Raises:
-        ValueError: The file is cut short.
+        EOFError: The file is cut short.
     """
     sop_class = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
     if not sop_class or not (len(header) or uid.UID(sop_class).keyword):
-        raise ValueError("it ends within its header")
+        raise EOFError("it ends within its header")
     described = str(header.get("SeriesDescription") or "").lower()
     if "dose projections" in described or any(tag >> 16 == _PROJECTION_GROUP for tag in header.keys()):  # noqa: SIM118
         return PROJECTIONS
@@ -67,11 +67,11 @@ def why_no_slice(header: pydicom.FileDataset) -> str | None:
         return "screen captures"
     pixels: Any = header.get_item("PixelData", keep_deferred=True)
     if pixels is None:
-        raise ValueError("it ends before its pixels do")
+        raise EOFError("it ends before its pixels do")
     deflated = header.file_meta.TransferSyntaxUID == uid.DeflatedExplicitVRLittleEndian
     sized = isinstance(pixels, RawDataElement) and pixels.length != _UNDEFINED_LENGTH and not deflated
     if sized and pixels.value_tell + pixels.length > Path(str(header.filename)).stat().st_size:
-        raise ValueError("it ends before its pixels do")
+        raise EOFError("it ends before its pixels do")
     return None
 
 
@@ -106,6 +106,7 @@ def _slice(path: Path, header: pydicom.Dataset, frame: int) -> Slice:
         patient_id=str(header.get("PatientID") or ""),
         description=str(header.get("SeriesDescription") or ""),
         kernel=kernel if isinstance(kernel, str) else kernel[0],
+        made_here="by ldct-bench" in str(header.get("DerivationDescription") or ""),
     )
 
 
@@ -115,6 +116,9 @@ def rescale(header: pydicom.Dataset, frame: int) -> tuple[float, float]:
         frame_value(header, frame, "PixelValueTransformationSequence", keyword)
         for keyword in ("RescaleSlope", "RescaleIntercept")
     )
+    unit = str(frame_value(header, frame, "PixelValueTransformationSequence", "RescaleType") or "HU").upper()
+    if unit in ("MGML", "Z_EFF", "ED", "EDW", "PCT", "OD"):
+        raise ValueError(f"its values are in {unit}, not HU")
     if not slope or intercept is None:
         raise ValueError("it has no RescaleSlope and RescaleIntercept, so its HU are unknown")
     return float(slope), float(intercept)

@@ -18,8 +18,8 @@ class NoPairsError(UsageError):
     def __init__(self, survey: Survey, detail: str) -> None:
         self.survey = survey
         super().__init__(
-            f"{survey.root} holds {len(survey.slices)} slices and no pairs ({detail}): put them in low/ and full/, "
-            "or use `simulate` on normal-dose scans and `denoise` or --apply-to on low-dose ones"
+            f"{survey.root} holds {len(survey.slices)} slices and no pairs ({detail}): use low/ and full/ or a "
+            "manifest, or use `simulate` on normal-dose scans and `denoise` or --apply-to on low-dose ones"
         )
 
 

@@ -21,7 +21,8 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except Exception as error:
         cause = " ".join(str(error).split())[:200] or type(error).__name__
-        raise UsageError(f"cannot read {path}: {cause}. If it is truncated, copy it again or remove it") from error
+        fix = "Convert it or move it away" if type(error) is ValueError else "If it is truncated, copy it again"
+        raise UsageError(f"cannot read {path}: {cause}. {fix}") from error
 
 
 def array_hu(values: np.ndarray, ref: ImageRef) -> tuple[Image, np.ndarray]:

@@ -122,15 +122,31 @@ def as_scan(entries: Sequence[Entry], slices_hu: Sequence[Image], folder: Path) 
     return Scan(np.stack(slices_hu), first.spacing_mm, positions or None, first.dose, first.kernel, raw)
 
 
-class Pairs(Sequence[Pair]):
-    """Pairs that are read as they are asked for. Relative paths start at `folder`."""
+def with_neighbours(entries: Sequence[Entry], first: int, last: int, reach: int) -> range:
+    """Places `first` to `last`, and up to `reach` more on each side, for as long as the slices are consecutive."""
+    for _ in range(reach):
+        first -= entries[first].follows
+        last += last + 1 < len(entries) and entries[last + 1].follows
+    return range(first, last + 1)
 
-    def __init__(self, entries: Sequence[Entry], folder: Path = Path()) -> None:
-        self._entries, self._folder = entries, folder
-        self.doses = [entry.dose for entry in entries]
+
+class Pairs(Sequence[Pair]):
+    """Pairs that are read as they are asked for. Relative paths start at `folder`.
+
+    Args:
+        numbers: Which of `entries`; by default all.
+        neighbours: How many slices on each side go into `Pair.around`.
+    """
+
+    def __init__(
+        self, entries: Sequence[Entry], folder: Path = Path(), numbers: Sequence[int] | None = None, neighbours: int = 0
+    ) -> None:
+        self._entries, self._folder, self._neighbours = entries, folder, neighbours
+        self._numbers = range(len(entries)) if numbers is None else numbers
+        self.doses = [entries[number].dose for number in self._numbers]
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._numbers)
 
     @overload
     def __getitem__(self, which: int) -> Pair: ...
@@ -138,8 +154,11 @@ class Pairs(Sequence[Pair]):
     def __getitem__(self, which: slice) -> "Pairs": ...
     def __getitem__(self, which: int | slice) -> "Pair | Pairs":
         if isinstance(which, slice):
-            return Pairs(self._entries[which], self._folder)
-        entry = self._entries[which]
-        low = as_scan([entry], [read_hu(entry.low, self._folder)], self._folder)
+            return Pairs(self._entries, self._folder, self._numbers[which], self._neighbours)
+        number = self._numbers[which]
+        entry, near = self._entries[number], with_neighbours(self._entries, number, number, self._neighbours)
+        some = self._entries[near.start : near.stop]
+        around = as_scan(some, [read_hu(one.low, self._folder) for one in some], self._folder)
+        low = list(around.slices())[centre := number - near.start]
         full = replace(low, hu=read_hu(entry.reference, self._folder), dose=1.0, projections=None)
-        return Pair(low, full, entry.subject, entry.protocol)
+        return Pair(low, full, entry.subject, entry.protocol, around if self._neighbours else None, centre)

@@ -14,11 +14,13 @@ from ldct_bench.data.index import Entry
 from ldct_bench.scoring.metrics import psnr
 from ldct_bench.scoring.protocols import protocol_named
 
-Fault = Literal["identical", "misaligned", "mismatched"]
+Fault = Literal["identical", "misaligned", "mismatched", "swapped", "copied"]
 FAULTS: dict[Fault, str] = {
     "identical": "identical pair",
     "misaligned": "misaligned pair",
     "mismatched": "misaligned pair, showing different anatomy or HU",
+    "swapped": "pair whose reference is the noisier image",
+    "copied": "pair whose reference is also another subject's",
 }
 
 
@@ -45,16 +47,25 @@ def fault_of(low: Image, reference: Image) -> Fault | None:
     at_edges, elsewhere = (float(np.sqrt(squared[part].mean())) if part.any() else 0.0 for part in (edges, flat))
     if np.sqrt(squared.mean()) > 0.35 * anatomy.std():
         return "mismatched"
-    return "misaligned" if at_edges > max(25, 2.5 * elsewhere) else None
+    if at_edges > max(25, 2.5 * elsewhere):
+        return "misaligned"
+    body = reference[::8, 1:] > BODY_HU
+    steps = np.abs([np.diff(hu[::8])[body] for hu in (low, reference)])
+    low_grain, reference_grain = steps.clip(max=4 * np.median(steps) if steps.size else 0).sum(axis=1)  # no edges
+    return "swapped" if reference_grain > 1.2 * low_grain else None
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """Per entry, the input's PSNR under its protocol and its fault. File names do not enter `fingerprint`."""
+    """Per entry, the input's PSNR under its protocol its fault and a hash of its reference, if that is not flat.
+
+    File names do not enter `fingerprint`.
+    """
 
     fingerprint: str
     input_psnr: list[float]
     faults: list[Fault | None]
+    digests: list[str]
 
     def warnings(self, entries: Sequence[Entry]) -> list[str]:
         return [
@@ -67,14 +78,17 @@ class Inspection:
 def inspect(
     entries: Sequence[Entry], folder: Path = Path(), progress: Callable[[str, int, int], None] = lambda *_: None
 ) -> Inspection:
-    digest, scores, faults = hashlib.sha256(), [], []
+    digest, scores, faults, digests = hashlib.sha256(), [], [], []
+    owners: dict[str, str] = {}
     for done, entry in enumerate(entries, start=1):
         low, reference = read_hu(entry.low, folder), read_hu(entry.reference, folder)
         digest.update(repr((entry.place, entry.dose, entry.protocol, entry.follows, entry.spacing_mm)).encode())
-        for hu in (low, reference):
-            digest.update(np.ascontiguousarray(hu).data)
+        hashes = [hashlib.sha256(np.ascontiguousarray(hu).data).hexdigest()[:16] for hu in (low, reference)]
+        digest.update("".join(hashes).encode())
+        digests.append(hashes[1] if np.ptp(reference) else "")
         protocol = protocol_named(entry.protocol)
         scores.append(psnr(protocol.grey(reference, reference))(protocol.grey(low, reference)))
-        faults.append(fault_of(low, reference))
+        copied = digests[-1] and owners.setdefault(digests[-1], entry.subject) != entry.subject
+        faults.append(fault_of(low, reference) or ("copied" if copied else None))
         progress("checking pairs", done, len(entries))
-    return Inspection(digest.hexdigest(), scores, faults)
+    return Inspection(digest.hexdigest(), scores, faults, digests)

@@ -1,6 +1,8 @@
-"""What folder and file names say about a scan: its dose, its subject and its split."""
+"""What folder and file names say about a scan: its side of a pair, its dose, its subject and its split."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,8 +13,8 @@ from ldct_bench.data.slices import Slice
 
 Side = Literal["low", "full"]
 
-LOW_WORDS = ("low", "noisy", "input", "inputs", "ldct", "ld", "quarter", "qd")
-FULL_WORDS = ("full", "clean", "target", "targets", "ndct", "nd", "fd", "normal", "high", "reference", "gt")
+LOW_WORDS = ("low", "noisy", "input", "inputs", "ldct", "ld", "quarter", "half", "qd", "denoised")
+FULL_WORDS = ("full", "clean", "target", "targets", "ndct", "nd", "fd", "normal", "standard", "high", "reference", "gt")
 ROLE_WORDS: dict[str, Role] = {
     "train": "train",
     "training": "train",
@@ -22,48 +24,141 @@ ROLE_WORDS: dict[str, Role] = {
     "test": "test",
     "testing": "test",
 }
-_SIDE = re.compile(rf"(?<![a-z])({'|'.join(LOW_WORDS + FULL_WORDS)})([ _-]?dose)?(?![a-z])", re.IGNORECASE)
+_DOSE_WORDS = {"quarter": 0.25, "qd": 0.25, "half": 0.5}
 
 
-def without_side(name: str) -> str:
-    """`p1_low` and `p1-full` are both `p1`."""
-    return re.sub(r"([ _.-])[ _.-]+", r"\1", _SIDE.sub("", name)).strip(" _.-")
+def _word(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z]){pattern}(?![a-z])", re.IGNORECASE)
+
+
+_SIDE = _word(rf"({'|'.join(LOW_WORDS + FULL_WORDS)}|ground[ _-]?truth)(?:[ _-]?dose)?(?:[ _-]?ct)?")
+_ROLE = _word(rf"({'|'.join(ROLE_WORDS)})(?:[ _-]?(?:set|data))?")
+_DOSE = re.compile(
+    r"(?<![\d.])(\d+(?:\.\d+)?)[ _]?(?:%|pct|percent)(?:[ _-]?dose)?"
+    r"|(?<![a-z])dose[ _-]?(0\.\d+|(?:100|[1-9]\d|5)(?![\d%]))",
+    re.IGNORECASE,
+)
+_PATIENT = re.compile(
+    r"(?<![a-z\d])(?:(?:p|pt|pat|patient|sub|subj|subject|case)[ _-]?\d+|[CLN]\d{3})(?!\d)", re.IGNORECASE
+)
+
+
+def _tidy(name: str) -> str:
+    return re.sub(r"([ _.-])[ _.-]+", r"\1", name).strip(" _.-")
+
+
+def _bare(name: str) -> str:
+    """`p1_low`, `p1-full` and `test_p1_25%` are all `p1`."""
+    return _tidy(_SIDE.sub("", _ROLE.sub("", _DOSE.sub("", name))))
 
 
 def series_name(one: Slice) -> str:
-    """What an array's file name says beside its side and its slice number. DICOM names say nothing."""
+    """What an array's file name says beside side, dose, split and slice number. DICOM names say nothing."""
     if one.ref.format == "dicom":
         return ""
     name = arrays.stem(one.path) if one.series_id == one.ref.path else Path(one.series_id).name
-    return without_side(without_side(name).replace("#", ""))
+    return _tidy(_bare(name).replace("#", ""))
 
 
-def subject_of(folders: tuple[str, ...], name: str) -> str:
-    """The outermost folder. Files that lie together are of the subject that their names begin with."""
-    if folders:
-        return folders[0]
-    identifier = re.match(r"\D*\d+", name)
-    return identifier[0] if identifier else name
+def _dose_in(part: str) -> float | None:
+    if found := _DOSE.search(part):
+        dose = float(found[1] or found[2])
+        return round(dose / 100 if found[1] or dose >= 1 else dose, 9)
+    return next(
+        (_DOSE_WORDS[word] for found in _SIDE.finditer(part) if (word := found[1].lower()) in _DOSE_WORDS), None
+    )
+
+
+def _side_in(part: str) -> Side | None:
+    sides: set[Side] = {"low" if found[1].lower() in LOW_WORDS else "full" for found in _SIDE.finditer(part)}
+    if not sides and (dose := _dose_in(part)):
+        return "low" if dose < 1 else "full"
+    return sides.pop() if len(sides) == 1 else None
+
+
+def role_in(relative: Path) -> Role | None:
+    return next((ROLE_WORDS[found[1].lower()] for part in relative.parts if (found := _ROLE.search(part))), None)
 
 
 @dataclass(frozen=True)
 class Named:
-    """`folders` is what remains of the path without the words for side and split."""
+    """`folders` is what remains of the path without the words for side, dose and split."""
 
     side: Side | None
-    word: str
+    dose: float | None
     role: Role | None
     folders: tuple[str, ...]
 
 
-def read_names(relative: Path) -> Named:
-    """The side is that of the innermost folder that names one, or else the file's."""
-    side: Side | None = None
-    word = ""
-    for part in (relative.name, *relative.parts[:-1]):
-        words = [found[1].lower() for found in _SIDE.finditer(part)]
-        if len({each in LOW_WORDS for each in words}) == 1:
-            side, word = "low" if words[0] in LOW_WORDS else "full", words[0]
-    rest = [name for part in relative.parts[:-1] if (name := without_side(part))]
-    role = next((ROLE_WORDS[name.lower()] for name in rest if name.lower() in ROLE_WORDS), None)
-    return Named(side, word, role, tuple(name for name in rest if name.lower() not in ROLE_WORDS))
+def read_names(relatives: Iterable[Path]) -> dict[Path, Named]:
+    """The side is read at the depth where most paths name one and both occur, so `low/normal_01` is low dose."""
+    paths = list(dict.fromkeys(relatives))
+    at_depth: dict[int, list[Side]] = defaultdict(list)
+    for path in paths:
+        for depth, part in enumerate(path.parts):
+            at_depth[depth] += filter(None, [_side_in(part)])
+    depths = sorted(at_depth, key=lambda depth: (-len(set(at_depth[depth])), -len(at_depth[depth])))
+    named = {}
+    for path in paths:
+        telling = next((depth for depth in depths if depth < len(path.parts) and _side_in(path.parts[depth])), None)
+        doses = [dose for part in path.parts if (dose := _dose_in(part)) and dose < 1]
+        side = None if telling is None else _side_in(path.parts[telling])
+        named[path] = Named(
+            side, doses[-1] if doses else None, role_in(path), tuple(filter(None, map(_bare, path.parts[:-1])))
+        )
+    return named
+
+
+def patient_of(one: Slice) -> str:
+    """Who a DICOM header says the patient is; empty if it is anonymous."""
+    for name in (one.patient_id, one.patient_name):
+        if not re.fullmatch(r"anon[a-z]*|unknown|none|[\W0]*", name, flags=re.IGNORECASE):
+            return re.sub(r"^(L\d{3})_[FQ]D_.*", r"\1", name)  # Mayo appends dose, thickness and kernel
+    return ""
+
+
+def same_name(name: str) -> str:
+    """The form in which subjects are compared: `P01`, `p1` and `p_1` are one, and so are `7` and `7.0`."""
+    return re.sub(r"[ _-]|(?<!\d)0+(?=\d)|\.0+$", "", name.casefold())
+
+
+def subjects_of(scans: Sequence[tuple[Slice, Named]]) -> list[str]:
+    """The subject of each scan, given by its first slice. In doubt two scans are one subject's, which cannot leak.
+
+    It is the first name like `p01`, `patient_3` or `L067` in the path; else the outermost folder that does not just
+    wrap the data; else DICOM's patient; else an array's name up to its first number. Subjects that share a DICOM
+    patient are one.
+    """
+    paths, shared = {named.folders for _, named in scans}, 0
+    stacks = len({series_name(one) for one, _ in scans}) > 1
+    while all(len(path) > shared + (not stacks) for path in paths) and len({path[shared] for path in paths}) == 1:
+        if _PATIENT.search(next(iter(paths))[shared]):
+            break
+        shared += 1
+    patients = [patient_of(one) for one, _ in scans]
+    spelling: dict[str, str] = {}
+    subjects = []
+    for (one, named), patient in zip(scans, patients, strict=True):
+        folders, name = named.folders[shared:], series_name(one)
+        like_a_patient = _PATIENT.search("/".join((*folders, name)))
+        numbered = re.match(r"\D+\d+", name)
+        guesses = (
+            like_a_patient and like_a_patient[0],
+            *folders[:1],
+            patient,
+            numbered and numbered[0],
+            name,
+            named.role,
+        )
+        subject = next((guess for guess in guesses if guess), "scan")
+        subjects.append(spelling.setdefault(same_name(subject), subject))
+    if len(set(patients) - {""}) > 1:  # one ID for everybody is an anonymiser's
+        owner: dict[str, int] = {}
+        for place, patient in enumerate(patients):
+            kept, merged = subjects[owner.setdefault(patient, place)], subjects[place]
+            subjects = [kept if patient and subject == merged else subject for subject in subjects]
+    return subjects
+
+
+def named_by_guess(subject: str) -> bool:
+    return not _PATIENT.fullmatch(subject)

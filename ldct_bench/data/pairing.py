@@ -46,6 +46,15 @@ def match(low: Sequence[Slice], full: Sequence[Slice]) -> list[tuple[Slice, int]
             f"{low[0].path} has {len(low)} slices and {full[0].path} {len(full)}, and neither states positions: "
             "cut them to the same slices"
         )
+    offsets = places[0] - places[1] if len(low) == len(full) else np.zeros(1)
+    numbered = low[0].position_mm is None
+    if np.ptp(offsets) < 1e-3 and offsets[0] and (numbered or SAME_POSITION_MM < abs(offsets[0]) < 1):
+        by, fix = (
+            (f"{offsets[0]:g}", "number both sides alike")
+            if numbered
+            else (f"{offsets[0]:.2g} mm", "resample them to one grid")
+        )
+        raise UsageError(f"the slices from {low[0]} on are offset by {by} against those from {full[0]} on: {fix}")
     tolerance = min(SAME_POSITION_MM, *(np.diff(place).min(initial=1) / 3 for place in places))
     matches = []
     for one, place in zip(low, places[0], strict=True):
@@ -62,6 +71,7 @@ class Pairing:
 
     entries: list[Entry] = field(default_factory=list)
     unmatched: list[Slice] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def add(
         self,
@@ -77,6 +87,11 @@ class Pairing:
         matches = match(low, full) if low and full else []
         paired = {one for one, _ in matches} | {full[rank] for _, rank in matches}
         self.unmatched += [one for one in (*low, *full) if one not in paired]
+        for what in ("thickness_mm", "kernel") if matches else ():
+            if getattr(matches[0][0], what) != getattr(full[0], what):
+                self.notes.append(
+                    f"{matches[0][0]} and its reference differ in {what.removesuffix('_mm')}, not in dose alone"
+                )
         adjacent, previous = follows(full), None
         for one, rank in matches:
             reference = full[rank]
@@ -100,4 +115,4 @@ class Pairing:
             previous = rank
 
     def warnings(self) -> tuple[str, ...]:
-        return tuple(f"unmatched slice, left out: {one}" for one in dict.fromkeys(self.unmatched))
+        return (*self.notes, *(f"unmatched slice, left out: {one}" for one in dict.fromkeys(self.unmatched)))

@@ -32,6 +32,7 @@ class Slice:
     Attributes:
         number: Its place in a series that states no positions: the frame, or the number in its file's name.
         corner_mm: The first pixel's place in the patient.
+        made_here: It is one of this program's own derived images.
         axes: The directions of rows and columns in the patient.
     """
 
@@ -49,6 +50,7 @@ class Slice:
     patient_id: str = ""
     description: str = ""
     kernel: str = ""
+    made_here: bool = False
 
     def __post_init__(self) -> None:
         if max(self.shape) > MAX_SIDE_PX:

@@ -14,6 +14,10 @@ from ldct_bench.errors import UsageError
 _FORMULA_START = re.compile(r"\s*[=+\-@]|['\t\r]")
 
 
+class MissingHeadingsError(UsageError):
+    """The file is not the kind of table that was asked for."""
+
+
 def as_text(cell: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running a user's text as a formula."""
     return f"'{cell}" if _FORMULA_START.match(cell) else cell
@@ -82,7 +86,11 @@ def read_rows(
         for cells in reader:
             if not any(cell.strip() for cell in cells) or [meaning.get(heading(c)) for c in cells] == header:
                 continue
-            named = {name: from_text(cell.strip()) for name, cell in zip(header, cells, strict=False) if name}
+            named = {
+                name: from_text(cell.replace("\xa0", " ").strip())
+                for name, cell in zip(header, cells, strict=False)
+                if name
+            }
             row = Row(f"{path}, line {reader.line_num}", named)
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise UsageError(f"{row.where}: more cells than headings. Quote cells that hold '{delimiter}'")
@@ -92,4 +100,4 @@ def read_rows(
         if not rows:
             raise UsageError(f"{path} has headings and no rows: add at least one")
         return rows
-    raise UsageError(f"{path} has no line with the headings {', '.join((*required, *present))}: add one")
+    raise MissingHeadingsError(f"{path} has no line with the headings {', '.join((*required, *present))}: add one")

@@ -72,16 +72,17 @@ class Survey:
         """The series with its scale set: as stated, or else checked to be HU already. Never guessed."""
         if series[0].ref.format == "dicom":
             return series
-        scale = self.settings.hu_scale
+        samples = []
+        for one in series[len(series) // 8 :: max(1, len(series) // 4)]:
+            with reading(one.path):
+                samples.append(arrays.read_values(one.path, one.ref).ravel())
+        values, scale = np.nan_to_num(np.concatenate(samples)), self.settings.hu_scale
+        if scale not in (None, (1, 0)) and arrays.shows_air(values):
+            raise UsageError(f"{series[0].path} is in HU already: drop --hu-scale, or bring all files to one scale")
         if scale is None:
-            samples = []
-            for one in series[len(series) // 8 :: max(1, len(series) // 4)]:
-                with reading(one.path):
-                    samples.append(arrays.read_values(one.path, one.ref).ravel())
-            values = np.nan_to_num(np.concatenate(samples).astype(np.float64))
             if not (cause := arrays.why_not_hu(values)):
                 return series
-            if not (_REDCNN_NAME.fullmatch(series[0].path.name) and _is_redcnn_scaled(values)):
+            if not (_REDCNN_NAME.fullmatch(series[0].path.name) and _is_redcnn_scaled(values.astype(np.float64))):
                 raise UsageError(
                     f"{series[0].path} cannot be HU: {cause}. State its scale with --hu-scale SLOPE,INTERCEPT "
                     "(hu_scale in a config file), where HU = SLOPE · value + INTERCEPT"
@@ -155,9 +156,12 @@ def _add(survey: Survey, path: Path) -> str | None:
             return stray
         survey.slices += dicom.slices_of(path, header)
     elif kind := arrays.array_format(path):
-        survey.slices += arrays.slices_of(path, kind, survey.settings.slice_axis)
-    elif path.suffix.lower() in (".dcm", ".ima"):
-        raise ValueError("it does not begin as a DICOM file does")
+        survey.slices += (found := arrays.slices_of(path, kind, survey.settings.slice_axis))
+        return None if found else "arrays that are no images"
+    elif path.suffix.lower() in (".dcm", ".ima") or (
+        re.fullmatch(r"[A-Z]*\d+", path.name) and path.stat().st_size < 132
+    ):
+        raise EOFError("it does not begin as a DICOM file does")
     else:
         return "other files"
     return None

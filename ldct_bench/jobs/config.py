@@ -42,6 +42,13 @@ TrainDoses = Annotated[Names, AfterValidator(lambda names: tuple(dict.fromkeys(m
 Paths = Annotated[tuple[Path, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)]
 
 
+class Tuning(Settings):
+    """What `tune` records of one method: its trials, and the subjects that they were fitted and judged on."""
+
+    trials: PositiveInt
+    subjects: tuple[str, ...] = ()
+
+
 class RunConfig(Settings):
     """The keys of a config file and the arguments of `ldct_bench.run`. docs/configuration.md explains each."""
 
@@ -67,7 +74,11 @@ class RunConfig(Settings):
     protocols: Protocols = ()
     baseline: str | None = None
     apply_to: Path | None = None
+    unpaired: Path | None = None
     plugins: Paths = ()
+    outputs: dict[str, Path] = {}
+    start_from: Paths = ()
+    tuned: dict[str, Tuning] = {}
     dataset: dict[str, Any] = {}
     settings: dict[str, dict[str, Any]] = {}
 
@@ -76,6 +87,8 @@ def _absolute(config: RunConfig, start: Path) -> dict[str, Any]:
     """The keys that were given, with paths taken from `start`."""
 
     def anchored(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: anchored(inner) for key, inner in value.items()}
         if isinstance(value, tuple):
             return tuple(map(anchored, value))
         return (start / value.expanduser()).absolute() if isinstance(value, Path) else value

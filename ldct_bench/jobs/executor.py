@@ -6,16 +6,23 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
+import cloudpickle
+
+from ldct_bench.contract import registry
+from ldct_bench.contract.denoiser import Denoiser
 from ldct_bench.progress import Display
+from ldct_bench.store.files import replacing
 from ldct_bench.store.folder import JobFolder, RunFolder
 from ldct_bench.store.records import JobRecord
 
 
-def enqueue(run: RunFolder, job: JobRecord, applied: str) -> bool:
+def enqueue(run: RunFolder, job: JobRecord, applied: str, start_from: Path | None = None) -> bool:
     """Make the job's folder ready. Returns False if it already holds this very job, finished.
 
     Work that was finished under other settings or code is moved to superseded/, never deleted.
@@ -34,8 +41,22 @@ def enqueue(run: RunFolder, job: JobRecord, applied: str) -> bool:
             folder.path.rename(attic / f"{job.name}.{time.time_ns()}")
     if folder.path.exists():
         shutil.rmtree(folder.path)
+    if start_from:
+        with replacing(folder.start) as temporary:
+            shutil.copyfile(start_from, temporary)
     folder.write(job)
     return True
+
+
+def _source(kind: type[Denoiser], scratch: Path) -> str:
+    """What a job's process loads to find the method: a plugin file, a module, or a class from a notebook."""
+    if kind.__module__.startswith(registry.PLUGIN_PREFIX):
+        return str(sys.modules[kind.__module__].__file__)
+    if kind.__module__ != "__main__" and "<locals>" not in kind.__qualname__:
+        return kind.__module__
+    # It passes through this process's private folder, never through the run folder.
+    (scratch / "method.pickle").write_bytes(cloudpickle.dumps(kind))
+    return str(scratch / "method.pickle")
 
 
 def _run_one(folder: JobFolder, source: str, device: str, title: str, display: Display) -> JobRecord:
@@ -67,7 +88,7 @@ def _run_one(folder: JobFolder, source: str, device: str, title: str, display: D
 
 
 def execute(
-    run: RunFolder, jobs: Sequence[JobRecord], sources: Mapping[str, str], device: str, display: Display
+    run: RunFolder, jobs: Sequence[JobRecord], kinds: Mapping[str, type[Denoiser]], device: str, display: Display
 ) -> None:
     """A job that fails is recorded, and the others go on."""
     several = len({(job.fold, job.seed) for job in jobs}) > 1
@@ -75,11 +96,12 @@ def execute(
         title = job.card.title + (f" (fold {job.fold}, seed {job.seed})" if several else "")
         display.jobs(done, len(jobs))
         started, folder = time.monotonic(), run.job(job)
-        result = _run_one(folder, sources[job.method], device, title, display)
+        with tempfile.TemporaryDirectory() as scratch:
+            result = _run_one(folder, _source(kinds[job.method], Path(scratch)), device, title, display)
         if result.status == "done":
             gain_db = result.validation_psnr["output"] - result.validation_psnr["input"]
             outcome = f"done in {time.monotonic() - started:.0f} s, {gain_db:+.2f} dB on validation"
         else:
             outcome = f"FAILED, {result.cause} (see {folder.log})"
-        display.say(f"[{done + 1}/{len(jobs)}] {title}: {outcome}")
+        display.say(f"[{done + 1}/{len(jobs)}] " * (len(jobs) > 1) + f"{title}: {outcome}")
     display.jobs(0, 0)

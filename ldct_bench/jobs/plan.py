@@ -2,12 +2,13 @@
 
 import hashlib
 import inspect
+import secrets
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ldct_bench.contract import registry
 from ldct_bench.contract.denoiser import Denoiser
@@ -15,6 +16,10 @@ from ldct_bench.contract.settings import Settings
 from ldct_bench.errors import UsageError, unknown
 from ldct_bench.jobs.config import RunConfig
 from ldct_bench.store.records import JobRecord, MethodCard, method_key
+from ldct_bench.store.weights import read_weights
+
+if TYPE_CHECKING:
+    from ldct_bench.jobs.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -69,25 +74,19 @@ def _own_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     return dict(values)
 
 
-def settings_of(choice: Choice, config: RunConfig) -> Settings:
-    """Defaults, then preset, variant, the method's table, the variant's table and `--steps`."""
+def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | None = None) -> Settings:
+    """Defaults, then preset, variant, the method's table, the variant's table and `--steps`.
+
+    `stored` are the settings of weights to start from. All but their recipe go in below the user's tables.
+    """
     kind = choice.kind
     tables = {choose(name): _own_settings(values) for name, values in config.settings.items()}
-    layers = [kind.presets.get(config.preset, {}), kind.variants.get(choice.variant, {})]
+    layers = [kind.preset(config.preset), kind.variants.get(choice.variant, {})]
+    layers.append({key: value for key, value in (stored or {}).items() if key != "training"})
     layers += [tables.get(Choice(kind), {}), tables.get(choice, {})]
     if config.steps and hasattr(kind.configure(*layers), "training"):
         layers.append(_own_settings({"training": {"steps": config.steps}}))
     return kind.configure(*layers)
-
-
-def source_of(kind: type[Denoiser]) -> str:
-    """What a job's process must load to find the method: a plugin file, or an importable module."""
-    module = sys.modules[kind.__module__]
-    if kind.__module__.startswith(registry.PLUGIN_PREFIX):
-        return str(module.__file__)
-    if kind.__module__ == "__main__":
-        raise UsageError(f"{kind.name} is defined in the running script: move it to a file, and pass that as a plugin")
-    return kind.__module__
 
 
 def _source_files(kind: type[Denoiser]) -> list[Path]:
@@ -95,7 +94,7 @@ def _source_files(kind: type[Denoiser]) -> list[Path]:
     own = sys.modules[kind.__module__]
     home = Path(str(own.__file__)).resolve().parent
     found = {sys.modules[base.__module__] for base in kind.__mro__ if issubclass(base, Denoiser)}
-    waiting = [own]
+    waiting = [] if home.name.endswith("-packages") else [own]
     while waiting:
         for value in vars(waiting.pop()).values():
             module = value if inspect.ismodule(value) else sys.modules.get(str(getattr(value, "__module__", "")))
@@ -108,6 +107,8 @@ def _source_files(kind: type[Denoiser]) -> list[Path]:
 
 
 def source_hash(kind: type[Denoiser]) -> str:
+    if any(base.__module__ == "__main__" or "<locals>" in base.__qualname__ for base in kind.__mro__):
+        return secrets.token_hex(8)  # a notebook's class has no file to tell a change by, so its work is never reused
     texts = sorted(path.read_bytes().replace(b"\r\n", b"\n") for path in _source_files(kind))
     return hashlib.sha256(b"\0".join(texts)).hexdigest()[:16]
 
@@ -131,7 +132,7 @@ class Method:
 
     choice: Choice
     settings: Settings
-    source: str
+    start_from: Path | None = None
 
     def train_doses(self, config: RunConfig) -> Sequence[str]:
         return ["all"] if self.choice.kind.fit is Denoiser.fit else config.train_doses
@@ -139,9 +140,11 @@ class Method:
     def keys(self, config: RunConfig) -> list[str]:
         return [method_key(self.choice.kind.name, self.choice.variant, dose) for dose in self.train_doses(config)]
 
-    def jobs(self, config: RunConfig, data_fingerprint: str) -> Iterator[JobRecord]:
+    def jobs(self, config: RunConfig, work: "Workspace") -> Iterator[JobRecord]:
         kind = self.choice.kind
         card, code = card_of(self.choice, self.settings), source_hash(kind)
+        start = hashlib.sha256(self.start_from.read_bytes()).hexdigest()[:16] if self.start_from else ""
+        tuned = {choose(name): record.trials for name, record in config.tuned.items()}
         seeds = range(config.seed, config.seed + config.seeds) if kind.seeded else [0]
         for dose, fold, seed in product(self.train_doses(config), range(config.folds), seeds):
             trained = "" if dose == "all" else f" @{100 * float(dose):g}%"
@@ -153,19 +156,38 @@ class Method:
                 seed=seed,
                 settings=self.settings.model_dump(mode="json"),
                 source_hash=code,
-                data_fingerprint=data_fingerprint,
+                data_fingerprint=work.fingerprint + work.unpaired_fingerprint * (not kind.needs_references),
+                start_from=start,
+                tuning_trials=tuned.get(self.choice, 0),
                 card=card.model_copy(update={"title": card.title + trained}),
             )
 
 
+def _starting_from(path: Path, choices: Sequence[Choice], config: RunConfig) -> Method:
+    record, state = read_weights(path)
+    choice = choose(method_key(record.method, record.variant))
+    if choice not in choices or "training" not in record.settings:
+        raise UsageError(f"{path} holds {choice.key}, which is no network of this run: add it to --methods")
+    settings = settings_of(choice, config, record.settings)
+    try:
+        choice.kind(settings).restore(state)
+    except (RuntimeError, KeyError):
+        raise UsageError(f"{path} does not fit {choice.key} at these settings: leave its sizes unset") from None
+    return Method(choice, settings, path)
+
+
 def plan_methods(config: RunConfig) -> tuple[list[Method], list[str]]:
     """The run's methods, each checked, and warnings."""
-    for path in config.plugins:
-        registry.load_plugin(path)
+    registry.load_plugins(config.plugins)
     choices, warnings = chosen_methods(config.methods)
-    for name in config.settings:  # a mistake is a mistake, also in the table of a method that does not run
+    for name in (*config.settings, *config.tuned):  # also the table of a method that does not run must be right
         settings_of(choose(name), config)
-    methods = [Method(choice, settings_of(choice, config), source_of(choice.kind)) for choice in choices]
+    started = {
+        method.choice: method for method in (_starting_from(path, choices, config) for path in config.start_from)
+    }
+    if len(started) < len(config.start_from):
+        raise UsageError("two --start-from files hold the same method: give one")
+    methods = [started.get(choice) or Method(choice, settings_of(choice, config)) for choice in choices]
     for method in methods:
         method.choice.kind(method.settings).check()
-    return methods, warnings
+    return methods, [*registry.broken.values(), *warnings]

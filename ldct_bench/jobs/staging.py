@@ -54,7 +54,7 @@ def refuse_mixing(run: RunFolder, **ours: Any) -> None:
 
 def refuse_suspect_pairs(index: Index, inspection: Inspection) -> None:
     for entry, fault in zip(index.entries, inspection.faults, strict=True):
-        if fault in ("identical", "mismatched"):
+        if fault and fault != "misaligned":
             raise UsageError(
                 f"{FAULTS[fault]}: {entry.low.path} and {entry.reference.path}. `ldct-bench data` lists all such "
                 "pairs: mend them, or pass --keep-suspect-pairs"

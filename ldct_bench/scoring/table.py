@@ -112,6 +112,6 @@ def score_run(run: RunFolder, progress: Callable[[str, int, int], None]) -> None
         write_table(run.path / f"{table}.csv", rows.loc[rows["table"] == table, columns])
     costs = [_labels(job) | {"size": job.card.size} | job.costs.model_dump() for job in jobs if job.costs]
     cost_table = pd.DataFrame(costs, columns=[*JOB_COLUMNS, "size", *Costs.model_fields])
-    write_table(run.path / "costs.csv", cost_table.astype({"steps": "Int64"}))
+    write_table(run.path / "costs.csv", cost_table.astype({"steps": "Int64", "parameters": "Int64"}))
     if run.has(AppliedRecord):
         write_table(run.path / "applied.csv", _applied_rows(run, jobs))

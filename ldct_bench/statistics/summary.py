@@ -48,7 +48,7 @@ class Method:
 
     @property
     def validation_psnr(self) -> float:
-        return float(np.mean([job.validation_psnr["output"] for job in self.jobs]))
+        return float(np.mean([job.validation_psnr.get("output", np.nan) for job in self.jobs]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +84,8 @@ class Block:
     def seed_means(self) -> pd.DataFrame:
         """Indexed by method and seed."""
         finite = self.rows[np.isfinite(self.rows["value"])]
-        return finite.pivot_table(index=["key", "seed"], columns="metric", values="value").reindex(
-            columns=list(METRICS)
-        )
+        means: pd.DataFrame = finite.pivot_table(index=["key", "seed"], columns="metric", values="value")
+        return means.reindex(columns=list(METRICS))
 
     def deviations(self) -> pd.DataFrame:
         return self.per_slice.groupby("key").std()

@@ -79,6 +79,11 @@ class JobFolder:
     def exhibit(self, number: int, suffix: str) -> Path:
         return self.path / "figures" / f"{number}{suffix}"
 
+    @property
+    def start(self) -> Path:
+        """The weights that training starts from, if any."""
+        return self.path / "start.safetensors"
+
     def exists(self) -> bool:
         return (self.path / "job.json").exists()
 

@@ -1,11 +1,12 @@
 """The JSON files of a run folder."""
 
 from typing import Any, Literal
+from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict
 
 from ldct_bench.contract.denoiser import Citation
-from ldct_bench.data.index import Index, Region
+from ldct_bench.data.index import Entry, Index, Region
 from ldct_bench.data.splits import Split
 from ldct_bench.studies import Study
 
@@ -39,10 +40,17 @@ class RunRecord(Record):
 
 
 class DataRecord(Record):
-    """data.json: every pair, under the names that reports use, and the folds as places in that list."""
+    """data.json: every pair, under the names that reports use, and the folds as places in that list.
+
+    Attributes:
+        digests: Per pair, a hash of its reference.
+        unpaired: Low-dose slices for methods that train without references.
+    """
 
     index: Index
     splits: list[Split]
+    digests: list[str] = []
+    unpaired: list[Entry] = []
 
     @property
     def tested(self) -> list[int]:
@@ -66,7 +74,12 @@ class ScoringRecord(Record):
 
 
 class JobSpec(Record):
-    """All that decides a job's result."""
+    """All that decides a job's result.
+
+    Attributes:
+        start_from: A hash of the weights that training starts from.
+        tuning_trials: How many trials chose the settings.
+    """
 
     method: str
     variant: str = ""
@@ -76,6 +89,8 @@ class JobSpec(Record):
     settings: dict[str, Any]
     source_hash: str
     data_fingerprint: str
+    start_from: str = ""
+    tuning_trials: int = 0
 
     @property
     def key(self) -> str:
@@ -85,7 +100,8 @@ class JobSpec(Record):
     def name(self) -> str:
         """The job's folder."""
         dose = "" if self.train_dose == "all" else f"dose{self.train_dose}"
-        return ".".join(filter(None, (self.method, self.variant, dose, f"fold{self.fold}", f"seed{self.seed}")))
+        method = quote(self.method, safe="").replace(".", "%2E")
+        return ".".join(filter(None, (method, self.variant, dose, f"fold{self.fold}", f"seed{self.seed}")))
 
 
 class MethodCard(Record):
@@ -105,14 +121,16 @@ class MethodCard(Record):
 
 
 class Costs(Record):
+    """All unknown for images made elsewhere."""
+
     steps: int | None = None
-    parameters: int = 0
+    parameters: int | None = None
     gmacs: float | None = None
-    train_seconds: float = 0
-    seconds_per_slice: float = 0
-    peak_memory_mb: float = 0
+    train_seconds: float | None = None
+    seconds_per_slice: float | None = None
+    peak_memory_mb: float | None = None
     device: str = ""
-    precision: str = "float32"
+    precision: str = ""
 
 
 class JobRecord(JobSpec):

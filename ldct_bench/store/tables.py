@@ -22,6 +22,8 @@ _TEXT_COLUMNS = (
     "scan",
     "pseudonym",
     "reader",
+    "device",
+    "precision",
     "image",
 )
 
@@ -34,7 +36,7 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 def read_table(path: Path) -> pd.DataFrame:
     """Names stay text, even `007` or `NA`; an empty number is NaN."""
     columns = pd.read_csv(path, nrows=0).columns
-    text = columns.intersection(_TEXT_COLUMNS)
+    text = columns.intersection(list(_TEXT_COLUMNS))
     empty_is_nan = {column: [""] for column in columns.difference(text)}
     table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=empty_is_nan)
     return table.assign(**{column: table[column].map(from_text) for column in text})

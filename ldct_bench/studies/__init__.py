@@ -1,10 +1,11 @@
 """Studies: TOML files that say what is compared, on which split, and what a paper reported."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
+from ldct_bench.contract.registry import canonical
 from ldct_bench.contract.settings import Settings, validated
 from ldct_bench.data.spreadsheet import read_toml
 from ldct_bench.errors import unknown
@@ -54,6 +55,12 @@ class Paper(Settings):
     rows: tuple[PublishedRow, ...] = ()
     cost_note: str = ""
     costs: tuple[PublishedCost, ...] = ()
+
+    @model_validator(mode="after")
+    def _proposed_has_a_row(self) -> Self:
+        if self.proposed and canonical(self.proposed) not in [canonical(row.method) for row in self.rows]:
+            raise unknown("proposed method", self.proposed, dict.fromkeys(row.method for row in self.rows))
+        return self
 
 
 class Study(Settings):

@@ -15,9 +15,9 @@ from ldct_bench.scoring.metrics import mean_scores, score
 
 def _by_name(survey: Survey, series: Sequence[list[Slice]]) -> dict[str, list[list[Slice]]]:
     """Series under their folders and names, without the words for low and full dose."""
-    named = defaultdict(list)
+    named, names = defaultdict(list), read_names(survey.relative(slices[0].path) for slices in series)
     for slices in series:
-        folders = read_names(survey.relative(slices[0].path)).folders
+        folders = names[survey.relative(slices[0].path)].folders
         named["/".join((*folders, series_name(slices[0])))].append(slices)
     return named
 
@@ -44,8 +44,8 @@ def _matched(reference: Survey, test: Survey) -> list[tuple[ImageRef, ImageRef]]
 
 
 def score_files(
-    reference: Path, test: Path, protocol: str = "abdomen", settings: ArraySettings | None = None
+    reference: Path | str, test: Path | str, protocol: str = "abdomen", settings: ArraySettings | None = None
 ) -> dict[str, float]:
     """Each metric's mean. DICOM and NIfTI slices are matched by position, and arrays by name and number."""
-    pairs = _matched(survey_path(reference, settings), survey_path(test, settings))
+    pairs = _matched(survey_path(Path(reference), settings), survey_path(Path(test), settings))
     return mean_scores(score(read_hu(x), read_hu(y), protocol=protocol) for x, y in pairs)

@@ -49,15 +49,15 @@ def _denoised(
     method: Denoiser, series: Sequence[Slice], dose: float | None, display: Display, title: str
 ) -> Iterator[Image]:
     done = 0
-    for part in [[one] for one in series] if method.slicewise else consecutive(series):
+    for part in [[one] for one in series] if method.slicewise and not method.neighbours else consecutive(series):
         display.step(title, done, len(series))
         yield from checked_denoise(method, read_scan(part, dose))
         done += len(part)
 
 
 def denoise_files(
-    source: Path,
-    output: Path,
+    source: Path | str,
+    output: Path | str,
     method: Denoiser,
     *,
     dose: float | None = None,
@@ -74,7 +74,7 @@ def denoise_files(
     """
     if dose is not None and not 0 < dose <= 1:
         raise UsageError(f"the dose {dose:g} is no fraction: write 0.25 for a quarter")
-    survey = survey_path(source, settings)
+    survey, output = survey_path(Path(source), settings), Path(output)
     series = survey.series()
     targets = {one.path: output / survey.relative(one.path) for one in survey.slices}
     refuse_overwriting(targets.values(), output)

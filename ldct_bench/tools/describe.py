@@ -1,17 +1,23 @@
-"""`ldct-bench data`: what a folder holds, and how a run would split it."""
+"""`ldct-bench methods` and `data`: what there is to run, and what a folder holds."""
 
+import os
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from ldct_bench.contract import registry
 from ldct_bench.data.discovery import NoPairsError, open_dataset
 from ldct_bench.data.images import read_hu
 from ldct_bench.data.inspection import inspect
 from ldct_bench.data.survey import Survey
 from ldct_bench.errors import UsageError
-from ldct_bench.jobs.config import RunConfig, splits_of
+from ldct_bench.jobs.config import RunConfig, resolve_config, splits_of
 from ldct_bench.jobs.staging import describe_splits
+from ldct_bench.progress import Display
 
 
 def _unpaired(survey: Survey, advice: str) -> dict[str, Any]:
@@ -29,20 +35,51 @@ def _unpaired(survey: Survey, advice: str) -> dict[str, Any]:
     }
 
 
-def describe(config: RunConfig, progress: Callable[[str, int, int], None] = lambda *_: None) -> dict[str, Any]:
-    """Reads every pair. Data that cannot be split is still described, with the reason among its warnings."""
+def list_methods() -> pd.DataFrame:
+    """Every known method, with its parameters at the published size, and what it lacks if it is unavailable."""
+    rows = [
+        {
+            "name": kind.name,
+            "title": kind.title,
+            "parameters": kind().parameters(),
+            "variants": list(kind.variants),
+            "unavailable": registry.missing_requirement(kind) or "",
+        }
+        for kind in registry.methods()
+    ]
+    return pd.DataFrame(rows)
+
+
+def describe(
+    data: str | os.PathLike[str] | None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """What `ldct-bench data --json` prints, given the settings of a run.
+
+    It reads every pair. Data that cannot be split is still described, with the reason among its warnings.
+    """
+    resolved = resolve_config(Path(config) if config else None, settings | {"data": data})
+    registry.load_plugins(resolved.plugins)
+    with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
+        return _describe(resolved, Path(scratch), display.step)
+
+
+def _describe(config: RunConfig, scratch: Path, progress: Callable[[str, int, int], None]) -> dict[str, Any]:
     try:
-        _, index, survey = open_dataset(config.data, config.preset, config.dataset)
+        dataset, index, survey = open_dataset(config.data, config.preset, config.dataset)
     except NoPairsError as error:
         return _unpaired(error.survey, str(error))
-    warnings, split = list(index.warnings), []
+    warnings, split = [*registry.broken.values(), *index.warnings], []
     try:
         split = describe_splits(index, splits_of(index, config))
     except UsageError as error:
         if config.test_subjects or config.validation_subjects or config.folds > 1 or "in both" in str(error):
             raise
         warnings.append(f"a run would stop: {error}")
-    inspection = inspect(index.entries, progress=progress)
+    inspection = inspect(dataset.generate(index, scratch, progress, False).entries, scratch, progress)
     groups: dict[tuple[str, float | None, str], list[float]] = {}
     for entry, psnr in zip(index.entries, inspection.input_psnr, strict=True):
         groups.setdefault((entry.subject, entry.dose, entry.protocol), []).append(psnr)

@@ -27,7 +27,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class _Slice:
-    both: Tensor  # (2, channels, rows, columns): low dose, reference
+    both: Tensor  # the low dose's channels, then the reference's
+    low_channels: int
     centres: NDArray[np.intp]  # (n, 2): row and column of points in tissue
     dose: float | None
 
@@ -40,7 +41,12 @@ class PatchSampler:
     """
 
     def __init__(
-        self, pairs: Sequence[Pair], encode: Callable[[Pair], Tensor], recipe: Recipe, steps: int, seed: int
+        self,
+        pairs: Sequence[Pair],
+        encode: Callable[[Pair], tuple[Tensor, Tensor]],
+        recipe: Recipe,
+        steps: int,
+        seed: int,
     ) -> None:
         self._pairs, self._encode, self._recipe, self._seed = pairs, encode, recipe, seed
         self._order = np.random.default_rng([seed, 0]).permutation(len(pairs))
@@ -53,12 +59,13 @@ class PatchSampler:
 
     def _read(self, number: int) -> _Slice:
         pair = self._pairs[number]
-        both = self._encode(pair)
+        low, reference = self._encode(pair)
+        both = torch.cat([low, reference])
         short_by = [max(0, self._recipe.patch_px - side) for side in both.shape[-2:]]
         if any(short_by):
             both = functional.pad(both, (0, short_by[1], 0, short_by[0]), mode="replicate")
         centres = 4 * np.argwhere(pair.low.hu[0, ::4, ::4] > BODY_HU)
-        return _Slice(both, centres, pair.low.dose)
+        return _Slice(both, len(low), centres, pair.low.dose)
 
     def _crop(self, source: _Slice, rng: np.random.Generator) -> Tensor:
         side = self._recipe.patch_px
@@ -84,5 +91,6 @@ class PatchSampler:
         rng = np.random.default_rng([self._seed, 1, step])
         places = int(step * self._slices_per_step) + rng.integers(self._pool, size=self._recipe.batch)
         sources = [self._cached(int(number)) for number in self._order[places % len(self._order)]]
-        patches = torch.stack([self._augment(self._crop(source, rng), rng) for source in sources], dim=1)
-        return Batch(patches[0], patches[1], tuple(source.dose for source in sources))
+        patches = torch.stack([self._augment(self._crop(source, rng), rng) for source in sources])
+        low, reference = patches.tensor_split([sources[0].low_channels], dim=1)
+        return Batch(low.contiguous(), reference.contiguous(), tuple(source.dose for source in sources))

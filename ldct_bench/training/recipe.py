@@ -89,8 +89,5 @@ class Recipe(Settings):
         return 1.0
 
 
-QUICK = {"batch": 8, "patch_px": 48, "learning_rate": 3e-3, "validations": 5}
-"""What the `quick` recipes share. Each network adds its step count."""
-
 PUBLISHED = {"inside_body": False, "augment": "none", "schedule": "constant", "gradient_norm": 0.0, "keep": "last"}
 """Switches off this project's training aids. Each network adds its authors' recipe."""

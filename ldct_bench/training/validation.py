@@ -35,7 +35,8 @@ def central_crop(pair: Pair, side_px: int) -> Pair:
     top, left = np.clip(centre.astype(int) - side_px // 2, 0, np.maximum(np.subtract(shape, side_px), 0))
     box = np.s_[:, top : top + side_px, left : left + side_px]
     low, reference = (replace(scan, hu=scan.hu[box], projections=None) for scan in (pair.low, pair.reference))
-    return replace(pair, low=low, reference=reference)
+    around = pair.around and replace(pair.around, hu=pair.around.hu[box], projections=None)
+    return replace(pair, low=low, reference=reference, around=around)
 
 
 def validate(denoise: Callable[[Scan], Image], pairs: Sequence[Pair], metrics: Sequence[str]) -> dict[str, float]:
@@ -45,7 +46,7 @@ def validate(denoise: Callable[[Scan], Image], pairs: Sequence[Pair], metrics: S
     """
     rows = [dict.fromkeys(metrics, np.nan)]
     for pair in pairs:
-        if not np.isfinite(output := denoise(pair.low)).all():
+        if not np.isfinite(output := denoise(pair.around or pair.low)[pair.centre]).all():
             return rows[0]
         if score(pair.reference.hu, pair.low.hu, protocol=pair.protocol, metrics=["nrmse"])["nrmse"]:
             rows.append(score(pair.reference.hu, output, protocol=pair.protocol, metrics=metrics))

@@ -82,7 +82,7 @@ def dictionary_exhibits(bare: Image, windows: Image) -> list[Exhibit]:
 def stage_exhibit(low_hu: Image, estimates_hu: Sequence[Image], noise_hu: Sequence[Image]) -> Exhibit:
     """At most five iterates, from the start to the last."""
     stages = np.unique(np.linspace(0, len(estimates_hu) - 1, 5).round().astype(int))
-    rows = {
+    rows: dict[str, tuple[Sequence[Image], str, float, float]] = {
         "Estimate Y (HU)": ([estimates_hu[t] for t in stages], "gray", -160.0, 240.0),
         "Noise map μ (HU)": ([noise_hu[t] for t in stages], "gray", -70.0, 70.0),
         "Removed X − Y (HU)": ([low_hu - estimates_hu[t] for t in stages], "gray", -70.0, 70.0),

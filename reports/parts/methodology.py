@@ -95,10 +95,17 @@ def _methods(summary: Summary) -> str:
         listed.append(method.card.title + cite(method.card.citation) + (f" ({details})" if details else ""))
     seeds = len({job.seed for method in summary.methods.values() for job in method.jobs if not method.card.control})
     run, single = summary.results.run, any(job.train_dose != "all" for job in summary.results.jobs)
+    trials = {m.card.title: m.jobs[0].tuning_trials for m in summary.methods.values() if m.jobs[0].tuning_trials}
+    tuned = ", ".join(f"{title} ({counted(count, 'trial')})" for title, count in trials.items())
+    search = (
+        f"Settings were searched on validation slices for {tuned}, and for no other method."
+        if tuned
+        else "No method had a search of its settings."
+    )
     doses = "A dose after @ is the only one that a method was fitted on." if single else "One fit serves all doses."
     return (
         f"With ldct-bench {run.versions['ldct-bench']} (preset {run.settings['preset']}, "
-        f"{counted(max(1, seeds), 'seed')}) we compared {', '.join(listed)}. {doses} "
+        f"{counted(max(1, seeds), 'seed')}) we compared {', '.join(listed)}. {doses} {search} "
         "Checkpoints and the strength of classical methods were never chosen on test slices."
     )
 

@@ -102,7 +102,8 @@ def _differences(summary: Summary, paper: Paper) -> list[Item]:
 def paper_items(summary: Summary) -> list[Item]:
     if not (study := summary.results.scoring.study) or not (paper := study.paper):
         return []
-    figures, claims = [], []
+    figures: list[Table] = []
+    claims: list[Table] = []
     for block in (block for block in summary.blocks if block.protocol == paper.protocol):
         if rows := [row for row in paper.rows if (row.dose or paper.dose or block.dose) == block.dose]:
             figures.append(_side_by_side(summary, paper, block, rows))

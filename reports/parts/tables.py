@@ -169,13 +169,13 @@ def cost_table(summary: Summary) -> Table:
         "seconds_per_slice": ".3f",
         "peak_memory_mb": ",.0f",
     }
-    devices = costs.groupby("key")[["device", "precision"]].first().agg(", ".join, axis=1)
+    devices = costs[costs["device"] != ""].groupby("key")[["device", "precision"]].first().agg(", ".join, axis=1)
     several = devices.nunique() > 1
     rows = [
         [
             name_cell(summary, key),
             *(number(means[c][key], p) for c, p in patterns.items()),
-            *[Cell(devices[key])] * several,
+            *[Cell(devices.get(key, ""))] * several,
         ]
         for key in summary.methods
     ]

@@ -1,0 +1,103 @@
+"""Flags that several commands share."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+Json = Annotated[bool, Parameter(help="Print JSON.")]
+Plugins = Annotated[list[Path] | None, Parameter(help="A Python file that registers a method. Repeatable.")]
+Dose = Annotated[float | None, Parameter(help="The low dose as a fraction, where the files do not state it.")]
+Rois = Annotated[Path | None, Parameter(help="Regions to score, as CSV or TOML.")]
+Protocols = Annotated[
+    list[str] | None, Parameter(help="Also score under: abdomen, lung, brain, wide, full-range, reference-peak.")
+]
+Baseline = Annotated[
+    str | None, Parameter(help="The method that all are tested against. Default: the best on validation.")
+]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class ArrayFlags:
+    """Flags for NIfTI, TIFF and .npy files.
+
+    Args:
+        hu_scale: SLOPE,INTERCEPT for arrays that are not in HU: HU = SLOPE * value + INTERCEPT.
+        slice_axis: The axis along which 3-D .npy files stack their slices.
+    """
+
+    hu_scale: str | None = None
+    slice_axis: int | None = None
+
+    def table(self) -> dict[str, Any]:
+        """As keys of the `[dataset]` table."""
+        values = {"hu_scale": self.hu_scale and self.hu_scale.split(","), "slice_axis": self.slice_axis}
+        return {key: value for key, value in values.items() if value is not None}
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class DataFlags:
+    """Flags that choose and split the data.
+
+    Args:
+        config: A TOML file of settings, which flags override.
+        preset: quick (default), standard or published.
+        study: A study that `studies` lists, or the path of your own .toml file.
+        test_subjects: Subjects to test on, separated by commas.
+        validation_subjects: Subjects to validate on, separated by commas.
+        folds: Cross-validate by subject, in this many folds.
+        thickness: Mayo's slice thickness in mm: 3 (default) or 1.
+        kernel: Mayo's kernel: B30 (default) or D45.
+    """
+
+    config: Path | None = None
+    preset: str | None = None
+    study: str | None = None
+    test_subjects: str | None = None
+    validation_subjects: str | None = None
+    folds: int | None = None
+    plugin: Plugins = None
+    thickness: int | None = None
+    kernel: str | None = None
+    dose: Dose = None
+    arrays: ArrayFlags = ArrayFlags()
+
+    def settings(self) -> dict[str, Any]:
+        """As arguments of `ldct_bench.run`."""
+        flags = asdict(self)
+        del flags["arrays"]
+        own = {"thickness_mm": flags.pop("thickness"), "kernel": flags.pop("kernel"), "dose": flags.pop("dose")}
+        dataset = {key: value for key, value in own.items() if value is not None} | self.arrays.table()
+        plugins = flags.pop("plugin")
+        return flags | {"plugins": plugins, "dataset": dataset}
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class FitFlags:
+    """Flags for fitting.
+
+    Args:
+        methods: `all` (default), or names separated by commas, such as redcnn,ecdaw-net.
+        data: A folder or CSV manifest of paired scans. Default: simulated scans.
+        out: The folder to work in. Default: one under runs/, named after the data and the settings.
+        steps: Training steps for every network.
+        seed: The first training seed. Default: 0.
+        device: auto (default), cpu, cuda or cuda:N.
+        unpaired: Low-dose scans, for methods that train without references.
+        start_from: Exported weights that their network starts from. Repeatable.
+        keep_suspect_pairs: Go on although some pairs look identical, mismatched, swapped or copied.
+    """
+
+    methods: str | None = None
+    data: Path | None = None
+    out: Path | None = None
+    steps: int | None = None
+    seed: int | None = None
+    device: str | None = None
+    unpaired: Path | None = None
+    start_from: list[Path] | None = None
+    keep_suspect_pairs: bool | None = None

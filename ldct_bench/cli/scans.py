@@ -1,0 +1,112 @@
+"""The commands that work on files of scans. Each imports what it needs, so that `--help` is quick."""
+
+from pathlib import Path
+
+import ldct_bench
+from ldct_bench.cli.options import ArrayFlags, DataFlags, Dose, Json, Plugins
+from ldct_bench.errors import UsageError
+
+
+def data(
+    path: Path | None = None, /, *, json: Json = False, export: Path | None = None, split: DataFlags = DataFlags()
+) -> None:
+    """Say what a folder holds, how it would be split, and which pairs look wrong.
+
+    Args:
+        path: A folder or CSV manifest. Default: the simulated scans.
+        export: Also write the split into this folder, as TIFF in HU, for another program to denoise.
+    """
+    from ldct_bench.cli.output import print_data, print_json
+
+    found = ldct_bench.describe(path, **split.settings())
+    if export:
+        ldct_bench.export_split(path, export, **split.settings())
+    (print_json if json else print_data)(found)
+
+
+def score(
+    reference: Path, test: Path, /, *, json: Json = False, protocol: str = "abdomen", arrays: ArrayFlags = ArrayFlags()
+) -> None:
+    """Score two files or folders against each other.
+
+    Args:
+        protocol: abdomen, lung, brain, wide, full-range or reference-peak.
+    """
+    from ldct_bench.cli.output import print_json, print_scores
+    from ldct_bench.data.discovery import array_settings
+
+    scores = ldct_bench.score_files(reference, test, protocol, array_settings(arrays.table()))
+    if json:
+        print_json(scores)
+    else:
+        print_scores(scores, protocol)
+
+
+def denoise(
+    input: Path,
+    output: Path,
+    /,
+    *,
+    method: str = "",
+    run: Path | None = None,
+    weights: Path | None = None,
+    sigma_hu: float | None = None,
+    dose: Dose = None,
+    fold: int = 0,
+    seed: int | None = None,
+    device: str = "auto",
+    plugin: Plugins = None,
+    arrays: ArrayFlags = ArrayFlags(),
+) -> None:
+    """Denoise a file or folder into the folder OUTPUT, in the same format.
+
+    Args:
+        method: The method's name.
+        run: The run folder in which it was fitted. Classical methods need none.
+        weights: A file that `export` wrote, in place of --method and --run.
+        sigma_hu: The noise level for a classical method. Default: measured in the scan.
+        fold: Which fold's fit to use.
+        seed: Which seed's fit to use. Default: the lowest.
+        device: auto, cpu, cuda or cuda:N.
+    """
+    from ldct_bench.contract import registry
+    from ldct_bench.data.discovery import array_settings
+    from ldct_bench.tools.denoise import unfitted
+
+    if (run and weights) or not (method or weights):
+        raise UsageError("give --method NAME, with --run if it has to be trained, or else --weights FILE")
+    registry.load_plugins(plugin or ())
+    source = weights or run
+    denoiser = ldct_bench.load(source, method, fold=fold, seed=seed, device=device) if source else unfitted(method)
+    if sigma_hu is not None:
+        denoiser.settings = denoiser.configure(denoiser.settings.model_dump(), {"sigma_hu": sigma_hu})
+    written = ldct_bench.denoise_files(input, output, denoiser, dose=dose, settings=array_settings(arrays.table()))
+    print(f"Files written to {output}: {len(written)}")
+
+
+def simulate(
+    path: Path,
+    output: Path,
+    /,
+    *,
+    doses: str = "0.25",
+    seed: int = 0,
+    pixel_mm: float | None = None,
+    arrays: ArrayFlags = ArrayFlags(),
+) -> None:
+    """Make lower doses from normal-dose scans, as a paired set that `run --data OUTPUT` reads.
+
+    Args:
+        doses: Fractions separated by commas, such as 0.5,0.25.
+        seed: Seeds the inserted noise.
+        pixel_mm: The pixel size, for files that state none.
+    """
+    from ldct_bench.data.discovery import array_settings
+
+    try:
+        fractions = [float(dose) for dose in doses.split(",")]
+    except ValueError:
+        raise UsageError(f"cannot read the doses {doses!r}: write fractions, as in --doses 0.5,0.25") from None
+    settings = array_settings(arrays.table())
+    manifest = ldct_bench.simulate_files(path, output, fractions, seed=seed, pixel_mm=pixel_mm, settings=settings)
+    print(f"Pairs listed in {manifest}")

@@ -1,0 +1,37 @@
+"""Running a module at any image size, although it takes only some."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+TILES_AT_ONCE = 16
+
+
+def pad_to(image: Tensor, *, at_least: int = 1, multiple: int = 1, circular: bool = False) -> Tensor:
+    """Extend the bottom and right by repeating the edge, or by wrapping round. Crop the result afterwards."""
+    for axis in (-2, -1):
+        side = image.shape[axis]
+        wanted = -(-max(side, at_least) // multiple) * multiple
+        if wanted > side:
+            places = torch.arange(wanted, device=image.device)
+            image = image.index_select(axis, places % side if circular else places.clamp(max=side - 1))
+    return image
+
+
+def crop_like(image: Tensor, original: Tensor) -> Tensor:
+    return image[..., : original.shape[-2], : original.shape[-1]]
+
+
+def tiled(predict: Callable[[Tensor], Tensor], image: Tensor, tile_px: int, margin_px: int, fill: float) -> Tensor:
+    """Predict one (1, channels, rows, columns) image in overlapping tiles, and keep of each all but its margin."""
+    kept_px = tile_px - 2 * margin_px
+    extra_rows, extra_columns = (-side % kept_px for side in image.shape[-2:])
+    borders = (margin_px, margin_px + extra_columns, margin_px, margin_px + extra_rows)
+    tiles = functional.pad(image[0], borders, value=fill).unfold(1, tile_px, kept_px).unfold(2, tile_px, kept_px)
+    rows, columns, kept = tiles.shape[1], tiles.shape[2], slice(margin_px, margin_px + kept_px)
+    groups = tiles.flatten(1, 2).transpose(0, 1).split(TILES_AT_ONCE)
+    centres = torch.cat([predict(group)[..., kept, kept] for group in groups])
+    mosaic = centres.unflatten(0, (rows, columns)).permute(2, 0, 3, 1, 4)
+    return crop_like(mosaic.reshape(1, -1, rows * kept_px, columns * kept_px), image)
