@@ -18,13 +18,14 @@ from .parts.viewer import viewer_data
 
 def embedded(figure: Figure) -> str:
     """Charts as vectors; scans losslessly, since a lossy codec is a denoiser too."""
+    saved: io.BytesIO | Path
     if isinstance(figure.drawing, Path):
-        return f"data:image/png;base64,{base64.b64encode(figure.drawing.with_suffix('.png').read_bytes()).decode()}"
-    saved = io.BytesIO()
-    if not figure.has_images:
-        figure.drawing.savefig(saved, format="svg", metadata={"Date": None})
-        return f"data:image/svg+xml;base64,{base64.b64encode(saved.getvalue()).decode()}"
-    figure.drawing.savefig(saved, format="png", dpi=240, pil_kwargs={"compress_level": 0})
+        saved = figure.drawing.with_suffix(".png")
+    elif figure.has_images:
+        figure.drawing.savefig(saved := io.BytesIO(), format="png", dpi=240, pil_kwargs={"compress_level": 0})
+    else:
+        figure.drawing.savefig(vectors := io.BytesIO(), format="svg", metadata={"Date": None})
+        return f"data:image/svg+xml;base64,{base64.b64encode(vectors.getvalue()).decode()}"
     packed = io.BytesIO()
     Image.open(saved).convert("RGB").save(packed, "webp", lossless=True, method=1, quality=25)
     return f"data:image/webp;base64,{base64.b64encode(packed.getvalue()).decode()}"

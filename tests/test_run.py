@@ -4,6 +4,8 @@ import json
 import re
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -269,3 +271,19 @@ def test_the_command_works_outside_the_checkout(tmp_path):
     (page,) = tmp_path.glob("runs/mayo-quick-*/report/index.html")
     assert all(told in printed for told in ("RED-CNN (compact)", "[−160, 240] HU", str(page)))
     assert set(Results(page.parent.parent).scores.region) == {"whole"}  # too small for regions
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_job_does_not_outlive_its_killed_run(tmp_path):
+    body = f"open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid())); time.sleep(100)"
+    head = "import os, time\nfrom ldct_bench import Denoiser, register\n@register('slow')\nclass Slow(Denoiser):"
+    (tmp_path / "slow.py").write_text(f"{head}\n def denoise(self, scan): {body}")
+    command = ["run", "--plugin", "slow.py", "--methods", "slow", "--data", mayo_tree(tmp_path / "mayo")]
+    with subprocess.Popen([sys.executable, "-m", "ldct_bench", *command], cwd=tmp_path) as run:
+        while run.poll() is None and not (tmp_path / "pid").exists():
+            time.sleep(0.1)
+        time.sleep(0.2)
+        run.kill()
+    time.sleep(2)
+    status = Path("/proc", (tmp_path / "pid").read_text(), "status")
+    assert not status.exists() or "zombie" in status.read_text()

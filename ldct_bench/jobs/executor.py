@@ -60,7 +60,7 @@ def _source(kind: type[Denoiser], scratch: Path) -> str:
 
 
 def _run_one(folder: JobFolder, source: str, device: str, title: str, display: Display) -> JobRecord:
-    command = [sys.executable, "-P", "-m", "ldct_bench.jobs.worker", str(folder.path), source, device]
+    command = [sys.executable, "-P", "-m", "ldct_bench.jobs.worker", str(folder.path), source, device, str(os.getpid())]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path)}
     display.step(f"{title}: starting", 0, 1)
     with (

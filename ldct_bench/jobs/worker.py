@@ -1,14 +1,16 @@
-"""One job, in a process of its own: `python -m ldct_bench.jobs.worker JOB_FOLDER SOURCE DEVICE`.
+"""One job, in a process of its own: `python -m ldct_bench.jobs.worker JOB_FOLDER SOURCE DEVICE PARENT_PID`.
 
 The method is handed training and validation pairs, and test inputs. It is never handed a test reference.
 """
 
 import importlib
 import json
+import os
 import pickle
 import random
 import statistics
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -203,8 +205,16 @@ def work(folder: JobFolder, source: str, device: str) -> None:
     folder.write(job.model_copy(update={"status": "done"}))
 
 
-def main(path: str, source: str, device: str) -> int:
+def _exit_when_orphaned(parent: int) -> None:
+    """A killed run frees the folder's lock, so its job must not go on writing there."""
+    while sys.platform == "win32" or os.getppid() == parent:  # Windows starts Python through a launcher
+        time.sleep(0.1)
+    os._exit(1)
+
+
+def main(path: str, source: str, device: str, parent: str) -> int:
     folder = JobFolder(Path(path))
+    threading.Thread(target=_exit_when_orphaned, args=(int(parent),), daemon=True).start()
     try:
         work(folder, source, device)
     except Exception as error:

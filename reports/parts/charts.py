@@ -28,7 +28,9 @@ def _panels(columns: int, height_in: float, rows: int = 1, share_y: bool = False
 def _legend(drawing: Drawing, summary: Summary, keys: Sequence[str]) -> None:
     colour, marker = colours(summary), markers(summary)
     handles = [Line2D([], [], color=colour[key], marker=marker[key]) for key in keys]
-    drawing.legend(handles, [summary.methods[key].card.title for key in keys], loc="outside lower center", ncols=6)
+    titles = [summary.methods[key].card.title for key in keys]
+    columns = int(np.clip(115 // (8 + max(map(len, titles))), 1, 6))  # as many as fit the page's width
+    drawing.legend(handles, titles, loc="outside lower center", ncols=columns)
 
 
 def _log_x(axes: Axes) -> None:

@@ -18,7 +18,7 @@ from .paper import paper_items
 from .reader_study import reader_items
 from .style import counted, figure_style, tab_label
 
-MOST_BOXPLOTS, MOST_REGION_TABLES, MOST_EXHIBITORS = 8, 48, 2
+MOST_BOXPLOTS, MOST_REGION_TABLES, MOST_EXHIBITORS = 8, 48, 5
 TITLE = "Low-dose CT denoisers compared"
 
 

@@ -21,6 +21,8 @@ def _ours(summary: Summary, method: str) -> str | None:
 
 def _side_by_side(summary: Summary, paper: Paper, block: Block, rows: list[PublishedRow]) -> Table:
     metrics, means = [m for m in METRICS if any(m in row.scores for row in rows)], block.means()
+    # As many decimals as the paper prints.
+    digits = {m: max(len(f"{row.scores.get(m, 0):g}".partition(".")[2]) for row in rows) for m in metrics} | {"psnr": 2}
     lines = []
     for row in rows:
         key = _ours(summary, row.method)
@@ -28,7 +30,7 @@ def _side_by_side(summary: Summary, paper: Paper, block: Block, rows: list[Publi
         for metric in metrics:
             theirs = row.scores.get(metric)
             line += [
-                number(theirs, ".2f" if metric == "psnr" else "g"),
+                number(theirs, f".{digits[metric]}f"),
                 number(means[metric][key] if key else None, f".{METRICS[metric].decimals}f"),
             ]
         lines.append(line)

@@ -47,7 +47,7 @@ def _mosaic(
             grey = np.clip((image[1] - window_hu[0]) / (window_hu[1] - window_hu[0]) * 255, 0, 255).round()
             interpolation = "none" if max(grey.shape) <= MOST_SIDE_PX else "auto"
             axes.imshow(grey.astype(np.uint8), cmap="gray", vmin=0, vmax=255, interpolation=interpolation)
-            axes.set_title(image[0], fontsize=6.5, pad=2)
+            axes.set_title(image[0], fontsize=min(6.5, 120 * side_in / len(image[0])), pad=2)
             axes.set_axis_off()
             panels.append(axes)
     return drawing, panels
