@@ -123,6 +123,7 @@ class CNCL(Network):
         "IEEE Transactions on Medical Imaging 41(2):407–419",
         2022,
     )
+    channels_last = True
     presets = {
         "quick": {"channels": 8, "levels": 3, "training": {"steps": 480}},
         "published": {

@@ -191,6 +191,7 @@ class ECDAWNet(Network):
         "edge module's input, the start as the identity, the intensity scale, and in its recipe the crops, "
         "flips, epoch length and geometric decay."
     )
+    channels_last = True
     presets = {
         "quick": {"atoms": 7, "stages": 3, "modules": 1, "edge_maps": 4, "training": {"steps": 260}},
         "published": {

@@ -66,6 +66,7 @@ class EDCNN(Network):
         2020,
         "10.1109/ICSP48669.2020.9320928",
     )
+    channels_last = True
     presets = {
         "quick": {"channels": 16, "perceptual_weight": 0.0, "training": {"steps": 450}},
         "published": {

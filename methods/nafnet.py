@@ -89,6 +89,7 @@ class NAFNet(Network):
     )
     in_all = False
     multiple_px = 16
+    channels_last = True
     presets = {
         "quick": {"channels": 16, "encoder_blocks": (1, 1), "middle_blocks": 1, "decoder_blocks": 1},
         "published": {

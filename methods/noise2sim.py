@@ -65,6 +65,7 @@ class Noise2Sim(Network):
     in_all = needs_references = False
     neighbours = REACH
     multiple_px = 4
+    channels_last = True
     presets = {
         "quick": {"channels": 16},
         "published": {

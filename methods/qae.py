@@ -70,6 +70,7 @@ class QAE(Network):
         2020,
         "10.1109/TMI.2019.2963248",
     )
+    channels_last = True
     presets = {
         "quick": {"training": {"steps": 260, "learning_rate": 1e-3}},
         "published": {

@@ -166,6 +166,7 @@ class TLDCDL(Network):
         "intensity scale, one σ per dose from the body in up to 16 training pairs, batch-norm statistics per stage, "
         "the skip around the dictionary prior, and SSIM with air at zero."
     )
+    channels_last = True
     presets = {
         "quick": {
             "atoms": 12,

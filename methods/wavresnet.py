@@ -104,6 +104,7 @@ class WavResNet(Network):
         "Fully Three-Dimensional Image Reconstruction in Radiology and Nuclear Medicine, arXiv:1703.01383",
         2017,
     )
+    channels_last = True
     presets = {
         "quick": {"channels": 16, "modules": 2, "training": {"steps": 450, "augment": "none"}},
         "published": {

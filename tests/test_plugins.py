@@ -99,11 +99,11 @@ def test_a_broken_file_breaks_no_other_but_a_duplicate_name_stops_all(tmp_path):
 
 
 def test_a_change_in_a_file_beside_the_plugin_counts_as_a_change(tmp_path):
-    path = plugin(tmp_path, "return helped(scan.hu)")
-    path.write_text("from helper_of_mine import helped\n" + path.read_text())
+    path = plugin(tmp_path, "return scan.hu + SHIFT")
+    path.write_text("from helper_of_mine import SHIFT\n" + path.read_text())
     hashes = []
-    for body in ("hu", "hu", "hu + 1"):
-        (tmp_path / "helper_of_mine.py").write_text(f"def helped(hu): return {body}")
+    for body in (1, 1, 2):
+        (tmp_path / "helper_of_mine.py").write_text(f"SHIFT = {body}")
         registry.load_plugin(path)
         hashes.append(source_hash(registry.method("mine")))
     assert hashes[0] == hashes[1] != hashes[2]
@@ -167,7 +167,7 @@ def test_a_notebooks_class_and_images_made_elsewhere(tmp_path, cli):
     assert "&lt;i&gt;50% (made elsewhere)" in (results.path / "report/index.html").read_text(encoding="utf-8")
 
     with pytest.raises(UsageError, match="is of a test subject"):
-        ldct_bench.run("three-slices", unpaired=data / "3mm B30/full_3mm", **options)
+        ldct_bench.run("three-slices", unpaired=tmp_path / "split/test/low", **options)
     np.save(victim := next((tmp_path / "theirs").iterdir()), np.load(victim) - 900)
     with pytest.raises(UsageError, match="does not look like test slice"):
         ldct_bench.run("input", outputs={name: tmp_path / "theirs"}, **options)

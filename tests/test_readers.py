@@ -68,7 +68,7 @@ def test_ratings_survive_a_reload_and_reach_the_report(run_copy, tmp_path, brows
     page.close()
 
     assert cli("report", run_copy, "--ratings", tmp_path / "0.csv", tmp_path / "1.csv").status == 0
-    means = pd.read_csv(run_copy / "report/tables/ratings-test.csv").set_index("Method")
+    means = pd.read_csv(run_copy / "report/tables/ratings-1.csv").set_index("Method")
     assert means["Overall quality"].to_dict() == {"Reference": 5, "Input": 1, "Gaussian": 2, "RED-CNN": 4}
     assert set(means["Detail"]) == {3}
     agreement = pd.read_csv(run_copy / "report/tables/agreement.csv").iloc[0]

@@ -17,8 +17,10 @@ import ldct_bench
 from ldct_bench import Scan, UsageError
 from ldct_bench.contract import registry
 from ldct_bench.jobs.config import resolve_config
+from ldct_bench.jobs.executor import enqueue
 from ldct_bench.jobs.plan import choose, chosen_methods, settings_of
 from ldct_bench.scoring.regions import users_regions
+from ldct_bench.statistics.summary import Summary
 from ldct_bench.store.results import Results
 
 PLUGIN = """
@@ -97,6 +99,33 @@ def test_running_again_trains_only_what_is_new_or_changed(run_copy):
     for other in ({"steps": 13}, {"dataset": TINY_SIMULATION | {"seed": 1}}, {"test_subjects": "S01"}):
         with pytest.raises(UsageError, match="holds a run that differs"):
             ldct_bench.run("redcnn", **options | other)
+
+
+def test_a_changed_method_keeps_none_of_its_old_seeds(run_copy):
+    run = Results(run_copy).folder
+    changed = next(job for job in run.jobs() if job.key == "redcnn").model_copy(
+        update={"source_hash": "new", "costs": None}
+    )
+    assert enqueue(run, changed, applied="")
+    assert [job.source_hash for job in run.jobs() if job.key == "redcnn"] == ["new"]
+    assert len(list(run_copy.glob("superseded/redcnn*/weights.safetensors"))) == 2
+
+
+def test_body_parts_are_never_pooled_and_images_made_elsewhere_suffice(tmp_path):
+    for seed, patient in enumerate(f"{part}00{n}" for part in "CLN" for n in range(3)):
+        for hu, description in zip(low_and_full(seed), ("Low Dose Images", "Full Dose Images"), strict=True):
+            header = dicom(hu, seed, patient + description, PatientID=patient, SeriesDescription=description)
+            save(header, tmp_path / "tcia" / description / patient)
+    options = {"outputs": {"theirs": tmp_path / "tcia/Low Dose Images"}, "protocols": "abdomen", "quiet": True}
+    summary = Summary(ldct_bench.run("input", data=tmp_path / "tcia", out=tmp_path / "run", **options))
+    assert [(block.protocol, block.dose, *set(block.rows.subject)) for block in summary.blocks] == [
+        ("lung", 0.1, "C002"),
+        ("abdomen", 0.25, "L002"),
+        ("brain", 0.25, "N002"),
+        ("abdomen", 0.1, "C002"),
+        ("abdomen", 0.25, "N002"),
+    ]
+    assert len(list(tmp_path.glob("run/report/tables/scores-*.tex"))) == 5
 
 
 def test_report_adds_a_protocol_and_regions_without_training(run_copy, tmp_path, cli):

@@ -46,6 +46,7 @@ class Network(Denoiser):
     mirrored at the ends of a scan.
 
     Attributes:
+        channels_last: Faster for 2-D convolutions, but it breaks `Conv3d` and `.view`.
         multiple_px: The module takes only sides that are multiples of this; images are padded to fit.
         tile_px: The module takes only this side. It trains on such patches, and denoises in tiles.
         margin_px: How much of each tile's edge is thrown away.
@@ -59,6 +60,7 @@ class Network(Denoiser):
     search_space: ClassVar[Mapping[str, Range | Sequence[Any]]] = {
         "training.learning_rate": Range(1e-5, 1e-2, log=True)
     }
+    channels_last: ClassVar[bool] = False
     multiple_px: ClassVar[int] = 1
     tile_px: ClassVar[int | None] = None
     margin_px: ClassVar[int] = 8
@@ -89,7 +91,8 @@ class Network(Denoiser):
 
     def place(self, module: nn.Module) -> nn.Module:
         """Move a module to the job's device. Use it for those that only training needs."""
-        placed: nn.Module = module.to(self.context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        layout = {"memory_format": torch.channels_last} if self.channels_last else {}
+        placed: nn.Module = module.to(self.context.device, **layout)  # type: ignore[call-overload]
         return placed
 
     def transform(self, slices: Tensor) -> Tensor:

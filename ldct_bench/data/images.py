@@ -1,5 +1,6 @@
 """The one way from a stored slice to HU."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,3 +43,8 @@ def read_hu(ref: ImageRef, folder: Path = Path()) -> Image:
         if ref.format == "dicom":
             return dicom.read_hu(path, ref.frame)
         return array_hu(arrays.read_values(path, ref), ref)[0]
+
+
+def pixel_hash(hu: Image) -> str:
+    """The same for the same HU, whatever file they came from."""
+    return hashlib.sha256(np.ascontiguousarray(hu).data).hexdigest()[:16]

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from ldct_bench.contract.scan import BODY_HU, Image
-from ldct_bench.data.images import read_hu
+from ldct_bench.data.images import pixel_hash, read_hu
 from ldct_bench.data.index import Entry
 from ldct_bench.scoring.metrics import psnr
 from ldct_bench.scoring.protocols import protocol_named
@@ -83,7 +83,7 @@ def inspect(
     for done, entry in enumerate(entries, start=1):
         low, reference = read_hu(entry.low, folder), read_hu(entry.reference, folder)
         digest.update(repr((entry.place, entry.dose, entry.protocol, entry.follows, entry.spacing_mm)).encode())
-        hashes = [hashlib.sha256(np.ascontiguousarray(hu).data).hexdigest()[:16] for hu in (low, reference)]
+        hashes = [pixel_hash(low), pixel_hash(reference)]
         digest.update("".join(hashes).encode())
         digests.append(hashes[1] if np.ptp(reference) else "")
         protocol = protocol_named(entry.protocol)

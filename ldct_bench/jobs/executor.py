@@ -22,25 +22,31 @@ from ldct_bench.store.folder import JobFolder, RunFolder
 from ldct_bench.store.records import JobRecord
 
 
+def _retire(run: RunFolder, job: JobRecord) -> None:
+    """Finished work is moved to superseded/, never deleted."""
+    if job.costs:
+        (run.path / "superseded").mkdir(exist_ok=True)
+        run.job(job).path.rename(run.path / "superseded" / f"{job.name}.{time.time_ns()}")
+    else:
+        shutil.rmtree(run.job(job).path)
+
+
 def enqueue(run: RunFolder, job: JobRecord, applied: str, start_from: Path | None = None) -> bool:
     """Make the job's folder ready. Returns False if it already holds this very job, finished.
 
-    Work that was finished under other settings or code is moved to superseded/, never deleted.
+    The method's jobs under other settings or code are retired, whatever their seed, so that none is averaged in.
     """
+    for earlier in run.jobs(job.family):
+        if earlier.spec() | {"fold": job.fold, "seed": job.seed} != job.spec():
+            _retire(run, earlier)
     folder = run.job(job)
     if folder.exists():
         earlier = folder.read()
-        if earlier.spec() == job.spec():
-            if earlier.status == "done" and earlier.applied == applied:
-                return False
-            folder.write(earlier.model_copy(update={"status": "pending", "cause": ""}))
-            return True
-        if earlier.costs:
-            attic = run.path / "superseded"
-            attic.mkdir(exist_ok=True)
-            folder.path.rename(attic / f"{job.name}.{time.time_ns()}")
-    if folder.path.exists():
-        shutil.rmtree(folder.path)
+        if earlier.status == "done" and earlier.applied == applied:
+            return False
+        folder.write(earlier.model_copy(update={"status": "pending", "cause": ""}))
+        return True
+    shutil.rmtree(folder.path, ignore_errors=True)
     if start_from:
         with replacing(folder.start) as temporary:
             shutil.copyfile(start_from, temporary)
@@ -82,7 +88,7 @@ def _run_one(folder: JobFolder, source: str, device: str, title: str, display: D
         code = process.returncode
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
         hint = ", perhaps for lack of memory" if code == -9 else ""
-        job = job.model_copy(update={"status": "failed", "cause": f"its process {how}{hint}"})
+        job = job.model_copy(update={"status": "done" if job.costs else "failed", "cause": f"its process {how}{hint}"})
         folder.write(job)
     return job
 
@@ -98,7 +104,7 @@ def execute(
         started, folder = time.monotonic(), run.job(job)
         with tempfile.TemporaryDirectory() as scratch:
             result = _run_one(folder, _source(kinds[job.method], Path(scratch)), device, title, display)
-        if result.status == "done":
+        if not result.cause:
             gain_db = result.validation_psnr["output"] - result.validation_psnr["input"]
             outcome = f"done in {time.monotonic() - started:.0f} s, {gain_db:+.2f} dB on validation"
         else:

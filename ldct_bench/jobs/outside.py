@@ -1,6 +1,6 @@
 """Images that were denoised elsewhere, taken in as jobs that are already done."""
 
-import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,15 +9,16 @@ import numpy as np
 
 from ldct_bench.contract import registry
 from ldct_bench.data import arrays
-from ldct_bench.data.images import read_hu
+from ldct_bench.data.images import pixel_hash, read_hu
 from ldct_bench.data.index import Entry
 from ldct_bench.data.inspection import fault_of
+from ldct_bench.data.naming import patient_of
 from ldct_bench.data.pairing import SAME_POSITION_MM
 from ldct_bench.data.slices import Slice
 from ldct_bench.data.survey import ArraySettings, survey_path
 from ldct_bench.errors import UsageError
 from ldct_bench.jobs.executor import enqueue
-from ldct_bench.store.files import write_array
+from ldct_bench.store.files import digest, write_array
 from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.records import Costs, DataRecord, JobRecord, MethodCard
 
@@ -28,10 +29,10 @@ def exchange_name(entry: Entry) -> str:
 
 
 def find_outputs(name: str, folder: Path, settings: ArraySettings) -> list[Slice]:
-    if not name.strip() or any(
-        registry.canonical(name) == registry.canonical(kind.name) for kind in registry.methods()
-    ):
-        raise UsageError(f"--outputs cannot be called {name!r}, which is empty or a method's name: choose another")
+    if not re.fullmatch(r"[^:@]*[^:@\s][^:@]*", name):
+        raise UsageError(f"--outputs cannot be called {name!r}: choose a name without ':' or '@'")
+    if any(registry.canonical(name) == registry.canonical(kind.name) for kind in registry.methods()):
+        raise UsageError(f"--outputs cannot be called {name!r}, which is a method's name: choose another")
     return [one for series in survey_path(folder, settings).series() for one in series]
 
 
@@ -57,7 +58,8 @@ def match_outputs(run: RunFolder, data: DataRecord, folder: Path, slices: Sequen
             )
         if len(fitting) > 1:  # patients share positions; the right one is far closer than any other
             distance_hu = [float((read_hu(one.ref) - low).std()) for one in fitting]
-            fitting = [one for one, hu in zip(fitting, distance_hu, strict=True) if hu <= 2 * min(distance_hu)]
+            if min(distance_hu) or len(set(map(patient_of, fitting))) == len(fitting):  # else, the input lies there too
+                fitting = [one for one, hu in zip(fitting, distance_hu, strict=True) if hu <= 2 * min(distance_hu)]
         if len(fitting) != 1 or fitting[0] in found.values():
             raise UsageError(
                 f"{folder} has {'no image' if not fitting else 'no single image'} for test slice {name}: give one per "
@@ -68,9 +70,7 @@ def match_outputs(run: RunFolder, data: DataRecord, folder: Path, slices: Sequen
 
 
 def store_outputs(run: RunFolder, data: DataRecord, name: str, matched: dict[int, Slice], fingerprint: str) -> None:
-    pixels = hashlib.sha256()
-    for one in matched.values():
-        pixels.update(np.ascontiguousarray(read_hu(one.ref)).data)
+    pixels = digest([pixel_hash(read_hu(one.ref)) for one in matched.values()])
     told = "Made by another program. Its training data, tuning and cost are unknown here."
     card = MethodCard(title=name, labels=["made elsewhere"], departures=[told])
     for fold, split in enumerate(data.splits):
@@ -78,7 +78,7 @@ def store_outputs(run: RunFolder, data: DataRecord, name: str, matched: dict[int
             method=name,
             fold=fold,
             settings={},
-            source_hash=pixels.hexdigest()[:16],
+            source_hash=pixels,
             data_fingerprint=fingerprint,
             card=card,
         )

@@ -1,7 +1,7 @@
 """From a run's settings to its jobs. Everything that can be refused is refused here, before any training."""
 
+import ast
 import hashlib
-import inspect
 import secrets
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -89,21 +89,27 @@ def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | N
     return kind.configure(*layers)
 
 
-def _source_files(kind: type[Denoiser]) -> list[Path]:
+def _imported_beside(file: Path, home: Path | None) -> Iterator[Path]:
+    """The files that `file` imports, anywhere in its text: relatively, or by name from the folder `home`."""
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
+            start = file.parents[level - 1] if level else home
+            for name in (f"{module}.{alias.name}".strip(".").split(".") for alias in node.names):
+                for stem in [start.joinpath(*name[: n + 1]) for n in range(len(name))] if start else ():
+                    yield from filter(Path.is_file, (stem.with_suffix(".py"), stem / "__init__.py"))
+
+
+def _source_files(kind: type[Denoiser]) -> set[Path]:
     """The files of the class and its bases, and those beside the method's own that it imports."""
-    own = sys.modules[kind.__module__]
-    home = Path(str(own.__file__)).resolve().parent
-    found = {sys.modules[base.__module__] for base in kind.__mro__ if issubclass(base, Denoiser)}
-    waiting = [] if home.name.endswith("-packages") else [own]
+    own, *bases = (Path(str(sys.modules[b.__module__].__file__)) for b in kind.__mro__ if issubclass(b, Denoiser))
+    home = own.parent if kind.__module__.startswith(registry.PLUGIN_PREFIX) else None
+    found, waiting = {own}, [own]
     while waiting:
-        for value in vars(waiting.pop()).values():
-            module = value if inspect.ismodule(value) else sys.modules.get(str(getattr(value, "__module__", "")))
-            if module and module not in found and (file := getattr(module, "__file__", None)):
-                depth = len(module.__name__.split(".")) + 1
-                if home in Path(file).resolve().parents[:depth]:
-                    found.add(module)
-                    waiting.append(module)
-    return [Path(str(module.__file__)) for module in found]
+        fresh = set(_imported_beside(waiting.pop(), home)) - found
+        found |= fresh
+        waiting += fresh
+    return found | set(bases)
 
 
 def source_hash(kind: type[Denoiser]) -> str:

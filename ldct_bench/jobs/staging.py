@@ -1,23 +1,21 @@
 """Putting a run's data into its folder: checks, pseudonyms, and the test images that jobs and reports read."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ldct_bench.data.images import read_hu
+from ldct_bench.data.images import pixel_hash, read_hu
 from ldct_bench.data.index import ROLES, Index
 from ldct_bench.data.inspection import FAULTS, Inspection
 from ldct_bench.data.scans import consecutive, read_scan
 from ldct_bench.data.slices import Slice
 from ldct_bench.data.splits import Split
 from ldct_bench.errors import UsageError
-from ldct_bench.store.files import write_array
+from ldct_bench.store.files import digest, write_array
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import AppliedRecord, AppliedScan, DataRecord, RunRecord
 from ldct_bench.store.tables import write_table
@@ -98,16 +96,16 @@ def stage_pairs(run: RunFolder, data: DataRecord, names: Mapping[str, str]) -> N
 
 def stage_applied(run: RunFolder, series: Sequence[Sequence[Slice]]) -> None:
     """Store a bounded sample of low-dose-only scans: of each chosen series, the slices around its middle."""
-    chosen, fingerprint = spread(series, APPLIED_SCANS), hashlib.sha256()
+    chosen, hashes = spread(series, APPLIED_SCANS), []
     scans: list[AppliedScan] = []
     for count, slices in enumerate(chosen, start=1):
         most = APPLIED_SLICES // len(chosen)
         first = max(0, (len(slices) - most) // 2)
         for part in consecutive(slices[first : first + most]):
             scan = read_scan(part)
-            fingerprint.update(np.ascontiguousarray(scan.hu).data)
+            hashes.append(pixel_hash(scan.hu))
             write_array(run.applied_input(len(scans)), scan.hu)
             about = {key: getattr(scan, key) for key in ("spacing_mm", "positions_mm", "kernel")}
             scans.append(AppliedScan(name=f"scan-{count:02d}", first_slice=first, **about))
             first += len(part)
-    run.write(AppliedRecord(fingerprint=fingerprint.hexdigest(), slices_found=sum(map(len, series)), scans=scans))
+    run.write(AppliedRecord(fingerprint=digest(hashes), slices_found=sum(map(len, series)), scans=scans))

@@ -79,7 +79,7 @@ def workspace(
         if not config.keep_suspect_pairs:
             staging.refuse_suspect_pairs(index, inspection)
         checked = DataRecord(index=index, splits=splits, digests=inspection.digests)
-        refuse_seen_test_data(config, checked, unpaired, survey)
+        refuse_seen_test_data(config, checked, unpaired, survey, run.path)
 
         names, splits = staging.pseudonyms(index), [replace(s, test=()) for s in splits] if tuning else splits
         data = DataRecord(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ldct_bench import __version__
 from ldct_bench.data.index import Entry, Region
 from ldct_bench.jobs.hardware import cores
 from ldct_bench.scoring import noise
@@ -101,7 +102,7 @@ def _applied_rows(run: RunFolder, jobs: Sequence[JobRecord]) -> pd.DataFrame:
 def score_run(run: RunFolder, progress: Callable[[str, int, int], None]) -> None:
     """Rebuild the run's CSV files from its finished jobs. A job keeps its scores until what is asked changes."""
     jobs = [job for job in run.jobs() if job.status == "done"]
-    asked = digest(run.read(ScoringRecord).model_dump(include={"protocols", "regions"}))
+    asked = digest(__version__, run.read(ScoringRecord).model_dump(include={"protocols", "regions"}))
     caches = {job.name: run.job(job).path / f"scores-{asked}.csv" for job in jobs}
     _score_jobs(run, caches, [job for job in jobs if not caches[job.name].exists()], progress)
 

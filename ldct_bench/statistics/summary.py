@@ -47,18 +47,35 @@ class Method:
         return f"{self.card.title} ({', '.join(self.marks)})" if self.marks else self.card.title
 
     @property
+    def seeds(self) -> int:
+        return len({job.seed for job in self.jobs})
+
+    @property
+    def fitted_here(self) -> bool:
+        return bool(self.jobs[0].validation_psnr)
+
+    @property
     def validation_psnr(self) -> float:
         return float(np.mean([job.validation_psnr.get("output", np.nan) for job in self.jobs]))
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """All scores of one dose, protocol and region. Nothing is ranked or tested across blocks."""
+    """All scores of one dose, protocol and region. Nothing is ranked or tested across blocks.
 
+    Where the data mixes body parts, each has its own blocks, and `part` is the protocol that suits it.
+    """
+
+    part: str
     dose: float | None
     protocol: str
     region: str
     rows: pd.DataFrame
+
+    @property
+    def family(self) -> tuple[str, str]:
+        """Shared by blocks that differ in dose and region alone."""
+        return self.part, self.protocol
 
     @cached_property
     def per_slice(self) -> pd.DataFrame:
@@ -103,10 +120,13 @@ class Block:
 
 
 def blocks_of(table: pd.DataFrame) -> list[Block]:
-    groups = keyed(table).groupby(["protocol", "dose", "region"], dropna=False, sort=False)
-    found = [Block(None if pd.isna(d) else float(str(d)), str(p), str(r), rows) for (p, d, r), rows in groups]
-    protocols = list(dict.fromkeys(block.protocol for block in found))
-    return sorted(found, key=lambda block: (protocols.index(block.protocol), -(block.dose or 0)))
+    """From what `Summary.counted` gives. A body part's own protocol comes before those that were added."""
+    groups = table.groupby(["part", "dose", "protocol", "region"], dropna=False, sort=False)
+    found = [
+        Block(str(b), None if pd.isna(d) else float(str(d)), str(p), str(r), rows) for (b, d, p, r), rows in groups
+    ]
+    families = list(dict.fromkeys(block.family for block in found))
+    return sorted(found, key=lambda b: (b.part not in ("", b.protocol), families.index(b.family), -(b.dose or 0)))
 
 
 class Summary:
@@ -137,6 +157,8 @@ class Summary:
         """The rows of the jobs in `methods`, keyed."""
         wanted = {(job.key, job.seed) for method in self.methods.values() for job in method.jobs}
         table = keyed(table)
+        parts = {entry.subject: entry.protocol for entry in self.results.data.index.entries}
+        table["part"] = table["subject"].map(parts) if "subject" in table and len(set(parts.values())) > 1 else ""
         return table.loc[
             np.array([pair in wanted for pair in zip(table["key"], table["seed"], strict=True)], dtype=bool)
         ]
@@ -144,7 +166,7 @@ class Summary:
     @property
     def home(self) -> Block:
         """The block that reports lead with: the first protocol, at the dose nearest a quarter."""
-        first = [block for block in self.blocks if block.protocol == self.blocks[0].protocol]
+        first = [block for block in self.blocks if block.family == self.blocks[0].family]
         return min(first, key=lambda block: from_quarter(block.dose))
 
     def first_job(self, key: str, number: int | None = None) -> JobRecord:

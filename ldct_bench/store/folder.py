@@ -131,8 +131,8 @@ class RunFolder:
     def job(self, spec: JobSpec) -> JobFolder:
         return JobFolder(self.path / "jobs" / spec.name)
 
-    def jobs(self) -> list[JobRecord]:
-        return [JobFolder(file.parent).read() for file in sorted(self.path.glob("jobs/*/job.json"))]
+    def jobs(self, family: str = "*") -> list[JobRecord]:
+        return [JobFolder(file.parent).read() for file in sorted(self.path.glob(f"jobs/{family}.fold*.seed*/job.json"))]
 
     def input(self, number: int) -> Path:
         return self.path / "images" / f"input-{number:05d}.npy"

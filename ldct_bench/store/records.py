@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict
 
+from ldct_bench import __version__
 from ldct_bench.contract.denoiser import Citation
 from ldct_bench.data.index import Entry, Index, Region
 from ldct_bench.data.splits import Split
@@ -97,11 +98,16 @@ class JobSpec(Record):
         return method_key(self.method, self.variant, self.train_dose)
 
     @property
-    def name(self) -> str:
-        """The job's folder."""
+    def family(self) -> str:
+        """What the folders of a method's folds and seeds begin with."""
         dose = "" if self.train_dose == "all" else f"dose{self.train_dose}"
         method = quote(self.method, safe="").replace(".", "%2E")
-        return ".".join(filter(None, (method, self.variant, dose, f"fold{self.fold}", f"seed{self.seed}")))
+        return ".".join(filter(None, (method, self.variant, dose)))
+
+    @property
+    def name(self) -> str:
+        """The job's folder."""
+        return f"{self.family}.fold{self.fold}.seed{self.seed}"
 
 
 class MethodCard(Record):
@@ -140,9 +146,11 @@ class JobRecord(JobSpec):
         validation_psnr: On whole validation slices, for the `input` and the `output`.
         exhibits: The caption of each of the method's own figures, by name, in the order of their files.
         unstored: Why the fitted method could not be stored, if it could not.
+        cause: Why it failed; or, if it is done, why it failed on the low-dose-only scans alone.
         applied: The fingerprint of the low-dose-only scans that it has denoised.
     """
 
+    version: str = __version__
     status: Literal["pending", "done", "failed"] = "pending"
     cause: str = ""
     card: MethodCard

@@ -31,7 +31,8 @@ class Results:
 
     @property
     def failed(self) -> list[JobRecord]:
-        return [job for job in self.jobs if job.status == "failed"]
+        """With their `cause`. One that failed only on the `apply_to` scans keeps its scores."""
+        return [job for job in self.jobs if job.cause]
 
     @cached_property
     def scores(self) -> pd.DataFrame:

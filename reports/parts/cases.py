@@ -43,7 +43,7 @@ def _case(summary: Summary, block: Block, place: tuple[str, str, int], rule: str
         return None
     jobs, scores = {key: summary.first_job(key, number) for key in summary.methods}, {}
     for other in (block, *summary.region_blocks):
-        if (other.dose, other.protocol) == (block.dose, block.protocol):
+        if (other.dose, other.family) == (block.dose, block.family):
             rows = other.rows[other.rows[PLACE].eq(pd.Series(place, PLACE)).all(axis=1)]
             for key, seed, metric, value in rows[["key", "seed", "metric", "value"]].itertuples(index=False):
                 if seed == jobs[key].seed:
@@ -73,10 +73,11 @@ def choose_cases(summary: Summary) -> list[Case]:
         (home, order[0], "the test slice of lowest input PSNR"),
     ]
     for block in summary.blocks:
-        if block.protocol == home.protocol:
+        if block.family == home.family:
             wanted.append((block, typical, f"the {which} of median input PSNR at {dose_label(home.dose)}"))
-        elif typical not in (others := by_input(block)):
-            wanted.append((block, others[len(others) // 2], "the test slice of median input PSNR in this protocol"))
+        elif block.part == block.protocol:
+            others = by_input(block)
+            wanted.append((block, others[len(others) // 2], "the test slice of median input PSNR for this body part"))
     distinct = {(block.dose, place): (block, place, rule) for block, place, rule in reversed(wanted)}
     first_mentions = [choice for choice in wanted if distinct[choice[0].dose, choice[1]][2] == choice[2]]
     return [case for choice in first_mentions[:MOST_CASES] if (case := _case(summary, *choice))]

@@ -145,11 +145,13 @@ def validation_curves(summary: Summary) -> Figure | None:
     return Figure("validation", caption, drawing)
 
 
-def quality_against_cost(summary: Summary, block: Block) -> Figure:
+def quality_against_cost(summary: Summary, block: Block) -> Figure | None:
     costs, psnr = cost_means(summary), block.means()["psnr"]
     keys = [key for key, method in summary.methods.items() if not method.card.control] or list(summary.methods)
     columns = {"seconds_per_slice": "Seconds per slice", "gmacs": "GMAC per slice", "parameters": "Parameters"}
     columns = {column: title for column, title in columns.items() if (costs[column][keys] > 0).any()}
+    if not columns:
+        return None
     drawing, panels = _panels(len(columns), 2.6, share_y=True)
     for axes, (column, title) in zip(panels, columns.items(), strict=True):
         for key in (key for key in keys if costs[column][key] > 0):

@@ -47,24 +47,22 @@ def _scores(summary: Summary, home: Block) -> list[Item]:
     )
     if any(job.train_dose != "all" for job in summary.results.jobs):
         items.append(tables.transfer_table(summary))
-    by_protocol = {
-        b.protocol: [other for other in blocks if other.protocol == b.protocol and other.dose] for b in blocks
-    }
-    return items + tabs(
-        [charts.dose_curves(summary, some, f"dose-{p}") for p, some in by_protocol.items() if len(some) > 1]
-    )
+    families = {b.family: [other for other in blocks if other.family == b.family and other.dose] for b in blocks}
+    names = {family: "-".join(("dose", *filter(None, family))) for family in families}
+    return items + tabs([charts.dose_curves(summary, some, names[f]) for f, some in families.items() if len(some) > 1])
 
 
 def _statistics(summary: Summary, home: Block) -> list[Item]:
     chosen = (
         "named by the user" if summary.results.scoring.baseline == summary.baseline else "the best on validation slices"
     )
-    seeded = len({job.seed for m in summary.methods.values() if not m.card.control for job in m.jobs}) > 1
+    seeded = any(method.seeds > 1 for method in summary.methods.values())
     intro = (
         f"The baseline is {summary.methods[summary.baseline].label}, {chosen}. The subject is the unit, since slices "
         "of one patient are not independent. A large p does not show that two methods are equal. "
         + (
-            "Seeds are averaged before testing, and their spread is given separately."
+            "Seeds are averaged before testing, and their spread is given separately. Where a method has one "
+            "seed, a test speaks of those weights alone."
             if seeded
             else "With one seed, a test speaks of these weights, not of the method."
         )
@@ -101,7 +99,7 @@ def _images(summary: Summary, cases: Sequence[Case]) -> list[Item]:
 
 
 def _regions(summary: Summary, home: Block) -> list[Item]:
-    at_home = [b for b in summary.region_blocks if (b.dose, b.protocol) == (home.dose, home.protocol)]
+    at_home = [b for b in summary.region_blocks if (b.dose, b.family) == (home.dose, home.family)]
     blocks = [*at_home, *(block for block in summary.region_blocks if block not in at_home)]
     if not blocks:
         return []
@@ -151,7 +149,10 @@ def _methods(summary: Summary, paragraph: str) -> list[Item]:
     software = ", ".join(f"{name} {version}" for name, version in run.versions.items())
     return [
         *items,
-        Text(f"{software}; {run.hardware['system']}. Data fingerprint {run.data_fingerprint}.", "Software."),
+        Text(
+            f"The last command used {software}; {run.hardware['system']}. Data fingerprint {run.data_fingerprint}.",
+            "Software.",
+        ),
     ]
 
 
@@ -184,7 +185,7 @@ def content(results: Results) -> Content:
             Section(
                 "costs",
                 "Cost and training",
-                [tables.cost_table(summary), charts.quality_against_cost(summary, home), *filter(None, [curves])],
+                [tables.cost_table(summary), *filter(None, [charts.quality_against_cost(summary, home), curves])],
             ),
             Section("methods", "Methods", _methods(summary, paragraphs[0])),
         ]

@@ -79,7 +79,8 @@ def tabs(items: Sequence[Table | Figure], first: int = 0) -> list[Item]:
 
 
 def file_name(kind: str, block: Block) -> str:
-    return f"{kind}-{block.protocol}" + (f"-dose{100 * block.dose:g}".replace(".", "p") if block.dose else "")
+    part = f"-on-{block.part}" * (block.part not in ("", block.protocol))
+    return f"{kind}-{block.protocol}{part}" + (f"-dose{100 * block.dose:g}".replace(".", "p") if block.dose else "")
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,12 @@ def notices(summary: Summary) -> list[Text]:
         found.append(
             Text(f"(fold {job.fold}, seed {job.seed}) {how}. It is left out of the results.", job.card.title, True)
         )
+    for job in (job for job in results.failed if job.status == "done"):
+        found.append(
+            Text(
+                f"failed on the scans without a reference: {_without_paths(results, job.cause)}.", job.card.title, True
+            )
+        )
     if suspects := ", ".join(f"{count} {fault}" for fault, count in results.run.suspect_pairs.items()):
         found.append(
             Text(f"Among all pairs, {suspects}. Scores on such pairs say little about denoising.", "Data", True)

@@ -89,25 +89,26 @@ def budget(method: Method) -> str:
 
 
 def _methods(summary: Summary) -> str:
-    listed = []
-    for method in summary.methods.values():
-        details = "; ".join(filter(None, (", ".join(method.marks), budget(method))))
+    methods, listed = list(summary.methods.values()), []
+    for method in methods:
+        seeds = counted(method.seeds, "seed") if method.seeds > 1 or method.jobs[0].curve else ""
+        unpaired = "also on unpaired scans" if method.jobs[0].facts.get("unpaired_slices") else ""
+        details = "; ".join(filter(None, (", ".join(method.marks), budget(method), unpaired, seeds)))
         listed.append(method.card.title + cite(method.card.citation) + (f" ({details})" if details else ""))
-    seeds = len({job.seed for method in summary.methods.values() for job in method.jobs if not method.card.control})
-    run, single = summary.results.run, any(job.train_dose != "all" for job in summary.results.jobs)
-    trials = {m.card.title: m.jobs[0].tuning_trials for m in summary.methods.values() if m.jobs[0].tuning_trials}
-    tuned = ", ".join(f"{title} ({counted(count, 'trial')})" for title, count in trials.items())
-    search = (
+    versions = " and ".join(sorted({job.version for method in methods for job in method.jobs}))
+    preset = summary.results.run.settings["preset"]
+    single = any(method.jobs[0].train_dose != "all" for method in methods)
+    tuned = ", ".join(f"{m.card.title} ({counted(n, 'trial')})" for m in methods if (n := m.jobs[0].tuning_trials))
+    sentences = (
+        f"With ldct-bench {versions} (preset {preset}) we compared {', '.join(listed)}.",
+        "A dose after @ is the only one that a method was fitted on." if single else "One fit serves all doses.",
         f"Settings were searched on validation slices for {tuned}, and for no other method."
         if tuned
-        else "No method had a search of its settings."
+        else "No method had a search of its settings.",
+        "Checkpoints and the strength of classical methods were never chosen on test slices.",
+        "How the results made elsewhere were trained and tuned is not known." * any(not m.fitted_here for m in methods),
     )
-    doses = "A dose after @ is the only one that a method was fitted on." if single else "One fit serves all doses."
-    return (
-        f"With ldct-bench {run.versions['ldct-bench']} (preset {run.settings['preset']}, "
-        f"{counted(max(1, seeds), 'seed')}) we compared {', '.join(listed)}. {doses} {search} "
-        "Checkpoints and the strength of classical methods were never chosen on test slices."
-    )
+    return " ".join(filter(None, sentences))
 
 
 def _departures(summary: Summary) -> str:

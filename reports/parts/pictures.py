@@ -74,7 +74,7 @@ def _titled(summary: Summary, images: Mapping[str, Image]) -> list[tuple[str, Im
 
 
 def _footnote(summary: Summary) -> str:
-    seeds = len({job.seed for method in summary.methods.values() for job in method.jobs}) > 1
+    seeds = any(method.seeds > 1 for method in summary.methods.values())
     return " Lowest seed." * seeds + " * compact." * summary.has_compact
 
 

@@ -2,6 +2,9 @@
 
 from itertools import combinations
 
+import pandas as pd
+
+from ldct_bench.data.index import dose_label
 from ldct_bench.readers.ratings import CRITERIA, REFERENCE, unblinded, weighted_kappa
 from ldct_bench.statistics.summary import Summary
 
@@ -21,19 +24,28 @@ def reader_items(summary: Summary) -> list[Item]:
     )
     stale = f" {counted(outdated, 'rating')} of methods that have since been fitted anew are left out." * bool(outdated)
     items: list[Item] = [Text(intro + stale)]
-    for kind, what in (("test", "test slices"), ("applied", "scans without a reference")):
-        some, rows = ratings[[case.startswith(kind) for case in ratings["case"]]] if readers else ratings, []
+    entries = summary.results.data.index.entries
+    kinds = [
+        f"test slices at {dose_label(entries[int(case.split()[1])].dose)}"
+        if case.startswith("test")
+        else "scans without a reference"
+        for case in ratings["case"]
+    ]
+    for count, (what, some) in enumerate(ratings.groupby(pd.Series(kinds, ratings.index, str), sort=False), start=1):
+        # Means over different cases or readers could not be compared.
+        shared = some[some.groupby(["reader", "case"])["method"].transform("nunique") == some["method"].nunique()]
+        rows = []
         for key in (REFERENCE, *summary.methods):
-            if len(own := some[some["method"] == key]):
+            if len(own := shared[shared["method"] == key]):
                 cells = [mean_and_spread(own[name].mean(), own[name].std(), 2) for name in CRITERIA]
                 rows.append(
                     [Cell("Reference") if key == REFERENCE else name_cell(summary, key), number(len(own), "d"), *cells]
                 )
-        if rows:
-            caption = f"Mean ± SD of the ratings of {some['case'].nunique()} {what}, over all readers."
-            items.append(
-                Table(f"ratings-{kind}", caption, ["Method", "Ratings", *(f"{t} ↑" for t in CRITERIA.values())], rows)
-            )
+        caption = f"Mean ± SD of the ratings of {shared['case'].nunique()} {what}, over all readers."
+        if len(shared) < len(some):
+            caption += f" {counted(len(some) - len(shared), 'rating')} of incompletely rated cases are left out."
+        header = ["Method", "Ratings", *(f"{title} ↑" for title in CRITERIA.values())]
+        items.append(Table(f"ratings-{count}", caption, header, rows) if rows else Text(caption))
     rows = []
     for first, second in combinations(readers, 2):
         both = ratings[ratings["reader"] == first].merge(ratings[ratings["reader"] == second], on="image")

@@ -53,12 +53,13 @@ def protocol_label(protocol: str) -> str:
 
 
 def block_label(block: Block) -> str:
-    return f"{dose_label(block.dose)}, {protocol_label(block.protocol)}"
+    return f"{dose_label(block.dose)}, {protocol_label(block.protocol)}" + f", {block.part} scans" * bool(block.part)
 
 
 def tab_label(summary: Summary, block: Block) -> str:
     several = len({other.protocol for other in summary.blocks}) > 1
     parts = [block.region] * (block.region != "whole") + [dose_label(block.dose)] + [block.protocol] * several
+    parts += [f"{block.part} scans"] * (block.part not in ("", block.protocol))
     return ", ".join(parts)
 
 

@@ -11,7 +11,7 @@ from ldct_bench.scoring.protocols import PROTOCOLS
 from ldct_bench.statistics.paired import Comparison
 from ldct_bench.statistics.summary import Block, Summary, at_dose, blocks_of
 
-from .document import Cell, Table, number
+from .document import MISSING, Cell, Table, number
 from .style import block_label, colours, counted, metric_label, protocol_label, tab_label
 
 
@@ -130,9 +130,12 @@ def protocol_tables(summary: Summary, home: Block) -> tuple[Table, list[Table]]:
 
 def transfer_table(summary: Summary) -> Table:
     """Training dose by test dose."""
-    blocks, keys = [block for block in summary.blocks if block.protocol == summary.home.protocol], list(summary.methods)
+    blocks, keys = [block for block in summary.blocks if block.family == summary.home.family], list(summary.methods)
     doses = [summary.first_job(key).train_dose for key in keys]
-    trained = [Cell("all doses" if dose == "all" else dose_label(float(dose))) for dose in doses]
+    trained = [
+        Cell(dose_label(float(dose)) if dose != "all" else "all doses" if summary.first_job(key).facts else MISSING)
+        for key, dose in zip(keys, doses, strict=True)
+    ]
     columns = [_marked([number(block.means()["psnr"][key], ".2f") for key in keys], 2) for block in blocks]
     caption = f"Mean PSNR in dB by training dose and test dose, {protocol_label(summary.home.protocol)}."
     header = ["Method", "Trained at", *(f"Tested at\n{dose_label(block.dose)} ↑" for block in blocks)]
@@ -170,7 +173,7 @@ def cost_table(summary: Summary) -> Table:
         "peak_memory_mb": ",.0f",
     }
     devices = costs[costs["device"] != ""].groupby("key")[["device", "precision"]].first().agg(", ".join, axis=1)
-    several = devices.nunique() > 1
+    several = devices.nunique() != 1
     rows = [
         [
             name_cell(summary, key),
