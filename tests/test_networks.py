@@ -65,8 +65,8 @@ def test_ctformer_counts_its_attention():
 
 @pytest.mark.parametrize("name", [name for name in PARAMETERS if ":" not in name])
 def test_the_published_recipe_takes_steps_with_its_own_loss(name):
-    """EDCNN's downloads ResNet-50."""
-    method = network(name, "published", steps=2, batch=2, **({"patch_px": 48} if name in ("tld-cdl", "nafnet") else {}))
+    """Three steps, since Z starts at zero and its priors get a gradient no sooner. EDCNN downloads ResNet-50."""
+    method = network(name, "published", steps=3, batch=2, **({"patch_px": 48} if name in ("tld-cdl", "nafnet") else {}))
     before = {key: value.numpy().copy() for key, value in method.module.state_dict().items()}
     method.fit(pairs([0, 1]), pairs([2], (40, 40)))
     after = method.state()

@@ -229,7 +229,7 @@ def test_bad_usage_gets_one_line_and_status_2_before_any_job(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").mkdir()
     (tmp_path / "c.toml").write_text(toml)
-    for name in ("low/a", "low/b", "low/c", "full/a", "full/b", "full/c"):
+    for name in ("low/p1", "low/p2", "low/p3", "full/p1", "full/p2", "full/p3"):
         save_array(tmp_path / f"identical/{name}.npy", low_and_full(0)[0])
     outcome = cli("run", "--config", "c.toml", *arguments)
     assert (outcome.status, len(outcome.err.splitlines())) == (2, 1)
