@@ -1,8 +1,10 @@
 """One pass over every pair's pixels: a fingerprint of the data, and the pairs that look wrong."""
 
 import hashlib
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +13,7 @@ import numpy as np
 from ldct_bench.contract.scan import BODY_HU, Image
 from ldct_bench.data.images import pixel_hash, read_hu
 from ldct_bench.data.index import Entry
+from ldct_bench.jobs.hardware import in_threads
 from ldct_bench.scoring.metrics import psnr
 from ldct_bench.scoring.protocols import protocol_named
 
@@ -75,20 +78,26 @@ class Inspection:
         ]
 
 
+def _examine(folder: Path, entry: Entry) -> tuple[str, str, float, Fault | None]:
+    low, reference = read_hu(entry.low, folder), read_hu(entry.reference, folder)
+    protocol, of_reference = protocol_named(entry.protocol), pixel_hash(reference)
+    decibels = psnr(protocol.grey(reference, reference))(protocol.grey(low, reference))
+    return pixel_hash(low) + of_reference, of_reference if np.ptp(reference) else "", decibels, fault_of(low, reference)
+
+
 def inspect(
     entries: Sequence[Entry], folder: Path = Path(), progress: Callable[[str, int, int], None] = lambda *_: None
 ) -> Inspection:
     digest, scores, faults, digests = hashlib.sha256(), [], [], []
     owners: dict[str, str] = {}
-    for done, entry in enumerate(entries, start=1):
-        low, reference = read_hu(entry.low, folder), read_hu(entry.reference, folder)
+    # The readers silence warnings as they go, which threads would leave in force.
+    with warnings.catch_warnings():
+        examined = in_threads(partial(_examine, folder), entries, partial(progress, "checking pairs"))
+    for entry, (pixels, of_reference, decibels, fault) in zip(entries, examined, strict=True):
         digest.update(repr((entry.place, entry.dose, entry.protocol, entry.follows, entry.spacing_mm)).encode())
-        hashes = [pixel_hash(low), pixel_hash(reference)]
-        digest.update("".join(hashes).encode())
-        digests.append(hashes[1] if np.ptp(reference) else "")
-        protocol = protocol_named(entry.protocol)
-        scores.append(psnr(protocol.grey(reference, reference))(protocol.grey(low, reference)))
-        copied = digests[-1] and owners.setdefault(digests[-1], entry.subject) != entry.subject
-        faults.append(fault_of(low, reference) or ("copied" if copied else None))
-        progress("checking pairs", done, len(entries))
+        digest.update(pixels.encode())
+        copied = of_reference and owners.setdefault(of_reference, entry.subject) != entry.subject
+        digests.append(of_reference)
+        scores.append(decibels)
+        faults.append(fault or ("copied" if copied else None))
     return Inspection(digest.hexdigest(), scores, faults, digests)

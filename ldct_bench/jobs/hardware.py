@@ -4,10 +4,16 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
+from typing import TypeVar
 
 from ldct_bench.errors import UsageError
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 
 def resolve_device(name: str) -> str:
@@ -29,6 +35,18 @@ def resolve_device(name: str) -> str:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def in_threads(work: Callable[[A], B], items: Sequence[A], progress: Callable[[int, int], None]) -> list[B]:
+    """Results in order. An error or an interrupt drops the work that has not begun."""
+    pool, results = ThreadPoolExecutor(min(8, cores())), []
+    try:
+        for result in pool.map(work, items):
+            results.append(result)
+            progress(len(results), len(items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results
 
 
 def device_name(device: str) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 
 from ldct_bench import __version__
 from ldct_bench.data.index import Entry, Region
-from ldct_bench.jobs.hardware import cores
+from ldct_bench.jobs.hardware import in_threads
 from ldct_bench.scoring import noise
 from ldct_bench.scoring.metrics import METRICS, scorer
 from ldct_bench.scoring.protocols import PROTOCOLS
@@ -66,14 +66,9 @@ def _score_jobs(
         return _score_slice(run, entries[number], outputs, scoring.regions.get(number, ()), scoring.protocols)
 
     rows = defaultdict(list)
-    pool = ThreadPoolExecutor(min(8, cores()))
-    try:
-        for done, found in enumerate(pool.map(work, by_reference.values()), start=1):
-            for name, row in found:
-                rows[name].append(row)
-            progress("scoring", done, len(by_reference))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    for found in in_threads(work, list(by_reference.values()), partial(progress, "scoring")):
+        for name, row in found:
+            rows[name].append(row)
     for job in jobs:
         for stale in run.job(job).path.glob("scores-*.csv"):
             stale.unlink()
