@@ -10,7 +10,7 @@ import numpy as np
 import tifffile
 from nibabel import orientations
 
-from ldct_bench.data.slices import Format, ImageRef, Slice
+from ldct_bench.data.slices import PATIENT_NAME, Format, ImageRef, Slice
 from ldct_bench.errors import UsageError
 
 _SUFFIXES: dict[str, Format] = {".nii.gz": "nifti", ".nii": "nifti", ".tiff": "tiff", ".tif": "tiff", ".npy": "npy"}
@@ -92,6 +92,8 @@ def slices_of(path: Path, kind: Format, slice_axis: int | None) -> list[Slice]:
         raise ValueError(f"its shape is {shape}, not a slice or a stack of slices")
     if len(shape) == 2:
         numbered = re.fullmatch(r"(.*?)(\d+)(\D*)", stem(path))
+        if numbered and numbered.end(2) in [patient.end() for patient in PATIENT_NAME.finditer(stem(path))]:
+            numbered = None
         name, number = (f"{numbered[1]}#{numbered[3]}", int(numbered[2])) if numbered else (stem(path), None)
         return [Slice(ImageRef(str(path), kind), (shape[0], shape[1]), str(path.parent / name), number)]
     lie_last = shape[0] == shape[1] != shape[2] or 2 * shape[2] < min(shape[:2])

@@ -9,7 +9,7 @@ from typing import Literal
 
 from ldct_bench.data import arrays
 from ldct_bench.data.index import Role
-from ldct_bench.data.slices import Slice
+from ldct_bench.data.slices import PATIENT_NAME, Slice
 
 Side = Literal["low", "full"]
 
@@ -37,9 +37,6 @@ _DOSE = re.compile(
     r"(?<![\d.])(\d+(?:\.\d+)?)[ _]?(?:%|pct|percent)(?:[ _-]?dose)?"
     r"|(?<![a-z])dose[ _-]?(0\.\d+|(?:100|[1-9]\d|5)(?![\d%]))",
     re.IGNORECASE,
-)
-_PATIENT = re.compile(
-    r"(?<![a-z\d])(?:(?:p|pt|pat|patient|sub|subj|subject|case)[ _-]?\d+|[CLN]\d{3})(?!\d)", re.IGNORECASE
 )
 
 
@@ -132,7 +129,7 @@ def subjects_of(scans: Sequence[tuple[Slice, Named]]) -> list[str]:
     paths, shared = {named.folders for _, named in scans}, 0
     stacks = len({series_name(one) for one, _ in scans}) > 1
     while all(len(path) > shared + (not stacks) for path in paths) and len({path[shared] for path in paths}) == 1:
-        if _PATIENT.search(next(iter(paths))[shared]):
+        if PATIENT_NAME.search(next(iter(paths))[shared]):
             break
         shared += 1
     patients = [patient_of(one) for one, _ in scans]
@@ -140,7 +137,7 @@ def subjects_of(scans: Sequence[tuple[Slice, Named]]) -> list[str]:
     subjects = []
     for (one, named), patient in zip(scans, patients, strict=True):
         folders, name = named.folders[shared:], series_name(one)
-        like_a_patient = _PATIENT.search("/".join((*folders, name)))
+        like_a_patient = PATIENT_NAME.search("/".join((*folders, name)))
         numbered = re.match(r"\D+\d+", name)
         guesses = (
             like_a_patient and like_a_patient[0],
@@ -161,4 +158,4 @@ def subjects_of(scans: Sequence[tuple[Slice, Named]]) -> list[str]:
 
 
 def named_by_guess(subject: str) -> bool:
-    return not _PATIENT.fullmatch(subject)
+    return not PATIENT_NAME.fullmatch(subject)

@@ -10,6 +10,10 @@ from typing import Literal, TypeAlias
 from ldct_bench.errors import UsageError
 
 MAX_SIDE_PX = 4096
+PATIENT_NAME = re.compile(
+    r"(?<![a-z\d])(?:(?:p|pt|pat|patient|sub|subj|subject|case)[ _-]?\d+|[CLN]\d{3})(?!\d)", re.IGNORECASE
+)
+"""Such as `p01`, `patient_3` or `L067`: the number counts patients, not slices."""
 
 Format: TypeAlias = Literal["dicom", "nifti", "tiff", "npy"]
 
