@@ -7,8 +7,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ldct_bench.errors import UsageError, unknown
 
-PRESETS = ("quick", "standard", "published")
-
 
 class Settings(BaseModel):
     """Base of all settings: frozen, and unknown keys are refused."""

@@ -1,5 +1,6 @@
 """A run's settings. Flags override the file, and the file overrides the preset."""
 
+import os
 import re
 from collections.abc import Mapping
 from itertools import product
@@ -106,9 +107,9 @@ def _layer(values: Mapping[str, Any], source: Path | None) -> dict[str, Any]:
     }
 
 
-def resolve_config(file: Path | None, flags: Mapping[str, Any]) -> RunConfig:
+def resolve_config(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> RunConfig:
     """The study, then the file, then the flags. Paths in a file start at its folder. A flag of None is not given."""
-    layers = [_layer(read_toml(file), file)] if file else []
+    layers = [_layer(read_toml(Path(file)), Path(file))] if file else []
     layers.append(_layer({key: value for key, value in flags.items() if value is not None}, None))
     config = validated(RunConfig, overlay(*layers), "run")
     if not config.study:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from ldct_bench.data.discovery import array_settings
@@ -74,6 +73,6 @@ def run(
     Raises:
         UsageError: Bad settings or data, before any training.
     """
-    resolved = resolve_config(Path(config) if config else None, settings | {"methods": methods})
+    resolved = resolve_config(config, settings | {"methods": methods})
     with Display(quiet) as display:
         return _run(resolved, display)

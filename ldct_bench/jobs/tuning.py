@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -109,7 +108,7 @@ def tune(
         import tomli_w
     except ImportError:
         raise UsageError("tuning needs the `tune` extra: run `pip install optuna tomli-w`") from None
-    resolved = resolve_config(Path(config) if config else None, settings | {"methods": methods})
+    resolved = resolve_config(config, settings | {"methods": methods})
     if trials < 1 or resolved.folds > 1 or len(resolved.train_doses) > 1:
         raise UsageError(
             "tuning takes at least one trial, one split and one training dose: drop --folds and --train-doses"

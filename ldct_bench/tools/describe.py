@@ -61,7 +61,7 @@ def describe(
 
     It reads every pair. Data that cannot be split is still described, with the reason among its warnings.
     """
-    resolved = resolve_config(Path(config) if config else None, settings | {"data": data})
+    resolved = resolve_config(config, settings | {"data": data})
     registry.load_plugins(resolved.plugins)
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
         return _describe(resolved, Path(scratch), display.step)

@@ -31,7 +31,7 @@ def export_split(
     **settings: Any,
 ) -> None:
     """float32 TIFF in HU, as ROLE/low and ROLE/full. Test references are held back. split.csv lists every pair."""
-    resolved, folder = resolve_config(Path(config) if config else None, settings | {"data": data}), Path(output)
+    resolved, folder = resolve_config(config, settings | {"data": data}), Path(output)
     registry.load_plugins(resolved.plugins)
     if resolved.folds > 1:
         raise UsageError("folds cannot be exported together: export each with its own --test-subjects")
