@@ -38,5 +38,8 @@ class BM3D(Tuned):
         hu = scan.hu[0]
         rows, columns = hu.shape
         padded = np.pad(hu, [(0, max(0, MIN_SIDE_PX - side)) for side in hu.shape], mode="symmetric")
-        denoised: Image = bm3d.bm3d(padded / SPAN_HU, sigma_hu / SPAN_HU)[:rows, :columns] * SPAN_HU
+        profile = bm3d.BM3DProfile()
+        # More than two threads add their shares up in an order that varies, and so does the result.
+        profile.num_threads = 2
+        denoised: Image = bm3d.bm3d(padded / SPAN_HU, sigma_hu / SPAN_HU, profile)[:rows, :columns] * SPAN_HU
         return denoised

@@ -125,7 +125,7 @@ class CNCL(Network):
     )
     channels_last = True
     presets = {
-        "quick": {"channels": 8, "levels": 3, "training": {"steps": 480}},
+        "quick": {"channels": 8, "levels": 3, "training": {"steps": 600}},
         "published": {
             "slice_statistics": True,
             "identity_start": False,

@@ -92,7 +92,8 @@ class HybridDilatedModule(nn.Module):
         self.body = nn.Sequential(*layers[:-1])
 
     def forward(self, z: Tensor) -> Tensor:
-        output: Tensor = z + self.body(z.contiguous(memory_format=torch.channels_last))
+        z = z.contiguous(memory_format=torch.channels_last)
+        output: Tensor = self.body(z).add_(z)
         return output
 
 
@@ -113,6 +114,13 @@ class EdgeModule(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         edges: Tensor = self.mix(torch.cat([self.sobel(image), self.log(image)], dim=1))
         return edges
+
+    def fused_forward(self, image: Tensor) -> Tensor:
+        """All of it is linear: one 5×5 kernel."""
+        kernels = torch.cat([functional.pad(self.sobel.kernels(), (1, 1, 1, 1)), self.log.kernels()])
+        shares = self.mix.weight.flatten(1)
+        bias = functional.linear(torch.cat([self.sobel.bias, self.log.bias]), shares, self.mix.bias)
+        return functional.conv2d(image, (shares @ kernels.flatten(1)).view(1, 1, 5, 5), bias, padding=2)
 
 
 class Iterate(NamedTuple):
@@ -193,7 +201,7 @@ class ECDAWNet(Network):
     )
     channels_last = True
     presets = {
-        "quick": {"atoms": 7, "stages": 3, "modules": 1, "edge_maps": 4, "training": {"steps": 260}},
+        "quick": {"atoms": 7, "stages": 3, "modules": 1, "edge_maps": 4, "training": {"steps": 330}},
         "published": {
             "scaling": UNIT_SCALING,
             "training": PUBLISHED

@@ -4,13 +4,17 @@ F. Fan et al., "Quadratic autoencoder (Q-AE) for low-dose CT denoising", IEEE TM
 Departures are listed in `QAE.departures`.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import relu
+from torch.nn.functional import pad, relu
 
 from ldct_bench import Network, NetworkSettings, Recipe, register
 from ldct_bench.contract.denoiser import Citation
+from ldct_bench.speed.layers import as_convolution, convolve_fastest
 from ldct_bench.training.recipe import PUBLISHED
 from ldct_bench.training.tiling import crop_like, pad_to
 
@@ -35,6 +39,20 @@ class Quadratic(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         return torch.addcmul(self.b(z * z), self.r(z), self.g(z))
 
+    def on_whole_vectors(self, z: Tensor) -> Tensor:
+        """With zeros up to a multiple of eight channels, in and out, since a CPU takes longer over 15 than over 16."""
+
+        def convolve(layer: nn.Module, given: Tensor) -> Tensor:
+            weight, bias, padding, _ = as_convolution(layer)
+            assert bias is not None
+            more = -len(weight) % 8 * (len(weight) > 1)
+            weight = pad(weight, (0, 0, 0, 0, 0, given.shape[1] - weight.shape[1], 0, more))
+            return convolve_fastest(
+                given, weight.to(memory_format=torch.channels_last), pad(bias, (0, more)), padding, 1
+            )
+
+        return convolve(self.b, z * z).addcmul_(convolve(self.r, z), convolve(self.g, z))
+
 
 class QuadraticAutoencoder(nn.Module):
     def __init__(self, settings: QAESettings) -> None:
@@ -48,13 +66,19 @@ class QuadraticAutoencoder(nn.Module):
             nn.init.zeros_(self.last.r.weight)
 
     def forward(self, image: Tensor) -> Tensor:
+        return self._through(image, Quadratic.__call__)
+
+    def fused_forward(self, image: Tensor) -> Tensor:
+        return self._through(image, Quadratic.on_whole_vectors)
+
+    def _through(self, image: Tensor, apply: Callable[[Any, Tensor], Tensor]) -> Tensor:
         encoded = [pad_to(image, at_least=3)]
         for layer in self.encoder:
-            encoded.append(relu(layer(encoded[-1])))
+            encoded.append(apply(layer, encoded[-1]).relu_())
         z = encoded[5]
-        for layer, skip in zip(self.decoder, (encoded[4], 0, encoded[2], 0), strict=True):
-            z = relu(layer(z) + skip)
-        y = crop_like(self.last(z) + encoded[0], image)
+        for layer, skip in zip(self.decoder, (encoded[4], None, encoded[2], None), strict=True):
+            z = (apply(layer, z) if skip is None else apply(layer, z).add_(skip)).relu_()
+        y = crop_like(apply(self.last, z) + encoded[0], image)
         return relu(y) if self.final_relu else y
 
 
@@ -72,7 +96,7 @@ class QAE(Network):
     )
     channels_last = True
     presets = {
-        "quick": {"training": {"steps": 260, "learning_rate": 1e-3}},
+        "quick": {"training": {"steps": 330, "learning_rate": 1e-3}},
         "published": {
             "final_relu": True,
             "identity_start": False,
@@ -84,6 +108,9 @@ class QAE(Network):
 
     def build(self) -> nn.Module:
         return QuadraticAutoencoder(self.settings)
+
+    def reach_px(self) -> int:
+        return 10
 
     def departures(self) -> list[str]:
         ours = self.settings

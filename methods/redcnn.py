@@ -38,12 +38,13 @@ class EncoderDecoder(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         x = pad_to(image, at_least=21)
-        encoded = [relu(self.first(x))]
+        encoded = [self.first(x).relu_()]
         for n in range(4):
-            encoded.append(relu(self.encoder[n % len(self.encoder)](encoded[-1])))
+            encoded.append(self.encoder[n % len(self.encoder)](encoded[-1]).relu_())
         z = encoded[4]
-        for n, skip in enumerate((encoded[3], 0, encoded[1], 0)):
-            z = relu(self.decoder[n % len(self.decoder)](z) + skip)
+        for n, skip in enumerate((encoded[3], None, encoded[1], None)):
+            z = self.decoder[n % len(self.decoder)](z)
+            z = (z if skip is None else z.add_(skip)).relu_()
         y = crop_like(self.last(z) + x, image)
         return relu(y) if self.final_relu else y
 
@@ -62,7 +63,7 @@ class REDCNN(Network):
     )
     channels_last = True
     presets = {
-        "quick": {"channels": 16, "training": {"steps": 580, "learning_rate": 1e-3}},
+        "quick": {"channels": 16, "training": {"steps": 700, "learning_rate": 1e-3}},
         "published": {
             "final_relu": True,
             "identity_start": False,
@@ -81,6 +82,9 @@ class REDCNN(Network):
 
     def build(self) -> nn.Module:
         return EncoderDecoder(self.settings)
+
+    def reach_px(self) -> int:
+        return 20
 
     def departures(self) -> list[str]:
         ours = self.settings

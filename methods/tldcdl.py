@@ -7,6 +7,7 @@ IEEE TCI 9:83–93, 2023. **This is our reconstruction**: neither the text nor c
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ldct_bench import Batch, Network, NetworkSettings, Pair, Recipe, Scan, register
-from ldct_bench.contract.denoiser import Citation, Context, State
+from ldct_bench import Batch, Network, NetworkSettings, Pair, Recipe, register
+from ldct_bench.contract.denoiser import Citation, State
 from ldct_bench.contract.scan import Image
 from ldct_bench.training.calibration import added_noise_hu, dose_row, value_at
 from ldct_bench.training.recipe import PUBLISHED, UNIT_SCALING
@@ -175,7 +176,7 @@ class TLDCDL(Network):
             "unet_levels": 2,
             "residual_blocks": 1,
             "dense_blocks": (1, 1),
-            "training": {"steps": 270, "learning_rate": 1e-3, "batch": 4},
+            "training": {"steps": 330, "learning_rate": 1e-3, "batch": 4},
         },
         "published": {
             "pretrain": True,
@@ -206,8 +207,8 @@ class TLDCDL(Network):
 
     def _pretrain(self, steps: int) -> None:
         recipe = self.settings.training.model_copy(update={"steps": steps, "epochs": None, "inside_body": False})
-        context = Context(
-            self.context.seed, self.context.device, lambda _, *count: self.context.progress("pre-training", *count)
+        context = replace(
+            self.context, progress=lambda _, *count: self.context.progress("pre-training", *count), curve=[], facts={}
         )
         on_photographs = Pretraining(self.settings.model_copy(update={"training": recipe}), context)
         on_photographs.module = self.module
@@ -216,23 +217,22 @@ class TLDCDL(Network):
         self.context.facts.update(pretraining_steps=steps, pretraining_images=len(images))
 
     def check(self) -> None:
-        if self.settings.pretrain:
-            image_files(self.settings.pretrain_images)
+        self.files_read()
+
+    def files_read(self) -> Sequence[Path]:
+        return image_files(self.settings.pretrain_images) if self.settings.pretrain else ()
 
     def stages(self, low: Tensor, doses: Sequence[float | None]) -> list[Tensor]:
         scaling = self.settings.scaling
         slices_hu = (low.detach() * scaling.scale_hu + scaling.offset_hu).cpu().numpy()
         sigma_hu = [[value_at(self.dose_table, dose, hu)] for dose, hu in zip(doses, slices_hu, strict=True)]
         outputs: list[Tensor] = self.module(low, low.new_tensor(sigma_hu) / scaling.scale_hu)
+        facts, failed, self.module.failed_factorisations = self.context.facts, self.module.failed_factorisations, 0
+        facts["failed_factorisations"] = facts.get("failed_factorisations", 0) + failed
         return outputs
 
     def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
         return self.stages(low, doses)[-1]
-
-    def denoise(self, scan: Scan) -> Image:
-        output = super().denoise(scan)
-        self.context.facts["failed_factorisations"] = self.module.failed_factorisations
-        return output
 
     def loss(self, batch: Batch) -> Tensor:
         """½·L1 + ½·(1 − SSIM)."""

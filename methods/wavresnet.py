@@ -73,7 +73,7 @@ class BandNetwork(nn.Module):
     def forward(self, bands: Tensor) -> Tensor:
         features = [self.stem(bands)]  # F₀
         for block in self.blocks:
-            features.append(torch.relu(features[-1] + block(features[-1])))  # Fₖ
+            features.append((features[-1] + block(features[-1])).relu_())  # Fₖ
         residual: Tensor = self.output(self.tail(self.fusion(torch.cat(features, dim=1))))
         return self.bypass * bands + residual
 
@@ -106,7 +106,7 @@ class WavResNet(Network):
     )
     channels_last = True
     presets = {
-        "quick": {"channels": 16, "modules": 2, "training": {"steps": 450, "augment": "none"}},
+        "quick": {"channels": 16, "modules": 2, "training": {"steps": 540, "augment": "none"}},
         "published": {
             "optimizer": "clipped-sgd",
             "clamp_negative": True,
@@ -127,6 +127,9 @@ class WavResNet(Network):
 
     def build(self) -> nn.Module:
         return BandNetwork(self.settings)
+
+    def reach_px(self) -> int:
+        return 3 * self.settings.modules + 6
 
     def transform(self, slices: Tensor) -> Tensor:
         return contourlet.analyse(slices)

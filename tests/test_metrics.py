@@ -6,6 +6,7 @@ import piq
 import pytest
 import torch
 from scans import low_and_full
+from skimage.metrics import structural_similarity
 
 from ldct_bench import UsageError, score
 from ldct_bench.scoring.metrics import METRICS
@@ -69,3 +70,10 @@ def test_air_has_no_fsim_or_vif():
 def test_other_shapes_and_nan_are_refused(test):
     with pytest.raises(UsageError, match="cannot score"):
         score(np.zeros((8, 8)), test)
+
+
+def test_ssim_matches_an_independent_library():
+    low, full = low_and_full(0, (97, 150))
+    x, y = (np.clip(hu, -160, 240) + 160 for hu in (full, low))
+    theirs = structural_similarity(x, y, data_range=400, gaussian_weights=True, use_sample_covariance=False)
+    assert score(full, low)["ssim"] == pytest.approx(theirs, abs=1e-12)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, get_type_hints
 
 import numpy as np
@@ -14,6 +15,8 @@ from ldct_bench.contract.settings import Settings, overlay, validated
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from ldct_bench.training.checkpoints import Checkpoints
 
 State = dict[str, NDArray[Any]]
 
@@ -57,6 +60,8 @@ class Context:
         progress: Call with (what is being done, how much is done, of how much).
         curve: One row per validation, with `step` and `psnr`.
         facts: Short findings of the fit, such as a tuned value, for job.json.
+        checkpoints: Where the training loop saves, and goes on from.
+        rank: This process's number among the `ranks` that share a network's training.
     """
 
     seed: int = 0
@@ -64,6 +69,9 @@ class Context:
     progress: Callable[[str, int, int], None] = lambda *_: None
     curve: list[dict[str, float]] = field(default_factory=list)
     facts: dict[str, float] = field(default_factory=dict)
+    checkpoints: "Checkpoints | None" = None
+    rank: int = 0
+    ranks: int = 1
 
 
 class Denoiser(ABC):
@@ -91,6 +99,7 @@ class Denoiser(ABC):
         neighbours: How many slices on each side it looks at. Pairs then carry them, and so do test scans.
         needs_references: If not, training pairs have the low dose as their reference, and include `--unpaired` scans.
         uses_projections: Its scans carry their projections, where the data has any.
+        uses_device: It computes on `context.device`, so its jobs are spread over GPUs. Others run alone.
         fit_optional: It has a `fit`, but also works without one.
         dose_table: For a method that calibrates per dose: rows of `training.calibration.dose_row`.
         reconstructed: What we had to infer because the paper leaves it open.
@@ -111,6 +120,7 @@ class Denoiser(ABC):
     neighbours: ClassVar[int] = 0
     needs_references: ClassVar[bool] = True
     uses_projections: ClassVar[bool] = False
+    uses_device: ClassVar[bool] = False
     fit_optional: ClassVar[bool] = False
     reconstructed: ClassVar[str] = ""
     dose_table: Image | None = None
@@ -143,6 +153,17 @@ class Denoiser(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Raise `UsageError` if `fit` could not work here. Called before any job starts."""
+
+    def files_read(self) -> Sequence[Path]:
+        """What `fit` reads beside the pairs. Its work is reused only while they stay the same."""
+        return ()
+
+    def choose_precision(self, validation: Sequence[Pair]) -> str:
+        """Called after `fit`: go over to a faster precision if that keeps the answer, and name the one in use."""
+        return "float32"
+
+    def use_precision(self, precision: str) -> None:  # noqa: B027
+        """Called after `restore`, with what `choose_precision` had named."""
 
     def departures(self) -> list[str]:
         """Every way in which the method, with these settings, differs from its paper."""

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -11,16 +12,17 @@ from pydantic import model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 from ldct_bench.contract.denoiser import Denoiser, Range, State
 from ldct_bench.contract.scan import Image, Pair, Scan
 from ldct_bench.contract.settings import Settings, overlay
 from ldct_bench.errors import UsageError
+from ldct_bench.speed.layers import Precision, accelerated, has_bfloat16, has_wide_layers
+from ldct_bench.speed.precision import bfloat16_drift
 from ldct_bench.training.loop import train_network
 from ldct_bench.training.patches import Batch
 from ldct_bench.training.recipe import Recipe, Scaling
-from ldct_bench.training.tiling import crop_like, pad_to, tiled
+from ldct_bench.training.tiling import crop_like, in_strips, pad_to, tiled
 
 
 class NetworkSettings(Settings):
@@ -50,6 +52,8 @@ class Network(Denoiser):
         multiple_px: The module takes only sides that are multiples of this; images are padded to fit.
         tile_px: The module takes only this side. It trains on such patches, and denoises in tiles.
         margin_px: How much of each tile's edge is thrown away.
+        product_precision: Of the products in wide layers, in `denoise`.
+        as_written: Run the module as it is written, with nothing fused or rounded.
     """
 
     settings: NetworkSettings
@@ -64,6 +68,9 @@ class Network(Denoiser):
     multiple_px: ClassVar[int] = 1
     tile_px: ClassVar[int | None] = None
     margin_px: ClassVar[int] = 8
+    uses_device: ClassVar[bool] = True
+    product_precision: Precision = "float32"
+    as_written: bool = False
 
     @classmethod
     def preset(cls, name: str) -> dict[str, Any]:
@@ -149,30 +156,65 @@ class Network(Denoiser):
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
         train_network(self, train, validation)
 
-    def denoise(self, scan: Scan) -> Image:
-        def predict(low: Tensor) -> Tensor:
-            return self.predict(low, [scan.dose] * len(low))
+    def all_modules(self) -> list[nn.Module]:
+        """`module`, and the other attributes that are modules, such as a discriminator."""
+        return list(dict.fromkeys([self.module, *(one for one in vars(self).values() if isinstance(one, nn.Module))]))
 
+    def reach_px(self) -> int | None:
+        """How far from a pixel the inputs lie that its estimate depends on, if that is bounded.
+
+        A slice that does not fit into a GPU is then denoised in strips, with the same result.
+        """
+        return None
+
+    def _estimate(self, low: Tensor, dose: float | None) -> Tensor:
+        def predict(some: Tensor) -> Tensor:
+            return self.predict(some, [dose] * len(some))
+
+        if self.tile_px:
+            return tiled(predict, low, self.tile_px, self.margin_px, self.settings.scaling.air)
+        return in_strips(predict, low, self.reach_px())
+
+    def denoise(self, scan: Scan) -> Image:
         self.module.eval()
         output = np.empty_like(scan.hu)
-        with torch.no_grad():
+        faster = (
+            nullcontext() if self.as_written else accelerated([self.module], self.product_precision, fold_norms=True)
+        )
+        with torch.no_grad(), faster:
             for number, hu in enumerate(scan.hu):
-                low, (offset_hu, scale_hu) = self._with_neighbours(scan.hu, number)[None], self.offset_and_scale_hu(hu)
-                if self.tile_px:
-                    estimate = tiled(predict, low, self.tile_px, self.margin_px, self.settings.scaling.air)
-                else:
-                    estimate = predict(low)
+                estimate = self._estimate(self._with_neighbours(scan.hu, number)[None], scan.dose)
+                offset_hu, scale_hu = self.offset_and_scale_hu(hu)
                 output[number] = (self.inverse_transform(estimate)[0, 0] * scale_hu + offset_hu).cpu().numpy()
         return output
+
+    def choose_precision(self, validation: Sequence[Pair]) -> str:
+        own_denoise = type(self).denoise is not Network.denoise  # it may never reach the layers that are rounded
+        if has_bfloat16(self.context.device) and has_wide_layers(self.module) and not own_denoise:
+            drift = bfloat16_drift(self, validation)
+            self.context.facts.update(bfloat16_drift_db=drift.psnr_db, bfloat16_drift_hu=drift.shift_hu)
+            self.product_precision = "bfloat16" if drift.passes else "float32"
+        return self.product_precision
+
+    def use_precision(self, precision: str) -> None:
+        self.product_precision = (
+            "bfloat16" if precision == "bfloat16" and has_bfloat16(self.context.device) else "float32"
+        )
 
     def parameters(self) -> int:
         return sum(weight.numel() for weight in self.module.parameters() if weight.requires_grad)
 
     def macs(self, scan: Scan) -> int:
-        """Convolutions and matrix products only, as is customary."""
+        """Convolutions and matrix products only, as is customary, and of the module as it is written."""
+        from torch.utils.flop_counter import FlopCounterMode
+
         # The counter cannot see inside fused attention.
-        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-            self.denoise(scan)
+        before, self.as_written = self.as_written, True
+        try:
+            with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+                self.denoise(scan)
+        finally:
+            self.as_written = before
         return int(counter.get_total_flops()) // 2
 
     def state(self) -> State:

@@ -18,7 +18,7 @@ SHAPES = ((3, 64, 64), (1, 97, 130))
 STEPS = 5
 
 
-def _phantom(seed: int, shape: tuple[int, int, int]) -> tuple[Scan, Scan]:
+def phantom(seed: int, shape: tuple[int, int, int]) -> tuple[Scan, Scan]:
     """Low and full dose of a soft-tissue body in air, with a bone."""
     rng = np.random.default_rng(seed)
     y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape[1:]), indexing="ij")
@@ -29,7 +29,7 @@ def _phantom(seed: int, shape: tuple[int, int, int]) -> tuple[Scan, Scan]:
 
 
 def _pairs(seed: int, kind: type[Denoiser], *, references: bool) -> list[Pair]:
-    low, full = _phantom(seed, (3, 128, 128))
+    low, full = phantom(seed, (3, 128, 128))
     return [
         Pair(
             one,
@@ -83,7 +83,7 @@ def check_method(kind: type[Denoiser]) -> list[str]:
         method = _fitted(kind)
         for shape in SHAPES:
             doing = f"denoise at size {shape}"
-            for problem in _on_one_scan(method, scan := _phantom(2, shape)[0]):
+            for problem in _on_one_scan(method, scan := phantom(2, shape)[0]):
                 problems.setdefault(problem[:10], problem)
         if not problems:
             doing, restored = "storing and restoring the fit", kind(method.settings, Context())

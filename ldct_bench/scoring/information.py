@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
 
 from ldct_bench.contract.scan import Image
+from ldct_bench.scoring.filters import Plane, beside, box_mean, correlate, gaussian_mean, is_flat, library, on_host
 from ldct_bench.scoring.similarity import Scorer
 
 # The top-left quadrants of Simoncelli's sp5 steerable filters, in units of 1e-8 (pyrtools, MIT licence).
@@ -38,66 +38,59 @@ def _mirrored(quadrant: list[list[int]], right_sign: int = 1) -> Image:
 
 
 def _channel(
-    x: Image, local_mean: Callable[[Image], Image], epsilon: float, floor: float
-) -> tuple[Image, Callable[[Image], tuple[Image, Image]]]:
+    x: Plane, local_mean: Callable[[Plane], Plane], epsilon: float, floor: float
+) -> tuple[Plane, Callable[[Plane], tuple[Plane, Plane]]]:
     """x's local variance, and a function that fits y = gain·x + noise locally: (gain, noise variance)."""
     mean_x = local_mean(x)
-    variance_x = np.maximum(local_mean(x * x) - mean_x**2, 0)
+    variance_x = (local_mean(x * x) - mean_x**2).clip(min=0)
 
-    def fit(y: Image) -> tuple[Image, Image]:
+    def fit(y: Plane) -> tuple[Plane, Plane]:
         mean_y = local_mean(y)
-        variance_y = np.maximum(local_mean(y * y) - mean_y**2, 0)
+        variance_y = (local_mean(y * y) - mean_y**2).clip(min=0)
         covariance = local_mean(x * y) - mean_x * mean_y
         gain = covariance / (variance_x + epsilon)
-        noise = np.maximum(variance_y - gain * covariance, floor)
-        return np.where((gain < 0) | (variance_x < epsilon) | (variance_y < epsilon), 0, gain), noise
+        noise = (variance_y - gain * covariance).clip(min=floor)
+        return library(x).where((gain < 0) | (variance_x < epsilon) | (variance_y < epsilon), 0, gain), noise
 
-    return np.where(variance_x < epsilon, 0, variance_x), fit
-
-
-def _gaussian_mean(side: int, image: Image) -> Image:
-    margin = side // 2
-    mean: Image = ndimage.gaussian_filter(image, side / 5, radius=margin)[margin:-margin, margin:-margin]
-    return mean
+    return library(x).where(variance_x < epsilon, 0, variance_x), fit
 
 
-def _gaussian_scales(image: Image) -> Iterator[tuple[int, Image]]:
+def _gaussian_scales(image: Plane) -> Iterator[tuple[int, Plane]]:
     yield 17, image
     for side in (9, 5, 3):
-        image = _gaussian_mean(side, image)[::2, ::2]
+        image = gaussian_mean(side, side / 5, image)[::2, ::2]
         yield side, image
 
 
-def vifs(x: Image) -> Scorer:
-    scales = [_channel(level, partial(_gaussian_mean, n), 1e-10, 1e-10) for n, level in _gaussian_scales(x)]
-    available = sum(np.log1p(variance / 2).sum() for variance, _ in scales)
+def vifs(x: Plane) -> Scorer:
+    scales = [_channel(level, partial(gaussian_mean, n, n / 5), 1e-10, 1e-10) for n, level in _gaussian_scales(x)]
+    available = sum(library(x).log1p(variance / 2).sum() for variance, _ in scales)
 
-    def measure(y: Image) -> float:
-        if np.ptp(x) == 0 or not available:
+    def measure(y: Plane) -> float:
+        if is_flat(x) or not available:
             return math.nan
         kept = 0.0
         for (variance, fit), (_, level) in zip(scales, _gaussian_scales(y), strict=True):
             gain, noise = fit(level)
-            kept += np.log1p(gain**2 * variance / (noise + 2)).sum()
+            kept += library(x).log1p(gain**2 * variance / (noise + 2)).sum()
         return float(kept / available)
 
     return measure
 
 
-def _subbands(image: Image) -> Iterator[tuple[int, int, Image]]:
+def _subbands(image: Plane) -> Iterator[tuple[int, int, Plane]]:
     """Eight subbands trimmed to whole 3×3 blocks, each with its window's side and its border in blocks."""
     band = _mirrored(_BAND, right_sign=-1)
-    level = ndimage.correlate(image, _mirrored(_FIRST_LOW_PASS), mode="mirror")
+    level = correlate(image, _mirrored(_FIRST_LOW_PASS), "mirror")
     for side, border in ((17, 3), (9, 2), (5, 1), (3, 1)):
         rows, columns = (length - length % 3 for length in level.shape)
         for kernel in (band, band.T):
-            yield side, border, ndimage.correlate(level, kernel, mode="mirror")[:rows, :columns]
-        level = ndimage.correlate(level, 2 * _mirrored(_LOW_PASS), mode="mirror")[::2, ::2]
+            yield side, border, correlate(level, kernel, "mirror")[:rows, :columns]
+        level = correlate(level, 2 * _mirrored(_LOW_PASS), "mirror")[::2, ::2]
 
 
-def _block_mean(side: int, border: int, image: Image) -> Image:
-    at_centres: Image = ndimage.uniform_filter(image, side, mode="mirror")[1::3, 1::3]
-    return at_centres[border:-border, border:-border]
+def _block_mean(side: int, border: int, image: Plane) -> Plane:
+    return box_mean(image, side)[1::3, 1::3][border:-border, border:-border]
 
 
 def _signal_variance(subband: Image, border: int) -> Image:
@@ -111,20 +104,23 @@ def _signal_variance(subband: Image, border: int) -> Image:
     return variance
 
 
-def vif(x: Image) -> Scorer:
+def vif(x: Plane) -> Scorer:
     bands = [
-        (_signal_variance(band, border), _channel(band, partial(_block_mean, n, border), 1e-15 / n**2, 1e-15))
+        (
+            beside(_signal_variance(on_host(band), border), x),
+            _channel(band, partial(_block_mean, n, border), 1e-15 / n**2, 1e-15),
+        )
         for n, border, band in _subbands(x)
     ]
-    available = sum(np.log1p(signal / 0.4).sum() for signal, _ in bands)
+    available = sum(library(x).log1p(signal / 0.4).sum() for signal, _ in bands)
 
-    def measure(y: Image) -> float:
-        if np.ptp(x) == 0 or not available:
+    def measure(y: Plane) -> float:
+        if is_flat(x) or not available:
             return math.nan
         kept = 0.0
         for (signal, (_, fit)), (_, _, band) in zip(bands, _subbands(y), strict=True):
             gain, noise = fit(band)
-            kept += np.log1p(signal * (gain**2 / (noise + 0.4))[..., None]).sum()
+            kept += library(x).log1p(signal * (gain**2 / (noise + 0.4))[..., None]).sum()
         return float(kept / available)
 
     return measure

@@ -10,35 +10,28 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from skimage.metrics import structural_similarity
 
 from ldct_bench.contract.scan import Image
 from ldct_bench.errors import UsageError, unknown
+from ldct_bench.scoring.filters import Plane, on_device
 from ldct_bench.scoring.information import vif, vifs
 from ldct_bench.scoring.protocols import protocol_named
-from ldct_bench.scoring.similarity import Scorer, fsim, gmsd
+from ldct_bench.scoring.similarity import Scorer, fsim, gmsd, ssim
 
 
-def nrmse(x: Image) -> Scorer:
+def nrmse(x: Plane) -> Scorer:
     """RMSE over the peak, not over the reference's RMS."""
-    return lambda y: math.sqrt(np.mean((x - y) ** 2)) / 255
+    return lambda y: math.sqrt(((x - y) ** 2).mean()) / 255
 
 
-def psnr(x: Image) -> Scorer:
+def psnr(x: Plane) -> Scorer:
     return lambda y: -20 * math.log10(error) if (error := nrmse(x)(y)) else math.inf
-
-
-def ssim(x: Image) -> Scorer:
-    """Wang et al. 2004, with the 11×11 Gaussian window and no downsampling."""
-    return lambda y: float(
-        structural_similarity(x, y, data_range=255, gaussian_weights=True, sigma=1.5, use_sample_covariance=False)
-    )
 
 
 @dataclass(frozen=True)
 class Metric:
     title: str
-    against: Callable[[Image], Scorer]
+    against: Callable[[Plane], Scorer]
     min_side_px: int
     higher_is_better: bool = True
     decimals: int = 4
@@ -55,10 +48,18 @@ METRICS = {
 }
 
 
-def scorer(x: Image, metrics: Iterable[str] = METRICS) -> Callable[[Image], dict[str, float]]:
+def scorer(x: Image, metrics: Iterable[str] = METRICS, device: str = "cpu") -> Callable[[Image], dict[str, float]]:
     """Scores images against x. A metric that is undefined there, or needs a larger image, is NaN."""
-    ready = {name: METRICS[name].against(x) if min(x.shape) >= METRICS[name].min_side_px else None for name in metrics}
-    return lambda y: {name: measure(y) if measure else math.nan for name, measure in ready.items()}
+    placed = on_device(x, device)
+    ready = {
+        name: METRICS[name].against(placed) if min(x.shape) >= METRICS[name].min_side_px else None for name in metrics
+    }
+
+    def scores(y: Image) -> dict[str, float]:
+        y = on_device(y, device)
+        return {name: measure(y) if measure else math.nan for name, measure in ready.items()}
+
+    return scores
 
 
 def mean_scores(slices: Iterable[dict[str, float]]) -> dict[str, float]:

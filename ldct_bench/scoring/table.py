@@ -22,6 +22,8 @@ from ldct_bench.store.records import AppliedRecord, Costs, DataRecord, JobRecord
 from ldct_bench.store.tables import JOB_COLUMNS, SLICE_COLUMNS, read_table, write_table
 
 _TABLES = ("scores", "protocols", "shifts")
+JOBS_AT_ONCE = 16
+"""They share the work on each reference, and an interruption costs no more than their scoring."""
 
 
 def _score_slice(
@@ -30,6 +32,7 @@ def _score_slice(
     outputs: Sequence[tuple[JobRecord, int, float | None]],
     regions: Sequence[Region],
     protocols: Sequence[str],
+    device: str,
 ) -> list[tuple[str, tuple[Any, ...]]]:
     """Rows for all outputs that share one reference, each with the name of its job."""
     reference = read_array(run.reference(entry))
@@ -37,7 +40,10 @@ def _score_slice(
     grey = {name: protocol.grey(reference, reference) for name, protocol in PROTOCOLS.items()}
     scorers = [("protocols", name, "whole", scorer(grey[name], ["psnr"])) for name in PROTOCOLS]
     for name in dict.fromkeys((entry.protocol, *protocols)):
-        scorers += [("scores", name, region, scorer(grey[name][box], METRICS)) for region, box in boxes.items()]
+        scorers += [
+            ("scores", name, region, scorer(grey[name][box], METRICS, device if region == "whole" else "cpu"))
+            for region, box in boxes.items()
+        ]
     tissue = noise.soft_tissue(reference)
 
     rows: list[tuple[str, tuple[Any, ...]]] = []
@@ -52,7 +58,11 @@ def _score_slice(
 
 
 def _score_jobs(
-    run: RunFolder, caches: Mapping[str, Path], jobs: Sequence[JobRecord], progress: Callable[[str, int, int], None]
+    run: RunFolder,
+    caches: Mapping[str, Path],
+    jobs: Sequence[JobRecord],
+    progress: Callable[[str, int, int], None],
+    device: str,
 ) -> None:
     data, scoring = run.read(DataRecord), run.read(ScoringRecord)
     entries = data.index.entries
@@ -63,7 +73,7 @@ def _score_jobs(
 
     def work(outputs: list[tuple[JobRecord, int, float | None]]) -> list[tuple[str, tuple[Any, ...]]]:
         number = outputs[0][1]
-        return _score_slice(run, entries[number], outputs, scoring.regions.get(number, ()), scoring.protocols)
+        return _score_slice(run, entries[number], outputs, scoring.regions.get(number, ()), scoring.protocols, device)
 
     rows = defaultdict(list)
     for found in in_threads(work, list(by_reference.values()), partial(progress, "scoring")):
@@ -94,12 +104,14 @@ def _applied_rows(run: RunFolder, jobs: Sequence[JobRecord]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*JOB_COLUMNS, "scan", "slice", "noise_hu", "shift_hu", "removed_hu"])
 
 
-def score_run(run: RunFolder, progress: Callable[[str, int, int], None]) -> None:
+def score_run(run: RunFolder, progress: Callable[[str, int, int], None], device: str = "cpu") -> None:
     """Rebuild the run's CSV files from its finished jobs. A job keeps its scores until what is asked changes."""
     jobs = [job for job in run.jobs() if job.status == "done"]
     asked = digest(__version__, run.read(ScoringRecord).model_dump(include={"protocols", "regions"}))
     caches = {job.name: run.job(job).path / f"scores-{asked}.csv" for job in jobs}
-    _score_jobs(run, caches, [job for job in jobs if not caches[job.name].exists()], progress)
+    unscored = [job for job in jobs if not caches[job.name].exists()]
+    for first in range(0, len(unscored), JOBS_AT_ONCE):
+        _score_jobs(run, caches, unscored[first : first + JOBS_AT_ONCE], progress, device)
 
     columns = [*JOB_COLUMNS, *SLICE_COLUMNS]
     parts = [read_table(caches[job.name]).assign(**_labels(job)) for job in jobs]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special
 
 from ldct_bench.contract.scan import Image
 
@@ -89,7 +89,7 @@ def compare(scores: pd.DataFrame, baseline: str) -> list[Comparison]:
     for key, d in samples.items():
         mean = float(d.mean())
         if key in testable:
-            half = float(stats.t.ppf(1 - ALPHA / 2, len(d) - 1) * stats.sem(d))
+            half = float(special.stdtrit(len(d) - 1, 1 - ALPHA / 2) * np.std(d, ddof=1) / math.sqrt(len(d)))
             found.append(Comparison(key, len(d), mean, mean - half, mean + half, p_values[key], adjusted[key]))
         else:
             found.append(Comparison(key, len(d), mean))

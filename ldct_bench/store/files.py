@@ -1,7 +1,10 @@
 """Files appear whole or not at all: each is written under a temporary name and then renamed."""
 
+import errno
 import hashlib
+import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,14 +26,33 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    """On the disk before it has its name, so that not even a power cut leaves half a file."""
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="")
+    write_bytes(path, text.encode())
 
 
 def write_array(path: Path, array: np.ndarray) -> None:
-    with replacing(path) as temporary:
-        np.save(temporary, array)
+    np.save(content := io.BytesIO(), array)  # NumPy's own writer does not say that a disk is full
+    write_bytes(path, content.getvalue())
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Or a quota, or a limit on a file's size, is reached."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """The temporary files of processes that were killed."""
+    for path in folder.rglob(".[0-9]*-*"):
+        if re.fullmatch(r"\.\d+-.+\.(npy|npz|json|csv|safetensors|pdf|png)", path.name):
+            path.unlink()
 
 
 def digest(*values: Any) -> str:

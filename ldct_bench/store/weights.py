@@ -6,18 +6,23 @@ from typing import Any
 
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from ldct_bench.contract.denoiser import State
 from ldct_bench.errors import UsageError
-from ldct_bench.store.files import digest, replacing
+from ldct_bench.store.files import digest, write_bytes
 from ldct_bench.store.records import FORMAT_VERSION, DataRecord, Record
 
 _HEADER_KEY = "ldct_bench"
 
 
 class WeightsRecord(Record):
-    """`seen` holds the `marks` of every pair that the weights were fitted or validated on."""
+    """The header.
+
+    Attributes:
+        seen: The `marks` of every pair that the weights were fitted or validated on.
+        precision: The lowest in which they passed the check against float32.
+    """
 
     format_version: int = FORMAT_VERSION
     method: str
@@ -25,6 +30,7 @@ class WeightsRecord(Record):
     seed: int
     settings: dict[str, Any]
     seen: list[str]
+    precision: str = "float32"
 
 
 def marks(data: DataRecord, numbers: Sequence[int]) -> set[str]:
@@ -36,8 +42,7 @@ def marks(data: DataRecord, numbers: Sequence[int]) -> set[str]:
 
 
 def write_weights(path: Path, state: State, record: WeightsRecord) -> None:
-    with replacing(path) as temporary:
-        save_file(state, temporary, {_HEADER_KEY: record.model_dump_json()})
+    write_bytes(path, save(state, {_HEADER_KEY: record.model_dump_json()}))
 
 
 def read_weights(path: Path) -> tuple[WeightsRecord, State]:

@@ -1,15 +1,22 @@
 """The one training loop, for plain and adversarial networks alike."""
 
 import math
+import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from copy import deepcopy
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from ldct_bench.contract.scan import Pair
-from ldct_bench.training.patches import PatchSampler
+from ldct_bench.speed.layers import accelerated
+from ldct_bench.training import snapshot
+from ldct_bench.training.patches import Batch, PatchSampler
+from ldct_bench.training.ranks import Ranks
+from ldct_bench.training.seeding import seed_globals
 from ldct_bench.training.validation import by_dose, central_crop, validate
 
 if TYPE_CHECKING:
@@ -22,47 +29,84 @@ def _validation_crops(validation: Sequence[Pair], steps: int) -> list[Pair]:
     return [central_crop(pair, max(64, min(pair.low.hu.shape[1:]) // 2)) for some in chosen for pair in some]
 
 
+class _Stepper:
+    """A network's optimisers, and one step of them all."""
+
+    def __init__(self, network: "Network", steps: int) -> None:
+        self._network, self._steps, self._recipe = network, steps, network.settings.training
+        torch.manual_seed(network.context.seed + 1)  # for what only training builds, such as a discriminator
+        self.optimizers = network.optimizers()
+        self._peak_rates = [[group["lr"] for group in one.param_groups] for one in self.optimizers]
+        self._weights = [
+            [weight for group in one.param_groups for weight in group["params"]] for one in self.optimizers
+        ]
+        self._ranks = Ranks(network.context.rank, network.context.ranks, self._weights, self._recipe.batch)
+
+    def step(self, step: int, batch: Batch) -> float:
+        """The first optimiser's loss."""
+        network, recipe, values = self._network, self._recipe, []
+        seed_globals(network.context.seed, 2, step, *filter(None, [network.context.rank]))
+        for optimizer, peak_rates in zip(self.optimizers, self._peak_rates, strict=True):
+            for group, peak_rate in zip(optimizer.param_groups, peak_rates, strict=True):
+                group["lr"] = peak_rate * recipe.rate_factor(step, self._steps)
+        network.module.train()
+        with accelerated([] if network.as_written else network.all_modules(), recipe.precision, fold_norms=False):
+            losses = self._ranks.losses(network.losses(self._ranks.share(batch)))
+            for optimizer, weights, loss in zip(self.optimizers, self._weights, losses, strict=True):
+                values.append(self._ranks.mean(loss))
+                if not math.isfinite(values[-1]):
+                    raise FloatingPointError(f"training diverged at step {step + 1}: lower learning_rate")
+                optimizer.zero_grad()
+                loss.backward(inputs=[weight for weight in weights if weight.requires_grad])
+                if recipe.gradient_norm:
+                    torch.nn.utils.clip_grad_norm_(weights, recipe.gradient_norm, foreach=True)
+                optimizer.step()
+        return values[0]
+
+
+def _validate(network: "Network", crops: Sequence[Pair], standing: snapshot.Standing) -> None:
+    scores = validate(network.denoise, crops, ["psnr", "ssim", "nrmse"])
+    network.context.curve.append({"step": standing.step, "loss": float(np.mean(standing.losses))} | scores)
+    standing.losses.clear()
+    if network.settings.training.keep == "best" and scores["psnr"] > standing.best_psnr:
+        standing.best_psnr, standing.kept_step = scores["psnr"], standing.step
+        standing.kept_weights = deepcopy(network.module.state_dict())
+
+
 def train_network(network: "Network", train: Sequence[Pair], validation: Sequence[Pair]) -> None:
-    """Train `network.module` in place by its recipe.
+    """Train `network.module` in place by its recipe, from the context's last checkpoint if it has one.
 
     Raises:
         FloatingPointError: A loss is not finite.
     """
-    recipe, context, module = network.settings.training, network.context, network.module
-    steps = recipe.total_steps(len(train))
+    recipe, context, checkpoints = network.settings.training, network.context, network.context.checkpoints
+    steps, leads = recipe.total_steps(len(train)), context.rank == 0
     sampler = PatchSampler(train, network.encode_pair, recipe, steps, context.seed)
-    crops = _validation_crops(validation, steps)
+    crops = _validation_crops(validation, steps) if leads else []
     validate_after = {math.ceil(steps * (n + 1) / recipe.validations) for n in range(recipe.validations)}
-    torch.manual_seed(context.seed + 1)  # for what only training builds, such as a discriminator
-    optimizers = network.optimizers()
-    groups = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
-    best_psnr, kept_step, kept_weights = -math.inf, steps, None
-    recent_losses = []
+    network.module.train()
+    stepper = _Stepper(network, steps)
 
-    for step in range(steps):
-        torch.manual_seed(int(np.random.SeedSequence([context.seed, 2, step]).generate_state(1)[0]))
-        for group, peak_rate in groups:
-            group["lr"] = peak_rate * recipe.rate_factor(step, steps)
-        module.train()
-        for optimizer, loss in zip(optimizers, network.losses(sampler.batch(step)), strict=True):
-            if not math.isfinite(value := loss.item()):
-                raise FloatingPointError(f"training diverged at step {step + 1}: lower learning_rate")
-            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-            optimizer.zero_grad()
-            loss.backward(inputs=[weight for weight in weights if weight.requires_grad])
-            if recipe.gradient_norm:
-                torch.nn.utils.clip_grad_norm_(weights, recipe.gradient_norm)
-            optimizer.step()
-            if optimizer is optimizers[0]:
-                recent_losses.append(value)
-        if step + 1 in validate_after and crops:
-            scores = validate(network.denoise, crops, ["psnr", "ssim", "nrmse"])
-            context.curve.append({"step": step + 1, "loss": float(np.mean(recent_losses))} | scores)
-            recent_losses.clear()
-            if recipe.keep == "best" and scores["psnr"] > best_psnr:
-                best_psnr, kept_step, kept_weights = scores["psnr"], step + 1, deepcopy(module.state_dict())
-        context.progress("training", step + 1, steps)
+    with checkpoints.phase(partial(snapshot.fits, network)) if checkpoints else nullcontext() as latest:
+        standing = snapshot.put_back(latest, network, stepper.optimizers) if latest else snapshot.Standing()
+        started = time.perf_counter() - standing.seconds
+        for step in range(standing.step, steps):
+            loss = stepper.step(step, sampler.batch(step))
+            standing.step = step + 1
+            if crops:
+                standing.losses.append(loss)
+                if standing.step in validate_after:
+                    _validate(network, crops, standing)
+            context.progress("training", standing.step, steps)
+            if checkpoints and leads and (checkpoints.due or standing.step == steps):
+                if not all(weight.isfinite().all() for weight in network.module.parameters()):
+                    raise FloatingPointError(f"training diverged at step {standing.step}: lower learning_rate")
+                standing.seconds = time.perf_counter() - started
+                checkpoints.save(snapshot.take(network, stepper.optimizers, standing))
 
-    if kept_weights is not None:
-        module.load_state_dict(kept_weights)
-    context.facts.update(steps=steps, kept_step=kept_step)
+    # What a `fit` does next must not depend on whether the last step was taken here, or read from a checkpoint.
+    seed_globals(context.seed, 8)
+    network.module.eval()
+    if standing.kept_weights is not None:
+        network.module.load_state_dict(standing.kept_weights)
+    context.facts.update(steps=steps, kept_step=standing.kept_step or steps)

@@ -47,6 +47,7 @@ class Recipe(Settings):
             steps.
         gradient_norm: Clip the gradient to this norm; 0 does not clip.
         keep: The weights of the best validation, or of the last step.
+        precision: Of the products in wide layers. Weights, optimisers and losses are always float32.
     """
 
     steps: PositiveInt = 20_000
@@ -65,6 +66,7 @@ class Recipe(Settings):
     gradient_norm: NonNegativeFloat = 1.0
     validations: PositiveInt = 20
     keep: Literal["best", "last"] = "best"
+    precision: Literal["float32", "bfloat16"] = "float32"
 
     @model_validator(mode="after")
     def _geometric_has_an_end(self) -> Self:

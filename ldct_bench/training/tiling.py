@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-TILES_AT_ONCE = 16
+TILES_AT_ONCE = {"cpu": 8, "cuda": 64}
+"""Few enough for a CPU's cache, and enough to fill a GPU."""
 
 
 def pad_to(image: Tensor, *, at_least: int = 1, multiple: int = 1, circular: bool = False) -> Tensor:
@@ -31,7 +32,19 @@ def tiled(predict: Callable[[Tensor], Tensor], image: Tensor, tile_px: int, marg
     borders = (margin_px, margin_px + extra_columns, margin_px, margin_px + extra_rows)
     tiles = functional.pad(image[0], borders, value=fill).unfold(1, tile_px, kept_px).unfold(2, tile_px, kept_px)
     rows, columns, kept = tiles.shape[1], tiles.shape[2], slice(margin_px, margin_px + kept_px)
-    groups = tiles.flatten(1, 2).transpose(0, 1).split(TILES_AT_ONCE)
+    groups = tiles.flatten(1, 2).transpose(0, 1).split(TILES_AT_ONCE[image.device.type])
     centres = torch.cat([predict(group)[..., kept, kept] for group in groups])
     mosaic = centres.unflatten(0, (rows, columns)).permute(2, 0, 3, 1, 4)
     return crop_like(mosaic.reshape(1, -1, rows * kept_px, columns * kept_px), image)
+
+
+def in_strips(predict: Callable[[Tensor], Tensor], image: Tensor, reach_px: int | None) -> Tensor:
+    """Predict the whole image. If the device's memory runs out, predict its halves, each with `reach_px` more rows."""
+    half = image.shape[-2] // 2
+    try:
+        return predict(image)
+    except torch.OutOfMemoryError as error:
+        if reach_px is None or half <= 2 * reach_px:
+            raise MemoryError("a slice does not fit the GPU, and strips would change it: use --device cpu") from error
+    top = in_strips(predict, image[..., : half + reach_px, :], reach_px)[..., :half, :]
+    return torch.cat([top, in_strips(predict, image[..., half - reach_px :, :], reach_px)[..., reach_px:, :]], dim=-2)

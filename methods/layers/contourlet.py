@@ -8,8 +8,12 @@ frame is not tight, so synthesis is not the adjoint of analysis.
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy.fft import next_fast_len
 from torch import Tensor
 
 SCALES = 3
@@ -17,10 +21,25 @@ BANDS = 15
 _B = 2 * math.sqrt(2) - 2
 
 
-def _frequencies(rows: int, columns: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    u = 2 * math.pi * torch.fft.fftfreq(rows, dtype=like.dtype, device=like.device)
-    v = 2 * math.pi * torch.fft.rfftfreq(columns, dtype=like.dtype, device=like.device)
-    return u[:, None], v
+_Polynomial = Callable[[Tensor], Tensor]
+
+
+class _Plane(NamedTuple):
+    """All that a filter's response depends on."""
+
+    rows: int
+    columns: int
+    dtype: torch.dtype
+    device: torch.device
+
+    @classmethod
+    def of(cls, images: Tensor) -> "_Plane":
+        return cls(images.shape[-2], images.shape[-1], images.dtype, images.device)
+
+    def frequencies(self) -> tuple[Tensor, Tensor]:
+        u = 2 * math.pi * torch.fft.fftfreq(self.rows, dtype=self.dtype, device=self.device)
+        v = 2 * math.pi * torch.fft.rfftfreq(self.columns, dtype=self.dtype, device=self.device)
+        return u[:, None], v
 
 
 def _filter(image: Tensor, response: Tensor) -> Tensor:
@@ -36,15 +55,24 @@ def _g(x: Tensor) -> Tensor:
     return 1 + (2 - _B) * x - _B**2 * x**2
 
 
-def _pyramid(images: Tensor, scale: int, low: Callable[[Tensor], Tensor], high: Callable[[Tensor], Tensor]) -> Tensor:
-    """Filter by p·low(q) and by q·high(p), as two channels, with the edge mirrored half a sample out."""
-    rows, columns = images.shape[-2:]
-    u, v = _frequencies(2 * rows, 2 * columns, images)
+@lru_cache(maxsize=12)
+def _pyramid_responses(plane: _Plane, scale: int, low: _Polynomial, high: _Polynomial) -> Tensor:
+    u, v = plane.frequencies()
     p = torch.cos(2**scale * u / 2) ** 2 * torch.cos(2**scale * v / 2) ** 2
     q = 1 - p
-    for axis in (-2, -1):
-        images = torch.cat([images, images.flip(axis)], dim=axis)
-    return _filter(images, torch.stack([p * low(q), q * high(p)]))[..., :rows, :columns]
+    return torch.stack([p * low(q), q * high(p)])
+
+
+def _pyramid(images: Tensor, scale: int, low: _Polynomial, high: _Polynomial) -> Tensor:
+    """Filter by p·low(q) and by q·high(p), as two channels, with the edge mirrored half a sample out."""
+    (rows, columns), reach = images.shape[-2:], 3 * 2**scale  # cubic in p, whose taps lie 2^scale apart
+    for axis, side in ((-2, rows), (-1, columns)):
+        margins = (reach, next_fast_len(side + 2 * reach, real=True) - side - reach)
+        images = images.index_select(
+            axis, torch.tensor(np.pad(range(side), margins, "symmetric"), device=images.device)
+        )
+    filtered = _filter(images, _pyramid_responses(_Plane.of(images), scale, low, high))
+    return filtered[..., reach : reach + rows, reach : reach + columns]
 
 
 def _analysis_pair(t: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,9 +83,10 @@ def _synthesis_pair(t: Tensor) -> tuple[Tensor, Tensor]:
     return (1 + t) * (2 - t) / math.sqrt(2), (1 - t) / (2 * math.sqrt(2))
 
 
-def _directions(like: Tensor, depth: int, split: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Tensor:
+@lru_cache(maxsize=12)
+def _directions(plane: _Plane, depth: int, split: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Tensor:
     """The 2^depth directional responses: products along the paths of a binary tree of two-way splits."""
-    u, v = _frequencies(like.shape[-2], like.shape[-1], like)
+    u, v = plane.frequencies()
     rising, falling = torch.cos(2 * u - 2 * v), torch.cos(2 * u + 2 * v)
     down, across = torch.cos(2 * u), torch.cos(2 * v)
     arguments = (
@@ -65,7 +94,7 @@ def _directions(like: Tensor, depth: int, split: Callable[[Tensor], tuple[Tensor
         [torch.sin(u) * torch.sin(v)] * 2,
         [(rising - down) / 2, (down - falling) / 2, (rising - across) / 2, (across - falling) / 2],
     )
-    paths = [like.new_ones(())]
+    paths = [u.new_ones(())]
     for level in arguments[:depth]:
         paths = [parent * branch for parent, t in zip(paths, level, strict=True) for branch in split(t)]
     return torch.stack(paths)
@@ -76,7 +105,7 @@ def analyse(image: Tensor) -> Tensor:
     bands: list[Tensor] = []
     for scale in range(SCALES):
         image, detail = _pyramid(image, scale, _f, _g).split(1, dim=1)
-        bands.insert(0, _filter(detail, _directions(detail, SCALES - scale, _analysis_pair)))
+        bands.insert(0, _filter(detail, _directions(_Plane.of(detail), SCALES - scale, _analysis_pair)))
     return torch.cat([image, *bands], dim=1)
 
 
@@ -85,6 +114,8 @@ def synthesise(bands: Tensor) -> Tensor:
     image: Tensor
     image, *scales = bands.split([1, 2, 4, 8], dim=1)
     for depth, directions in enumerate(scales, start=1):
-        detail = _filter(directions, _directions(directions, depth, _synthesis_pair)).sum(dim=1, keepdim=True)
+        detail = _filter(directions, _directions(_Plane.of(directions), depth, _synthesis_pair)).sum(
+            dim=1, keepdim=True
+        )
         image = _pyramid(torch.cat([image, detail], dim=1), SCALES - depth, _g, _f).sum(dim=1, keepdim=True)
     return image

@@ -27,6 +27,8 @@ class TemplateConv(nn.Module):
         self.gain = nn.Parameter(torch.ones(channels))
         self.bias = nn.Parameter(torch.zeros(channels))
 
+    def kernels(self) -> Tensor:
+        return self.gain[:, None, None, None] * self.templates
+
     def forward(self, image: Tensor) -> Tensor:
-        kernels = self.gain[:, None, None, None] * self.templates
-        return functional.conv2d(image, kernels, self.bias, padding=kernels.shape[-1] // 2)
+        return functional.conv2d(image, self.kernels(), self.bias, padding=self.templates.shape[-1] // 2)

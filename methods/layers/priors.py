@@ -18,7 +18,7 @@ class ResidualBlock(nn.Module):
         self.body = nn.Sequential(_conv(width, width), nn.ReLU(inplace=True), _conv(width, width))
 
     def forward(self, z: Tensor) -> Tensor:
-        output: Tensor = z + self.body(z)
+        output: Tensor = self.body(z).add_(z)
         return output
 
 

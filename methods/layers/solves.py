@@ -76,9 +76,12 @@ def solve_atoms(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> t
     rho, start = weight.reshape(batch, 1, 1).double(), atoms.reshape(batch, unknowns, 1).double()
     identity = torch.eye(unknowns, dtype=torch.float64, device=atoms.device)
     system = gram.double() + rho * identity
-    factor, info = torch.linalg.cholesky_ex(system)
-    failed = (info != 0)[:, None, None]
-    if failed.any():  # a broken factor would turn the whole batch's gradient into NaN
-        factor = torch.linalg.cholesky(torch.where(failed, identity, system))
-    solved = torch.where(failed, start, torch.cholesky_solve(projection.double() + rho * start, factor))
-    return solved.to(atoms.dtype).reshape(atoms.shape), int(failed.sum())
+    factor, info = torch.linalg.cholesky_ex(system.detach())
+    failed, target = (info != 0)[:, None, None], projection.double() + rho * start
+    factor = torch.where(failed, identity, factor)  # a broken one would turn the whole batch's gradient into NaN
+    solved = torch.cholesky_solve(target.detach(), factor)
+    if torch.is_grad_enabled():
+        # d(A⁻¹b) = A⁻¹(db − dA·x) costs n², where differentiating the factorisation costs n³.
+        residual = target - system @ solved
+        solved = solved + torch.cholesky_solve(residual - residual.detach(), factor)
+    return torch.where(failed, start, solved).to(atoms.dtype).reshape(atoms.shape), int(failed.sum())
