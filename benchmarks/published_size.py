@@ -22,6 +22,7 @@ def main(device: str) -> None:
             kind.configure(kind.preset("standard"), {"training": {"steps": 3, "batch": 2}}), Context(device=device)
         )
         method.fit([pair], [])
+        method.as_written = True  # the counter cannot see into the fast paths
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
             output = method.denoise(pair.low)
         macs = counter.get_total_flops() / 2

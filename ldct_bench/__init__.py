@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # In a checkout, methods/, datasets/ and reports/ lie beside this package instead of inside it.
 if not (Path(__file__).parent / "methods").is_dir():
@@ -33,16 +33,19 @@ _HOMES = {
     "check_plugin": "plugins.check",
     "denoise_files": "tools.denoise",
     "describe": "tools.describe",
+    "dry_run": "jobs.runner",
     "export": "jobs.fitted",
     "export_split": "tools.exchange",
     "list_methods": "tools.describe",
     "load": "jobs.fitted",
+    "measure_physics": "physics.measuring",
     "register": "contract.registry",
     "report": "jobs.publishing",
     "run": "jobs.runner",
     "score": "scoring.metrics",
     "score_files": "tools.compare",
     "simulate_files": "tools.simulate",
+    "status": "jobs.status",
     "tune": "jobs.tuning",
     "write_reader_page": "readers.page",
 }
@@ -64,8 +67,11 @@ if TYPE_CHECKING:
     from ldct_bench.jobs.fitted import export as export
     from ldct_bench.jobs.fitted import load as load
     from ldct_bench.jobs.publishing import report as report
+    from ldct_bench.jobs.runner import dry_run as dry_run
     from ldct_bench.jobs.runner import run as run
+    from ldct_bench.jobs.status import status as status
     from ldct_bench.jobs.tuning import tune as tune
+    from ldct_bench.physics.measuring import measure_physics as measure_physics
     from ldct_bench.plugins.check import check_plugin as check_plugin
     from ldct_bench.readers.page import write_reader_page as write_reader_page
     from ldct_bench.scoring.metrics import score as score

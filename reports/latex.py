@@ -16,7 +16,7 @@ from .parts.templating import environment, with_citations
 _MATH = {
     "±": r"\pm", "×": r"\times", "−": "-", "↑": r"\uparrow", "↓": r"\downarrow", "→": r"\rightarrow", "≤": r"\leq",
     "≥": r"\geq", "≈": r"\approx", "Δ": r"\Delta", "µ": r"\mu", "°": r"^\circ", "′": "'", "²": "^2", "³": "^3",
-    "₀": "_0", "₁": "_1", "₂": "_2", "<": "<", ">": ">", "|": "|", "\\": r"\backslash", "~": r"\sim",
+    "·": r"\cdot", "₀": "_0", "₁": "_1", "₂": "_2", "<": "<", ">": ">", "|": "|", "\\": r"\backslash", "~": r"\sim",
 }  # fmt: skip
 _TEXT = {
     "^": r"\^{}", "–": "--", "—": "---", "“": "``", "”": "''", "‘": "`", "’": "'", '"': "''", "`": r"\`{}",

@@ -24,7 +24,7 @@ from ldct_bench.contract import registry
 from ldct_bench.contract.denoiser import Context
 from ldct_bench.data.discovery import open_dataset
 from ldct_bench.data.index import Pairs
-from ldct_bench.jobs.plan import source_hash
+from ldct_bench.jobs.sources import source_hash
 from ldct_bench.methods.noise2sim import Noise2Sim
 from ldct_bench.training.tiling import tiled
 from ldct_bench.training.validation import mean_psnr
@@ -105,7 +105,7 @@ def test_a_change_in_a_file_beside_the_plugin_counts_as_a_change(tmp_path):
     for body in (1, 1, 2):
         (tmp_path / "helper_of_mine.py").write_text(f"SHIFT = {body}")
         registry.load_plugin(path)
-        hashes.append(source_hash(registry.method("mine")))
+        hashes.append(source_hash(registry.method("mine")()))
     assert hashes[0] == hashes[1] != hashes[2]
 
 

@@ -17,8 +17,8 @@ import ldct_bench
 from ldct_bench import Scan, UsageError
 from ldct_bench.contract import registry
 from ldct_bench.jobs.config import resolve_config
-from ldct_bench.jobs.executor import enqueue
 from ldct_bench.jobs.plan import choose, chosen_methods, settings_of
+from ldct_bench.jobs.queue import enqueue
 from ldct_bench.scoring.regions import users_regions
 from ldct_bench.statistics.summary import Summary
 from ldct_bench.store.results import Results

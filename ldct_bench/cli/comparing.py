@@ -23,14 +23,18 @@ def run(
     rois: Rois = None,
     protocol: Protocols = None,
     baseline: Baseline = None,
+    executor: str | None = None,
+    dry_run: bool = False,
 ) -> int:
-    """Fit, score and report.
+    """Fit, score and report. The same command again goes on from where it stopped.
 
     Args:
         seeds: Repeat every method with this many seeds.
         train_doses: Fit once per dose, such as 0.5,0.25,all. Default: one fit for all doses.
         outputs: NAME=FOLDER of test slices that another program has denoised. Repeatable.
         apply_to: Low-dose scans with no reference, on which to show every fitted method.
+        executor: local (default), or slurm to submit each job to a cluster.
+        dry_run: Show the jobs and the time and disk that they need, and write nothing.
     """
     from ldct_bench.cli.ranking import print_ranking
     from ldct_bench.contract import registry
@@ -38,7 +42,7 @@ def run(
     folders = {name: folder for name, _, folder in (given.rpartition("=") for given in outputs or ())}
     if len(folders) < len(outputs or ()) or not all((*folders, *folders.values())):
         raise UsageError("write --outputs NAME=FOLDER, with each name once")
-    results = ldct_bench.run(
+    settings = dict(
         **asdict(fit),
         **split.settings(),
         seeds=seeds,
@@ -48,12 +52,59 @@ def run(
         rois=rois,
         protocols=protocol,
         baseline=baseline,
+        executor=executor,
     )
-    print_ranking(results)
+    if dry_run:
+        ldct_bench.dry_run(**settings)
+        return 0
+    print_ranking(results := ldct_bench.run(**settings))
     broken = [registry.broken[path] for path in results.run.settings["plugins"] if path in registry.broken]
     for message in broken:
         print(f"FAILED {message}")
     return 1 if results.failed or broken else 0
+
+
+def status(run: Path, /, *, json: Json = False) -> None:
+    """Show where a run's jobs stand, here or in SLURM."""
+    from ldct_bench.cli.output import print_json, print_table
+
+    table = ldct_bench.status(run)
+    if json:
+        print_json(table.to_dict("records"))
+        return
+    shown = table.loc[:, (table != "").any()]
+    print_table(list(shown.columns), shown.to_numpy(), text_columns=4)
+    print("\n" + (", ".join(f"{count} {state}" for state, count in table["state"].value_counts().items()) or "No jobs"))
+
+
+def physics(
+    run: Path,
+    /,
+    *,
+    methods: str | None = None,
+    doses: str | None = None,
+    crops: int | None = None,
+    pixel_mm: float | None = None,
+    plugin: Plugins = None,
+    device: str = "auto",
+    dry_run: bool = False,
+) -> int:
+    """Measure what a run's methods do to noise, sharpness, HU and faint lesions, and add it to the reports.
+
+    Args:
+        methods: Names separated by commas. Default: every fitted method. The controls are always measured.
+        doses: `all` for the curve over the run's doses, or fractions such as 0.5,0.25. Default: the one nearest 0.25.
+        crops: Per class and insert, at least. Default: 800. Under 200, no d′ is reported.
+        pixel_mm: The pixel size, for scans that do not state theirs.
+        device: auto (default), cpu, cuda or cuda:N.
+        dry_run: Show the time that it needs, and stop.
+    """
+    from ldct_bench.cli.ranking import print_physics
+
+    results = ldct_bench.measure_physics(
+        run, methods, doses=doses, crops=crops, pixel_mm=pixel_mm, plugins=plugin or (), device=device, dry_run=dry_run
+    )
+    return 0 if dry_run else print_physics(results)
 
 
 def tune(*, trials: int = 10, fit: FitFlags = FitFlags(), split: DataFlags = DataFlags()) -> None:

@@ -10,17 +10,27 @@ from cyclopts import App, CycloptsError, Parameter
 from ldct_bench import __version__
 from ldct_bench.cli import comparing, scans
 from ldct_bench.errors import UsageError
+from ldct_bench.speed.memory import reuse_pages
 
 app = App(
     name="ldct-bench",
     help="Train and compare low-dose CT denoisers.",
     version=__version__,
     default_parameter=Parameter(negative=()),
+    help_format="plaintext",
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
 
-for _command in (comparing.run, comparing.report, comparing.tune, comparing.readers, comparing.export):
+for _command in (
+    comparing.run,
+    comparing.status,
+    comparing.report,
+    comparing.physics,
+    comparing.tune,
+    comparing.readers,
+    comparing.export,
+):
     app.command(_command, group="Comparing methods")
 for _function in (scans.data, scans.score, scans.denoise, scans.simulate):
     app.command(_function, group="Working with scans")
@@ -37,6 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    reuse_pages()
     try:
         status = app(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:
@@ -45,9 +56,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UsageError as error:
         return _fail(str(error), 2)
     except OSError as error:
-        return _fail(f"{error.strerror or error}: {error.filename or ''}", 1)
+        from ldct_bench.store.files import is_disk_full
+
+        fix = ". The disk or your quota is full. What was saved is intact: make room, and the same command goes on"
+        told = ": ".join(filter(None, (str(error.strerror or error), str(error.filename or ""))))
+        return _fail(told + fix * is_disk_full(error), 1)
     except KeyboardInterrupt:
-        return _fail("interrupted. For a run, the same command goes on from the jobs that have finished", 130)
+        return _fail("interrupted. The work of a run so far is saved, and the same command goes on from there", 130)
     return int(status or 0)
 
 

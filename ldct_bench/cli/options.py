@@ -86,7 +86,7 @@ class FitFlags:
         out: The folder to work in. Default: one under runs/, named after the data and the settings.
         steps: Training steps for every network.
         seed: The first training seed. Default: 0.
-        device: auto (default), cpu, cuda or cuda:N.
+        device: auto (default), cpu, cuda for all GPUs, or some of them, such as cuda:0,2.
         unpaired: Low-dose scans, for methods that train without references.
         start_from: Exported weights that their network starts from. Repeatable.
         keep_suspect_pairs: Go on although some pairs look identical, mismatched, swapped or copied.

@@ -1,4 +1,4 @@
-"""The ranking with which `run` and `report` end."""
+"""The tables with which `run`, `report` and `physics` end."""
 
 from ldct_bench.cli.output import number, print_table
 from ldct_bench.data.index import dose_label
@@ -25,4 +25,32 @@ def print_ranking(results: Results) -> None:
         print("\nCompact networks are shrunken for a CPU: their ranking is not that of the published networks.")
     for job in results.failed:
         print(f"FAILED {job.name}: {job.cause}")
+    _print_reports(results)
+
+
+def print_physics(results: Results) -> int:
+    """Returns the exit status."""
+    assert results.physics_record is not None
+    shown = {
+        "noise SD (HU)": ("noise_sd", "phantom", 1),
+        "f50, 50 HU (1/mm)": ("ttf_f50", "50 HU", 3),
+        "Hotelling d′": ("cho_dprime", "all inserts", 2),
+        "dose saved": ("dose_reduction", "all inserts", 2),
+        "contrast kept, 6 mm": ("contrast_recovery", "6 mm -20 HU", 2),
+    }
+    rows = []
+    for (method, dose), own in results.physics.groupby(["method", "dose"], sort=False, dropna=False):
+        values = own.set_index(["measure", "condition"])["value"]
+        cells = [number(values.get((measure, condition)), decimals) for measure, condition, decimals in shown.values()]
+        rows.append([method, dose_label(float(str(dose))), *cells])
+    print_table(["method", "dose", *shown], rows, text_columns=2)
+    print("\nA dose saved of up to 0.04 is no more than a blur can give. The report has the intervals.")
+    print("These are model observers on simulated phantoms: no clinical validation.")
+    for method, cause in results.physics_record.failures.items():
+        print(f"FAILED {method}: {cause}")
+    _print_reports(results)
+    return int(bool(results.physics_record.failures))
+
+
+def _print_reports(results: Results) -> None:
     print(f"\nReport: {results.folder.report / 'index.html'}\nLaTeX:  {results.folder.report / 'report.tex'}")

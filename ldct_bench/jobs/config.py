@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from ldct_bench.contract.registry import canonical
 from ldct_bench.contract.settings import Settings, overlay, validated
@@ -20,7 +20,7 @@ from ldct_bench.scoring.protocols import protocol_named
 from ldct_bench.studies import read_study, study_file
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     """`"a,b"`, `["a", "b"]` and `["a,b"]` all mean two names."""
     if isinstance(value, str | int | float):
         value = [value]
@@ -37,7 +37,7 @@ def _train_dose(name: str) -> str:
     return f"{float(name):g}"
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
 Protocols = Annotated[Names, AfterValidator(lambda names: tuple(protocol_named(n).name for n in names))]
 TrainDoses = Annotated[Names, AfterValidator(lambda names: tuple(dict.fromkeys(map(_train_dose, names))))]
 Paths = Annotated[tuple[Path, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)]
@@ -50,19 +50,39 @@ class Tuning(Settings):
     subjects: tuple[str, ...] = ()
 
 
+class Slurm(Settings):
+    """What each job asks a cluster for. `sbatch` holds any other of its options, and `setup` lines of shell."""
+
+    gpu: bool = False
+    minutes: int = Field(default=240, ge=3)
+    memory_gb: PositiveInt | None = None
+    partition: str | None = None
+    account: str | None = None
+    setup: tuple[str, ...] = ()
+    sbatch: dict[str, str | int | bool] = {}
+
+
+def _lower(value: Any) -> str:
+    return str(value).lower()
+
+
 class RunConfig(Settings):
     """The keys of a config file and the arguments of `ldct_bench.run`. docs/configuration.md explains each."""
 
     methods: Names = Field(default=("all",), min_length=1)
     data: Path | None = None
     out: Path | None = None
-    preset: Annotated[Literal["quick", "standard", "published"], BeforeValidator(lambda v: str(v).lower())] = "quick"
+    preset: Annotated[Literal["quick", "standard", "published"], BeforeValidator(_lower)] = "quick"
     study: str | None = None
     steps: PositiveInt | None = None
     seed: NonNegativeInt = 0
     seeds: PositiveInt = 1
     folds: PositiveInt = 1
-    device: str = "auto"
+    device: Annotated[str, AfterValidator(_lower)] = "auto"
+    threads: PositiveInt | None = None
+    executor: Annotated[Literal["local", "slurm"], BeforeValidator(_lower)] = "local"
+    checkpoint_seconds: NonNegativeFloat = 10.0
+    slurm: Slurm = Slurm()
     test_subjects: Names = ()
     validation_subjects: Names = ()
     validation_from_training: bool = False
@@ -88,6 +108,8 @@ def _absolute(config: RunConfig, start: Path) -> dict[str, Any]:
     """The keys that were given, with paths taken from `start`."""
 
     def anchored(value: Any) -> Any:
+        if isinstance(value, Slurm):
+            return value.model_dump(exclude_unset=True)
         if isinstance(value, dict):
             return {key: anchored(inner) for key, inner in value.items()}
         if isinstance(value, tuple):

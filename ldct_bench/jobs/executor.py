@@ -1,113 +1,109 @@
-"""Runs jobs one after another, so that none is timed while another shares its device."""
+"""Runs jobs on this machine, one on each device. One that uses no GPU runs alone, so that its times hold."""
 
-import json
+import errno
 import os
-import shutil
-import signal
-import subprocess
-import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
-import cloudpickle
-
-from ldct_bench.contract import registry
 from ldct_bench.contract.denoiser import Denoiser
+from ldct_bench.errors import UsageError
+from ldct_bench.jobs.process import BUSY, DISK_FULL, JobProcess, Launch
+from ldct_bench.jobs.sources import source_of
+from ldct_bench.jobs.torchrun import Team
 from ldct_bench.progress import Display
-from ldct_bench.store.files import replacing
-from ldct_bench.store.folder import JobFolder, RunFolder
+from ldct_bench.store.folder import RunFolder, read_progress
 from ldct_bench.store.records import JobRecord
 
 
-def _retire(run: RunFolder, job: JobRecord) -> None:
-    """Finished work is moved to superseded/, never deleted."""
-    if job.costs:
-        (run.path / "superseded").mkdir(exist_ok=True)
-        run.job(job).path.rename(run.path / "superseded" / f"{job.name}.{time.time_ns()}")
-    else:
-        shutil.rmtree(run.job(job).path)
+@dataclass(frozen=True)
+class Machine:
+    devices: Sequence[str]
+    checkpoint_seconds: float
+    team: Team | None = None
 
 
-def enqueue(run: RunFolder, job: JobRecord, applied: str, start_from: Path | None = None) -> bool:
-    """Make the job's folder ready. Returns False if it already holds this very job, finished.
+class Tally:
+    """Says how each of a run's jobs ended."""
 
-    The method's jobs under other settings or code are retired, whatever their seed, so that none is averaged in.
-    """
-    for earlier in run.jobs(job.family):
-        if earlier.spec() | {"fold": job.fold, "seed": job.seed} != job.spec():
-            _retire(run, earlier)
-    folder = run.job(job)
-    if folder.exists():
-        earlier = folder.read()
-        if earlier.status == "done" and earlier.applied == applied:
-            return False
-        folder.write(earlier.model_copy(update={"status": "pending", "cause": ""}))
-        return True
-    shutil.rmtree(folder.path, ignore_errors=True)
-    if start_from:
-        with replacing(folder.start) as temporary:
-            shutil.copyfile(start_from, temporary)
-    folder.write(job)
-    return True
+    def __init__(self, run: RunFolder, jobs: Sequence[JobRecord], display: Display) -> None:
+        self._run, self._display, self._total, self._ended = run, display, len(jobs), 0
+        self._several = len({(job.fold, job.seed) for job in jobs}) > 1
+        display.jobs(0, len(jobs))
 
+    def title(self, job: JobRecord) -> str:
+        return job.card.title + f" (fold {job.fold}, seed {job.seed})" * self._several
 
-def _source(kind: type[Denoiser], scratch: Path) -> str:
-    """What a job's process loads to find the method: a plugin file, a module, or a class from a notebook."""
-    if kind.__module__.startswith(registry.PLUGIN_PREFIX):
-        return str(sys.modules[kind.__module__].__file__)
-    if kind.__module__ != "__main__" and "<locals>" not in kind.__qualname__:
-        return kind.__module__
-    # It passes through this process's private folder, never through the run folder.
-    (scratch / "method.pickle").write_bytes(cloudpickle.dumps(kind))
-    return str(scratch / "method.pickle")
+    def running(self, job: JobRecord) -> None:
+        phase, done, total = read_progress(self._run.job(job).progress) or ("starting", 0, 1)
+        self._display.step(f"{self.title(job)}: {phase}", done, total)
+
+    def ended(self, job: JobRecord, where: str) -> None:
+        self._ended += 1
+        if job.cause:
+            outcome = f"FAILED, {job.cause} (see {self._run.job(job).log})"
+        else:
+            gain_db = job.validation_psnr["output"] - job.validation_psnr["input"]
+            outcome = f"done {where}, {gain_db:+.2f} dB on validation"
+        count = f"[{self._ended}/{self._total}] " * (self._total > 1)
+        self._display.say("; ".join([f"{count}{self.title(job)}: {outcome}", *job.notes]))
+        self._display.jobs(self._ended, self._total * (self._ended < self._total))
 
 
-def _run_one(folder: JobFolder, source: str, device: str, title: str, display: Display) -> JobRecord:
-    command = [sys.executable, "-P", "-m", "ldct_bench.jobs.worker", str(folder.path), source, device, str(os.getpid())]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path)}
-    display.step(f"{title}: starting", 0, 1)
-    with (
-        folder.log.open("ab") as log,
-        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment) as process,
-    ):
-        try:
-            while process.poll() is None:
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(0.25)
-                with suppress(OSError):
-                    phase, done, total = json.loads(folder.progress.read_bytes())
-                    display.step(f"{title}: {phase}", done, total)
-        finally:
-            process.kill()
-    folder.progress.unlink(missing_ok=True)
-    job = folder.read()
-    if job.status == "pending":
-        code = process.returncode
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-        hint = ", perhaps for lack of memory" if code == -9 else ""
-        job = job.model_copy(update={"status": "done" if job.costs else "failed", "cause": f"its process {how}{hint}"})
-        folder.write(job)
-    return job
+@dataclass(frozen=True)
+class _Running:
+    job: JobRecord
+    process: JobProcess
+    started: float
+
+
+def _conclude(one: _Running, machine: Machine, tally: Tally) -> None:
+    launch, status = one.process.launch, one.process.process.returncode
+    cause = machine.team.dismiss(launch) if machine.team and launch.team else ""
+    if status == DISK_FULL:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), launch.folder)
+    if status == BUSY:
+        raise UsageError(f"another process is working in {launch.folder}: wait for it, or use another --out")
+    where = f"in {time.monotonic() - one.started:.0f} s" + f" on {launch.device}" * (len(machine.devices) > 1)
+    tally.ended(one.process.result(cause), where)
+
+
+def _drain(
+    run: RunFolder, queue: deque[tuple[JobRecord, str]], devices: Sequence[str], machine: Machine, tally: Tally
+) -> None:
+    running: dict[str, _Running] = {}
+    try:
+        while queue or running:
+            while queue and (free := [device for device in devices if device not in running]):
+                job, source = queue.popleft()
+                launch = Launch(str(run.job(job).path), source, free[0], machine.checkpoint_seconds)
+                if machine.team and job.ranks > 1:
+                    launch = machine.team.call(launch)
+                running[free[0]] = _Running(job, JobProcess(launch), time.monotonic())
+            tally.running(next(iter(running.values())).job)
+            for device, one in list(running.items()):
+                if one.process.has_ended(0.25 / len(running)):
+                    _conclude(running.pop(device), machine, tally)
+                elif machine.team and machine.team.has_lost(one.process.launch):
+                    one.process.has_ended(2)  # time to record its own error, if all ranks have the same
+                    one.process.kill()
+    finally:
+        with ExitStack() as stopping:
+            for one in running.values():
+                one.process.ask_to_stop()  # all save at once
+                stopping.callback(one.process.stop)
 
 
 def execute(
-    run: RunFolder, jobs: Sequence[JobRecord], kinds: Mapping[str, type[Denoiser]], device: str, display: Display
+    run: RunFolder, jobs: Sequence[JobRecord], kinds: Mapping[str, type[Denoiser]], machine: Machine, display: Display
 ) -> None:
-    """A job that fails is recorded, and the others go on."""
-    several = len({(job.fold, job.seed) for job in jobs}) > 1
-    for done, job in enumerate(jobs):
-        title = job.card.title + (f" (fold {job.fold}, seed {job.seed})" if several else "")
-        display.jobs(done, len(jobs))
-        started, folder = time.monotonic(), run.job(job)
-        with tempfile.TemporaryDirectory() as scratch:
-            result = _run_one(folder, _source(kinds[job.method], Path(scratch)), device, title, display)
-        if not result.cause:
-            gain_db = result.validation_psnr["output"] - result.validation_psnr["input"]
-            outcome = f"done in {time.monotonic() - started:.0f} s, {gain_db:+.2f} dB on validation"
-        else:
-            outcome = f"FAILED, {result.cause} (see {folder.log})"
-        display.say(f"[{done + 1}/{len(jobs)}] " * (len(jobs) > 1) + f"{title}: {outcome}")
-    display.jobs(0, 0)
+    """A job that fails is recorded, and the others go on. An interrupt or a full disk stops them all."""
+    tally, spread = Tally(run, jobs, display), len(machine.devices) > 1
+    with tempfile.TemporaryDirectory() as scratch:
+        for together, devices in ((False, machine.devices[:1]), (True, machine.devices)):
+            some = [job for job in jobs if (spread and kinds[job.method].uses_device) == together]
+            _drain(run, deque((j, source_of(kinds[j.method], Path(scratch))) for j in some), devices, machine, tally)

@@ -26,17 +26,20 @@ def checked_denoise(method: Denoiser, scan: Scan) -> Image:
     return output
 
 
-def restore(weights: Path, device: str) -> Denoiser:
+def restore(weights: Path, context: Context) -> Denoiser:
+    """`context` is given the seed of the fit."""
     record, state = read_weights(weights)
     kind = registry.method(record.method)
     require(kind)
-    method = kind(kind.configure(record.settings), Context(record.seed, device))
+    context.seed = record.seed
+    method = kind(kind.configure(record.settings), context)
     try:
         method.restore(state)
     except (RuntimeError, KeyError) as error:
         raise UsageError(
             f"{weights} does not fit this {record.method}: use the code that it was fitted with"
         ) from error
+    method.use_precision(record.precision)
     return method
 
 
@@ -78,7 +81,8 @@ def load(
         registry.load_plugin(Path(plugin))
     path = Path(source)
     is_file = path.is_file() or path.suffix == ".safetensors"
-    fitted = restore(path if is_file else _weights_in(path, method, fold, seed), resolve_device(device))
+    weights = path if is_file else _weights_in(path, method, fold, seed)
+    fitted = restore(weights, Context(device=resolve_device(device)))
     if is_file and method and registry.canonical(method.partition(":")[0]) != registry.canonical(fitted.name):
         raise UsageError(f"{path} holds {fitted.name}, not {method}: leave the method's name out")
     return fitted

@@ -10,31 +10,44 @@ from importlib import metadata
 from pathlib import Path
 from typing import TypeVar
 
+import psutil
+
 from ldct_bench.errors import UsageError
 
 A = TypeVar("A")
 B = TypeVar("B")
 
 
-def resolve_device(name: str) -> str:
-    """`auto` is CUDA where there is one, else the CPU."""
-    name = name.lower()
-    if name == "cpu":
-        return name
-    if not re.fullmatch(r"auto|cuda(:\d+)?", name):
-        raise UsageError(f"unknown device {name!r}: use auto, cpu, cuda or cuda:N")
+def resolve_devices(names: str) -> list[str]:
+    """`cuda` is every GPU, and so is `auto` where there is one."""
+    names = names.lower().replace(" ", "")
+    if names == "cpu":
+        return [names]
+    if not re.fullmatch(r"auto|cuda|cuda:\d+(,(cuda:)?\d+)*", names):
+        raise UsageError(f"unknown device {names!r}: use auto, cpu, cuda, cuda:N or cuda:N,M")
     import torch
 
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if name == "auto":
-        return "cuda" if count else "cpu"
-    if int(name.partition(":")[2] or 0) >= count:
-        raise UsageError(f"there is no device {name} (CUDA devices found: {count}): use --device cpu")
-    return name
+    if names == "auto" and not count:
+        return ["cpu"]
+    numbers = [int(number) for number in re.findall(r"\d+", names)] or range(max(1, count))
+    if max(numbers) >= count:
+        raise UsageError(f"there is no device {names} (CUDA devices found: {count}): use --device cpu")
+    return [f"cuda:{number}" for number in dict.fromkeys(numbers)]
+
+
+def resolve_device(names: str) -> str:
+    return resolve_devices(names)[0]
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def default_threads() -> int:
+    """A job's. Few enough that a cluster's node has them too, and so gives the same sums as this machine."""
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    return int(stated) if stated.isdigit() and int(stated) else min(8, cores(), psutil.cpu_count(logical=False) or 8)
 
 
 def in_threads(work: Callable[[A], B], items: Sequence[A], progress: Callable[[int, int], None]) -> list[B]:
@@ -50,7 +63,7 @@ def in_threads(work: Callable[[A], B], items: Sequence[A], progress: Callable[[i
 
 
 def device_name(device: str) -> str:
-    if device != "cpu":
+    if device.startswith("cuda"):
         import torch
 
         return str(torch.cuda.get_device_name(device))
@@ -72,8 +85,6 @@ def peak_resident_mb() -> float:
     if sys.platform == "linux":  # getrusage would report the parent's peak where that is higher
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
     if sys.platform == "win32":
-        import psutil
-
         return float(psutil.Process().memory_info().peak_wset) / 1e6
     import resource
 

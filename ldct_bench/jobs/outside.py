@@ -17,7 +17,7 @@ from ldct_bench.data.pairing import SAME_POSITION_MM
 from ldct_bench.data.slices import Slice
 from ldct_bench.data.survey import ArraySettings, survey_path
 from ldct_bench.errors import UsageError
-from ldct_bench.jobs.executor import enqueue
+from ldct_bench.jobs.queue import enqueue
 from ldct_bench.store.files import digest, write_array
 from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.records import Costs, DataRecord, JobRecord, MethodCard

@@ -1,25 +1,29 @@
 """From a run's settings to its jobs. Everything that can be refused is refused here, before any training."""
 
-import ast
 import hashlib
-import secrets
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ldct_bench.contract import registry
 from ldct_bench.contract.denoiser import Denoiser
 from ldct_bench.contract.settings import Settings
 from ldct_bench.errors import UsageError, unknown
+from ldct_bench.jobs import hardware, torchrun
 from ldct_bench.jobs.config import RunConfig
+from ldct_bench.jobs.sources import source_hash
 from ldct_bench.store.records import JobRecord, MethodCard, method_key
 from ldct_bench.store.weights import read_weights
 
-if TYPE_CHECKING:
-    from ldct_bench.jobs.workspace import Workspace
+
+@dataclass(frozen=True)
+class Fingerprints:
+    """Of the pairs with their split, and of the `--unpaired` scans."""
+
+    paired: str
+    unpaired: str
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,11 @@ def choose(name: str) -> Choice:
     if variant and registry.canonical(variant) not in variants:
         raise unknown(f"variant of {kind.name}", variant, kind.variants)
     return Choice(kind, variants.get(registry.canonical(variant), ""))
+
+
+def trains_in_the_loop(kind: type[Denoiser]) -> bool:
+    """Whether it is a `Network`, told without importing torch."""
+    return any((base.__module__, base.__name__) == ("ldct_bench.contract.network", "Network") for base in kind.__mro__)
 
 
 def require(kind: type[Denoiser]) -> None:
@@ -89,36 +98,6 @@ def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | N
     return kind.configure(*layers)
 
 
-def _imported_beside(file: Path, home: Path | None) -> Iterator[Path]:
-    """The files that `file` imports, anywhere in its text: relatively, or by name from the folder `home`."""
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
-            start = file.parents[level - 1] if level else home
-            for name in (f"{module}.{alias.name}".strip(".").split(".") for alias in node.names):
-                for stem in [start.joinpath(*name[: n + 1]) for n in range(len(name))] if start else ():
-                    yield from filter(Path.is_file, (stem.with_suffix(".py"), stem / "__init__.py"))
-
-
-def _source_files(kind: type[Denoiser]) -> set[Path]:
-    """The files of the class and its bases, and those beside the method's own that it imports."""
-    own, *bases = (Path(str(sys.modules[b.__module__].__file__)) for b in kind.__mro__ if issubclass(b, Denoiser))
-    home = own.parent if kind.__module__.startswith(registry.PLUGIN_PREFIX) else None
-    found, waiting = {own}, [own]
-    while waiting:
-        fresh = set(_imported_beside(waiting.pop(), home)) - found
-        found |= fresh
-        waiting += fresh
-    return found | set(bases)
-
-
-def source_hash(kind: type[Denoiser]) -> str:
-    if any(base.__module__ == "__main__" or "<locals>" in base.__qualname__ for base in kind.__mro__):
-        return secrets.token_hex(8)  # a notebook's class has no file to tell a change by, so its work is never reused
-    texts = sorted(path.read_bytes().replace(b"\r\n", b"\n") for path in _source_files(kind))
-    return hashlib.sha256(b"\0".join(texts)).hexdigest()[:16]
-
-
 def card_of(choice: Choice, settings: Settings) -> MethodCard:
     kind, method = choice.kind, choice.kind(settings)
     title = f"{kind.title}:{choice.variant}" if choice.variant else kind.title
@@ -140,15 +119,20 @@ class Method:
     settings: Settings
     start_from: Path | None = None
 
+    @property
+    def ranks(self) -> int:
+        """How many processes share its training."""
+        return torchrun.ranks() if trains_in_the_loop(self.choice.kind) else 1
+
     def train_doses(self, config: RunConfig) -> Sequence[str]:
         return ["all"] if self.choice.kind.fit is Denoiser.fit else config.train_doses
 
     def keys(self, config: RunConfig) -> list[str]:
         return [method_key(self.choice.kind.name, self.choice.variant, dose) for dose in self.train_doses(config)]
 
-    def jobs(self, config: RunConfig, work: "Workspace") -> Iterator[JobRecord]:
+    def jobs(self, config: RunConfig, data: Fingerprints) -> Iterator[JobRecord]:
         kind = self.choice.kind
-        card, code = card_of(self.choice, self.settings), source_hash(kind)
+        card, code = card_of(self.choice, self.settings), source_hash(kind(self.settings))
         start = hashlib.sha256(self.start_from.read_bytes()).hexdigest()[:16] if self.start_from else ""
         tuned = {choose(name): record.trials for name, record in config.tuned.items()}
         seeds = range(config.seed, config.seed + config.seeds) if kind.seeded else [0]
@@ -162,9 +146,11 @@ class Method:
                 seed=seed,
                 settings=self.settings.model_dump(mode="json"),
                 source_hash=code,
-                data_fingerprint=work.fingerprint + work.unpaired_fingerprint * (not kind.needs_references),
+                data_fingerprint=data.paired + data.unpaired * (not kind.needs_references),
                 start_from=start,
                 tuning_trials=tuned.get(self.choice, 0),
+                ranks=self.ranks,
+                threads=config.threads or hardware.default_threads(),
                 card=card.model_copy(update={"title": card.title + trained}),
             )
 
@@ -196,4 +182,8 @@ def plan_methods(config: RunConfig) -> tuple[list[Method], list[str]]:
     methods = [started.get(choice) or Method(choice, settings_of(choice, config)) for choice in choices]
     for method in methods:
         method.choice.kind(method.settings).check()
+        if method.ranks > 1 and (batch := vars(method.settings)["training"].batch) < method.ranks:
+            raise UsageError(
+                f"{method.choice.key}'s batch of {batch} cannot be shared by {method.ranks} ranks: use fewer"
+            )
     return methods, [*registry.broken.values(), *warnings]

@@ -8,12 +8,14 @@ from pathlib import Path
 from ldct_bench.contract import registry
 from ldct_bench.errors import unknown
 from ldct_bench.jobs.config import RunConfig, resolve_config
+from ldct_bench.physics import table as physics_table
 from ldct_bench.progress import Display
 from ldct_bench.readers.ratings import add_ratings
 from ldct_bench.scoring import regions
 from ldct_bench.scoring.table import score_run
 from ldct_bench.store.files import digest
 from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import DataRecord, ScoringRecord
 from ldct_bench.store.results import Results
 from ldct_bench.store.tables import read_table
@@ -44,8 +46,10 @@ def what_to_score(run: RunFolder, config: RunConfig, names: Mapping[str, str], b
 
 
 def write_reports(run: RunFolder, display: Display, *, always: bool) -> Results:
+    if run.has(PhysicsRecord):
+        physics_table.rebuild(run)
     results = Results(run.path)
-    made_from = digest(results.run.versions, results.scoring, results.jobs, results.applied)
+    made_from = digest(results.run.versions, results.scoring, results.jobs, results.applied, results.physics_record)
     stamp = run.report / ".made-from"
     if always or not stamp.exists() or stamp.read_text() != made_from:
         draft = run.path / ".report"
@@ -55,6 +59,7 @@ def write_reports(run: RunFolder, display: Display, *, always: bool) -> Results:
             display.step("writing reports", done, len(kinds))
             draft.mkdir(exist_ok=True)
             kind().write(results, draft)
+        stamp.unlink(missing_ok=True)
         # What earlier reports wrote goes; what the user put beside it, such as a compiled PDF, stays.
         listing = run.report / ".written"
         for name in listing.read_text().splitlines() if listing.exists() else ():

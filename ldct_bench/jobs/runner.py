@@ -1,54 +1,91 @@
 """A whole run: data set → split → jobs → scores → reports."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from ldct_bench.data.discovery import array_settings
-from ldct_bench.data.index import dose_label
+from ldct_bench.data.index import Index, dose_label
 from ldct_bench.data.survey import survey_path
-from ldct_bench.jobs import hardware, outside, staging
+from ldct_bench.errors import UsageError
+from ldct_bench.jobs import hardware, outside, slurm, staging, torchrun
 from ldct_bench.jobs.config import RunConfig, resolve_config
-from ldct_bench.jobs.executor import enqueue, execute
-from ldct_bench.jobs.plan import plan_methods
+from ldct_bench.jobs.estimate import Plan, estimate, show
+from ldct_bench.jobs.executor import Machine, execute
+from ldct_bench.jobs.plan import Method, plan_methods
 from ldct_bench.jobs.publishing import baseline_key, what_to_score, write_reports
-from ldct_bench.jobs.workspace import workspace
+from ldct_bench.jobs.queue import enqueue, outdated
+from ldct_bench.jobs.workspace import find_data, workspace
 from ldct_bench.progress import Display
 from ldct_bench.scoring.table import score_run
 from ldct_bench.store.folder import RunFolder
-from ldct_bench.store.records import AppliedRecord
+from ldct_bench.store.records import AppliedRecord, JobRecord, RunRecord
 from ldct_bench.store.results import Results
 
 
-def _run(config: RunConfig, display: Display) -> Results:
+def _devices(config: RunConfig, methods: Sequence[Method], *, submitting: bool) -> list[str]:
+    """None for a cluster, whose nodes have their own."""
+    if config.executor == "local":
+        return hardware.resolve_devices(config.device)
+    if torchrun.ranks() > 1 or config.device not in ("auto", "cpu", "cuda"):
+        raise UsageError("SLURM gives each job one device of its choice: use auto, cpu or cuda, and no torchrun")
+    slurm.check([method.choice.kind for method in methods], submitting=submitting)
+    return []
+
+
+def _applied(run: RunFolder) -> str:
+    return run.read(AppliedRecord).fingerprint if run.has(AppliedRecord) else ""
+
+
+def _introduce(index: Index, notes: Sequence[str], display: Display) -> None:
+    display.say(f"{index.title}: {len(index.entries)} pairs, {', '.join(map(dose_label, index.doses))}")
+    display.warn(notes)
+
+
+def _refuse_changing(run: RunFolder, jobs: Sequence[JobRecord], submitted: Mapping[str, slurm.Queued]) -> None:
+    if stale := {old.name: submitted[old.name] for job in jobs for old in outdated(run, job) if old.name in submitted}:
+        fix = slurm.how_to_cancel(stale)
+        raise UsageError(f"{next(iter(stale))} is in SLURM with other settings or code: wait for it, or run `{fix}`")
+
+
+def _run(config: RunConfig, display: Display, team: torchrun.Team | None) -> Results:
     methods, warnings = plan_methods(config)
-    device, arrays = hardware.resolve_device(config.device), array_settings(config.dataset)
+    devices, arrays = _devices(config, methods, submitting=True), array_settings(config.dataset)
+    devices, kinds = [team.device] if team else devices, {m.choice.kind.name: m.choice.kind for m in methods}
     to_apply = survey_path(config.apply_to, arrays).series() if config.apply_to else None
     elsewhere = {name: outside.find_outputs(name, folder, arrays) for name, folder in config.outputs.items()}
     earlier = [job.key for job in RunFolder(config.out).jobs()] if config.out else []
     baseline = baseline_key(config.baseline, [*(key for m in methods for key in m.keys(config)), *elsewhere, *earlier])
 
-    with workspace(config, methods, device, display) as work:
-        run, index = work.run, work.data.index
+    with workspace(config, methods, next(iter(devices), "cpu"), display) as work:
+        run = work.run
+        planned = [(job, method.start_from) for method in methods for job in method.jobs(config, work.fingerprints)]
+        jobs = [job for job, _ in planned]
+        _refuse_changing(run, jobs, work.submitted)
         matched = {
             name: outside.match_outputs(run, work.data, config.outputs[name], found)
             for name, found in elsewhere.items()
         }
         run.write(what_to_score(run, config, work.names, baseline))
         for name, slices in matched.items():
-            outside.store_outputs(run, work.data, name, slices, work.fingerprint)
+            outside.store_outputs(run, work.data, name, slices, work.fingerprints.paired)
         if to_apply:
-            staging.stage_applied(run, to_apply)
-        applied = run.read(AppliedRecord).fingerprint if run.has(AppliedRecord) else ""
-        jobs = [(job, method.start_from) for method in methods for job in method.jobs(config, work)]
-        waiting = [job for job, start_from in jobs if enqueue(run, job, applied, start_from)]
+            staging.stage_applied(run, to_apply, in_use=bool(work.submitted))
 
-        display.say(f"{index.title}: {len(index.entries)} pairs, {', '.join(map(dose_label, index.doses))}")
-        display.warn([*warnings, *work.notes])
-        reused = f", {len(jobs) - len(waiting)} of them already done" if len(waiting) < len(jobs) else ""
-        display.say(f"{len(jobs)} jobs on {hardware.device_name(device)}{reused}, in {run.path}")
-        execute(run, waiting, {method.choice.kind.name: method.choice.kind for method in methods}, device, display)
-        score_run(run, display.step)
+        _introduce(work.data.index, [*warnings, *work.notes], display)
+        plan = Plan(run, work.data, jobs, kinds, _applied(run), devices)
+        if not display.quiet:
+            display.step("timing the methods", 0, 1)
+            show(plan, estimate(plan, dry=False), display)
+        waiting = [j for j, start in planned if j.name in work.submitted or enqueue(run, j, plan.applied, start)]
+        if devices:
+            execute(run, waiting, kinds, Machine(devices, config.checkpoint_seconds, team), display)
+        else:
+            slurm.execute(run, waiting, kinds, config, display, work.submitted)
+        score_run(run, display.step, next(iter(devices), "cpu"))
         return write_reports(run, display, always=False)
 
 
@@ -59,7 +96,9 @@ def run(
     quiet: bool = False,
     **settings: Any,
 ) -> Results:
-    """Fit, score and report, as `ldct-bench run` does.
+    """Fit, score and report, as `ldct-bench run` does. The same call again goes on from where it stopped.
+
+    Under `torchrun`, it returns on rank 0 alone. The other ranks exit when the run ends.
 
     Args:
         methods: Names, or `"all"`.
@@ -74,5 +113,42 @@ def run(
         UsageError: Bad settings or data, before any training.
     """
     resolved = resolve_config(config, settings | {"methods": methods})
+    team = torchrun.Team(hardware.resolve_device(resolved.device)) if torchrun.ranks() > 1 else None
+    if team and team.rank:
+        team.follow()
+        raise SystemExit(0)
+    try:
+        with Display(quiet) as display:
+            return _run(resolved, display, team)
+    finally:
+        if team:
+            team.disband()
+
+
+def dry_run(
+    methods: str | Sequence[str] | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Show what `run` would do with these arguments, and write nothing. Pixels are not checked.
+
+    Returns:
+        A row per job, with its `state`, `steps`, and the `seconds` and `bytes` that it needs. `.attrs` has those two
+        for the whole run.
+    """
+    resolved = resolve_config(config, settings | {"methods": methods})
+    planned, warnings = plan_methods(resolved)
+    devices, found = _devices(resolved, planned, submitting=False), find_data(resolved, planned)
+    run, index = staging.claimable(found.path), staging.renamed(found.data.index, staging.pseudonyms(found.data.index))
+    split = staging.describe_splits(index, found.data.splits)
+    staging.refuse_mixing(run, preset=resolved.preset, steps=resolved.steps, split=split)
+    prints = replace(found.fingerprints, paired=run.read(RunRecord).data_fingerprint if run.has(RunRecord) else "")
+    jobs = [job for method in planned for job in method.jobs(resolved, prints)]
+    plan = Plan(run, found.data, jobs, {m.choice.kind.name: m.choice.kind for m in planned}, _applied(run), devices)
     with Display(quiet) as display:
-        return _run(resolved, display)
+        _introduce(index, [*warnings, *found.data.index.warnings], display)
+        display.step("timing the methods", 0, 1)
+        show(plan, table := estimate(plan, dry=True), display)
+    return table

@@ -25,23 +25,28 @@ APPLIED_SCANS, APPLIED_SLICES = 8, 40
 MARKER = ".ldct-bench"  # claims a folder before there is a run.json to write
 
 
-def claim(path: Path) -> RunFolder:
+def claimable(path: Path) -> RunFolder:
     """A new, empty or existing run folder. Any other folder is refused."""
     if (path / "run.json").exists():
         return RunFolder.existing(path)
     if path.exists() and not (path.is_dir() and ((path / MARKER).exists() or not any(path.iterdir()))):
         raise UsageError(f"{path} exists and is not a run folder: give --out a new or empty folder")
+    return RunFolder(path.absolute())
+
+
+def claim(path: Path) -> RunFolder:
+    run = claimable(path)
     try:
         path.mkdir(parents=True, exist_ok=True)
         (path / MARKER).touch()
     except OSError as error:
         raise UsageError(f"cannot create {path}: {error.strerror}. Give another --out") from None
-    return RunFolder(path.absolute())
+    return run
 
 
-def refuse_mixing(run: RunFolder, **ours: Any) -> None:
+def refuse_mixing(run: RunFolder, *, in_use: bool = False, **ours: Any) -> None:
     """Results belong together only if they share the preset, the budget, the data and the split."""
-    if not run.has(RunRecord) or not any(job.costs for job in run.jobs()):
+    if not run.has(RunRecord) or not (in_use or any(run.job(job).holds_work() for job in run.jobs())):
         return
     earlier = run.read(RunRecord)
     theirs = earlier.settings | {"data": earlier.data_fingerprint, "split": earlier.split}
@@ -94,7 +99,7 @@ def stage_pairs(run: RunFolder, data: DataRecord, names: Mapping[str, str]) -> N
                 write_array(path, read_hu(ref, run.path))
 
 
-def stage_applied(run: RunFolder, series: Sequence[Sequence[Slice]]) -> None:
+def stage_applied(run: RunFolder, series: Sequence[Sequence[Slice]], *, in_use: bool) -> None:
     """Store a bounded sample of low-dose-only scans: of each chosen series, the slices around its middle."""
     chosen, hashes = spread(series, APPLIED_SCANS), []
     scans: list[AppliedScan] = []
@@ -104,8 +109,11 @@ def stage_applied(run: RunFolder, series: Sequence[Sequence[Slice]]) -> None:
         for part in consecutive(slices[first : first + most]):
             scan = read_scan(part)
             hashes.append(pixel_hash(scan.hu))
-            write_array(run.applied_input(len(scans)), scan.hu)
+            if not in_use:
+                write_array(run.applied_input(len(scans)), scan.hu)
             about = {key: getattr(scan, key) for key in ("spacing_mm", "positions_mm", "kernel")}
             scans.append(AppliedScan(name=f"scan-{count:02d}", first_slice=first, **about))
             first += len(part)
+    if in_use and not (run.has(AppliedRecord) and run.read(AppliedRecord).fingerprint == digest(hashes)):
+        raise UsageError(f"{run.path} has jobs in SLURM: let them end before you change --apply-to")
     run.write(AppliedRecord(fingerprint=digest(hashes), slices_found=sum(map(len, series)), scans=scans))

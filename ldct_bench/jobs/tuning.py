@@ -13,10 +13,11 @@ from ldct_bench.contract import registry
 from ldct_bench.contract.denoiser import Range
 from ldct_bench.contract.settings import overlay
 from ldct_bench.errors import UsageError
-from ldct_bench.jobs import hardware
+from ldct_bench.jobs import hardware, torchrun
 from ldct_bench.jobs.config import RunConfig, resolve_config
-from ldct_bench.jobs.executor import enqueue, execute
+from ldct_bench.jobs.executor import Machine, execute
 from ldct_bench.jobs.plan import Method, plan_methods
+from ldct_bench.jobs.queue import enqueue
 from ldct_bench.jobs.workspace import Workspace, workspace
 from ldct_bench.progress import Display
 from ldct_bench.store.files import write_text
@@ -71,13 +72,13 @@ def _trials(
         except UsageError as error:  # settings that do not go together cost a trial, as a failure does
             display.say(f"{kind.title}, trial {number + 1}: {error}")
         else:
-            job = next(tried.jobs(config, work))
+            job = next(tried.jobs(config, work.fingerprints))
             job.variant, job.card.title = (
                 f"{job.variant}trial{number + 1}",
                 f"{job.card.title}, trial {number + 1} of {count}",
             )
             if enqueue(work.run, job, "", method.start_from):
-                execute(work.run, [job], {kind.name: kind}, device, display)
+                execute(work.run, [job], {kind.name: kind}, Machine([device], config.checkpoint_seconds), display)
             if (job := work.run.job(job).read()).status == "done":
                 psnr = job.validation_psnr["output"]
         if trial:
@@ -113,6 +114,8 @@ def tune(
         raise UsageError(
             "tuning takes at least one trial, one split and one training dose: drop --folds and --train-doses"
         )
+    if resolved.executor != "local" or torchrun.ranks() > 1:
+        raise UsageError("each trial of `tune` follows from the last, in one process: run it inside one cluster job")
     planned, warnings = plan_methods(resolved)
     searched = [method for method in planned if _starting_values(method)]
     if not searched:

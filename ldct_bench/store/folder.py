@@ -9,13 +9,14 @@ from typing import TypeVar
 from urllib.parse import quote
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 from pydantic import ValidationError
 
 from ldct_bench.contract.scan import Image
 from ldct_bench.data.index import Entry
 from ldct_bench.errors import UsageError
 from ldct_bench.store.files import write_text
+from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import (
     FORMAT_VERSION,
     AppliedRecord,
@@ -36,6 +37,7 @@ _FILES: dict[type[Record], str] = {
     ScoringRecord: "scoring.json",
     AppliedRecord: "applied.json",
     ReaderKey: "readers.json",
+    PhysicsRecord: "physics.json",
 }
 
 
@@ -54,6 +56,15 @@ def read_array(path: Path) -> Image:
     return array
 
 
+def read_progress(path: Path) -> tuple[str, int, int] | None:
+    """What a process is doing, how much of that is done, and of how much."""
+    try:
+        phase, done, total = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return phase, done, total
+
+
 @dataclass(frozen=True)
 class JobFolder:
     path: Path
@@ -70,11 +81,44 @@ class JobFolder:
     def progress(self) -> Path:
         return self.path / "progress.json"
 
+    def lock(self, wait_seconds: float) -> BaseFileLock:
+        """Held by the job's process."""
+        return FileLock(self.path / ".lock", timeout=wait_seconds)
+
+    def is_running(self, wait_seconds: float = 0) -> bool:
+        try:
+            with self.lock(wait_seconds):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a folder that this user may only read
+            return self.progress.exists()
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def saved_step(self) -> int:
+        """Of the latest checkpoint; zero if there is none."""
+        latest = max(self.checkpoints.glob("phase*-step*.safetensors"), default=None)
+        return int(latest.stem.partition("-step")[2]) if latest else 0
+
+    def holds_work(self) -> bool:
+        return bool(self.saved_step() or (job := self.read()).costs or job.fit_costs)
+
     def output(self, number: int) -> Path:
         return self.path / "outputs" / f"{number:05d}.npy"
 
     def applied(self, number: int) -> Path:
         return self.path / "applied" / f"{number:03d}.npy"
+
+    def physics(self, stamp: str, dose: float) -> Path:
+        return self.path / "physics" / f"{stamp}-{dose!r}.npz"
+
+    def physics_files(self, stamp: str) -> dict[float, Path]:
+        """By falling dose."""
+        found = {float(path.stem.partition("-")[2]): path for path in self.path.glob(f"physics/{stamp}-*.npz")}
+        return dict(sorted(found.items(), reverse=True))
 
     def exhibit(self, number: int, suffix: str) -> Path:
         return self.path / "figures" / f"{number}{suffix}"
@@ -132,7 +176,12 @@ class RunFolder:
         return JobFolder(self.path / "jobs" / spec.name)
 
     def jobs(self, family: str = "*") -> list[JobRecord]:
-        return [JobFolder(file.parent).read() for file in sorted(self.path.glob(f"jobs/{family}.fold*.seed*/job.json"))]
+        files = sorted(self.path.glob(f"jobs/{family}.fold*.seed*/job.json"))
+        found = [JobFolder(file.parent).read() for file in files]
+        for file, job in zip(files, found, strict=True):
+            if job.name != file.parent.name:  # a copy would count twice, and a forged name could lead out of the folder
+                raise UsageError(f"{file.parent} holds the job {job.name}: move it out of the run folder")
+        return found
 
     def input(self, number: int) -> Path:
         return self.path / "images" / f"input-{number:05d}.npy"

@@ -80,6 +80,7 @@ class JobSpec(Record):
     Attributes:
         start_from: A hash of the weights that training starts from.
         tuning_trials: How many trials chose the settings.
+        ranks: How many processes shared each batch.
     """
 
     method: str
@@ -92,6 +93,7 @@ class JobSpec(Record):
     data_fingerprint: str
     start_from: str = ""
     tuning_trials: int = 0
+    ranks: int = 1
 
     @property
     def key(self) -> str:
@@ -143,6 +145,9 @@ class JobRecord(JobSpec):
     """job.json.
 
     Attributes:
+        threads: How many its libraries use.
+        fit_costs: What is known of `costs` once it is fitted, until it is tested.
+        notes: What happened in its last attempt, such as going on from a checkpoint.
         validation_psnr: On whole validation slices, for the `input` and the `output`.
         exhibits: The caption of each of the method's own figures, by name, in the order of their files.
         unstored: Why the fitted method could not be stored, if it could not.
@@ -154,7 +159,10 @@ class JobRecord(JobSpec):
     status: Literal["pending", "done", "failed"] = "pending"
     cause: str = ""
     card: MethodCard
+    threads: int = 0
+    fit_costs: Costs | None = None
     costs: Costs | None = None
+    notes: list[str] = []
     facts: dict[str, float] = {}
     curve: list[dict[str, float]] = []
     validation_psnr: dict[str, float] = {}
@@ -164,6 +172,10 @@ class JobRecord(JobSpec):
 
     def spec(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(JobSpec.model_fields))
+
+    def failing(self, cause: str) -> "JobRecord":
+        """Failing on the scans without a reference takes nothing from its test scores."""
+        return self.model_copy(update={"status": "done" if self.costs else "failed", "cause": cause})
 
 
 class AppliedScan(Record):

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ldct_bench.contract.scan import Image
 from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord, RunRecord, ScoringRecord
 from ldct_bench.store.tables import read_table
 
@@ -21,6 +22,7 @@ class Results:
         self.data = self.folder.read(DataRecord)
         self.scoring = self.folder.read(ScoringRecord)
         self.applied = self.folder.read(AppliedRecord) if self.folder.has(AppliedRecord) else AppliedRecord()
+        self.physics_record = self.folder.read(PhysicsRecord) if self.folder.has(PhysicsRecord) else None
         self.jobs = self.folder.jobs()
 
     def __fspath__(self) -> str:
@@ -58,6 +60,11 @@ class Results:
     def applied_scores(self) -> pd.DataFrame:
         """Noise and HU shift in the uniform regions of the `--apply-to` scans."""
         return read_table(self.path / "applied.csv")
+
+    @cached_property
+    def physics(self) -> pd.DataFrame:
+        """What `measure_physics` found: one row per method, dose, measure and condition."""
+        return read_table(self.path / "physics.csv")
 
     def reference_hu(self, number: int) -> Image:
         """The reference of the test pair at this place in `data.index.entries`."""

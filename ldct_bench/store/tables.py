@@ -25,6 +25,8 @@ _TEXT_COLUMNS = (
     "device",
     "precision",
     "image",
+    "measure",
+    "condition",
 )
 
 

@@ -20,12 +20,12 @@ from .tables import cost_means
 MOST_REGIONS = 6
 
 
-def _panels(columns: int, height_in: float, rows: int = 1, share_y: bool = False) -> tuple[Drawing, list[Axes]]:
+def panels_of(columns: int, height_in: float, rows: int = 1, share_y: bool = False) -> tuple[Drawing, list[Axes]]:
     drawing = Drawing((WIDTH_IN, height_in))
     return drawing, list(drawing.subplots(rows, columns, squeeze=False, sharey=share_y).ravel())
 
 
-def _legend(drawing: Drawing, summary: Summary, keys: Sequence[str]) -> None:
+def method_legend(drawing: Drawing, summary: Summary, keys: Sequence[str]) -> None:
     colour, marker = colours(summary), markers(summary)
     handles = [Line2D([], [], color=colour[key], marker=marker[key]) for key in keys]
     titles = [summary.methods[key].card.title for key in keys]
@@ -33,20 +33,21 @@ def _legend(drawing: Drawing, summary: Summary, keys: Sequence[str]) -> None:
     drawing.legend(handles, titles, loc="outside lower center", ncols=columns)
 
 
-def _log_x(axes: Axes) -> None:
+def log_x(axes: Axes) -> None:
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
-def compact_note(summary: Summary) -> str:
-    names = [method.card.title for method in summary.methods.values() if method.card.size == "compact"]
+def compact_note(summary: Summary, keys: Sequence[str] = ()) -> str:
+    cards = [summary.methods[key].card for key in keys or summary.methods]
+    names = [card.title for card in cards if card.size == "compact"]
     return f" Compact: {', '.join(names)}." if names else ""
 
 
 def boxplots(summary: Summary, block: Block, name: str) -> Figure:
     keys, scores = list(summary.methods), block.per_slice.reset_index()
-    drawing, panels = _panels(4, 1.0 + 0.3 * len(keys), rows=2, share_y=True)
+    drawing, panels = panels_of(4, 1.0 + 0.3 * len(keys), rows=2, share_y=True)
     panels.pop().remove()
     for axes, metric in zip(panels, METRICS, strict=True):
         values = [scores.loc[scores["key"] == key, metric].dropna().to_numpy() for key in keys]
@@ -79,7 +80,7 @@ def boxplots(summary: Summary, block: Block, name: str) -> Figure:
 
 
 def dose_curves(summary: Summary, blocks: Sequence[Block], name: str) -> Figure:
-    drawing, panels = _panels(3, 2.9)
+    drawing, panels = panels_of(3, 2.9)
     percent, means = [100 * (block.dose or np.nan) for block in blocks], [block.means() for block in blocks]
     for key, colour in colours(summary).items():
         psnr, ssim = ([mean[metric][key] for mean in means] for metric in ("psnr", "ssim"))
@@ -89,16 +90,16 @@ def dose_curves(summary: Summary, blocks: Sequence[Block], name: str) -> Figure:
     for axes, title in zip(
         panels, (metric_label("psnr"), "PSNR over the input (dB) ↑", metric_label("ssim")), strict=True
     ):
-        _log_x(axes)
+        log_x(axes)
         axes.set(title=title, xlabel="Dose (%)", xticks=percent)
-    _legend(drawing, summary, list(summary.methods))
+    method_legend(drawing, summary, list(summary.methods))
     caption = f"Mean score against dose, {protocol_label(blocks[0].protocol)}.{compact_note(summary)}"
     return Figure(name, caption, drawing, tab=blocks[0].protocol)
 
 
 def region_bars(summary: Summary, blocks: Sequence[Block]) -> Figure:
     shown, keys = blocks[:MOST_REGIONS], list(summary.methods)
-    drawing, panels = _panels(2, 2.8)
+    drawing, panels = panels_of(2, 2.8)
     for axes, metric in zip(panels, ("psnr", "ssim"), strict=True):
         bars = {
             "place": [place for place in range(len(shown)) for _ in keys],
@@ -118,7 +119,7 @@ def region_bars(summary: Summary, blocks: Sequence[Block]) -> Figure:
         )
         axes.set(title=metric_label(metric), xlabel="", ylabel="")
         axes.set_xticks(range(len(shown)), [block.region for block in shown])
-    _legend(drawing, summary, keys)
+    method_legend(drawing, summary, keys)
     some = f" The first {len(shown)} of {len(blocks)} regions." if len(blocks) > len(shown) else ""
     return Figure("regions", f"Mean score per region, {block_label(shown[0])}.{some}{compact_note(summary)}", drawing)
 
@@ -127,7 +128,7 @@ def validation_curves(summary: Summary) -> Figure | None:
     trained = {key: method.jobs for key, method in summary.methods.items() if method.jobs[0].curve}
     if not trained:
         return None
-    drawing, panels = _panels(3, 2.7)
+    drawing, panels = panels_of(3, 2.7)
     for axes, metric in zip(panels, ("psnr", "ssim", "nrmse"), strict=True):
         for key, jobs in trained.items():
             for job in jobs:
@@ -135,7 +136,7 @@ def validation_curves(summary: Summary) -> Figure | None:
                 axes.plot(steps, values, color=colours(summary)[key], marker=markers(summary)[key], markersize=3)
         axes.set(title=metric_label(metric), xlabel="Step", xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-    _legend(drawing, summary, list(trained))
+    method_legend(drawing, summary, list(trained))
     protocols = dict.fromkeys(entry.protocol for entry in summary.results.data.index.entries)
     caption = (
         f"Scores during training, on central crops of validation slices at all doses, "
@@ -152,17 +153,17 @@ def quality_against_cost(summary: Summary, block: Block) -> Figure | None:
     columns = {column: title for column, title in columns.items() if (costs[column][keys] > 0).any()}
     if not columns:
         return None
-    drawing, panels = _panels(len(columns), 2.6, share_y=True)
+    drawing, panels = panels_of(len(columns), 2.6, share_y=True)
     for axes, (column, title) in zip(panels, columns.items(), strict=True):
         for key in (key for key in keys if costs[column][key] > 0):
             axes.plot(
                 costs[column][key], psnr[key], color=colours(summary)[key], marker=markers(summary)[key], markersize=6
             )
-        _log_x(axes)
+        log_x(axes)
         low, high = np.log10(axes.get_xlim())
         axes.set(xlabel=title, xlim=(10 ** np.floor(low), 10 ** np.ceil(high)))
     panels[0].set_ylabel(metric_label("psnr"))
-    _legend(drawing, summary, keys)
+    method_legend(drawing, summary, keys)
     caption = (
         f"Mean PSNR at {dose_label(block.dose)} against cost, {protocol_label(block.protocol)}.{compact_note(summary)}"
     )

@@ -15,6 +15,7 @@ from . import charts, findings, methodology, pictures, tables
 from .cases import Case, choose_cases
 from .document import Document, Figure, Item, Section, Tabs, Text, file_name, tabs
 from .paper import paper_items
+from .physics import physics_items
 from .reader_study import reader_items
 from .style import counted, figure_style, tab_label
 
@@ -179,6 +180,7 @@ def content(results: Results) -> Content:
             Section("regions", "Regions", _regions(summary, home)),
             Section("statistics", "Statistics", _statistics(summary, home)),
             Section("protocols", "Protocols and HU", [protocols, tables.shift_table(summary)]),
+            Section("physics", "Lesions and physics", physics_items(summary)),
             Section("readers", "Readers", reader_items(summary)),
             Section("inside", "Inside the methods", _exhibits(summary)),
             Section("applied", "Without a reference", _applied(summary, cases[0])),

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Cell:
-    """`value` sorts the column and goes into CSV files, with `spread` as a column of its own."""
+    """`value` sorts the column and goes into CSV files, with `spread` in a column of its own. A note may go `below`."""
 
     text: str
     value: float | None = None
@@ -25,13 +25,14 @@ class Cell:
     note: str = ""
     rank: Literal["best", "second", ""] = ""
     colour: str = ""
+    below: bool = False
 
 
 def number(value: float | None, pattern: str) -> Cell:
     if value is None or not math.isfinite(value):
         return Cell(MISSING, math.nan)
     text = format(value, pattern)
-    return Cell(text.replace("-", "−") if text.strip("-+0.") else text.replace("-", "+" * ("+" in pattern)), value)
+    return Cell(text.replace("-", "−") if text.strip("-+0.%") else text.replace("-", "+" * ("+" in pattern)), value)
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def _still_improving(job: JobRecord) -> float:
     return psnr[-1] - psnr[max(0, 2 * len(psnr) // 3 - 1)]
 
 
-def _without_paths(results: Results, cause: str) -> str:
+def without_paths(results: Results, cause: str) -> str:
     """A file's name may hold a patient's."""
     for path in {ref.path for entry in results.data.index.entries for ref in (entry.low, entry.reference)}:
         cause = cause.replace(path, "(a file)")
@@ -96,15 +96,13 @@ def _without_paths(results: Results, cause: str) -> str:
 def notices(summary: Summary) -> list[Text]:
     results, found = summary.results, []
     for job in (job for job in results.jobs if job.status != "done"):
-        how = f"failed: {_without_paths(results, job.cause)}" if job.status == "failed" else "has not finished"
+        how = f"failed: {without_paths(results, job.cause)}" if job.status == "failed" else "has not finished"
         found.append(
             Text(f"(fold {job.fold}, seed {job.seed}) {how}. It is left out of the results.", job.card.title, True)
         )
     for job in (job for job in results.failed if job.status == "done"):
         found.append(
-            Text(
-                f"failed on the scans without a reference: {_without_paths(results, job.cause)}.", job.card.title, True
-            )
+            Text(f"failed on the scans without a reference: {without_paths(results, job.cause)}.", job.card.title, True)
         )
     if suspects := ", ".join(f"{count} {fault}" for fault, count in results.run.suspect_pairs.items()):
         found.append(

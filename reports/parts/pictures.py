@@ -28,7 +28,7 @@ def window_label(window_hu: tuple[float, float]) -> str:
     return "[{:g}, {:g}] HU".format(*window_hu).replace("-", "−")
 
 
-def _mosaic(
+def mosaic(
     images: Sequence[tuple[str, Image] | None], window_hu: tuple[float, float], columns: int, lines: int
 ) -> tuple[Drawing, list[Axes]]:
     """Titled panels, with room for `lines` of text under each. None leaves a panel empty."""
@@ -53,7 +53,7 @@ def _mosaic(
     return drawing, panels
 
 
-def _columns(panels: int, most: int) -> int:
+def even_columns(panels: int, most: int) -> int:
     return math.ceil(panels / math.ceil(panels / most))
 
 
@@ -80,7 +80,7 @@ def _footnote(summary: Summary) -> str:
 
 def side_by_side(summary: Summary, case: Case, name: str) -> Figure:
     images = [("Reference", case.reference), *_titled(summary, case.outputs)]
-    drawing, panels = _mosaic(images, case.window_hu, _columns(len(images), 5), lines=2)
+    drawing, panels = mosaic(images, case.window_hu, even_columns(len(images), 5), lines=2)
     boxes = list(zip(case.regions, _BOX_COLOURS, strict=False))
     for axes in panels:
         for region, colour in boxes:
@@ -99,11 +99,11 @@ def side_by_side(summary: Summary, case: Case, name: str) -> Figure:
 
 def zooms(summary: Summary, case: Case, name: str) -> Figure:
     regions, whole = (case.regions[:MOST_ZOOMS], [("Reference", case.reference), *_titled(summary, case.outputs)])
-    columns = _columns(len(whole), 7)
+    columns = even_columns(len(whole), 7)
     images: list[tuple[str, Image] | None] = []
     for region in regions:
         images += [(title, hu[region.box]) for title, hu in whole] + [None] * (-len(whole) % columns)
-    drawing, panels = _mosaic(images, case.window_hu, columns, lines=1)
+    drawing, panels = mosaic(images, case.window_hu, columns, lines=1)
     for count, (region, colour) in enumerate(zip(regions, _BOX_COLOURS, strict=False)):
         first, *others = panels[count * len(whole) : (count + 1) * len(whole)]
         first.annotate(
@@ -130,7 +130,7 @@ def zooms(summary: Summary, case: Case, name: str) -> Figure:
 
 def differences(summary: Summary, case: Case, name: str) -> Figure:
     images = _titled(summary, {key: hu - case.reference for key, hu in case.outputs.items()})
-    drawing, _ = _mosaic(images, DIFFERENCE_HU, _columns(len(images), 4), lines=0)
+    drawing, _ = mosaic(images, DIFFERENCE_HU, even_columns(len(images), 4), lines=0)
     caption = (
         f"Output minus reference, in the window {window_label(DIFFERENCE_HU)}. Anatomy that shows here was "
         f"changed. {case.caption}{_footnote(summary)}"
@@ -160,7 +160,7 @@ def applied(summary: Summary, window_hu: tuple[float, float]) -> list[Figure]:
         ("removed", "Input minus output", removed, DIFFERENCE_HU),
     ):
         if images:
-            drawing, _ = _mosaic(_titled(summary, images), window, _columns(len(images), 4), lines=0)
+            drawing, _ = mosaic(_titled(summary, images), window, even_columns(len(images), 4), lines=0)
             caption = f"{what} for {where} Window {window_label(window)}.{_footnote(summary)}"
             figures.append(Figure(name, caption, drawing, has_images=True))
     return figures

@@ -1,0 +1,72 @@
+"""What `ldct-bench physics` measured, arranged for the report's text, tables and figures."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ldct_bench.data.index import dose_label, from_quarter
+from ldct_bench.physics.resampling import Estimate
+from ldct_bench.physics.table import UNPROCESSED, stored
+from ldct_bench.statistics.summary import Summary
+from ldct_bench.store.physics import Measurement, PhysicsRecord
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A method at a dose fraction. The normal dose is the input at 1."""
+
+    key: str
+    fraction: float
+
+    @property
+    def is_normal_dose(self) -> bool:
+        return self.fraction == 1
+
+
+class Physics:
+    def __init__(self, summary: Summary, record: PhysicsRecord) -> None:
+        self.summary, self.record = summary, record
+        files = stored(summary.results.folder, record)
+        self.measured = {
+            Entrant(key, fraction): Measurement.read(path)
+            for key in summary.methods
+            for fraction, path in files.get(key, {}).items()
+        }
+        self.keys = list(dict.fromkeys(one.key for one in self.measured))
+        # The input has more doses than were asked for, to draw its curve.
+        self.fractions = sorted({one.fraction for one in self.measured if one.key != UNPROCESSED}, reverse=True)
+
+    @cached_property
+    def home(self) -> float:
+        """The dose that the section leads with: that with the most methods, and of those the nearest a quarter."""
+        return min(self.fractions, key=lambda fraction: (-len(self.at(fraction)), from_quarter(fraction)))
+
+    @cached_property
+    def _estimates(self) -> dict[tuple[str, float, str, str], Estimate]:
+        rows = self.summary.results.physics.fillna({"dose": 0}).to_numpy()
+        return {(key, round(dose, 9), measure, name): Estimate(*values) for key, dose, measure, name, *values in rows}
+
+    def get(self, one: Entrant, measure: str, condition: str) -> Estimate:
+        dose = round(self.record.stated_dose(one.fraction) or 0, 9)
+        return self._estimates.get((one.key, dose, measure, condition), Estimate(np.nan))
+
+    def at(self, fraction: float, *, normal_dose: bool = True) -> list[Entrant]:
+        wanted = [Entrant(UNPROCESSED, 1)] * normal_dose + [Entrant(key, fraction) for key in self.keys]
+        return [one for one in wanted if one in self.measured]
+
+    def having(self, array: str, fraction: float) -> list[Entrant]:
+        """Never the normal dose alone."""
+        found = [one for one in self.at(fraction) if array in self.measured[one].arrays]
+        return found * any(not one.is_normal_dose for one in found)
+
+    def title(self, one: Entrant) -> str:
+        return "Normal dose" if one.is_normal_dose else self.summary.methods[one.key].card.title
+
+    def dose_label(self, fraction: float) -> str:
+        return dose_label(self.record.stated_dose(fraction))
+
+
+def printed(condition: str) -> str:
+    """`6 mm -20 HU` as `6 mm, −20 HU`."""
+    return condition.replace(" mm ", " mm, ").replace("-", "−")

@@ -1,0 +1,153 @@
+"""The tables of the section on lesions and physics."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ldct_bench.physics import observers, on_anatomy, phantoms
+from ldct_bench.physics.on_phantoms import Counts
+from ldct_bench.physics.resampling import Estimate
+from ldct_bench.physics.transfer import LEAST_CNR
+
+from .document import Cell, Table, number
+from .physics_data import Entrant, Physics, printed
+from .style import counted
+from .tables import name_cell
+
+Column = tuple[str, str, str]
+"""Measure, condition and format."""
+
+
+def interval(estimate: Estimate, pattern: str) -> str:
+    low, high = (number(bound, pattern).text for bound in estimate[1:])
+    return f"{low} to {high}" if math.isfinite(estimate.low) and math.isfinite(estimate.high) else ""
+
+
+def _cell(physics: Physics, one: Entrant, column: Column, intervals: bool) -> Cell:
+    measure, condition, pattern = column
+    estimate = physics.get(one, measure, condition)
+    if measure.startswith("ttf_f") and physics.get(one, "ttf_cnr", condition).value < LEAST_CNR:
+        return replace(number(estimate.value, pattern), note="low CNR", below=True)
+    return replace(number(estimate.value, pattern), note=interval(estimate, pattern) if intervals else "", below=True)
+
+
+def _table(
+    physics: Physics, fraction: float, name: str, caption: str, columns: Mapping[str, Column], intervals: bool = True
+) -> list[Table]:
+    """Nothing, if only the normal dose has any of it."""
+    rows = []
+    for one in physics.at(fraction):
+        cells = [_cell(physics, one, column, intervals) for column in columns.values()]
+        if any(cell.value is not None and math.isfinite(cell.value) for cell in cells):
+            rows.append([Cell("Normal dose") if one.is_normal_dose else name_cell(physics.summary, one.key), *cells])
+    told = f"At {physics.dose_label(fraction)}. {caption}" + " Small figures are 95% intervals." * intervals
+    file = f"physics-{name}-dose{100 * fraction:.4g}".replace(".", "p")
+    return [Table(file, told, ["Method", *columns], rows, physics.dose_label(fraction))] * any(
+        row[0].colour for row in rows
+    )
+
+
+def _heading(condition: str) -> str:
+    return printed(condition).replace(", ", "\n").capitalize().replace("hu", "HU")
+
+
+def detection(physics: Physics, fraction: float, observer: str) -> list[Table]:
+    counts, pooled = Counts(physics.record.crops), phantoms.ALL_INSERTS
+    columns = {f"d′, {_heading(name)}": (f"{observer}_dprime", name, ".2f") for name in phantoms.INSERT_NAMES[:-1]}
+    columns |= {"Mean d′": (f"{observer}_dprime", pooled, ".2f"), "Mean AUC": (f"{observer}_auc", pooled, ".3f")}
+    sample = (
+        f"Per insert, {6 * counts.faint:,} crops with it and {8 * counts.faint:,} without, from {counts.faint} scans."
+    )
+    if observer == "cho":
+        columns["Dose saved"] = ("dose_reduction", pooled, "+.0%")
+        caption = (
+            f"The Hotelling observer, with {observers.CHANNELS} Laguerre-Gauss channels. {sample} The dose saved is "
+            "against the dose at which unprocessed scans reach the same mean d′; it is missing where that lies beyond "
+            "their curve, and negative where a method loses dose. Up to about 4% is no more than a blur can give."
+        )
+    else:
+        caption = (
+            f"The NPWE observer, for pixels shown at {observers.DISPLAY_PIXEL_MM:g} mm from "
+            f"{observers.VIEWING_DISTANCE_MM:g} mm. {sample} A plain blur can raise its d′, so it shows no dose saving."
+        )
+    return _table(physics, fraction, observer, caption, columns)
+
+
+def _lesion_columns(measure: str, pattern: str) -> dict[str, Column]:
+    names = [phantoms.size_and_contrast(*lesion) for lesion in on_anatomy.LESIONS]
+    return {_heading(name): (measure, name, pattern) for name in names}
+
+
+def recovery(physics: Physics, fraction: float) -> list[Table]:
+    if not (having := physics.having("lesions", fraction)):
+        return []
+    arrays = physics.measured[having[0]].arrays
+    (slices, subjects), lesions = arrays["lesion_hosts"].tolist(), arrays["lesion_counts"].astype(int)
+    unit = "subjects" if subjects >= on_anatomy.LEAST_SUBJECTS else "slices, and speak of these alone"
+    caption = (
+        f"The share of a lesion's contrast that survives, in uniform tissue of {counted(slices, 'test slice')} of "
+        f"{counted(subjects, 'subject')}; at least {lesions.min()} lesions of each kind. Each slice is "
+        f"denoised with and without them. Intervals are over {unit}."
+    )
+    return _table(physics, fraction, "recovery", caption, _lesion_columns("contrast_recovery", ".2f"))
+
+
+def false_positives(physics: Physics, fraction: float) -> list[Table]:
+    caption = (
+        "False lesions: the share of lesion-free places in the same tissue that are darker than the 3 mm around them "
+        "by at least half of that lesion's contrast after the method. The tissue's own texture counts too."
+    )
+    return _table(physics, fraction, "false", caption, _lesion_columns("false_positive_rate", ".1%"), False)
+
+
+def noise(physics: Physics, fraction: float) -> list[Table]:
+    columns = {
+        "SD (HU)": ("noise_sd", "phantom", ".1f"),
+        "Peak frequency\n(1/mm)": ("nps_peak_frequency", "phantom", ".3f"),
+        "Mean frequency\n(1/mm)": ("nps_mean_frequency", "phantom", ".3f"),
+        "CNR, 20 HU": ("cnr", "20 HU", ".2f"),
+        "In anatomy:\nSD (HU)": ("noise_sd", "anatomy", ".1f"),
+        "In anatomy: mean\nfrequency (1/mm)": ("nps_mean_frequency", "anatomy", ".3f"),
+    }
+    caption = (
+        "Noise in the water disc. Any blur raises CNR, so it does not show that a lesion is easier to find. In "
+        "anatomy: what is left of the noise that takes a test slice's reference to this dose, in soft tissue."
+    )
+    return _table(physics, fraction, "noise", caption, columns)
+
+
+def sharpness(physics: Physics, fraction: float) -> list[Table]:
+    columns = {f"{f}\n{hu} HU": (f"ttf_{f}", f"{hu} HU", ".3f") for f in ("f50", "f10") for hu in phantoms.CONTRASTS_HU}
+    caption = (
+        "Where the task transfer function falls to 50% and 10%, in cycles per mm, at the edges of 25 mm inserts in "
+        "water. It is missing where the curve stays above that up to 1.5 times the Nyquist frequency. “Low CNR” marks "
+        f"an averaged image with a CNR under {LEAST_CNR:g}. physics.csv has the intervals."
+    )
+    return _table(physics, fraction, "ttf", caption, columns, False)
+
+
+def accuracy(physics: Physics, fraction: float) -> list[Table]:
+    columns = {
+        printed(f"{name.capitalize()}\n{hu} HU"): ("hu_bias", name, "+.1f")
+        for name, hu in phantoms.MATERIALS_HU.items()
+    }
+    return _table(physics, fraction, "hu", "HU bias: output minus input, in the middle of 25 mm inserts.", columns)
+
+
+def match(physics: Physics) -> Table:
+    found = physics.record.match
+
+    def row(name: str, values: Sequence[float], pattern: str) -> list[Cell]:
+        return [Cell(name), *(number(value, pattern) for value in values), number(values[1] / values[0], ".2f")]
+
+    rows = [
+        row(f"SD (HU), {physics.dose_label(level.fraction)}", (level.data_hu, level.phantom_hu), ".1f")
+        for level in found.levels
+    ]
+    caption = (
+        f"The phantom's noise beside that of the {found.source} slices, with pixels of "
+        f"{found.scanner.pixel_mm:.3g} mm. SD is the median in uniform squares of 16 pixels, and in the data includes "
+        "some anatomy. The data's spectrum is that of low dose minus reference in soft tissue."
+    )
+    rows.append(row("Mean frequency (1/mm)", found.mean_frequencies(), ".3f"))
+    return Table("physics-match", caption, ["", "Data", "Phantom", "Ratio"], rows)

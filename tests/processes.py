@@ -1,0 +1,72 @@
+"""The command as a real process, for tests that signal or kill it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import numpy as np
+from scans import low_and_full, save_array
+
+
+def tiny_pairs(folder, test_slices=2, shape=(48, 48)):
+    """Three patients, of whom the last is tested."""
+    for patient, count in enumerate((2, 1, test_slices), start=1):
+        stacks = zip(*(low_and_full(1000 * patient + z, shape) for z in range(count)), strict=True)
+        for side, stack in zip(("low", "full"), stacks, strict=True):
+            save_array(folder / side / f"patient{patient}.npy", np.array(stack, dtype=np.float32))
+    return folder
+
+
+def config(folder, text):
+    (folder / "run.toml").write_text(f'data = "data"\ndataset.slice_axis = 0\ndevice = "cpu"\n{text}')
+    if not (folder / "data").exists():
+        tiny_pairs(folder / "data")
+    return folder / "run.toml"
+
+
+@contextmanager
+def started(*arguments, launcher=(), **options):
+    """In a process group of its own, as a terminal would start it. Nothing of it outlives the block."""
+    command = [sys.executable, *launcher, "-m", "ldct_bench", *map(str, arguments)]
+    piped = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True, "encoding": "utf-8"}
+    with subprocess.Popen(command, start_new_session=True, **piped, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def finished(*arguments, **options):
+    """The exit status, and standard error."""
+    with started(*arguments, **options) as process:
+        told = process.communicate(timeout=400)[1]
+    return process.returncode, told
+
+
+def wait_until(condition, process=None, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert process is None or process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return found
+
+
+def saved_steps(run, job):
+    return sorted(int(path.stem.partition("-step")[2]) for path in run.glob(f"jobs/{job}.*/checkpoints/phase*"))
+
+
+def record(run, job):
+    return json.loads(next(run.glob(f"jobs/{job}.fold0.seed0/job.json")).read_bytes())
+
+
+def results_of(run):
+    """All that must not depend on how a run was carried out."""
+    patterns = ("scores.csv", "shifts.csv", "jobs/*/weights.safetensors", "jobs/*/outputs/*.npy")
+    found = {str(path.relative_to(run)): path.read_bytes() for pattern in patterns for path in run.glob(pattern)}
+    return found | {path.parent.name: json.loads(path.read_bytes())["curve"] for path in run.glob("jobs/*/job.json")}

@@ -1,0 +1,103 @@
+"""Against a real SLURM, which cluster.sh starts: `tox -e slurm`."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+from processes import config, finished, record, results_of, saved_steps, started, wait_until
+
+import ldct_bench
+from ldct_bench import UsageError
+
+SETTINGS = """
+threads = 2
+steps = 600
+checkpoint_seconds = 1000
+plugins = "crash.py"
+[settings.cncl]
+channels = 4
+training = {batch = 2, patch_px = 32}
+"""
+CRASH = """
+import ctypes
+from ldct_bench import Denoiser, register
+
+@register("crash")
+class Crash(Denoiser):
+    def denoise(self, scan):
+        ctypes.string_at(0)
+"""
+JOB = "cncl.fold0.seed0"
+
+
+@pytest.fixture
+def file(tmp_path, own_registry):
+    if "LDCT_TEST_CLUSTER" not in os.environ:  # never a cluster that the machine happens to belong to
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs root, slurm-wlm and munge, and cluster.sh")
+    (tmp_path / "crash.py").write_text(CRASH)
+    return config(tmp_path, SETTINGS)
+
+
+def slurm(*command):
+    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True).stdout.strip()
+
+
+def standing(run, job=JOB):
+    return ldct_bench.status(run).set_index("job").loc[job]
+
+
+def test_a_job_that_is_preempted_and_timed_out_gives_the_local_scores(file, tmp_path):
+    run, local = tmp_path / "a run", ldct_bench.run("cncl", config=file, out=tmp_path / "local", quiet=True)
+    command = ("run", "--config", file, "--out", run, "--methods", "cncl,crash", "--executor", "slurm")
+
+    def training():
+        return (run / "jobs" / JOB / "progress.json").exists()
+
+    def release():
+        """SLURM would hold a requeued job back for two minutes."""
+        wait_until(lambda: standing(run).slurm.endswith("PENDING"))
+        slurm("scontrol", "update", f"JobId={number}", "StartTime=now")
+
+    with started(*command) as process:
+        wait_until(training, process)
+        number = standing(run).slurm.split()[0]
+        slurm("sbatch", "--partition=urgent", "--cpus-per-task=2", "--output=/dev/null", "--wrap=true")
+        wait_until(lambda: standing(run).state == "queued", process)
+        assert standing(run).detail == f"saved at step {saved_steps(run, 'cncl')[0]}"
+        process.send_signal(signal.SIGTERM)
+        assert f"go on in SLURM. To stop them: scancel {number}" in process.communicate()[1]
+
+    with pytest.raises(UsageError, match="has jobs in SLURM"):
+        ldct_bench.run("cncl", config=file, out=run)
+    with pytest.raises(UsageError, match="in SLURM with other settings"):
+        ldct_bench.run("cncl", config=file, out=run, executor="slurm", settings={"cncl": {"channels": 2}})
+
+    with started(*command) as process:
+        release()
+        wait_until(training, process)
+        slurm("scancel", "--signal=USR2", number)  # as SLURM does before the time limit
+        release()
+        assert len(saved_steps(run, "cncl")) == 2
+        told = process.communicate(timeout=300)[1]
+    assert process.returncode == 1
+    assert f"CNCL: done as SLURM job {number}" in told
+    assert record(run, "crash")["cause"] == "its process was killed by SIGSEGV"
+    assert results_of(run) == results_of(local.path) | {"crash.fold0.seed0": []}
+
+
+def test_a_refused_or_cancelled_job_is_told(file, tmp_path):
+    run = tmp_path / "run"
+    command = ("run", "--config", file, "--out", run, "--methods", "input", "--executor", "slurm")
+    file.write_text((text := file.read_text()) + '[slurm]\npartition = "nowhere"')
+    status, told = finished(*command)
+    assert (status, "nvalid partition" in told.splitlines()[-1]) == (2, True)
+
+    file.write_text(text + "[slurm]\nsbatch.hold = true")
+    with started(*command) as process:
+        wait_until(lambda: (ldct_bench.status(run).state == "queued").all(), process)
+        slurm("scancel", standing(run, "gaussian.fold0.seed0").slurm.split()[0])
+        slurm("scontrol", "release", standing(run, "input.fold0.seed0").slurm.split()[0])
+        process.communicate(timeout=200)
+    assert (process.returncode, record(run, "input")["status"]) == (1, "done")
+    assert "ended as CANCELLED" in record(run, "gaussian")["cause"]
