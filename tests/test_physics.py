@@ -339,7 +339,7 @@ def test_a_method_that_overflows_on_bone_is_measured_on_the_rest():
 
 
 def test_a_method_that_tells_each_site_of_all_the_others_gains_nothing():
-    """It adds the mean crop to every crop. If whole scans were with or without inserts, d′ would rise by half."""
+    """It adds the mean crop to every crop. If whole scans were with or without inserts, that would help."""
     sites, scanner = Sites(3.0), Scanner(SCANNER.model_copy(update={"pixel_mm": 3.0}))
     places = sites.crops(np.arange(np.prod(scanner.grid.shape)).reshape(scanner.grid.shape))
 
