@@ -1,4 +1,4 @@
-"""The error for bad usage or input, and the wording that its messages share."""
+"""The errors that end a command with one line, and the wording that their messages share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class UsageError(ValueError):
     """Something the user can mend. The message is one line that names the cause and the fix."""
+
+
+class MethodError(Exception):
+    """A method broke the contract. The message is one line that names the cause."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -5,12 +5,15 @@ filtering", IEEE TIP 16(8):2080–2095, 2007. The one departure: its white-noise
 used on CT's correlated noise, with σ tuned (`Tuned.departures`).
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ldct_bench import Scan, register
+from ldct_bench import Pair, Scan, register
 from ldct_bench.contract.denoiser import Citation
 from ldct_bench.contract.scan import Image
 from ldct_bench.training.calibration import Tuned
+from ldct_bench.training.validation import central_crop, spread
 
 # The package's matching thresholds assume that the image's contrast spans about 1.
 SPAN_HU = 400.0
@@ -31,6 +34,10 @@ class BM3D(Tuned):
     requires = {"bm3d": "it needs the bm3d package: run `pip install bm3d` (non-commercial licence)"}
     seeded = False
     start_factor = 1.5
+
+    def tuning_pairs(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
+        """Crops, since a whole slice takes it many seconds."""
+        return [central_crop(pair, max(64, min(pair.low.hu.shape[1:]) * 3 // 8)) for pair in spread(pairs, 4)]
 
     def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:
         import bm3d

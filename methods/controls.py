@@ -10,7 +10,7 @@ from scipy import ndimage, optimize
 from ldct_bench import Denoiser, Pair, Scan, Settings, register
 from ldct_bench.contract.scan import Image
 from ldct_bench.training.calibration import dose_row, value_at
-from ldct_bench.training.validation import by_dose, mean_psnr
+from ldct_bench.training.validation import mean_psnr, pooled_by_dose
 
 UNTUNED_WIDTH_PX = 0.7
 
@@ -25,6 +25,9 @@ class Input(Denoiser):
 
     def denoise(self, scan: Scan) -> Image:
         return scan.hu.copy()
+
+    def parameters(self) -> int:
+        return 0
 
 
 class GaussianSettings(Settings):
@@ -44,7 +47,7 @@ def _loss(pairs: Sequence[Pair], sigma_px: float) -> float:
 
 @register("gaussian")
 class Gaussian(Denoiser):
-    """An in-plane blur, whose width per dose gives the best PSNR on validation slices."""
+    """An in-plane blur, whose width per dose gives the best PSNR on training and validation slices."""
 
     settings: GaussianSettings
     title = "Gaussian"
@@ -56,12 +59,15 @@ class Gaussian(Denoiser):
         if self.settings.sigma_px:
             return
         rows = []
-        for dose, pairs in by_dose(validation, most=8).items():
+        for dose, pairs in pooled_by_dose(train, validation).items():
             search = optimize.minimize_scalar(partial(_loss, pairs), bounds=(0.1, 3), options={"xatol": 0.01})
             sigma_px = float(search.x)
             rows.append(dose_row(pairs, sigma_px))
             self.context.facts[f"sigma_px at dose {dose}"] = round(sigma_px, 2)
         self.dose_table = np.array(rows)
+
+    def parameters(self) -> int:
+        return 0
 
     def denoise(self, scan: Scan) -> Image:
         if self.dose_table is None:

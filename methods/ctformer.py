@@ -6,7 +6,7 @@ transformer for low-dose CT denoising", Phys. Med. Biol. 68(6):065012, 2023. Dep
 """
 
 import math
-from typing import Self, cast
+from typing import Self
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
@@ -63,36 +63,6 @@ class Performer(nn.Module):
         u = v + self.project(attended)
         output: Tensor = u + self.mlp(u)
         return output
-
-    def fused_forward(self, tokens: Tensor) -> Tensor:
-        """Where a token has far fewer inputs than outputs, k, q, v and u are kept in the coordinates of the inputs.
-
-        With x a normalised token and a one, k, q and v are linear in x, and u is linear in x and its attended mean.
-        """
-        (norm, kqv), (project, dropout), (mlp_norm, hidden, *rest) = self.kqv, self.project, self.mlp
-        if 4 * tokens.shape[-1] > self.features.shape[1] or (self.training and cast(float, dropout.p)):
-            return Performer.forward(self, tokens)
-        x = functional.pad(norm(tokens), (0, 1), value=1.0)
-        to_k, to_q, to_v = torch.cat([kqv.get_parameter("weight"), kqv.get_parameter("bias")[:, None]], 1).chunk(3)
-
-        def squares(z: Tensor, weight: Tensor) -> Tensor:
-            return (z @ (weight.T @ weight) * z).sum(-1, keepdim=True)
-
-        def phi(weight: Tensor) -> Tensor:
-            offset = squares(x, weight) / 2 + math.log(len(self.features)) / 2
-            return (x @ (self.features @ weight).T).sub_(offset).exp_()
-
-        sums = phi(to_q) @ (phi(to_k).mT @ x)  # its last column is the denominator
-        z = torch.cat([x, sums / (sums[..., -1:] + 1e-8)], dim=-1)
-        shifted = torch.cat([to_v[:, :-1], to_v[:, -1:] + project.get_parameter("bias")[:, None]], dim=1)
-        to_u = torch.cat([shifted, project.get_parameter("weight") @ to_v], dim=1)
-        centred = to_u - to_u.mean(dim=0)
-        spread = (squares(z, centred).clamp(min=0) / len(to_u) + cast(float, mlp_norm.eps)).rsqrt()
-        to_hidden = hidden.get_parameter("weight") @ (mlp_norm.get_parameter("weight")[:, None] * centred)
-        y = functional.linear(z * spread, to_hidden, hidden(mlp_norm.bias))
-        for layer in rest:
-            y = layer(y)
-        return torch.addmm(y.flatten(0, 1), z.flatten(0, 1), to_u.T).view_as(y)
 
 
 class TransformerBlock(nn.Module):

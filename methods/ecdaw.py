@@ -35,6 +35,7 @@ class ECDAWSettings(NetworkSettings):
         modules: Hybrid dilated modules per proximal network.
         dictionary_gain: κ. With the printed 1, η₁‖𝒟‖² ≈ 13, and gradient descent diverges above 2.
         energy_weight: τ in (16).
+        matched_gain: Without the window, atoms are scaled by its mean, so that η₁‖𝒟‖² stays what it is with one.
     """
 
     atoms: PositiveInt = 32
@@ -45,6 +46,7 @@ class ECDAWSettings(NetworkSettings):
     dictionary_gain: PositiveFloat = 0.1
     energy_weight: NonNegativeFloat = 0.01
     window: bool = True
+    matched_gain: bool = True
     dilation: bool = True
     edges: bool = True
 
@@ -62,9 +64,10 @@ class WindowedDictionary(nn.Module):
         self.alpha = nn.Parameter(torch.ones_like(self.d)) if settings.window else None
         w = torch.hamming_window(side, periodic=False, alpha=25 / 46, beta=21 / 46)  # (4)
         self.register_buffer("hamming", torch.outer(w, w), persistent=False)
+        self.flat_window = float(self.hamming.mean()) if settings.matched_gain else 1.0
 
     def windows(self) -> Tensor:
-        return torch.ones_like(self.d) if self.alpha is None else self.alpha * self.hamming
+        return torch.full_like(self.d, self.flat_window) if self.alpha is None else self.alpha * self.hamming
 
     def atoms(self) -> Tensor:
         return self.kappa * self.windows() * self.d
@@ -114,13 +117,6 @@ class EdgeModule(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         edges: Tensor = self.mix(torch.cat([self.sobel(image), self.log(image)], dim=1))
         return edges
-
-    def fused_forward(self, image: Tensor) -> Tensor:
-        """All of it is linear: one 5×5 kernel."""
-        kernels = torch.cat([functional.pad(self.sobel.kernels(), (1, 1, 1, 1)), self.log.kernels()])
-        shares = self.mix.weight.flatten(1)
-        bias = functional.linear(torch.cat([self.sobel.bias, self.log.bias]), shares, self.mix.bias)
-        return functional.conv2d(image, (shares @ kernels.flatten(1)).view(1, 1, 5, 5), bias, padding=2)
 
 
 class Iterate(NamedTuple):
@@ -222,6 +218,7 @@ class ECDAWNet(Network):
         "no-compound-loss": {"energy_weight": 0.0},
         "no-edges": {"edges": False},
     }
+    format_1_settings = {"matched_gain": False}
 
     def build(self) -> nn.Module:
         return UnrolledNetwork(self.settings)
@@ -244,9 +241,9 @@ class ECDAWNet(Network):
     def exhibits(self, scan: Scan) -> list[Exhibit]:
         from .layers.dictionary_figures import dictionary_exhibits, stage_exhibit
 
-        dictionary, (offset_hu, scale_hu) = self.module.eval().dictionary, self.offset_and_scale_hu(scan.hu)
+        dictionary, (offset_hu, scale_hu) = self.module.eval().dictionary, self.offset_and_scale_hu(scan.hu, scan.dose)
         estimates_hu, noise_hu = [], []
-        for iterate in self.module.iterates(self.encode(scan.hu, scan.hu)):
+        for iterate in self.module.iterates(self.encode(scan.hu, scan.hu, scan.dose)):
             estimates_hu.append((iterate.y[0, 0] * scale_hu + offset_hu).cpu().numpy())
             noise_hu.append((iterate.mu[0, 0] * scale_hu).cpu().numpy())
         bare, windows = (tensor[0].detach().cpu().numpy() for tensor in (dictionary.d, dictionary.windows()))
@@ -260,6 +257,10 @@ class ECDAWNet(Network):
             "The window has as many taps as an atom, where equation 4 gives one more. The local-energy loss is "
             "a mean, not a sum, and compares the estimate with the target.": True,
             "Ablation: no adaptive window.": not ours.window,
+            "Atoms are scaled by the window's mean, so that the step size stays as stable as with it.": (
+                ours.matched_gain and not ours.window
+            ),
+            "Ablation: MSE alone, without the local-energy loss.": not ours.energy_weight,
             "Ablation: plain 3×3 layers in place of the hybrid dilated ones.": not ours.dilation,
             "Ablation: no edge module.": not ours.edges,
         }

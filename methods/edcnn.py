@@ -9,7 +9,7 @@ from functools import cached_property
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu, mse_loss, unfold
+from torch.nn.functional import leaky_relu, mse_loss
 
 from ldct_bench import Batch, Network, NetworkSettings, Recipe, register
 from ldct_bench.contract.denoiser import Citation
@@ -50,22 +50,6 @@ class EdgeDenseNet(nn.Module):
         z = self.blocks[0](edges)
         for block in self.blocks[1:]:
             z = block(torch.cat([edges, leaky_relu(z, inplace=True)], dim=1))
-        return leaky_relu(x + z) if self.final_activation else x + z
-
-    def fused_forward(self, x: Tensor) -> Tensor:
-        """E is linear in each pixel's 3×3 neighbours, so every 1×1 layer can take those nine values in its place."""
-        neighbours = unfold(x, 3, padding=1).mT.reshape(-1, 9)
-        to_edges = torch.cat([torch.eye(9).to(x)[4:5], self.edges.kernels().flatten(1)])
-        z = None
-        for block in self.blocks:
-            mix, _, spatial = block.children()
-            of_edges, of_last = mix.get_parameter("weight").flatten(1).tensor_split([len(to_edges)], dim=1)
-            bias = mix.get_parameter("bias") + of_edges[:, 1:] @ self.edges.bias
-            mixed = torch.addmm(bias, neighbours, (of_edges @ to_edges).T)
-            if z is not None:
-                mixed.addmm_(leaky_relu(z, inplace=True).permute(0, 2, 3, 1).flatten(0, 2), of_last.T)
-            z = spatial(leaky_relu(mixed, inplace=True).view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2))
-        assert z is not None
         return leaky_relu(x + z) if self.final_activation else x + z
 
 

@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
-from scipy import fft
+from scipy import fft, ndimage
 
 from ldct_bench import Pair, Scan, register
 from ldct_bench.contract.denoiser import Citation
-from ldct_bench.contract.scan import Image
-from ldct_bench.simulation.fanbeam import SOURCE_MM, WATER_PER_MM, FanBeam, Grid
+from ldct_bench.contract.scan import BODY_HU, Image
+from ldct_bench.simulation.fanbeam import SOURCE_MM, WATER_PER_MM, FanBeam, Grid, hounsfield
 from ldct_bench.training.calibration import Tuned, TunedSettings
 from ldct_bench.training.validation import spread
 
@@ -27,7 +27,11 @@ UNSTATED_FIELD_MM = 400.0
 
 
 class MBIRSettings(TunedSettings):
-    """`sigma_hu` is λ. `views_per_px` applies where an image is re-projected."""
+    """`sigma_hu` is λ. `views_per_px` applies where an image is re-projected.
+
+    With `match_kernel`, a reconstruction from projections is shown through the scan's own kernel. It is otherwise far
+    sharper than the reference, and is scored for that difference and not for its noise.
+    """
 
     iterations: PositiveInt = 30
     cg_iterations: PositiveInt = 5
@@ -35,6 +39,7 @@ class MBIRSettings(TunedSettings):
     rho: PositiveFloat = 1.0
     views_per_px: PositiveFloat = 2.25
     tuning_slices: PositiveInt = 3
+    match_kernel: bool = True
 
 
 def gradient(image: Image) -> Image:
@@ -82,6 +87,21 @@ def admm(normal: Callable[[Image], Image], start: Image, misfit: Image, weight: 
     return z
 
 
+def kernel_of(hu: Image, unfiltered_hu: Image, grid: Grid) -> Callable[[Image], Image]:
+    """The kernel that a slice was reconstructed with, by cycles per mm, given the plain ramp's FBP of its projections.
+
+    Both hold the same noise, so the least-squares ratio of their spectra is unbiased. Air is left out: it is clipped.
+    """
+    body = ndimage.gaussian_filter(ndimage.binary_erosion(hu > BODY_HU, iterations=4).astype(float), 1.5)
+    ours, plain = (fft.rfft2((image - hu.mean()) * (body if body.any() else 1)) for image in (hu, unfiltered_hu))
+    (rows, columns), (dy, dx) = grid.shape, grid.spacing_mm
+    per_mm, step = np.hypot(fft.fftfreq(rows, dy)[:, None], fft.rfftfreq(columns, dx)), 1 / (64 * max(dy, dx))
+    rings = np.rint(per_mm / step).astype(int).ravel()
+    cross, power = (np.bincount(rings, (image * plain.conj()).real.ravel()) for image in (ours, plain))
+    known = np.flatnonzero(power > 0)
+    return lambda frequency: np.interp(frequency, known * step, cross[known] / power[known])
+
+
 @register("mbir-tv")
 class MBIRTV(Tuned):
     settings: MBIRSettings
@@ -104,11 +124,12 @@ class MBIRTV(Tuned):
     uses_projections = True
     factors = (0.07, 0.1, 0.15, 0.22, 0.33, 0.5, 0.75, 1.1, 1.7, 2.5, 3.8)
     start_factor = 0.5
+    format_1_settings = {"match_kernel": False}
     reprojected = True
 
-    def tuning_pairs(self, validation: Sequence[Pair]) -> Sequence[Pair]:
+    def tuning_pairs(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
         """Whole slices, since a crop has no projections."""
-        return spread(validation, self.settings.tuning_slices)
+        return spread(pairs, self.settings.tuning_slices)
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
         self.reprojected = validation[0].low.projections is None
@@ -129,16 +150,30 @@ class MBIRTV(Tuned):
         def normal(image: Image) -> Image:
             return fan.project_adjoint(fan.project(image, grid), grid) / gain
 
-        misfit: Image = np.zeros(start.shape)  # re-projected data is y = A·start
-        if scan.projections is not None:
-            y = scan.projections.line_integrals[0] * (1000 / WATER_PER_MM)
-            misfit = fan.project_adjoint(y - fan.project(start + 1000, grid), grid) / gain
-        return admm(normal, start, misfit, sigma_hu, self.settings)
+        if scan.projections is None:
+            return admm(normal, start, np.zeros(start.shape), sigma_hu, self.settings)  # the data is y = A·start
+        measured = scan.projections.line_integrals[0]
+        y = measured * (1000 / WATER_PER_MM)
+        misfit = fan.project_adjoint(y - fan.project(start + 1000, grid), grid) / gain
+        solution = admm(normal, start, misfit, sigma_hu, self.settings)
+        if not self.settings.match_kernel:
+            return solution
+        # The scan is the FBP of y, so this is the FBP of A·solution.
+        kernel = kernel_of(start, hounsfield(fan.reconstruct(measured, grid)), grid)
+        shown: Image = start + fan.reconstruct(fan.project(solution + 1000, grid) - y, grid, kernel)
+        return shown
 
     def labels(self) -> list[str]:
         return ["re-projected"] * self.reprojected
 
     def departures(self) -> list[str]:
         data = "The data has no projections, so the low-dose image is re-projected: this is no true reconstruction."
-        how = f"fixed at {self.settings.sigma_hu:g} HU" if self.settings.sigma_hu else "tuned per dose on validation"
-        return [data if self.reprojected else "It uses the data's own projections.", f"λ is {how}.", *self.changes()]
+        how = (
+            f"fixed at {self.settings.sigma_hu:g} HU"
+            if self.settings.sigma_hu
+            else "a multiple of each slice's noise, tuned per dose"
+        )
+        own = "It uses the data's own projections."
+        if self.settings.match_kernel:
+            own += " Its result is shown through the scan's own kernel, so that it is as sharp as the reference."
+        return [data if self.reprojected else own, f"λ is {how}.", *self.changes()]

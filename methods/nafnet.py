@@ -101,6 +101,7 @@ class NAFNet(Network):
                 "patch_px": 256,
                 "inside_body": False,
                 "augment": "none",
+                "gradient_norm": 0.01,
                 "keep": "last",
             },
         },
@@ -119,8 +120,16 @@ class NAFNet(Network):
         return 10 * torch.log10(squared_error + 1e-8).mean()
 
     def departures(self) -> list[str]:
-        own = [
-            "Made for photographs: here it has one channel, and our intensity scale. The cosine schedule has a "
-            "warm-up, the gradient norm is clipped to 1, and channel attention pools over the whole slice at inference."
-        ]
-        return super().departures() + own + ["The last layer starts at zero."] * self.settings.identity_start
+        ours = self.settings
+        own = {
+            "Made for photographs: here it has one channel, and our intensity scale.": True,
+            "The cosine schedule has a warm-up, and ends at zero in place of 1e-7.": ours.training.schedule == "cosine",
+            f"The gradient's norm is clipped to {ours.training.gradient_norm:g}, where its authors' code clips it to "
+            "0.01.": ours.training.gradient_norm not in (0, 0.01),
+            "The gradient is not clipped, where its authors' code clips its norm to 0.01.": (
+                not ours.training.gradient_norm
+            ),
+            "A side that is no multiple of 16 is padded by repeating its edge, where its authors pad with zeros.": True,
+            "The last layer starts at zero.": ours.identity_start,
+        }
+        return super().departures() + [text for text, holds in own.items() if holds]

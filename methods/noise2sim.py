@@ -92,12 +92,24 @@ class Noise2Sim(Network):
         others = (low != own).flatten(2).any(dim=2) + 1e-9
         target = low.take_along_dim(torch.multinomial(others, 1)[..., None, None], dim=1)
         mean_gap = functional.avg_pool2d(own - target, PATCH_PX, 1, PATCH_PX // 2, count_include_pad=False)
-        similar = mean_gap.abs() * self.settings.scaling.scale_hu <= self.settings.threshold_hu
+        scale_hu = self.settings.scaling.scale_hu * self.scale_factors(low, batch.doses)
+        similar = mean_gap.abs() * scale_hu <= self.settings.threshold_hu
         return (similar * (self.predict(low, batch.doses) - target).abs()).mean()
 
     def labels(self) -> list[str]:
         return ["self-supervised"]
 
     def departures(self) -> list[str]:
-        own = ["The learning rate follows a cosine, where its authors' code ramps it up and down."]
-        return super().departures() + own + ["The last layer starts at zero."] * self.settings.identity_start
+        ours = self.settings
+        own = {
+            "The learning rate follows a cosine, where its authors' code ramps it up and down.": (
+                ours.training.schedule == "cosine"
+            ),
+            "Similar pixels are told from unclipped HU, so that lung and bone are learned too. Its authors tell them "
+            "within [−160, 240] HU, where any two pixels beyond the same end count as similar.": not ours.scaling.clip,
+            "At a patch's border the 7×7 mean is over the pixels inside it; its authors pad with zeros.": True,
+            "A side that is no multiple of 4 is padded by repeating its edge, where its authors pad the decoder's "
+            "maps with zeros.": True,
+            "The last layer starts at zero.": ours.identity_start,
+        }
+        return super().departures() + [text for text, holds in own.items() if holds]

@@ -4,23 +4,33 @@ F. Fan et al., "Quadratic autoencoder (Q-AE) for low-dose CT denoising", IEEE TM
 Departures are listed in `QAE.departures`.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import pad, relu
+from torch.nn.functional import relu
 
-from ldct_bench import Network, NetworkSettings, Recipe, register
+from ldct_bench import Network, NetworkSettings, Pair, Recipe, register
 from ldct_bench.contract.denoiser import Citation
-from ldct_bench.speed.layers import as_convolution, convolve_fastest
 from ldct_bench.training.recipe import PUBLISHED
 from ldct_bench.training.tiling import crop_like, pad_to
 
+EXPLODED_HU = 600.0
+"""No noise is so large. A pixel that the network moves by more has met the polynomial's steep side."""
+
 
 class QAESettings(NetworkSettings):
+    """Ten quadratic layers are a polynomial of degree 1024, which explodes on values larger than those it trained on.
+
+    Attributes:
+        limit_hu: The network sees HU from air up to this. The rest of a denser pixel is added back, untouched.
+        trained_within_limit: False for weights that saw all HU in training. They still do, unless they explode.
+    """
+
     channels: PositiveInt = 15
+    limit_hu: PositiveFloat = 1000.0
+    trained_within_limit: bool = True
     final_relu: bool = False
     identity_start: bool = True
     training: Recipe = Recipe(learning_rate=4e-4)
@@ -39,20 +49,6 @@ class Quadratic(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         return torch.addcmul(self.b(z * z), self.r(z), self.g(z))
 
-    def on_whole_vectors(self, z: Tensor) -> Tensor:
-        """With zeros up to a multiple of eight channels, in and out, since a CPU takes longer over 15 than over 16."""
-
-        def convolve(layer: nn.Module, given: Tensor) -> Tensor:
-            weight, bias, padding, _ = as_convolution(layer)
-            assert bias is not None
-            more = -len(weight) % 8 * (len(weight) > 1)
-            weight = pad(weight, (0, 0, 0, 0, 0, given.shape[1] - weight.shape[1], 0, more))
-            return convolve_fastest(
-                given, weight.to(memory_format=torch.channels_last), pad(bias, (0, more)), padding, 1
-            )
-
-        return convolve(self.b, z * z).addcmul_(convolve(self.r, z), convolve(self.g, z))
-
 
 class QuadraticAutoencoder(nn.Module):
     def __init__(self, settings: QAESettings) -> None:
@@ -66,19 +62,13 @@ class QuadraticAutoencoder(nn.Module):
             nn.init.zeros_(self.last.r.weight)
 
     def forward(self, image: Tensor) -> Tensor:
-        return self._through(image, Quadratic.__call__)
-
-    def fused_forward(self, image: Tensor) -> Tensor:
-        return self._through(image, Quadratic.on_whole_vectors)
-
-    def _through(self, image: Tensor, apply: Callable[[Any, Tensor], Tensor]) -> Tensor:
         encoded = [pad_to(image, at_least=3)]
         for layer in self.encoder:
-            encoded.append(apply(layer, encoded[-1]).relu_())
+            encoded.append(layer(encoded[-1]).relu_())
         z = encoded[5]
         for layer, skip in zip(self.decoder, (encoded[4], None, encoded[2], None), strict=True):
-            z = (apply(layer, z) if skip is None else apply(layer, z).add_(skip)).relu_()
-        y = crop_like(apply(self.last, z) + encoded[0], image)
+            z = (layer(z) if skip is None else layer(z).add_(skip)).relu_()
+        y = crop_like(self.last(z) + encoded[0], image)
         return relu(y) if self.final_relu else y
 
 
@@ -105,9 +95,28 @@ class QAE(Network):
         },
     }
     variants = {"wide": {"channels": 32}}
+    format_1_settings = {"trained_within_limit": False}
 
     def build(self) -> nn.Module:
         return QuadraticAutoencoder(self.settings)
+
+    def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
+        """Also after a warm start from weights that had no limit."""
+        self.settings = self.settings.model_copy(update={"trained_within_limit": True})
+        super().fit(train, validation)
+
+    def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
+        settings, scaling = self.settings, self.settings.scaling
+        if scaling.clip:  # its authors' way to the same end
+            return super().predict(low, doses)
+        # The limits are fixed in network units, so they hold at a dose that it never saw.
+        air = scaling.air / (1.0 if self.dose_scales is None else float(self.dose_scales[:, 2].min()))
+        held = low.clamp(air, (settings.limit_hu - scaling.offset_hu) / scaling.scale_hu)
+        estimate = super().predict(held, doses) + (low - held)
+        if settings.trained_within_limit:
+            return estimate
+        unlimited = super().predict(low, doses)
+        return torch.where((unlimited - low).abs() * scaling.scale_hu < EXPLODED_HU, unlimited, estimate)
 
     def reach_px(self) -> int:
         return 10
@@ -116,6 +125,8 @@ class QAE(Network):
         ours = self.settings
         own = {
             "Kernels are 3×3 and W_g starts at zero, as in its authors' code.": True,
+            f"The network sees HU up to {ours.limit_hu:g}, and the rest of a denser pixel is added back: its "
+            "quadratic layers would explode on bone and metal, which its authors clip away.": not ours.scaling.clip,
             "Patches are drawn at random, not from a fixed set of 64,000.": ours.final_relu,
             "No final ReLU, since the data has negative values.": not ours.final_relu,
             "The last layer starts at zero.": ours.identity_start,

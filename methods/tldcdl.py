@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ldct_bench import Batch, Network, NetworkSettings, Pair, Recipe, register
-from ldct_bench.contract.denoiser import Citation, State
+from ldct_bench.contract.denoiser import Citation
 from ldct_bench.contract.scan import Image
 from ldct_bench.training.calibration import added_noise_hu, dose_row, value_at
 from ldct_bench.training.recipe import PUBLISHED, UNIT_SCALING
@@ -37,8 +37,11 @@ class TLDCDLSettings(NetworkSettings):
         pretrain: Train on natural images with Gaussian noise before CT, by the same recipe.
         pretrain_steps: By default, as many as on CT.
         pretrain_images: A folder; by default, ten photographs that come with scikit-image.
+        identity_start: A stage gives y + (d − d′) ⋆ X in place of d ⋆ X, with d′ the solve's atoms and d the prior's.
+            The image thus stands in for its own fit d′ ⋆ X, and the prior starts by changing nothing.
     """
 
+    identity_start: bool = True
     pretrain: bool = False
     pretrain_steps: PositiveInt | None = None
     pretrain_images: Path | None = None
@@ -77,7 +80,7 @@ class UnrolledDictionary(nn.Module):
     def __init__(self, settings: TLDCDLSettings) -> None:
         super().__init__()
         self.atoms, self.atom_px, self.multiple_px = (settings.atoms, settings.atom_px, 2 ** (settings.unet_levels - 1))
-        self.failed_factorisations = 0
+        self.failed_factorisations, self.identity_start = 0, settings.identity_start
         self.head = InceptionHead(settings.atoms)
         self.map_prior = MapPrior(settings.atoms, settings.unet_levels, settings.residual_blocks)
         self.atom_prior = AtomPrior(settings.atoms, settings.dense_blocks, settings.stages)
@@ -90,9 +93,11 @@ class UnrolledDictionary(nn.Module):
                 nn.init.orthogonal_(layer.weight, gain=0.2)
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
+        if settings.identity_start:
+            nn.init.zeros_(self.atom_prior.layers[-1].get_parameter("conv.weight"))
 
     def forward(self, image: Tensor, sigma: Tensor) -> list[Tensor]:
-        """Every stage's d ⋆ X, for images and their noise levels (batch, 1) in network units."""
+        """Every stage's estimate, for images and their noise levels (batch, 1) in network units."""
         y = pad_to(image, at_least=self.atom_px, multiple=self.multiple_px, circular=True)
         maps = self.head(_with_plane(y, sigma[..., None, None]))
         atoms = y.new_zeros(len(y), self.atoms, self.atom_px, self.atom_px)
@@ -104,10 +109,11 @@ class UnrolledDictionary(nn.Module):
             if stage:  # with d = 0, the first solve returns X
                 maps = solve_maps(maps, atoms, y, alpha_x / self.atoms)
             maps = self.map_prior(_with_plane(maps, beta_x.rsqrt())).contiguous()
-            atoms, failed = solve_atoms(maps, atoms, y, 1e-3 * alpha_d * pixels_per_unknown)
-            atoms = self.atom_prior(_with_plane(atoms, beta_d.rsqrt()), stage)
+            solved, failed = solve_atoms(maps, atoms, y, 1e-3 * alpha_d * pixels_per_unknown)
+            atoms = self.atom_prior(_with_plane(solved, beta_d.rsqrt()), stage)
             self.failed_factorisations += failed
-            outputs.append(crop_like(synthesise(atoms, maps), image))
+            estimate = y + synthesise(atoms - solved, maps) if self.identity_start else synthesise(atoms, maps)
+            outputs.append(crop_like(estimate, image))
         return outputs
 
 
@@ -180,6 +186,7 @@ class TLDCDL(Network):
         },
         "published": {
             "pretrain": True,
+            "identity_start": False,
             "scaling": UNIT_SCALING,
             "training": PUBLISHED
             | {
@@ -192,6 +199,7 @@ class TLDCDL(Network):
         },
     }
     variants = {"pretrained": {"pretrain": True}, "from-scratch": {"pretrain": False}}
+    format_1_settings = {"identity_start": False}
     dose_table: Image
 
     def build(self) -> nn.Module:
@@ -224,9 +232,10 @@ class TLDCDL(Network):
 
     def stages(self, low: Tensor, doses: Sequence[float | None]) -> list[Tensor]:
         scaling = self.settings.scaling
-        slices_hu = (low.detach() * scaling.scale_hu + scaling.offset_hu).cpu().numpy()
+        scale_hu = scaling.scale_hu * self.scale_factors(low, doses)
+        slices_hu = (low.detach() * scale_hu + scaling.offset_hu).cpu().numpy()
         sigma_hu = [[value_at(self.dose_table, dose, hu)] for dose, hu in zip(doses, slices_hu, strict=True)]
-        outputs: list[Tensor] = self.module(low, low.new_tensor(sigma_hu) / scaling.scale_hu)
+        outputs: list[Tensor] = self.module(low, low.new_tensor(sigma_hu) / scale_hu.flatten(1))
         facts, failed, self.module.failed_factorisations = self.context.facts, self.module.failed_factorisations, 0
         facts["failed_factorisations"] = facts.get("failed_factorisations", 0) + failed
         return outputs
@@ -237,18 +246,11 @@ class TLDCDL(Network):
     def loss(self, batch: Batch) -> Tensor:
         """½·L1 + ½·(1 − SSIM)."""
         # SSIM's luminance term needs values that are not negative.
-        air = self.settings.scaling.air
+        air = self.settings.scaling.air / self.scale_factors(batch.low, batch.doses)
         return over_stages(
             (functional.l1_loss(output, batch.reference) + 1 - ssim(output - air, batch.reference - air)) / 2
             for output in self.stages(batch.low, batch.doses)
         )
-
-    def state(self) -> State:
-        return super().state() | {"dose_table": self.dose_table}
-
-    def restore(self, state: State) -> None:
-        self.dose_table = state["dose_table"]
-        super().restore({key: value for key, value in state.items() if key != "dose_table"})
 
     def labels(self) -> list[str]:
         return [] if self.settings.pretrain else ["no pre-training"]
@@ -257,4 +259,10 @@ class TLDCDL(Network):
         images = "the user's natural images" if self.settings.pretrain_images else "ten photographs from scikit-image"
         steps = self.settings.pretrain_steps or "as many"
         own = f"Pre-trained on {images} for {steps} steps more, with the batches and schedule of the CT training."
-        return [*super().departures(), own if self.settings.pretrain else "Trained on CT alone, with no pre-training."]
+        found = [*super().departures(), own if self.settings.pretrain else "Trained on CT alone, with no pre-training."]
+        if self.settings.identity_start:
+            found.append(
+                "Starts as the identity: the image stands in for its own least-squares fit, and only what the "
+                "dictionary prior changes is synthesised."
+            )
+        return found

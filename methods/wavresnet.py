@@ -162,6 +162,10 @@ class WavResNet(Network):
             "concatenation, where its authors' code loses them.": True,
             "As in its authors' code the update is clipped, not the gradient; patches come from the whole "
             "slice, not from rows 30–407.": ours.optimizer == "clipped-sgd",
+            "The learning rate falls to 1e-5, as in the paper; its authors' code stops at 3.2e-4.": (
+                ours.training.final_learning_rate == 1e-5
+            ),
+            "Outputs below −1000 HU are raised to it, as in its authors' code.": ours.clamp_negative,
             "Adam from PyTorch's initial hidden weights, in place of clipped SGD.": ours.optimizer == "adam",
             "Patches of bands are not flipped.": ours.training.augment == "none",
             "Negative attenuation is kept, not set to zero.": not ours.clamp_negative,

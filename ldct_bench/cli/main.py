@@ -9,7 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from ldct_bench import __version__
 from ldct_bench.cli import comparing, scans
-from ldct_bench.errors import UsageError
+from ldct_bench.errors import MethodError, UsageError
 from ldct_bench.speed.memory import reuse_pages
 
 app = App(
@@ -55,6 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"{error} See --help.", 2)
     except UsageError as error:
         return _fail(str(error), 2)
+    except MethodError as error:
+        return _fail(f"{error}. Nothing was written", 1)
     except OSError as error:
         from ldct_bench.store.files import is_disk_full
 

@@ -25,6 +25,8 @@ def print_ranking(results: Results) -> None:
         print("\nCompact networks are shrunken for a CPU: their ranking is not that of the published networks.")
     for job in results.failed:
         print(f"FAILED {job.name}: {job.cause}")
+    for name, cause in results.impossible.items():
+        print(f"NOT RANKED {name}: {cause}")
     _print_reports(results)
 
 

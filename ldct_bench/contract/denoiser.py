@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ldct_bench.contract.scan import Image, Pair, Scan
+from ldct_bench.contract.scopes import scope_of
 from ldct_bench.contract.settings import Settings, overlay, validated
 
 if TYPE_CHECKING:
@@ -102,7 +103,9 @@ class Denoiser(ABC):
         uses_device: It computes on `context.device`, so its jobs are spread over GPUs. Others run alone.
         fit_optional: It has a `fit`, but also works without one.
         dose_table: For a method that calibrates per dose: rows of `training.calibration.dose_row`.
+        sees_neighbours: False once it was fitted on slices that had none. It is then given none later either.
         reconstructed: What we had to infer because the paper leaves it open.
+        format_1_settings: For settings added since format 1, the values under which its weights were fitted.
     """
 
     settings: Settings
@@ -123,11 +126,19 @@ class Denoiser(ABC):
     uses_device: ClassVar[bool] = False
     fit_optional: ClassVar[bool] = False
     reconstructed: ClassVar[str] = ""
+    format_1_settings: ClassVar[Mapping[str, Any]] = {}
     dose_table: Image | None = None
+    sees_neighbours: bool = True
 
     def __init__(self, settings: Settings | None = None, context: Context | None = None) -> None:
         self.settings = settings or self.configure()
         self.context = context or Context()
+
+    @classmethod
+    def overrides(cls, name: str) -> bool:
+        """Whether the method defines `name` itself, and does not take it from `Denoiser` or `Network`."""
+        owner = next(base for base in cls.__mro__ if name in vars(base))
+        return not owner.__module__.startswith("ldct_bench.contract.")
 
     @classmethod
     def preset(cls, name: str) -> dict[str, Any]:
@@ -136,7 +147,8 @@ class Denoiser(ABC):
     @classmethod
     def configure(cls, *layers: Mapping[str, Any]) -> Settings:
         """This method's settings: its defaults, with `layers` laid over them in order."""
-        model: type[Settings] = get_type_hints(cls)["settings"]
+        with scope_of(cls):
+            model: type[Settings] = get_type_hints(cls)["settings"]
         defaults = {
             key: entry.default.model_dump()
             for key, entry in model.model_fields.items()
@@ -155,7 +167,7 @@ class Denoiser(ABC):
         """Raise `UsageError` if `fit` could not work here. Called before any job starts."""
 
     def files_read(self) -> Sequence[Path]:
-        """What `fit` reads beside the pairs. Its work is reused only while they stay the same."""
+        """Files that it reads otherwise than through Python's `open`. Its work is reused while they stay the same."""
         return ()
 
     def choose_precision(self, validation: Sequence[Pair]) -> str:
@@ -173,13 +185,26 @@ class Denoiser(ABC):
         """Departures so large that every table prints them beside the name, in a word or two."""
         return []
 
+    def common_departures(self) -> list[str]:
+        """Those that come from a base class of the engine's. They are listed whatever `departures` returns."""
+        return []
+
+    def common_labels(self) -> list[str]:
+        return []
+
+    def likely_dose(self, hu: Image) -> float | None:
+        """For slices of unstated dose: the fitted dose whose noise is most like theirs, if that can be told."""
+        from ldct_bench.training.calibration import likely_dose
+
+        return likely_dose(self.dose_table, hu)
+
     def exhibits(self, scan: Scan) -> list[Exhibit]:
         """Figures of the fitted method's insides, for the report. `scan` is one low-dose test slice."""
         return []
 
-    def parameters(self) -> int:
-        """The number of trained parameters used at inference."""
-        return 0
+    def parameters(self) -> int | None:
+        """The number of trained parameters used at inference. By default, a job counts the torch modules that run."""
+        return None
 
     def macs(self, scan: Scan) -> int | None:
         """Multiply-accumulates for denoising `scan`, where they can be counted."""
@@ -188,14 +213,14 @@ class Denoiser(ABC):
     def state(self) -> State:
         """What `fit` found, as arrays. By default, every attribute that is a number or an array.
 
-        Raises:
-            NotImplementedError: An attribute is of another kind. The job then runs, but cannot be loaded.
+        A job also stores the modules, tensors, text and containers of them that `denoise` uses. Define `state` and
+        `restore` for anything else.
         """
-        found = {key: value for key, value in vars(self).items() if key not in ("settings", "context")}
-        for key, value in found.items():
-            if not isinstance(value, Real | np.ndarray) or np.asarray(value).dtype.kind not in "biuf":
-                raise NotImplementedError(f"'{key}' is no number or array: define state() and restore()")
-        return {key: np.array(value, order="C") for key, value in found.items()}
+        return {
+            key: np.array(value, order="C")
+            for key, value in vars(self).items()
+            if isinstance(value, Real | np.ndarray) and np.asarray(value).dtype.kind in "biuf"
+        }
 
     def restore(self, state: State) -> None:
         """Take back what `state` gave."""

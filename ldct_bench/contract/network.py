@@ -1,8 +1,9 @@
 """The contract for a denoiser that is a trained torch module."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -19,10 +20,16 @@ from ldct_bench.contract.settings import Settings, overlay
 from ldct_bench.errors import UsageError
 from ldct_bench.speed.layers import Precision, accelerated, has_bfloat16, has_wide_layers
 from ldct_bench.speed.precision import bfloat16_drift
+from ldct_bench.training.attributes import attributes_read
+from ldct_bench.training.calibration import dose_row, likely_dose
 from ldct_bench.training.loop import train_network
 from ldct_bench.training.patches import Batch
 from ldct_bench.training.recipe import Recipe, Scaling
 from ldct_bench.training.tiling import crop_like, in_strips, pad_to, tiled
+from ldct_bench.training.validation import by_dose, central_crop, doses_of
+
+UNSCALED_DOSE = 0.25
+_TABLES = ("dose_table", "dose_scales")
 
 
 class NetworkSettings(Settings):
@@ -53,13 +60,15 @@ class Network(Denoiser):
         tile_px: The module takes only this side. It trains on such patches, and denoises in tiles.
         margin_px: How much of each tile's edge is thrown away.
         product_precision: Of the products in wide layers, in `denoise`.
-        as_written: Run the module as it is written, with nothing fused or rounded.
+        as_written: Run the module's layers by torch's own kernels, with nothing folded or rounded.
+        dose_scales: After a fit on several doses: rows of `dose_row`, with each dose's `scale_factor`.
     """
 
     settings: NetworkSettings
     slicewise: ClassVar[bool] = True
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "quick": {"training": {"steps": 450, "batch": 8, "patch_px": 48, "learning_rate": 3e-3, "validations": 5}}
+        "quick": {"training": {"steps": 450, "batch": 8, "patch_px": 48, "learning_rate": 3e-3, "validations": 5}},
+        "published": {"scaling": {"by_dose": False}},
     }
     search_space: ClassVar[Mapping[str, Range | Sequence[Any]]] = {
         "training.learning_rate": Range(1e-5, 1e-2, log=True)
@@ -71,6 +80,7 @@ class Network(Denoiser):
     uses_device: ClassVar[bool] = True
     product_precision: Precision = "float32"
     as_written: bool = False
+    dose_scales: Image | None = None
 
     @classmethod
     def preset(cls, name: str) -> dict[str, Any]:
@@ -131,29 +141,69 @@ class Network(Denoiser):
             weights, recipe.learning_rate, recipe.betas, weight_decay=recipe.weight_decay, fused=True
         )
 
-    def offset_and_scale_hu(self, low_hu: Image) -> tuple[float, float]:
+    def scale_factor(self, dose: float | None) -> float:
+        """What the HU per network unit are multiplied by at this dose. It is one, unless the fit had several doses."""
+        if self.dose_scales is None:
+            return 1.0
+        return math.sqrt(UNSCALED_DOSE / (dose or self._usual_dose()))
+
+    def _usual_dose(self) -> float:
+        assert self.dose_scales is not None
+        return float(min(self.dose_scales[:, 0], key=lambda dose: abs(dose - UNSCALED_DOSE)))
+
+    def likely_dose(self, hu: Image) -> float | None:
+        if self.dose_scales is None:
+            return super().likely_dose(hu)
+        return likely_dose(self.dose_scales, hu) or self._usual_dose()
+
+    def offset_and_scale_hu(self, low_hu: Image, dose: float | None = None) -> tuple[float, float]:
         scaling = self.settings.scaling
         if scaling.per_slice:
             return float(low_hu.mean()), max(float(low_hu.var()), 1.0)
-        return scaling.offset_hu, scaling.scale_hu
+        return scaling.offset_hu, scaling.scale_hu * self.scale_factor(dose)
 
-    def encode(self, hu: Image, low_hu: Image) -> Tensor:
+    def scale_factors(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
+        """The `scale_factor` of each patch of `low`, (patches, 1, 1, 1)."""
+        return low.new_tensor([self.scale_factor(dose) for dose in doses]).view(-1, 1, 1, 1)
+
+    def encode(self, hu: Image, low_hu: Image, dose: float | None = None) -> Tensor:
         """Slices in HU as the module takes them, on the scale that goes with the low-dose slice `low_hu`."""
-        offset_hu, scale_hu = self.offset_and_scale_hu(low_hu)
+        offset_hu, scale_hu = self.offset_and_scale_hu(low_hu, dose)
         slices = (torch.tensor(hu, device=self.context.device)[:, None] - offset_hu) / scale_hu
         return self.transform(slices.clamp(0, 1) if self.settings.scaling.clip else slices)
 
-    def _with_neighbours(self, stack_hu: Image, number: int) -> Tensor:
+    def _with_neighbours(self, stack_hu: Image, number: int, dose: float | None) -> Tensor:
         """Slice `number` as the module takes it, (channels, rows, columns)."""
-        places = np.pad(np.arange(len(stack_hu)), self.neighbours, mode="reflect")
-        return self.encode(stack_hu[places[number : number + 2 * self.neighbours + 1]], stack_hu[number]).flatten(0, 1)
+        if self.sees_neighbours:
+            places = np.pad(np.arange(len(stack_hu)), self.neighbours, mode="reflect")[number:]
+        else:
+            places = np.full(2 * self.neighbours + 1, number)
+        return self.encode(stack_hu[places[: 2 * self.neighbours + 1]], stack_hu[number], dose).flatten(0, 1)
 
     def encode_pair(self, pair: Pair) -> tuple[Tensor, Tensor]:
         """Low dose and reference, transformed: each (channels, rows, columns)."""
-        low = self._with_neighbours((pair.around or pair.low).hu, pair.centre)
-        return low, self.encode(pair.reference.hu, pair.low.hu)[0]
+        low = self._with_neighbours((pair.around or pair.low).hu, pair.centre, pair.low.dose)
+        return low, self.encode(pair.reference.hu, pair.low.hu, pair.low.dose)[0]
+
+    def _undoes_the_scale(self, pair: Pair) -> bool:
+        """A `denoise` of its own may feed the module by itself, on a scale that knows nothing of the dose."""
+        if not self.overrides("denoise"):
+            return True
+        with attributes_read(self) as used, suppress(AttributeError):  # it may need what only training builds
+            self.denoise(central_crop(pair, 64).low)
+        return "scale_factor" in used
+
+    def _scales_by_dose(self, train: Sequence[Pair]) -> Image | None:
+        scaling = self.settings.scaling
+        if not scaling.by_dose or scaling.clip or scaling.per_slice:
+            return None
+        if len(set(filter(None, doses_of(train)))) < 2 or not self._undoes_the_scale(train[0]):
+            return None
+        stated = {dose: pairs for dose, pairs in by_dose(train, most=8).items() if dose}
+        return np.array([dose_row(pairs, math.sqrt(UNSCALED_DOSE / dose)) for dose, pairs in stated.items()])
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
+        self.dose_scales = self._scales_by_dose(train)
         train_network(self, train, validation)
 
     def all_modules(self) -> list[nn.Module]:
@@ -172,24 +222,39 @@ class Network(Denoiser):
             return self.predict(some, [dose] * len(some))
 
         if self.tile_px:
-            return tiled(predict, low, self.tile_px, self.margin_px, self.settings.scaling.air)
+            return tiled(
+                predict, low, self.tile_px, self.margin_px, self.settings.scaling.air / self.scale_factor(dose)
+            )
         return in_strips(predict, low, self.reach_px())
 
-    def denoise(self, scan: Scan) -> Image:
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        """Every module, since a second one's batch norm would otherwise learn from the slices that it is given."""
         self.module.eval()
-        output = np.empty_like(scan.hu)
-        faster = (
-            nullcontext() if self.as_written else accelerated([self.module], self.product_precision, fold_norms=True)
-        )
-        with torch.no_grad(), faster:
+        training = [layer for module in self.all_modules() for layer in module.modules() if layer.training]
+        for layer in training:
+            layer.training = False
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            for layer in training:
+                layer.training = True
+
+    def denoise(self, scan: Scan) -> Image:
+        output, dose = np.empty_like(scan.hu), scan.dose
+        if not dose and self.dose_scales is not None:
+            dose = self.likely_dose(scan.hu)
+        modules = [] if self.as_written else self.all_modules()
+        with self._evaluating(), accelerated(modules, self.product_precision, fold_norms=True):
             for number, hu in enumerate(scan.hu):
-                estimate = self._estimate(self._with_neighbours(scan.hu, number)[None], scan.dose)
-                offset_hu, scale_hu = self.offset_and_scale_hu(hu)
+                estimate = self._estimate(self._with_neighbours(scan.hu, number, dose)[None], dose)
+                offset_hu, scale_hu = self.offset_and_scale_hu(hu, dose)
                 output[number] = (self.inverse_transform(estimate)[0, 0] * scale_hu + offset_hu).cpu().numpy()
         return output
 
     def choose_precision(self, validation: Sequence[Pair]) -> str:
-        own_denoise = type(self).denoise is not Network.denoise  # it may never reach the layers that are rounded
+        own_denoise = self.overrides("denoise")  # it may never reach the layers that are rounded
         if has_bfloat16(self.context.device) and has_wide_layers(self.module) and not own_denoise:
             drift = bfloat16_drift(self, validation)
             self.context.facts.update(bfloat16_drift_db=drift.psnr_db, bfloat16_drift_hu=drift.shift_hu)
@@ -218,14 +283,34 @@ class Network(Denoiser):
         return int(counter.get_total_flops()) // 2
 
     def state(self) -> State:
-        return {key: value.cpu().numpy().copy() for key, value in self.module.state_dict().items()}
+        weights = {key: value.cpu().numpy().copy() for key, value in self.module.state_dict().items()}
+        return weights | {name: table for name in _TABLES if (table := getattr(self, name)) is not None}
 
     def restore(self, state: State) -> None:
-        self.module.load_state_dict({key: torch.tensor(value) for key, value in state.items()})
+        self.module.load_state_dict({key: torch.tensor(value) for key, value in state.items() if key not in _TABLES})
+        vars(self).update({name: state[name] for name in _TABLES if name in state})
+
+    def _clipped_to(self) -> str:
+        low_hu, scale_hu = self.settings.scaling.offset_hu, self.settings.scaling.scale_hu
+        return f"[{low_hu:g}, {low_hu + scale_hu:g}] HU".replace("-", "−")
+
+    def common_labels(self) -> list[str]:
+        return [f"clipped to {self._clipped_to()}"] if self.settings.scaling.clip else []
+
+    def common_departures(self) -> list[str]:
+        found = []
+        if self.settings.scaling.clip:
+            found.append(
+                f"Input and target are clipped to {self._clipped_to()}. What lies outside is lost, so even a "
+                "perfect output scores badly under a wider protocol."
+            )
+        if self.dose_scales is not None:
+            found.append("It is told the dose: its intensity scale is multiplied by √(0.25/dose).")
+        return found
 
     def departures(self) -> list[str]:
         """How size, recipe and scaling differ from the `published` preset. Subclasses add their own."""
-        if "published" not in self.presets:
+        if not self.overrides("presets") or "published" not in self.presets:
             return []
         ours, theirs = self.settings, self.configure(self.preset("published"))
         assert isinstance(theirs, NetworkSettings)
@@ -239,7 +324,7 @@ class Network(Denoiser):
             found.append("Trained by this run's recipe, not by the published one.")
         else:
             found.append("Each patch comes from a slice drawn at random, not from shuffled passes over all slices.")
-        if ours.scaling != theirs.scaling:
+        if ours.scaling.model_dump(exclude={"by_dose"}) != theirs.scaling.model_dump(exclude={"by_dose"}):
             shifted = f"(HU {-ours.scaling.offset_hu:+g})" if ours.scaling.offset_hu else "HU"
             found.append(f"Sees {shifted}/{ours.scaling.scale_hu:g}, not the published preset's scale.")
         return found

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from ldct_bench.contract import scopes
 from ldct_bench.contract.dataset import Dataset
 from ldct_bench.contract.denoiser import Denoiser
 from ldct_bench.contract.report import Report
@@ -40,6 +41,12 @@ def check_name(name: str) -> None:
         raise UsageError(f"cannot register {name!r}: use letters, digits, '-' and '_', and not 'all'")
 
 
+def _definition(plugin: type) -> tuple[str, str]:
+    """Two plugins' `model.Net` are two classes, and one file imported under two names defines the same ones."""
+    with scopes.scope_of(plugin):
+        return getattr(sys.modules.get(plugin.__module__), "__file__", None) or plugin.__module__, plugin.__qualname__
+
+
 def register(name: str) -> Callable[[type[P]], type[P]]:
     """Class decorator that makes a `Denoiser`, `Network`, `Dataset` or `Report` known under `name`."""
     check_name(name)
@@ -48,8 +55,11 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
         base = next((base for base in _FOLDERS if issubclass(plugin, base)), None)
         if base is None:
             raise TypeError(f"{plugin.__name__} must derive from Denoiser, Network, Dataset or Report")
+        ours = plugin.__module__.startswith("ldct_bench.")  # a plugin may be the first to import a built-in method
+        if (scope := scopes.current()) and not ours and vars(plugin).get("_import_scope") is not scope:
+            scope.adopt(plugin)
         taken = _registered[base].get(canonical(name))
-        if taken and (taken.__module__, taken.__qualname__) != (plugin.__module__, plugin.__qualname__):
+        if taken and _definition(taken) != _definition(plugin):
             both = f"{taken.__qualname__} and {plugin.__qualname__}"
             raise DuplicateNameError(f"the name '{name}' is taken by both {both}: register another name")
         plugin.name = name
@@ -113,34 +123,31 @@ def missing_requirement(plugin: type[Denoiser]) -> str | None:
 
 
 def _module_for(path: Path) -> ModuleType:
-    if path.suffix != ".py" or not path.is_file():
-        raise UsageError(f"plugin {path} is not a Python file: give --plugin the path of a .py file")
     name = PLUGIN_PREFIX + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
     spec = importlib.util.spec_from_file_location(name, path.resolve())
     assert spec is not None
-    for known in _registered.values():  # what an earlier version of the file registered
-        for key in [key for key, plugin in known.items() if plugin.__module__ == name]:
-            del known[key]
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)  # so that it can import the files beside it
+    scope = scopes.current()
+    for known in _registered.values():  # what an earlier version of the file, or of its helpers, registered
+        for key, plugin in list(known.items()):
+            outdated = scopes.plugin_file(plugin) == path.resolve() and scopes.scope_of(plugin) is not scope
+            if plugin.__module__ == name or (outdated and "_import_scope" in vars(plugin)):
+                del known[key]
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     return module
 
 
-def load_plugins(paths: Iterable[Path]) -> list[ModuleType]:
+def load_plugins(paths: Iterable[Path]) -> None:
     """Run users' files, so that what they register becomes known. Those that fail go into `broken`."""
-    modules = []
     for path in paths:
-        modules.append(module := _module_for(path))
-        with _loading(str(path)):
+        if path.suffix != ".py" or not path.is_file():
+            raise UsageError(f"plugin {path} is not a Python file: give --plugin the path of a .py file")
+        with scopes.loading(path.resolve()), _loading(str(path)):
             # Compiled from the text, since cached bytecode misses an edit made within the same second.
-            exec(compile(path.read_bytes(), str(path.resolve()), "exec"), vars(module))
-    return modules
+            exec(compile(path.read_bytes(), str(path.resolve()), "exec"), vars(_module_for(path)))
 
 
-def load_plugin(path: Path) -> ModuleType:
+def load_plugin(path: Path) -> None:
     """As `load_plugins`, for a file that nothing can go on without."""
-    (module,) = load_plugins([path])
+    load_plugins([path])
     if str(path) in broken:
         raise UsageError(broken.pop(str(path)))
-    return module

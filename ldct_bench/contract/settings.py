@@ -28,6 +28,17 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def without(values: Mapping[str, Any], removed: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested tables, less the keys that `removed` has."""
+    kept = {}
+    for key, value in values.items():
+        if key not in removed:
+            kept[key] = value
+        elif isinstance(value, Mapping) and isinstance(removed[key], Mapping):
+            kept[key] = without(value, removed[key])
+    return kept
+
+
 def validated(model: type[S], values: Mapping[str, Any], where: str) -> S:
     """Build `model` from `values`, or raise a one-line error that begins with `where`."""
     try:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ldct_bench.contract import registry
 from ldct_bench.contract.dataset import Dataset
+from ldct_bench.contract.scopes import scope_of
 from ldct_bench.contract.settings import validated
 from ldct_bench.data.index import Index
 from ldct_bench.data.survey import ArraySettings, Survey, survey_path
@@ -28,12 +29,17 @@ def array_settings(values: Mapping[str, Any]) -> ArraySettings:
     return validated(ArraySettings, given, "data")
 
 
+def _recognises(kind: type[Dataset], survey: Survey) -> bool:
+    with scope_of(kind):
+        return kind.recognises(survey)
+
+
 def open_dataset(path: Path | None, preset: str, values: Mapping[str, Any]) -> tuple[Dataset, Index, Survey]:
     """Recognise and index the data. `values` is the `[dataset]` table."""
     survey = survey_path(path, array_settings(values)) if path else Survey()
     kinds = registry.datasets()
     for precedence in sorted({kind.precedence for kind in kinds}, reverse=True):
-        if found := [kind for kind in kinds if kind.precedence == precedence and kind.recognises(survey)]:
+        if found := [kind for kind in kinds if kind.precedence == precedence and _recognises(kind, survey)]:
             break
     else:
         survey.series()  # names the cause if there are no images at all

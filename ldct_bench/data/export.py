@@ -1,7 +1,9 @@
 """Writing new pixels back in the format that they came in."""
 
+import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +68,23 @@ def refuse_overwriting(targets: Iterable[Path], output: Path) -> None:
     for target in targets:
         if target.exists():
             raise UsageError(f"{target} exists, and nothing is overwritten: name a new or empty output folder")
+
+
+@contextmanager
+def all_or_nothing(output: Path) -> Iterator[Path]:
+    """A hidden folder to write into. Its files move into `output` only if the block succeeds."""
+    created = [folder for folder in (output, *output.parents) if not folder.exists()]
+    output.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=output) as draft:
+            yield Path(draft)
+            for file in [path for path in Path(draft).rglob("*") if path.is_file()]:
+                (target := output / file.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)
+                file.rename(target)
+    finally:
+        with suppress(OSError):  # one that is not empty stays
+            for folder in created:
+                folder.rmdir()
 
 
 class SeriesWriter:

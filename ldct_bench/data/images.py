@@ -45,6 +45,11 @@ def read_hu(ref: ImageRef, folder: Path = Path()) -> Image:
         return array_hu(arrays.read_values(path, ref), ref)[0]
 
 
+def tells_a_subject(hu: Image) -> bool:
+    """Whether its pixels are one subject's alone. Anybody may have a slice of air and padding."""
+    return bool(((hu > hu.min()) & (hu < hu.max())).any())
+
+
 def pixel_hash(hu: Image) -> str:
     """The same for the same HU, whatever file they came from."""
     return hashlib.sha256(np.ascontiguousarray(hu).data).hexdigest()[:16]

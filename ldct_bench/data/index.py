@@ -1,6 +1,6 @@
 """The index: what a data set holds, without its pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeAlias, overload
@@ -65,6 +65,10 @@ class Entry:
     def place(self) -> tuple[str, str, int]:
         """The same for every dose of a slice."""
         return self.subject, self.series, self.slice
+
+    @property
+    def label(self) -> str:
+        return f"{self.subject}, slice {self.slice}, {dose_label(self.dose)}"
 
 
 @dataclass(frozen=True)
@@ -136,12 +140,18 @@ class Pairs(Sequence[Pair]):
     Args:
         numbers: Which of `entries`; by default all.
         neighbours: How many slices on each side go into `Pair.around`.
+        on_read: Called whenever one is read.
     """
 
     def __init__(
-        self, entries: Sequence[Entry], folder: Path = Path(), numbers: Sequence[int] | None = None, neighbours: int = 0
+        self,
+        entries: Sequence[Entry],
+        folder: Path = Path(),
+        numbers: Sequence[int] | None = None,
+        neighbours: int = 0,
+        on_read: Callable[[], object] = lambda: None,
     ) -> None:
-        self._entries, self._folder, self._neighbours = entries, folder, neighbours
+        self._entries, self._folder, self._neighbours, self._on_read = entries, folder, neighbours, on_read
         self._numbers = range(len(entries)) if numbers is None else numbers
         self.doses = [entries[number].dose for number in self._numbers]
 
@@ -154,8 +164,9 @@ class Pairs(Sequence[Pair]):
     def __getitem__(self, which: slice) -> "Pairs": ...
     def __getitem__(self, which: int | slice) -> "Pair | Pairs":
         if isinstance(which, slice):
-            return Pairs(self._entries, self._folder, self._numbers[which], self._neighbours)
+            return Pairs(self._entries, self._folder, self._numbers[which], self._neighbours, self._on_read)
         number = self._numbers[which]
+        self._on_read()
         entry, near = self._entries[number], with_neighbours(self._entries, number, number, self._neighbours)
         some = self._entries[near.start : near.stop]
         around = as_scan(some, [read_hu(one.low, self._folder) for one in some], self._folder)

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from ldct_bench.contract.scan import BODY_HU, Image
-from ldct_bench.data.images import pixel_hash, read_hu
+from ldct_bench.data.images import pixel_hash, read_hu, tells_a_subject
 from ldct_bench.data.index import Entry
 from ldct_bench.jobs.hardware import in_threads
 from ldct_bench.scoring.metrics import psnr
@@ -60,15 +60,16 @@ def fault_of(low: Image, reference: Image) -> Fault | None:
 
 @dataclass(frozen=True)
 class Inspection:
-    """Per entry, the input's PSNR under its protocol its fault and a hash of its reference, if that is not flat.
+    """Per entry: the input's PSNR under its protocol, its fault, and the hashes of its reference and its low dose.
 
-    File names do not enter `fingerprint`.
+    A slice that tells no subject has an empty hash. File names do not enter `fingerprint`.
     """
 
     fingerprint: str
     input_psnr: list[float]
     faults: list[Fault | None]
     digests: list[str]
+    low_digests: list[str]
 
     def warnings(self, entries: Sequence[Entry]) -> list[str]:
         return [
@@ -78,26 +79,28 @@ class Inspection:
         ]
 
 
-def _examine(folder: Path, entry: Entry) -> tuple[str, str, float, Fault | None]:
+def _examine(folder: Path, entry: Entry) -> tuple[str, tuple[str, str], float, Fault | None]:
     low, reference = read_hu(entry.low, folder), read_hu(entry.reference, folder)
-    protocol, of_reference = protocol_named(entry.protocol), pixel_hash(reference)
+    protocol, hashes = protocol_named(entry.protocol), (pixel_hash(low), pixel_hash(reference))
     decibels = psnr(protocol.grey(reference, reference))(protocol.grey(low, reference))
-    return pixel_hash(low) + of_reference, of_reference if np.ptp(reference) else "", decibels, fault_of(low, reference)
+    telling = (hashes[0] if tells_a_subject(low) else "", hashes[1] if tells_a_subject(reference) else "")
+    return "".join(hashes), telling, decibels, fault_of(low, reference)
 
 
 def inspect(
     entries: Sequence[Entry], folder: Path = Path(), progress: Callable[[str, int, int], None] = lambda *_: None
 ) -> Inspection:
-    digest, scores, faults, digests = hashlib.sha256(), [], [], []
+    digest, scores, faults, digests, low_digests = hashlib.sha256(), [], [], [], []
     owners: dict[str, str] = {}
     # The readers silence warnings as they go, which threads would leave in force.
     with warnings.catch_warnings():
         examined = in_threads(partial(_examine, folder), entries, partial(progress, "checking pairs"))
-    for entry, (pixels, of_reference, decibels, fault) in zip(entries, examined, strict=True):
+    for entry, (pixels, (of_low, of_reference), decibels, fault) in zip(entries, examined, strict=True):
         digest.update(repr((entry.place, entry.dose, entry.protocol, entry.follows, entry.spacing_mm)).encode())
         digest.update(pixels.encode())
         copied = of_reference and owners.setdefault(of_reference, entry.subject) != entry.subject
         digests.append(of_reference)
+        low_digests.append(of_low)
         scores.append(decibels)
         faults.append(fault or ("copied" if copied else None))
-    return Inspection(digest.hexdigest(), scores, faults, digests)
+    return Inspection(digest.hexdigest(), scores, faults, digests, low_digests)

@@ -106,10 +106,14 @@ def read_names(relatives: Iterable[Path]) -> dict[Path, Named]:
     return named
 
 
+def is_anonymous(header_text: str) -> bool:
+    return bool(re.fullmatch(r"anon[a-z]*|unknown|none|[\W0]*", header_text, flags=re.IGNORECASE))
+
+
 def patient_of(one: Slice) -> str:
     """Who a DICOM header says the patient is; empty if it is anonymous."""
     for name in (one.patient_id, one.patient_name):
-        if not re.fullmatch(r"anon[a-z]*|unknown|none|[\W0]*", name, flags=re.IGNORECASE):
+        if not is_anonymous(name):
             return re.sub(r"^(L\d{3})_[FQ]D_.*", r"\1", name)  # Mayo appends dose, thickness and kernel
     return ""
 

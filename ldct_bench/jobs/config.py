@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from ldct_bench.contract.registry import canonical
-from ldct_bench.contract.settings import Settings, overlay, validated
+from ldct_bench.contract.settings import Settings, overlay, validated, without
 from ldct_bench.data.index import Index
 from ldct_bench.data.sampling import limited, validating_on_training_subjects
 from ldct_bench.data.splits import Split, make_splits
@@ -44,10 +44,14 @@ Paths = Annotated[tuple[Path, ...], BeforeValidator(lambda v: [v] if isinstance(
 
 
 class Tuning(Settings):
-    """What `tune` records of one method: its trials, and the subjects that they were fitted and judged on."""
+    """What `tune` records of one method: its trials, and the subjects that they were fitted and judged on.
+
+    `seen` holds those subjects' marks (`data.identity`), with spaces between. Without it, their names are compared.
+    """
 
     trials: PositiveInt
     subjects: tuple[str, ...] = ()
+    seen: str = ""
 
 
 class Slurm(Settings):
@@ -129,17 +133,28 @@ def _layer(values: Mapping[str, Any], source: Path | None) -> dict[str, Any]:
     }
 
 
+def _stacked(*layers: Mapping[str, Any]) -> RunConfig:
+    """A layer's `steps` overrules the methods' own in the layers below it, and not those beside it."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        if layer.get("steps"):
+            budgets = {name: {"training": {"steps": None, "epochs": None}} for name in merged.get("settings", {})}
+            merged = without(merged, {"settings": budgets})
+        merged = overlay(merged, layer)
+    return validated(RunConfig, merged, "run")
+
+
 def resolve_config(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> RunConfig:
     """The study, then the file, then the flags. Paths in a file start at its folder. A flag of None is not given."""
     layers = [_layer(read_toml(Path(file)), Path(file))] if file else []
     layers.append(_layer({key: value for key, value in flags.items() if value is not None}, None))
-    config = validated(RunConfig, overlay(*layers), "run")
+    config = _stacked(*layers)
     if not config.study:
         return config
     study = read_study(path := study_file(config.study))
-    preset = validated(RunConfig, overlay(_layer(study.run, path), *layers), "run").preset
+    preset = _stacked(_layer(study.run, path), *layers).preset
     below = [_layer(values, path) for values in (study.run, study.presets.get(preset, {}))]
-    return validated(RunConfig, overlay(*below, *layers), "run")
+    return _stacked(*below, *layers)
 
 
 def splits_of(index: Index, config: RunConfig) -> list[Split]:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from ldct_bench.contract.denoiser import Denoiser
 from ldct_bench.jobs import hardware
-from ldct_bench.jobs.phases import VALIDATION_SLICES
+from ldct_bench.jobs.fitting import VALIDATION_SLICES
 from ldct_bench.jobs.plan import trains_in_the_loop
 from ldct_bench.jobs.probe import Pace, Request
 from ldct_bench.jobs.process import environment

@@ -1,29 +1,16 @@
-"""Fitted methods: calling one safely, and bringing one back from a run folder."""
+"""Bringing a fitted method back from a run folder or a weights file."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from ldct_bench.contract import registry
 from ldct_bench.contract.denoiser import Context, Denoiser
-from ldct_bench.contract.scan import Image, Scan
 from ldct_bench.errors import UsageError, unknown
+from ldct_bench.jobs import storing
 from ldct_bench.jobs.hardware import resolve_device
-from ldct_bench.jobs.plan import require
+from ldct_bench.jobs.plan import require, stored_settings
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.weights import read_weights, write_weights
-
-
-def checked_denoise(method: Denoiser, scan: Scan) -> Image:
-    """Denoise a copy of `scan`, and refuse a result that breaks the contract."""
-    output = np.asarray(method.denoise(replace(scan, hu=scan.hu.copy())), dtype=np.float32)
-    if output.shape != scan.hu.shape:
-        raise ValueError(f"denoise returned shape {output.shape} for a scan of {scan.hu.shape}")
-    if not np.isfinite(output).all():
-        raise ValueError("denoise returned NaN or infinite values")
-    return output
 
 
 def restore(weights: Path, context: Context) -> Denoiser:
@@ -32,9 +19,9 @@ def restore(weights: Path, context: Context) -> Denoiser:
     kind = registry.method(record.method)
     require(kind)
     context.seed = record.seed
-    method = kind(kind.configure(record.settings), context)
+    method = kind(kind.configure(stored_settings(kind, record)), context)
     try:
-        method.restore(state)
+        storing.fill(method, record, state)
     except (RuntimeError, KeyError) as error:
         raise UsageError(
             f"{weights} does not fit this {record.method}: use the code that it was fitted with"

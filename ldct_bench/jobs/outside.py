@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ldct_bench.contract import registry
+from ldct_bench.contract.outputs import why_impossible
 from ldct_bench.data import arrays
 from ldct_bench.data.images import pixel_hash, read_hu
 from ldct_bench.data.index import Entry
@@ -19,7 +20,7 @@ from ldct_bench.data.survey import ArraySettings, survey_path
 from ldct_bench.errors import UsageError
 from ldct_bench.jobs.queue import enqueue
 from ldct_bench.store.files import digest, write_array
-from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import Costs, DataRecord, JobRecord, MethodCard
 
 
@@ -36,7 +37,7 @@ def find_outputs(name: str, folder: Path, settings: ArraySettings) -> list[Slice
     return [one for series in survey_path(folder, settings).series() for one in series]
 
 
-def match_outputs(run: RunFolder, data: DataRecord, folder: Path, slices: Sequence[Slice]) -> dict[int, Slice]:
+def match_outputs(data: DataRecord, data_folder: Path, folder: Path, slices: Sequence[Slice]) -> dict[int, Slice]:
     """For each test pair, the slice with its exported name, or else at its position, that shows its anatomy."""
     by_name = defaultdict(list)
     for one in slices:
@@ -44,7 +45,8 @@ def match_outputs(run: RunFolder, data: DataRecord, folder: Path, slices: Sequen
     positions = np.array([np.nan if one.position_mm is None else one.position_mm for one in slices])
     found: dict[int, Slice] = {}
     for number in data.tested:
-        entry, low = data.index.entries[number], read_array(run.input(number))
+        entry = data.index.entries[number]
+        low = read_hu(entry.low, data_folder)
         name, at_mm = exchange_name(entry), np.nan if entry.position_mm is None else entry.position_mm
         candidates = by_name[name.casefold()] or [
             slices[int(n)] for n in np.flatnonzero(np.abs(positions - at_mm) <= SAME_POSITION_MM)
@@ -65,6 +67,8 @@ def match_outputs(run: RunFolder, data: DataRecord, folder: Path, slices: Sequen
                 f"{folder} has {'no image' if not fitting else 'no single image'} for test slice {name}: give one per "
                 "test slice and dose, named as by `ldct-bench data --export`, or as DICOM at the same position"
             )
+        if cause := why_impossible(read_hu(fitting[0].ref), low):
+            raise UsageError(f"{fitting[0]}, for test slice {name}, holds {cause}: mend it, or leave the method out")
         found[number] = fitting[0]
     return found
 
@@ -85,4 +89,4 @@ def store_outputs(run: RunFolder, data: DataRecord, name: str, matched: dict[int
         if enqueue(run, job, applied=""):
             for number in split.test:
                 write_array(run.job(job).output(number), read_hu(matched[number].ref))
-            run.job(job).write(job.model_copy(update={"status": "done", "costs": Costs()}))
+            run.job(job).write(job.model_copy(update={"status": "done", "costs": Costs(), "outputs_checked": True}))

@@ -9,13 +9,13 @@ from typing import Any
 
 from ldct_bench.contract import registry
 from ldct_bench.contract.denoiser import Denoiser
-from ldct_bench.contract.settings import Settings
+from ldct_bench.contract.settings import Settings, overlay, without
 from ldct_bench.errors import UsageError, unknown
-from ldct_bench.jobs import hardware, torchrun
+from ldct_bench.jobs import hardware, storing, torchrun
 from ldct_bench.jobs.config import RunConfig
-from ldct_bench.jobs.sources import source_hash
+from ldct_bench.jobs.sources import source_folder, source_hash
 from ldct_bench.store.records import JobRecord, MethodCard, method_key
-from ldct_bench.store.weights import read_weights
+from ldct_bench.store.weights import WeightsRecord, read_weights
 
 
 @dataclass(frozen=True)
@@ -84,18 +84,19 @@ def _own_settings(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | None = None) -> Settings:
-    """Defaults, then preset, variant, the method's table, the variant's table and `--steps`.
+    """Defaults, then preset, variant, `steps`, the method's table and the variant's table.
 
-    `stored` are the settings of weights to start from. All but their recipe go in below the user's tables.
+    The method's table leaves what a variant is made of as it is. `stored` are the settings of weights to start from.
+    All but their recipe go in below the user's tables.
     """
     kind = choice.kind
     tables = {choose(name): _own_settings(values) for name, values in config.settings.items()}
-    layers = [kind.preset(config.preset), kind.variants.get(choice.variant, {})]
-    layers.append({key: value for key, value in (stored or {}).items() if key != "training"})
-    layers += [tables.get(Choice(kind), {}), tables.get(choice, {})]
-    if config.steps and hasattr(kind.configure(*layers), "training"):
+    variant = kind.variants.get(choice.variant, {})
+    layers = [kind.preset(config.preset), variant, without(stored or {}, {"training": None})]
+    own = [without(tables.get(Choice(kind), {}), variant), tables.get(choice, {})]
+    if config.steps and hasattr(kind.configure(*layers, *own), "training"):
         layers.append(_own_settings({"training": {"steps": config.steps}}))
-    return kind.configure(*layers)
+    return kind.configure(*layers, *own)
 
 
 def card_of(choice: Choice, settings: Settings) -> MethodCard:
@@ -106,8 +107,25 @@ def card_of(choice: Choice, settings: Settings) -> MethodCard:
         control=kind.control,
         citation=kind.citation,
         reconstructed=kind.reconstructed,
-        labels=method.labels(),
-        departures=method.departures(),
+        labels=[*method.labels(), *method.common_labels()],
+        departures=[*method.departures(), *method.common_departures()],
+    )
+
+
+def card_of_fitted(job: JobRecord, method: Denoiser) -> MethodCard:
+    """A method may know more about itself after its fit, and so does its job."""
+    labels = {
+        "no neighbours": not method.sees_neighbours,
+        "tuned": job.tuning_trials,
+        "warm start": job.start_from,
+        f"{job.ranks} ranks": job.ranks > 1,
+    }
+    departures = [*method.departures(), *method.common_departures()]
+    if not method.sees_neighbours:
+        departures.append("Most training slices have no neighbours, so it was trained and tested on single slices.")
+    held = [label for label, holds in labels.items() if holds]
+    return job.card.model_copy(
+        update={"labels": [*method.labels(), *method.common_labels(), *held], "departures": departures}
     )
 
 
@@ -133,6 +151,7 @@ class Method:
     def jobs(self, config: RunConfig, data: Fingerprints) -> Iterator[JobRecord]:
         kind = self.choice.kind
         card, code = card_of(self.choice, self.settings), source_hash(kind(self.settings))
+        folder = source_folder(kind)
         start = hashlib.sha256(self.start_from.read_bytes()).hexdigest()[:16] if self.start_from else ""
         tuned = {choose(name): record.trials for name, record in config.tuned.items()}
         seeds = range(config.seed, config.seed + config.seeds) if kind.seeded else [0]
@@ -150,9 +169,15 @@ class Method:
                 start_from=start,
                 tuning_trials=tuned.get(self.choice, 0),
                 ranks=self.ranks,
+                source_folder=folder,
                 threads=config.threads or hardware.default_threads(),
                 card=card.model_copy(update={"title": card.title + trained}),
             )
+
+
+def stored_settings(kind: type[Denoiser], record: WeightsRecord) -> dict[str, Any]:
+    """Those under which the weights were fitted, whichever format they have."""
+    return overlay(kind.format_1_settings if record.format_version == 1 else {}, record.settings)
 
 
 def _starting_from(path: Path, choices: Sequence[Choice], config: RunConfig) -> Method:
@@ -160,10 +185,10 @@ def _starting_from(path: Path, choices: Sequence[Choice], config: RunConfig) -> 
     choice = choose(method_key(record.method, record.variant))
     if choice not in choices or "training" not in record.settings:
         raise UsageError(f"{path} holds {choice.key}, which is no network of this run: add it to --methods")
-    settings = settings_of(choice, config, record.settings)
+    settings = settings_of(choice, config, stored_settings(choice.kind, record))
     try:
-        choice.kind(settings).restore(state)
-    except (RuntimeError, KeyError):
+        storing.fill(choice.kind(settings), record, state, to_train=True)
+    except (RuntimeError, KeyError, storing.NotStoredError):
         raise UsageError(f"{path} does not fit {choice.key} at these settings: leave its sizes unset") from None
     return Method(choice, settings, path)
 

@@ -18,7 +18,7 @@ from ldct_bench.contract.denoiser import Context, Denoiser
 from ldct_bench.contract.scan import Pair
 from ldct_bench.jobs import sources
 from ldct_bench.jobs.plan import trains_in_the_loop
-from ldct_bench.plugins.check import phantom
+from ldct_bench.plugins.phantoms import phantom
 from ldct_bench.speed.memory import reuse_pages
 
 STEPS, CROP_PX = 4, 128
@@ -45,7 +45,7 @@ class Pace:
 def _step_seconds(request: Request, kind: type[Denoiser]) -> tuple[Denoiser, float]:
     """On a CPU, a large network takes a small batch, and its time is scaled up."""
     recipe, marks = request.settings["training"], dict[str, list[float]]()
-    small = request.device == "cpu" and kind(kind.configure(request.settings)).parameters() > 75_000
+    small = request.device == "cpu" and (kind(kind.configure(request.settings)).parameters() or 0) > 75_000
     batch = min(2, recipe["batch"]) if small else recipe["batch"]
     side_px = CROP_PX if recipe["patch_px"] or small else request.side_px
     brief = {"training": {"steps": STEPS, "epochs": None, "batch": batch}}
@@ -78,7 +78,7 @@ def pace(request: Request) -> Pace:
         method, step_seconds = _step_seconds(request, kind)
     else:
         method, step_seconds = kind(kind.configure(request.settings), Context(0, request.device)), math.nan
-    return Pace(request.key, step_seconds, _slice_seconds(method, request.side_px), 4 * method.parameters())
+    return Pace(request.key, step_seconds, _slice_seconds(method, request.side_px), 4 * (method.parameters() or 0))
 
 
 if __name__ == "__main__":

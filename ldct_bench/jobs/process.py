@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from ldct_bench.errors import MethodError
 from ldct_bench.store.files import replacing
 from ldct_bench.store.folder import JobFolder
 from ldct_bench.store.records import JobRecord
@@ -54,7 +55,8 @@ def how_it_ended(status: int) -> str:
 
 
 def cause_of(error: Exception) -> str:
-    told = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+    kind = "" if isinstance(error, MethodError) else f"{type(error).__name__}: "
+    told = " ".join(f"{kind}{error}".split())[:300]
     memory = isinstance(error, MemoryError) or "out of memory" in told or "can't allocate memory" in told
     return f"out of memory ({told.rstrip(': ')})" if memory else told
 

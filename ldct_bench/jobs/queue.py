@@ -4,20 +4,27 @@ import shutil
 import time
 from pathlib import Path
 
+from ldct_bench.jobs.dependencies import changed
 from ldct_bench.store.files import write_bytes
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import JobRecord
 
 
+def _is_like(run: RunFolder, earlier: JobRecord, job: JobRecord) -> bool:
+    """In all but fold and seed."""
+    same = earlier.spec() | {"fold": job.fold, "seed": job.seed} == job.spec()
+    return same and not changed(run.job(earlier), job.source_folder, job.method)
+
+
 def outdated(run: RunFolder, job: JobRecord) -> list[JobRecord]:
     """The method's jobs under other settings or code, whatever their seed. None of them may be averaged in."""
-    return [one for one in run.jobs(job.family) if one.spec() | {"fold": job.fold, "seed": job.seed} != job.spec()]
+    return [one for one in run.jobs(job.family) if not _is_like(run, one, job)]
 
 
 def earlier_attempt(run: RunFolder, job: JobRecord) -> JobRecord | None:
     """What the folder holds of this very job."""
     folder = run.job(job)
-    return earlier if folder.exists() and (earlier := folder.read()).spec() == job.spec() else None
+    return earlier if folder.exists() and _is_like(run, earlier := folder.read(), job) else None
 
 
 def is_finished(earlier: JobRecord | None, applied: str) -> bool:
@@ -43,7 +50,8 @@ def enqueue(run: RunFolder, job: JobRecord, applied: str, start_from: Path | Non
             return False
         # A job that goes on keeps its threads, which its sums depend on.
         threads = earlier.threads if earlier.threads and folder.holds_work() else job.threads
-        folder.write(earlier.model_copy(update={"status": "pending", "cause": "", "notes": [], "threads": threads}))
+        again = {"status": "pending", "cause": "", "notes": [], "threads": threads, "source_folder": job.source_folder}
+        folder.write(earlier.model_copy(update=again))
         return True
     shutil.rmtree(folder.path, ignore_errors=True)
     if start_from:

@@ -1,14 +1,17 @@
 """A whole run: data set → split → jobs → scores → reports."""
 
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ldct_bench.data.discovery import array_settings
 from ldct_bench.data.index import Index, dose_label
+from ldct_bench.data.slices import Slice
 from ldct_bench.data.survey import survey_path
 from ldct_bench.errors import UsageError
 from ldct_bench.jobs import hardware, outside, slurm, staging, torchrun
@@ -18,11 +21,11 @@ from ldct_bench.jobs.executor import Machine, execute
 from ldct_bench.jobs.plan import Method, plan_methods
 from ldct_bench.jobs.publishing import baseline_key, what_to_score, write_reports
 from ldct_bench.jobs.queue import enqueue, outdated
-from ldct_bench.jobs.workspace import find_data, workspace
+from ldct_bench.jobs.workspace import check_data, find_data, workspace
 from ldct_bench.progress import Display
 from ldct_bench.scoring.table import score_run
 from ldct_bench.store.folder import RunFolder
-from ldct_bench.store.records import AppliedRecord, JobRecord, RunRecord
+from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord
 from ldct_bench.store.results import Results
 
 
@@ -51,29 +54,46 @@ def _refuse_changing(run: RunFolder, jobs: Sequence[JobRecord], submitted: Mappi
         raise UsageError(f"{next(iter(stale))} is in SLURM with other settings or code: wait for it, or run `{fix}`")
 
 
+@dataclass(frozen=True)
+class _Extras:
+    """What a run takes in beside its pairs and methods, found and checked."""
+
+    to_apply: list[list[Slice]] | None
+    elsewhere: dict[str, list[Slice]]
+    baseline: str | None
+
+    @classmethod
+    def of(cls, config: RunConfig, methods: Sequence[Method]) -> "_Extras":
+        arrays = array_settings(config.dataset)
+        to_apply = survey_path(config.apply_to, arrays).series() if config.apply_to else None
+        elsewhere = {name: outside.find_outputs(name, folder, arrays) for name, folder in config.outputs.items()}
+        earlier = [job.key for job in RunFolder(config.out).jobs()] if config.out else []
+        keys = [*(key for method in methods for key in method.keys(config)), *elsewhere, *earlier]
+        return cls(to_apply, elsewhere, baseline_key(config.baseline, keys))
+
+    def matched(self, config: RunConfig, data: DataRecord, data_folder: Path) -> dict[str, dict[int, Slice]]:
+        return {
+            name: outside.match_outputs(data, data_folder, config.outputs[name], found)
+            for name, found in self.elsewhere.items()
+        }
+
+
 def _run(config: RunConfig, display: Display, team: torchrun.Team | None) -> Results:
     methods, warnings = plan_methods(config)
-    devices, arrays = _devices(config, methods, submitting=True), array_settings(config.dataset)
+    devices, extras = _devices(config, methods, submitting=True), _Extras.of(config, methods)
     devices, kinds = [team.device] if team else devices, {m.choice.kind.name: m.choice.kind for m in methods}
-    to_apply = survey_path(config.apply_to, arrays).series() if config.apply_to else None
-    elsewhere = {name: outside.find_outputs(name, folder, arrays) for name, folder in config.outputs.items()}
-    earlier = [job.key for job in RunFolder(config.out).jobs()] if config.out else []
-    baseline = baseline_key(config.baseline, [*(key for m in methods for key in m.keys(config)), *elsewhere, *earlier])
 
     with workspace(config, methods, next(iter(devices), "cpu"), display) as work:
         run = work.run
         planned = [(job, method.start_from) for method in methods for job in method.jobs(config, work.fingerprints)]
         jobs = [job for job, _ in planned]
         _refuse_changing(run, jobs, work.submitted)
-        matched = {
-            name: outside.match_outputs(run, work.data, config.outputs[name], found)
-            for name, found in elsewhere.items()
-        }
-        run.write(what_to_score(run, config, work.names, baseline))
+        matched = extras.matched(config, work.data, run.path)
+        run.write(what_to_score(run, config, work.names, extras.baseline))
         for name, slices in matched.items():
             outside.store_outputs(run, work.data, name, slices, work.fingerprints.paired)
-        if to_apply:
-            staging.stage_applied(run, to_apply, in_use=bool(work.submitted))
+        if extras.to_apply:
+            staging.stage_applied(run, extras.to_apply, in_use=bool(work.submitted))
 
         _introduce(work.data.index, [*warnings, *work.notes], display)
         plan = Plan(run, work.data, jobs, kinds, _applied(run), devices)
@@ -132,7 +152,7 @@ def dry_run(
     quiet: bool = False,
     **settings: Any,
 ) -> pd.DataFrame:
-    """Show what `run` would do with these arguments, and write nothing. Pixels are not checked.
+    """Show what `run` would do with these arguments, or refuse what it would refuse. Nothing is written.
 
     Returns:
         A row per job, with its `state`, `steps`, and the `seconds` and `bytes` that it needs. `.attrs` has those two
@@ -140,15 +160,16 @@ def dry_run(
     """
     resolved = resolve_config(config, settings | {"methods": methods})
     planned, warnings = plan_methods(resolved)
-    devices, found = _devices(resolved, planned, submitting=False), find_data(resolved, planned)
-    run, index = staging.claimable(found.path), staging.renamed(found.data.index, staging.pseudonyms(found.data.index))
-    split = staging.describe_splits(index, found.data.splits)
-    staging.refuse_mixing(run, preset=resolved.preset, steps=resolved.steps, split=split)
-    prints = replace(found.fingerprints, paired=run.read(RunRecord).data_fingerprint if run.has(RunRecord) else "")
-    jobs = [job for method in planned for job in method.jobs(resolved, prints)]
-    plan = Plan(run, found.data, jobs, {m.choice.kind.name: m.choice.kind for m in planned}, _applied(run), devices)
-    with Display(quiet) as display:
-        _introduce(index, [*warnings, *found.data.index.warnings], display)
+    devices, extras = _devices(resolved, planned, submitting=False), _Extras.of(resolved, planned)
+    found = find_data(resolved, planned)
+    run = staging.claimable(found.path)
+    with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
+        checked = check_data(found, resolved, planned, run, Path(scratch), display)
+        extras.matched(resolved, checked.data, Path(scratch))
+        jobs = [job for method in planned for job in method.jobs(resolved, checked.fingerprints)]
+        kinds = {method.choice.kind.name: method.choice.kind for method in planned}
+        plan = Plan(run, checked.data, jobs, kinds, _applied(run), devices)
+        _introduce(checked.data.index, [*warnings, *checked.notes], display)
         display.step("timing the methods", 0, 1)
         show(plan, table := estimate(plan, dry=True), display)
     return table

@@ -22,6 +22,7 @@ from ldct_bench.jobs.workspace import Workspace, workspace
 from ldct_bench.progress import Display
 from ldct_bench.store.files import write_text
 from ldct_bench.store.tables import write_table
+from ldct_bench.store.weights import read_weights
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
@@ -141,7 +142,10 @@ def tune(
             registry.canonical(key): _nested(values) for key, values in zip(best["method"], best["values"], strict=True)
         }
         given = resolved.model_dump(mode="json", exclude_defaults=True, exclude={"out", "device"})
-        record = {key: {"trials": trials, "subjects": work.fitted_subjects} for key in found}
+        seen = {*work.data.seen[0], *(work.data.seen_unpaired if resolved.unpaired else ()), *work.data.seen_in_tuning}
+        seen.update(mark for path in resolved.start_from for mark in read_weights(path)[0].seen)
+        about = {"trials": trials, "subjects": work.fitted_subjects, "seen": " ".join(sorted(seen))}
+        record = dict.fromkeys(found, about)
         path = work.run.path / "tuned.toml"
         write_text(path, tomli_w.dumps(overlay(given, {"settings": found, "tuned": record})))
     table.attrs["config"] = path

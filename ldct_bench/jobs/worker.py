@@ -5,15 +5,15 @@ import shutil
 import signal
 import sys
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from filelock import Timeout
 
-from ldct_bench.contract.denoiser import Context
-from ldct_bench.jobs import phases, sources
+from ldct_bench.contract.denoiser import Context, Denoiser
+from ldct_bench.contract.scopes import scope_of
+from ldct_bench.jobs import dependencies, fitting, sources, testing
 from ldct_bench.jobs.fitted import restore
-from ldct_bench.jobs.plan import trains_in_the_loop
 from ldct_bench.jobs.process import BUSY, DISK_FULL, STOPPED, Launch, ProgressFile, cause_of, exit_when_orphaned
 from ldct_bench.jobs.torchrun import joined
 from ldct_bench.speed.memory import reuse_pages
@@ -24,39 +24,48 @@ from ldct_bench.training.checkpoints import Checkpoints
 from ldct_bench.training.seeding import seed_globals
 
 
-def work(folder: JobFolder, job: JobRecord, launch: Launch, checkpoints: Checkpoints) -> None:
+def _fit_and_test(
+    run: RunFolder, folder: JobFolder, job: JobRecord, launch: Launch, method: Denoiser, checkpoints: Checkpoints
+) -> None:
     """Each phase leaves its result on disk, and is passed over if it finds that there."""
-    run, kind = RunFolder(folder.path.parent.parent), sources.load(launch.source, job.method)
+    is_stored = bool(job.costs or job.fit_costs)
+    if not is_stored:
+        with joined(launch, job.ranks):
+            train_seconds = fitting.fit(run, folder, job, method)
+    if launch.rank:
+        return
+    if is_stored:
+        stored = restore(folder.weights, method.context)
+    else:
+        stored = fitting.store(run, folder, job, method, train_seconds + checkpoints.earlier_seconds)
+        folder.write(job)
+    stored.context.facts = job.facts
+    shutil.rmtree(folder.checkpoints, ignore_errors=True)
+    if not job.costs:
+        testing.test(run, folder, job, stored)
+        # Figures may show what only the fit knew, such as its history. A resumed job then goes without them.
+        with suppress(AttributeError) if is_stored else nullcontext():
+            job.exhibits = testing.store_exhibits(run, folder, job, stored if is_stored else method)
+        folder.write(job)
+    if run.has(AppliedRecord):
+        testing.apply(run, folder, job, stored)
+    folder.write(job.model_copy(update={"status": "done"}))
+
+
+def work(folder: JobFolder, job: JobRecord, launch: Launch, checkpoints: Checkpoints) -> None:
+    run = RunFolder(folder.path.parent.parent)
     context = Context(job.seed, launch.device, checkpoints=checkpoints, rank=launch.rank, ranks=job.ranks)
     if not launch.rank:
         context.progress = ProgressFile(folder.progress)
+        dependencies.watch(run, job, launch.source)
+    kind = sources.load(launch.source, job.method)
     seed_globals(job.seed)
-    method = kind(kind.configure(job.settings), context)
-    sources.refuse_changed(method, job.source_hash)
-    if launch.device != "cpu" and (torch := sys.modules.get("torch")):
-        torch.cuda.set_device(launch.device)  # for a method that just says "cuda"
-
-    # A network's `fit` may set more than its weights. So it is entered again, and ends at its last checkpoint.
-    if not job.unstored and (job.costs or (job.fit_costs and not trains_in_the_loop(kind))):
-        if launch.rank:
-            return
-        method = restore(folder.weights, context)
-        context.facts.update(job.facts)
-        job.facts = context.facts
-    else:
-        with joined(launch, job.ranks):
-            train_seconds = phases.fit(run, folder, job, method)
-        if launch.rank:
-            return
-        phases.store_fit(run, folder, job, method, train_seconds + checkpoints.earlier_seconds)
-        folder.write(job)
-    if not job.costs:
-        phases.test(run, folder, job, method)
-        folder.write(job)
-    shutil.rmtree(folder.checkpoints, ignore_errors=True)
-    if run.has(AppliedRecord):
-        phases.apply(run, folder, job, method)
-    folder.write(job.model_copy(update={"status": "done"}))
+    with scope_of(kind):
+        method = kind(kind.configure(job.settings), context)
+        sources.refuse_changed(method, job.source_hash)
+        if launch.device != "cpu" and (torch := sys.modules.get("torch")):
+            torch.cuda.set_device(launch.device)  # for a method that just says "cuda"
+        _fit_and_test(run, folder, job, launch, method, checkpoints)
 
 
 def _attempt(folder: JobFolder, launch: Launch) -> int:

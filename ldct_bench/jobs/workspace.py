@@ -1,5 +1,6 @@
 """A run folder made ready for jobs: the data found, split, checked and staged."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,13 +9,12 @@ from pathlib import Path
 
 from ldct_bench.contract.dataset import Dataset
 from ldct_bench.data.discovery import array_settings, open_dataset
-from ldct_bench.data.inspection import inspect
-from ldct_bench.data.slices import Slice
+from ldct_bench.data.inspection import Inspection, inspect
 from ldct_bench.data.survey import Survey, survey_path
 from ldct_bench.errors import UsageError
 from ldct_bench.jobs import hardware, slurm, staging
 from ldct_bench.jobs.config import RunConfig, splits_of
-from ldct_bench.jobs.fairness import refuse_seen_test_data, unpaired_entries
+from ldct_bench.jobs.leakage import Identities, Unpaired
 from ldct_bench.jobs.plan import Fingerprints, Method
 from ldct_bench.progress import Display
 from ldct_bench.scoring import regions
@@ -23,6 +23,7 @@ from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import DataRecord, RunRecord
 
 _NAMING_A_FOLDER = {"data", "dataset", "preset", "steps", "study"}
+_OF_UNPAIRED_SCANS = ("unpaired", "unpaired_fingerprint", "seen_unpaired")
 
 
 @dataclass(frozen=True)
@@ -64,24 +65,87 @@ class FoundData:
     dataset: Dataset
     survey: Survey
     data: DataRecord
-    unpaired: Sequence[Sequence[Slice]]
-    fingerprints: Fingerprints
+    unpaired: Unpaired
     path: Path
 
 
 def find_data(config: RunConfig, methods: Sequence[Method], *, tuning: bool = False) -> FoundData:
     dataset, index, survey = open_dataset(config.data, config.preset, config.dataset)
-    splits = splits_of(index, config)
-    unpaired = survey_path(config.unpaired, array_settings(config.dataset)).series() if config.unpaired else []
-    extra, extra_fingerprint = unpaired_entries(unpaired)
-    planned = DataRecord(index=index, splits=splits, unpaired=extra)
+    splits, unpaired = splits_of(index, config), Unpaired()
+    if config.unpaired:
+        root = Path(os.path.normpath(config.unpaired))
+        unpaired = Unpaired(root, survey_path(root, array_settings(config.dataset)).series())
+    planned = DataRecord(index=index, splits=splits, unpaired=unpaired.entries)
     _needs_neighbours(methods, planned)
     if config.rois:
         regions.users_regions(config.rois, planned, {subject: subject for subject in index.subjects})
     identity = digest(config.model_dump(mode="json", include=_NAMING_A_FOLDER), splits)[:6]
     name = "tune-" * tuning + (Path(config.study).stem if config.study else index.dataset)
     path = config.out or Path("runs", f"{name}-{config.preset}-{identity}")
-    return FoundData(dataset, survey, planned, unpaired, Fingerprints("", extra_fingerprint), path)
+    return FoundData(dataset, survey, planned, unpaired, path)
+
+
+@dataclass(frozen=True)
+class CheckedData:
+    """What a run may use, under the names that reports use. `names` maps the subjects' own to those."""
+
+    data: DataRecord
+    names: dict[str, str]
+    inspection: Inspection
+    fingerprints: Fingerprints
+    notes: list[str]
+
+
+def check_data(
+    found: FoundData,
+    config: RunConfig,
+    methods: Sequence[Method],
+    run: RunFolder,
+    folder: Path,
+    display: Display,
+    *,
+    tuning: bool = False,
+    in_use: bool = False,
+) -> CheckedData:
+    """Every refusal that takes the pixels, for a run and a dry run alike. Generated scans go into `folder`.
+
+    For `tuning`, the splits lose their test part, so no job can be scored on one.
+    """
+    staging.refuse_mixing(run, in_use=in_use, preset=config.preset, steps=config.steps)
+    earlier = run.read(DataRecord) if run.has(DataRecord) else None
+    # Jobs that this command does not name stay in the folder, and keep the data that they had.
+    projections = any(method.choice.kind.uses_projections for method in methods)
+    projections |= bool(earlier and any(entry.projections for entry in earlier.index.entries))
+    index, splits = found.dataset.generate(found.data.index, folder, display.step, projections), found.data.splits
+    inspection, root = inspect(index.entries, folder, display.step), found.survey.root
+    if not config.keep_suspect_pairs:
+        staging.refuse_suspect_pairs(index, inspection)
+    root = root.parent if root and root.is_file() else root
+    home = str(root.resolve()) if root else (index.dataset, getattr(found.dataset.settings, "seed", None))
+    identities = Identities(index, inspection, root, home)
+    identities.refuse_seen(config, splits, found.unpaired)
+
+    names, seen = staging.pseudonyms(index), [identities.seen_in(split) for split in splits]
+    splits = [replace(split, test=()) for split in splits] if tuning else splits
+    in_tuning = {mark for record in config.tuned.values() for mark in record.seen.split()}
+    data = DataRecord(
+        index=staging.renamed(index, names),
+        splits=splits,
+        digests=inspection.digests,
+        unpaired=found.unpaired.entries,
+        unpaired_fingerprint=found.unpaired.fingerprint,
+        seen=seen,
+        seen_unpaired=identities.seen_unpaired(found.unpaired),
+        seen_in_tuning=sorted(in_tuning.union(earlier.seen_in_tuning if earlier else ())),
+    )
+    if earlier and not data.unpaired:
+        data = data.model_copy(update={key: getattr(earlier, key) for key in _OF_UNPAIRED_SCANS})
+    fingerprints = Fingerprints(digest(inspection.fingerprint, splits), found.unpaired.fingerprint)
+    described = staging.describe_splits(data.index, splits)
+    staging.refuse_mixing(run, in_use=in_use, split=described, data=fingerprints.paired)
+    strays = [f"passed over {found.survey.strays()}"] if found.survey.passed_over else []
+    notes = [*strays, *index.warnings, *inspection.warnings(index.entries)]
+    return CheckedData(data, names, inspection, fingerprints, notes)
 
 
 def _still_at_work(run: RunFolder, config: RunConfig) -> dict[str, slurm.Queued]:
@@ -100,28 +164,15 @@ def _still_at_work(run: RunFolder, config: RunConfig) -> dict[str, slurm.Queued]
 def workspace(
     config: RunConfig, methods: Sequence[Method], device: str, display: Display, *, tuning: bool = False
 ) -> Iterator[Workspace]:
-    """Holds the folder's lock. For `tuning`, the splits have no test part, so no job can be scored on one."""
+    """Holds the folder's lock."""
     found = find_data(config, methods, tuning=tuning)
-    dataset, survey, index, splits = found.dataset, found.survey, found.data.index, found.data.splits
     run = staging.claim(found.path)
 
     with run.locked():
         if not (submitted := _still_at_work(run, config)):
             remove_leftovers(run.path)
-        staging.refuse_mixing(run, in_use=bool(submitted), preset=config.preset, steps=config.steps)
-        index = dataset.generate(index, run.path, display.step, any(m.choice.kind.uses_projections for m in methods))
-        inspection = inspect(index.entries, run.path, display.step)
-        if not config.keep_suspect_pairs:
-            staging.refuse_suspect_pairs(index, inspection)
-        checked = DataRecord(index=index, splits=splits, digests=inspection.digests)
-        refuse_seen_test_data(config, checked, found.unpaired, survey, run.path)
-
-        names, splits = staging.pseudonyms(index), [replace(s, test=()) for s in splits] if tuning else splits
-        data = DataRecord(
-            index=staging.renamed(index, names), splits=splits, digests=inspection.digests, unpaired=found.data.unpaired
-        )
-        fingerprint, described = digest(inspection.fingerprint, splits), staging.describe_splits(data.index, splits)
-        staging.refuse_mixing(run, in_use=bool(submitted), split=described, data=fingerprint)
+        checked = check_data(found, config, methods, run, run.path, display, tuning=tuning, in_use=bool(submitted))
+        data, fingerprint = checked.data, checked.fingerprints.paired
         if run.has(RunRecord) and run.read(RunRecord).data_fingerprint != fingerprint:  # nothing is finished
             for stale in ("images", "jobs"):
                 shutil.rmtree(run.path / stale, ignore_errors=True)
@@ -129,15 +180,13 @@ def workspace(
         settings = config.model_dump(mode="json")
         run.write(
             RunRecord(
-                settings=settings | {"dataset": dataset.settings.model_dump(mode="json") | config.dataset},
+                settings=settings | {"dataset": found.dataset.settings.model_dump(mode="json") | config.dataset},
                 versions=hardware.versions(),
                 hardware=hardware.describe(device),
-                split=described,
+                split=staging.describe_splits(data.index, data.splits),
                 data_fingerprint=fingerprint,
-                suspect_pairs=staging.count_faults(inspection),
+                suspect_pairs=staging.count_faults(checked.inspection),
             )
         )
-        staging.stage_pairs(run, data, names)
-        strays = [f"passed over {survey.strays()}"] if survey.passed_over else []
-        notes = [*strays, *index.warnings, *inspection.warnings(index.entries)]
-        yield Workspace(run, data, replace(found.fingerprints, paired=fingerprint), names, notes, submitted)
+        staging.stage_pairs(run, data, checked.names)
+        yield Workspace(run, data, checked.fingerprints, checked.names, checked.notes, submitted)

@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from ldct_bench.contract.denoiser import Context, Denoiser
+from ldct_bench.contract.outputs import checked_denoise
 from ldct_bench.contract.scan import Image, Projections, Scan
 from ldct_bench.data.images import read_hu
 from ldct_bench.data.index import as_scan, dose_label, from_quarter, with_neighbours
-from ldct_bench.jobs import phases, sources
-from ldct_bench.jobs.fitted import checked_denoise, restore
+from ldct_bench.jobs import sources, testing
+from ldct_bench.jobs.fitted import restore
 from ldct_bench.jobs.process import ProgressFile, cause_of, exit_when_orphaned
 from ldct_bench.physics import on_anatomy
 from ldct_bench.physics.matching import like_the_tested, stored_pair
@@ -68,7 +69,7 @@ def _test_scan(results: Results, numbers: Sequence[int]) -> Scan:
 
 def refuse_another_method(results: Results, job: JobRecord, method: Denoiser) -> None:
     """Its code may have changed since the run, and the report would then put two methods under one name."""
-    numbers = phases.test_scans(results.data, job, method)[0]
+    numbers = testing.test_scans(results.data, job, method)[0]
     given = with_neighbours(results.data.index.entries, numbers[0], numbers[-1], method.neighbours)
     seed_globals(job.seed, 4, numbers[0])
     output_hu = checked_denoise(method, _test_scan(results, given))[numbers[0] - given.start]

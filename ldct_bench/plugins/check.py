@@ -1,6 +1,7 @@
 """`ldct-bench plugin check`: the contract on tiny scans, with each breach explained."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,23 +10,19 @@ import numpy as np
 
 from ldct_bench.contract import registry
 from ldct_bench.contract.denoiser import Context, Denoiser
+from ldct_bench.contract.outputs import why_impossible
 from ldct_bench.contract.scan import Image, Pair, Scan
-from ldct_bench.errors import UsageError
+from ldct_bench.contract.scopes import plugin_file
+from ldct_bench.errors import MethodError, UsageError
 from ldct_bench.jobs.config import RunConfig
+from ldct_bench.jobs.fitting import store_and_load
 from ldct_bench.jobs.plan import Choice, settings_of
+from ldct_bench.plugins.phantoms import hard_scans, phantom
+from ldct_bench.store.weights import WeightsRecord
 
 SHAPES = ((3, 64, 64), (1, 97, 130))
-STEPS = 5
-
-
-def phantom(seed: int, shape: tuple[int, int, int]) -> tuple[Scan, Scan]:
-    """Low and full dose of a soft-tissue body in air, with a bone."""
-    rng = np.random.default_rng(seed)
-    y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape[1:]), indexing="ij")
-    clean = np.select([np.hypot(x - 0.3, y) < 0.15, np.hypot(x, y) < 0.8], [800.0, 50.0], -1000.0)
-    full = clean + rng.normal(0, 8, shape)
-    positions = tuple(2.0 * number for number in range(shape[0]))
-    return Scan(full + rng.normal(0, 15, shape), (0.8, 0.8), positions, 0.25), Scan(full, (0.8, 0.8), positions, 1.0)
+STEPS = 40
+"""Enough for a network to leave the identity, as which most start."""
 
 
 def _pairs(seed: int, kind: type[Denoiser], *, references: bool) -> list[Pair]:
@@ -68,11 +65,24 @@ def _on_one_scan(method: Denoiser, scan: Scan) -> Iterator[str]:
     elif not np.isfinite(output).all():
         yield "NaN or infinity in the result. Look for a division by zero, or the root or logarithm of negative HU"
     else:
-        # A network's scale is the engine's business, and five steps need not bring its output near the input.
-        if type(method).denoise.__qualname__ != "Network.denoise" and (problem := _wrong_scale(scan.hu, output)):
+        # A network's scale is the engine's business, and a few steps need not bring its output near the input.
+        if method.overrides("denoise") and (problem := _wrong_scale(scan.hu, output)):
             yield problem
         if not np.allclose(method.denoise(replace(scan, hu=scan.hu.copy())), output, atol=1e-2):
             yield "the result varies from call to call. Make a new generator from self.context.seed in each call"
+
+
+def _on_hard_scans(method: Denoiser) -> Iterator[str]:
+    for name, scan in hard_scans().items():
+        if cause := why_impossible(np.asarray(method.denoise(replace(scan, hu=scan.hu.copy()))), scan.hu):
+            yield f"impossible HU: on {name}, denoise returned {cause}. Bound what the method sees, or what it adds"
+
+
+def _store(method: Denoiser) -> None:
+    settings = method.settings.model_dump(mode="json")
+    about = WeightsRecord(method=method.name, variant="", seed=0, settings=settings, seen=[])
+    with tempfile.TemporaryDirectory() as folder:
+        store_and_load(method, _pairs(2, type(method), references=True)[:1], Path(folder, "weights.safetensors"), about)
 
 
 def check_method(kind: type[Denoiser]) -> list[str]:
@@ -83,13 +93,16 @@ def check_method(kind: type[Denoiser]) -> list[str]:
         method = _fitted(kind)
         for shape in SHAPES:
             doing = f"denoise at size {shape}"
-            for problem in _on_one_scan(method, scan := phantom(2, shape)[0]):
+            for problem in _on_one_scan(method, phantom(2, shape)[0]):
                 problems.setdefault(problem[:10], problem)
         if not problems:
-            doing, restored = "storing and restoring the fit", kind(method.settings, Context())
-            restored.restore(method.state())
-            if not np.allclose(restored.denoise(scan), method.denoise(scan), atol=1e-2):
-                return ["the result varies after a restore. Have state() return all that fit() found"]
+            doing = "denoise on dense bone, metal, a sharp kernel or air"
+            if hard := list(_on_hard_scans(method)):
+                return hard
+            doing = "storing and restoring the fit"
+            _store(method)
+    except MethodError as error:
+        problems["stored"] = str(error)
     except Exception as error:
         sized = doing == f"denoise at size {SHAPES[1]}"
         hint = ". If a network takes only some sizes, set its multiple_px or tile_px" if sized else ""
@@ -99,8 +112,8 @@ def check_method(kind: type[Denoiser]) -> list[str]:
 
 def check_plugin(file: str | os.PathLike[str]) -> dict[str, list[str]]:
     """The problems of every method that a file registers."""
-    module = registry.load_plugin(Path(file))
-    kinds = [kind for kind in registry.methods() if kind.__module__ == module.__name__]
+    registry.load_plugin(Path(file))
+    kinds = [kind for kind in registry.methods() if plugin_file(kind) == Path(file).resolve()]
     if not kinds:
         raise UsageError(f'{file} registers no method: put @register("name") above its Denoiser or Network')
     return {kind.name: check_method(kind) for kind in kinds}

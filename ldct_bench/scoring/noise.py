@@ -54,3 +54,13 @@ def uniform_noise_hu(hu: Image) -> float | None:
     slices = hu[:: -(-len(hu) // 16)]
     deviations = np.concatenate([blocks(one)[uniform_blocks(one)].std(axis=(1, 2)) for one in slices])
     return float(np.median(deviations)) if len(deviations) else None
+
+
+def tissue_noise_hu(hu: Image) -> float | None:
+    """A slice's noise averaged over all its soft tissue, streaks included; None if it has hardly any.
+
+    It is the mean distance from a 5×5 median, which edges do not raise, on the scale of a Gaussian's SD.
+    """
+    if (tissue := soft_tissue(hu)).sum() < BLOCK_PX**2:
+        return None
+    return float(np.abs(hu - ndimage.median_filter(hu, 5))[tissue].mean() * np.sqrt(np.pi / 2)) or None

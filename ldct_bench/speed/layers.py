@@ -107,8 +107,6 @@ def _sequence_forward(sequence: nn.Sequential, precision: Precision) -> Callable
 def _faster(layer: nn.Module, precision: Precision, fold_norms: bool) -> Callable[..., Any] | None:
     if fold_norms and type(layer) is nn.Sequential:
         return _sequence_forward(layer, precision)
-    if "fused_forward" in vars(type(layer)):
-        return partial(vars(type(layer))["fused_forward"], layer)
     if precision == "bfloat16" and _width(layer) >= BFLOAT16_WIDTH:
         return partial(_in_bfloat16, layer.forward)
     return partial(_layer_forward, layer) if _is_square(layer) and _width(layer) >= WINOGRAD_WIDTH else None
@@ -117,8 +115,6 @@ def _faster(layer: nn.Module, precision: Precision, fold_norms: bool) -> Callabl
 @contextmanager
 def accelerated(modules: Iterable[nn.Module], precision: Precision, *, fold_norms: bool) -> Iterator[None]:
     """Wide convolutions go by Winograd's algorithm, or wide layers in bfloat16.
-
-    A layer's own `fused_forward`, which must give what its `forward` gives, stands in for that.
 
     Args:
         fold_norms: For inference. Batch norms go into the convolutions before them.

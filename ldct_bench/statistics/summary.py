@@ -27,10 +27,11 @@ def at_dose(table: pd.DataFrame, dose: float | None) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Method:
-    """A method with its finished jobs: one per fold and seed."""
+    """A method with its finished jobs: one per fold and seed. `planned_seeds` counts those that failed or wait too."""
 
     key: str
     jobs: tuple[JobRecord, ...]
+    planned_seeds: int = 1
 
     @property
     def card(self) -> MethodCard:
@@ -40,7 +41,38 @@ class Method:
     def marks(self) -> list[str]:
         """What every table says beside the name."""
         size = [self.card.size] if self.card.size in ("compact", "enlarged") else []
-        return [*size, *(["reconstructed"] if self.card.reconstructed else []), *self.card.labels]
+        marks = [*size, *(["reconstructed"] if self.card.reconstructed else []), *self.card.labels]
+        if self.brings_weights:
+            marks.append("not trained here")
+        if self.seeds < self.planned_seeds:
+            marks.append(f"only {self.seeds} of {self.planned_seeds} seeds")
+        return marks
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """Of the training loop: the fewest and the most among its folds. Empty if that did not train it."""
+        counts = {job.costs.steps for job in self.jobs if job.costs and job.costs.steps}
+        return tuple(sorted({min(counts), max(counts)})) if counts else ()
+
+    @property
+    def fitted_on(self) -> set[str]:
+        """Which of `train` and `validation` its fit read. For format 1, what its records allow."""
+        job = self.jobs[0]
+        if job.fitted_on is not None:
+            return set(job.fitted_on)
+        if job.card.control:
+            return {"validation"} if job.facts else set()
+        return {"train", "validation"} if job.facts else set()
+
+    @property
+    def only_tuned(self) -> bool:
+        """Its fit set a strength, and trained nothing."""
+        return any(name.startswith("sigma_") for name in self.jobs[0].facts)
+
+    @property
+    def brings_weights(self) -> bool:
+        costs = self.jobs[0].costs
+        return bool(costs and costs.parameters and "train" not in self.fitted_on)
 
     @property
     def label(self) -> str:
@@ -134,7 +166,7 @@ class Summary:
 
     def __init__(self, results: Results) -> None:
         self.results = results
-        done = [job for job in results.jobs if job.status == "done"]
+        done = [job for job in results.jobs if job.status == "done" and job.name not in results.impossible]
         folds = len(results.data.splits)
         seeds_done = Counter((job.key, job.seed) for job in done)
         whole = [job for job in done if seeds_done[job.key, job.seed] == folds]
@@ -145,10 +177,13 @@ class Summary:
                 job.card.citation.year if job.card.citation else 9999,
             )
         )
+        planned = Counter(key for key, _ in {(job.key, job.seed) for job in results.jobs})
         self.methods = {
-            key: Method(key, tuple(job for job in whole if job.key == key))
+            key: Method(key, tuple(job for job in whole if job.key == key), planned[key])
             for key in dict.fromkeys(job.key for job in whole)
         }
+        self.left_out = {job.key: job.card.title for job in results.jobs if job.key not in self.methods}
+        """The titles of the methods that have no seed finished in every fold."""
         everything = blocks_of(self.counted(results.scores))
         self.blocks = [block for block in everything if block.region == "whole"]
         self.region_blocks = [block for block in everything if block.region != "whole"]

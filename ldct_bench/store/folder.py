@@ -78,6 +78,10 @@ class JobFolder:
         return self.path / "log.txt"
 
     @property
+    def dependencies(self) -> Path:
+        return self.path / "dependencies.json"
+
+    @property
     def progress(self) -> Path:
         return self.path / "progress.json"
 

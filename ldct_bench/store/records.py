@@ -11,7 +11,7 @@ from ldct_bench.data.index import Entry, Index, Region
 from ldct_bench.data.splits import Split
 from ldct_bench.studies import Study
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def method_key(method: str, variant: str, train_dose: str = "all") -> str:
@@ -46,12 +46,19 @@ class DataRecord(Record):
     Attributes:
         digests: Per pair, a hash of its reference.
         unpaired: Low-dose slices for methods that train without references.
+        seen: Per fold, the marks (`data.identity`) of what is trained and validated on.
+        seen_unpaired: Those of `unpaired`.
+        seen_in_tuning: Those of the data that tuned settings were chosen on.
     """
 
     index: Index
     splits: list[Split]
     digests: list[str] = []
     unpaired: list[Entry] = []
+    unpaired_fingerprint: str = ""
+    seen: list[list[str]] = []
+    seen_unpaired: list[str] = []
+    seen_in_tuning: list[str] = []
 
     @property
     def tested(self) -> list[int]:
@@ -145,21 +152,27 @@ class JobRecord(JobSpec):
     """job.json.
 
     Attributes:
+        outputs_checked: Its outputs passed `contract.outputs`. Those of format 1 were not put to it.
+        source_folder: Where the method's file lay when the job was planned.
         threads: How many its libraries use.
+        fitted_on: Which of `train` and `validation` its fit read. None in format 1, which did not record it.
         fit_costs: What is known of `costs` once it is fitted, until it is tested.
         notes: What happened in its last attempt, such as going on from a checkpoint.
         validation_psnr: On whole validation slices, for the `input` and the `output`.
         exhibits: The caption of each of the method's own figures, by name, in the order of their files.
-        unstored: Why the fitted method could not be stored, if it could not.
+        unstored: In format 1: why the fitted method could not be stored, if it could not.
         cause: Why it failed; or, if it is done, why it failed on the low-dose-only scans alone.
         applied: The fingerprint of the low-dose-only scans that it has denoised.
     """
 
     version: str = __version__
+    outputs_checked: bool = False
     status: Literal["pending", "done", "failed"] = "pending"
     cause: str = ""
     card: MethodCard
+    source_folder: str = ""
     threads: int = 0
+    fitted_on: list[str] | None = None
     fit_costs: Costs | None = None
     costs: Costs | None = None
     notes: list[str] = []

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ldct_bench.contract.outputs import why_impossible
 from ldct_bench.contract.scan import Image
 from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.physics import PhysicsRecord
@@ -35,6 +36,17 @@ class Results:
     def failed(self) -> list[JobRecord]:
         """With their `cause`. One that failed only on the `apply_to` scans keeps its scores."""
         return [job for job in self.jobs if job.cause]
+
+    @cached_property
+    def impossible(self) -> dict[str, str]:
+        """By job, the cause: those that format 1 let finish although they wrote impossible HU. None is ranked."""
+        found: dict[str, str] = {}
+        for job in (job for job in self.jobs if job.status == "done" and not job.outputs_checked):
+            for number in self.data.splits[job.fold].test:
+                if cause := why_impossible(self.output_hu(job, number), read_array(self.folder.input(number))):
+                    found[job.name] = f"on {self.data.index.entries[number].label}, denoise returned {cause}"
+                    break
+        return found
 
     @cached_property
     def scores(self) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """A fitted method as one safetensors file, whose header says all that is needed to use it."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +9,22 @@ from safetensors.numpy import load_file, save
 
 from ldct_bench.contract.denoiser import State
 from ldct_bench.errors import UsageError
-from ldct_bench.store.files import digest, write_bytes
-from ldct_bench.store.records import FORMAT_VERSION, DataRecord, Record
+from ldct_bench.store.files import write_bytes
+from ldct_bench.store.records import FORMAT_VERSION, Record
 
 _HEADER_KEY = "ldct_bench"
+ATTRIBUTE_PREFIX = "attribute/"
+"""Of the tensors that belong to `WeightsRecord.attributes`. All others are the method's `state()`."""
 
 
 class WeightsRecord(Record):
     """The header.
 
     Attributes:
-        seen: The `marks` of every pair that the weights were fitted or validated on.
+        seen: The marks (`data.identity`) of all that the weights were fitted, validated or tuned on.
         precision: The lowest in which they passed the check against float32.
+        attributes: What the prediction uses beside the method's `state()`, as `training.packing` writes it.
+        left_out: The method's other modules, such as a discriminator.
     """
 
     format_version: int = FORMAT_VERSION
@@ -31,14 +34,8 @@ class WeightsRecord(Record):
     settings: dict[str, Any]
     seen: list[str]
     precision: str = "float32"
-
-
-def marks(data: DataRecord, numbers: Sequence[int]) -> set[str]:
-    """Hashes that tell these pairs in another run: of their references' pixels, and of public patients' names."""
-    index = data.index
-    by_name = index.public and index.citation and len(index.subjects) > 1
-    names = {digest(index.entries[number].subject) for number in numbers} if by_name else set()
-    return names | {data.digests[number] for number in numbers if data.digests[number]}
+    attributes: dict[str, Any] = {}
+    left_out: list[str] = []
 
 
 def write_weights(path: Path, state: State, record: WeightsRecord) -> None:

@@ -6,18 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from ldct_bench.contract.denoiser import Context, Denoiser
+from ldct_bench.contract.outputs import checked_denoise
 from ldct_bench.contract.scan import Image, Scan
-from ldct_bench.data.export import SeriesWriter, refuse_overwriting
+from ldct_bench.data.export import SeriesWriter, all_or_nothing, refuse_overwriting
 from ldct_bench.data.images import read_hu
 from ldct_bench.data.scans import consecutive, read_scan
 from ldct_bench.data.slices import Slice
 from ldct_bench.data.survey import ArraySettings, survey_path
 from ldct_bench.errors import UsageError
-from ldct_bench.jobs.fitted import checked_denoise
 from ldct_bench.jobs.plan import choose, require
 from ldct_bench.progress import Display
 from ldct_bench.scoring.noise import uniform_noise_hu
-from ldct_bench.training.calibration import Tuned, likely_dose
+from ldct_bench.training.calibration import Tuned
 from ldct_bench.training.validation import spread
 
 
@@ -33,10 +33,10 @@ def unfitted(name: str) -> Denoiser:
 def _for_series(
     method: Denoiser, series: Sequence[Slice], dose: float | None, display: Display
 ) -> tuple[Denoiser, float | None]:
-    """Settle the noise level once per series, so that the strength does not flicker from slice to slice."""
+    """Settle the dose once per series, and for a classical method that was never fitted, its strength."""
     sample = Scan(np.stack([read_hu(one.ref) for one in spread(series, 16) if one.shape == series[0].shape]), dose=dose)
-    if not isinstance(method, Tuned):
-        return method, dose or likely_dose(method.dose_table, sample.hu)
+    if not isinstance(method, Tuned) or (method.dose_table is not None and not method.settings.sigma_hu):
+        return method, dose or method.likely_dose(sample.hu)
     sigma_hu = method.sigma_hu(sample)
     measured = (
         "" if (noise_hu := uniform_noise_hu(sample.hu)) is None else f"noise {noise_hu:.1f} HU in uniform tissue, "
@@ -51,7 +51,7 @@ def _denoised(
     done = 0
     for part in [[one] for one in series] if method.slicewise and not method.neighbours else consecutive(series):
         display.step(title, done, len(series))
-        yield from checked_denoise(method, read_scan(part, dose))
+        yield from checked_denoise(method, read_scan(part, dose), list(map(str, part)))
         done += len(part)
 
 
@@ -71,6 +71,9 @@ def denoise_files(
 
     Returns:
         The files written.
+
+    Raises:
+        OutputError: The method returned impossible HU. No file is written.
     """
     if dose is not None and not 0 < dose <= 1:
         raise UsageError(f"the dose {dose:g} is no fraction: write 0.25 for a quarter")
@@ -78,12 +81,13 @@ def denoise_files(
     series = survey.series()
     targets = {one.path: output / survey.relative(one.path) for one in survey.slices}
     refuse_overwriting(targets.values(), output)
-    with Display(quiet) as display:
+    with Display(quiet) as display, all_or_nothing(output) as draft:
+        drafts = {path: draft / survey.relative(path) for path in targets}
         display.warn([f"passed over {survey.strays()}"] if survey.passed_over else [])
         for count, slices in enumerate(series, start=1):
             ready, its_dose = _for_series(method, slices, dose, display)
             outputs = _denoised(ready, slices, its_dose, display, f"series {count} of {len(series)}")
-            writer = SeriesWriter(slices, targets, f"Denoised with {method.name}")
+            writer = SeriesWriter(slices, drafts, f"Denoised with {method.name}")
             for one, hu in zip(slices, outputs, strict=True):
                 writer.add(one, hu)
     return list(targets.values())

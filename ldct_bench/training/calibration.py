@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
@@ -12,8 +12,8 @@ from ldct_bench.contract.denoiser import Denoiser
 from ldct_bench.contract.scan import BODY_HU, Image, Pair, Scan
 from ldct_bench.contract.settings import Settings
 from ldct_bench.errors import UsageError
-from ldct_bench.scoring.noise import uniform_noise_hu
-from ldct_bench.training.validation import by_dose, central_crop, mean_psnr
+from ldct_bench.scoring.noise import tissue_noise_hu, uniform_noise_hu
+from ldct_bench.training.validation import mean_psnr, pooled_by_dose, spread
 
 
 def added_noise_hu(pairs: Sequence[Pair]) -> float:
@@ -50,6 +50,12 @@ def value_at(table: Image, dose: float | None, hu: Image) -> float:
     return float(np.median(values))
 
 
+def _noise_ratio(hu: Image, typical_hu: float) -> float:
+    """How much noisier than typical these slices are; one, if that cannot be told."""
+    measured = [noise_hu for one in spread(list(hu), 16) if (noise_hu := tissue_noise_hu(one))]
+    return float(np.median(measured) / typical_hu) if measured and np.isfinite(typical_hu) else 1.0
+
+
 class TunedSettings(Settings):
     """`sigma_hu` fixes the noise level, so that nothing is tuned or measured."""
 
@@ -59,9 +65,13 @@ class TunedSettings(Settings):
 class Tuned(Denoiser):
     """A classical method with one strength σ, tuned per dose.
 
-    σ = k·σ₀. σ₀ is the noise added to the training pairs. k climbs `factors` from `start_factor` for as long
-    as PSNR on validation crops rises. Without a fit, σ is `start_factor` times the noise measured in the
-    scan's uniform regions.
+    σ is k times the noise of the slice at hand, since one dose is twice as noisy in one patient as in another. k
+    climbs `factors` for as long as PSNR rises, on slices from training and validation alike. Without a fit, σ is `start_factor` times the noise measured
+    in the scan's uniform regions.
+
+    Attributes:
+        noise_table: Rows of dose and the typical `tissue_noise_hu`, at which σ is that of `dose_table`. A fit of
+            format 1 has none, and takes one σ per dose.
     """
 
     settings: TunedSettings
@@ -69,50 +79,77 @@ class Tuned(Denoiser):
     factors: ClassVar[tuple[float, ...]] = (0.5, 0.65, 0.8, 1.0, 1.15, 1.3, 1.5, 1.8, 2.2, 2.7, 3.3, 4.0)
     start_factor: ClassVar[float] = 1.15
     fit_optional: ClassVar[bool] = True
+    noise_table: Image | None = None
 
     @abstractmethod
     def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:
         """Denoise a scan of one slice into (rows, columns)."""
 
-    def tuning_pairs(self, validation: Sequence[Pair]) -> Sequence[Pair]:
-        """What σ is tuned on, given up to three validation pairs of one dose."""
-        return [central_crop(pair, max(64, min(pair.low.hu.shape[1:]) * 3 // 8)) for pair in validation]
+    def tuning_pairs(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
+        """What σ is tuned on, given up to eight pairs of one dose."""
+        return pairs
 
     def _denoise_at(self, sigma_hu: float, scan: Scan) -> Image:
         return np.stack([self.denoise_slice(one, sigma_hu) for one in scan.slices()]).astype(np.float32)
 
-    def _best_factor(self, crops: Sequence[Pair], noise_hu: float) -> float:
+    def _best_factor(self, pairs: Sequence[Pair], units_hu: Sequence[float]) -> float:
+        """Each pair is denoised with σ = factor × its unit."""
+        unit_of = {id(pair.around or pair.low): unit_hu for pair, unit_hu in zip(pairs, units_hu, strict=True)}
+
         @cache
         def psnr(place: int) -> float:
-            return mean_psnr(partial(self._denoise_at, self.factors[place] * noise_hu), crops)
+            return mean_psnr(lambda scan: self._denoise_at(self.factors[place] * unit_of[id(scan)], scan), pairs)
 
         place = self.factors.index(self.start_factor)
         for direction in (1, -1):
             while 0 <= place + direction < len(self.factors) and psnr(place + direction) > psnr(place):
                 place += direction
-        return self.factors[place]
+        near = [place - 1, place, place + 1]
+        if place in (0, len(self.factors) - 1) or not psnr(place) > min(map(psnr, near)):
+            return self.factors[place]
+        curvature, slope, _ = np.polyfit(np.log([self.factors[n] for n in near]), list(map(psnr, near)), 2)
+        return float(np.exp(-slope / (2 * curvature)))  # the top of the parabola through the best three
+
+    def _tuned(self, pairs: Sequence[Pair], most: int) -> tuple[float, float]:
+        """The typical noise in pairs of one dose, and the best σ at that noise."""
+        added_hu = max(added_noise_hu(pairs), 0.01)
+        measured = [noise_hu for pair in pairs if (noise_hu := tissue_noise_hu(pair.low.hu[0]))]
+        typical_hu = float(np.sqrt(np.mean(np.square(measured)))) if measured else np.nan
+        chosen = self.tuning_pairs(spread(pairs, most))
+        units_hu = [added_hu * _noise_ratio(pair.low.hu, typical_hu) for pair in chosen]
+        return typical_hu, added_hu * self._best_factor(chosen, units_hu)
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
         if self.settings.sigma_hu:
             return
-        training, validating, rows = by_dose(train, most=16), by_dose(validation, most=3), []
-        for done, (dose, pairs) in enumerate(training.items()):
-            self.context.progress("tuning", done, len(training))
-            noise_hu = max(added_noise_hu(pairs), 0.01)
-            sigma_hu = noise_hu * self._best_factor(self.tuning_pairs(validating.get(dose, [])), noise_hu)
+        pooled, rows, noises = pooled_by_dose(train, validation), [], []
+        for done, (dose, pairs) in enumerate(pooled.items()):
+            self.context.progress("tuning", done, len(pooled))
+            typical_hu, sigma_hu = self._tuned(pairs, most=max(3, 8 // len(pooled)))
             rows.append(dose_row(pairs, sigma_hu))
+            noises.append([dose or np.nan, typical_hu])
             self.context.facts[f"sigma_hu at dose {dose}"] = round(sigma_hu, 2)
-        self.dose_table = np.array(rows)
+        self.dose_table, self.noise_table = np.array(rows), np.array(noises)
 
     def sigma_hu(self, scan: Scan) -> float:
-        """The σ with which `scan` is denoised."""
+        """The σ with which `scan` is denoised, or for several slices, the σ that is typical of them."""
         if self.settings.sigma_hu:
             return self.settings.sigma_hu
-        if self.dose_table is not None:
-            return value_at(self.dose_table, scan.dose, scan.hu)
-        if (noise_hu := uniform_noise_hu(scan.hu)) is None:
-            raise UsageError("the scan has no uniform tissue to measure its noise in: state --sigma-hu")
-        return self.start_factor * noise_hu
+        if self.dose_table is None:
+            if (noise_hu := uniform_noise_hu(scan.hu)) is None:
+                raise UsageError("the scan has no uniform tissue to measure its noise in: state --sigma-hu")
+            return self.start_factor * noise_hu
+        sigma_hu, dose = value_at(self.dose_table, scan.dose, scan.hu), scan.dose or self.likely_dose(scan.hu)
+        if self.noise_table is None:
+            return sigma_hu
+        doses, typical_hu = self.noise_table.T
+        same = np.isclose(doses, dose or np.nan, equal_nan=True)
+        if len(doses) == 1 and not (dose and np.isfinite(doses[0])):  # either dose is unstated, and may be the other
+            same[0] = True
+        return sigma_hu * _noise_ratio(scan.hu, typical_hu[same][0]) if same.any() else sigma_hu
+
+    def parameters(self) -> int:
+        return 0
 
     def changes(self) -> list[str]:
         """A sentence on the settings that are not at their defaults, if there are any."""
@@ -123,8 +160,10 @@ class Tuned(Denoiser):
 
     def departures(self) -> list[str]:
         sigma_hu = self.settings.sigma_hu
-        how = f"fixed at {sigma_hu:g} HU" if sigma_hu else "tuned per dose, whatever the kernel, on validation crops"
+        how = f"fixed at {sigma_hu:g} HU" if sigma_hu else "a multiple of each slice's noise, tuned per dose"
         return [f"It assumes white noise, which CT noise is not; σ is {how}.", *self.changes()]
 
     def denoise(self, scan: Scan) -> Image:
-        return self._denoise_at(self.sigma_hu(scan), scan)
+        if self.noise_table is None:
+            return self._denoise_at(self.sigma_hu(scan), scan)
+        return np.concatenate([self._denoise_at(self.sigma_hu(one), one) for one in scan.slices()])

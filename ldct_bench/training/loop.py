@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,8 @@ import torch
 
 from ldct_bench.contract.scan import Pair
 from ldct_bench.speed.layers import accelerated
-from ldct_bench.training import snapshot
+from ldct_bench.training import best_step, snapshot
+from ldct_bench.training.attributes import attributes_read
 from ldct_bench.training.patches import Batch, PatchSampler
 from ldct_bench.training.ranks import Ranks
 from ldct_bench.training.seeding import seed_globals
@@ -65,12 +65,13 @@ class _Stepper:
 
 
 def _validate(network: "Network", crops: Sequence[Pair], standing: snapshot.Standing) -> None:
-    scores = validate(network.denoise, crops, ["psnr", "ssim", "nrmse"])
+    with attributes_read(network) as used:
+        scores = validate(network.denoise, crops, ["psnr", "ssim", "nrmse"])
     network.context.curve.append({"step": standing.step, "loss": float(np.mean(standing.losses))} | scores)
     standing.losses.clear()
     if network.settings.training.keep == "best" and scores["psnr"] > standing.best_psnr:
         standing.best_psnr, standing.kept_step = scores["psnr"], standing.step
-        standing.kept_weights = deepcopy(network.module.state_dict())
+        standing.kept = best_step.take(network, used)
 
 
 def train_network(network: "Network", train: Sequence[Pair], validation: Sequence[Pair]) -> None:
@@ -107,6 +108,6 @@ def train_network(network: "Network", train: Sequence[Pair], validation: Sequenc
     # What a `fit` does next must not depend on whether the last step was taken here, or read from a checkpoint.
     seed_globals(context.seed, 8)
     network.module.eval()
-    if standing.kept_weights is not None:
-        network.module.load_state_dict(standing.kept_weights)
+    if standing.kept is not None:
+        best_step.roll_back(network, standing.kept)
     context.facts.update(steps=steps, kept_step=standing.kept_step or steps)

@@ -37,9 +37,9 @@ class Ranks:
 
     def losses(self, losses: Iterator[Tensor]) -> Iterator[Tensor]:
         """Weighted, so that the mean over unequal shares is the mean over the batch."""
-        if self.count == 1:
-            return losses
-        return (wrapped(losses) * self._weight for wrapped in self._wrapped)
+        for wrapped in self._wrapped:
+            yield wrapped(losses) * self._weight
+        yield from losses  # on several ranks, only what follows the last `yield` is left to run
 
     def mean(self, loss: Tensor) -> float:
         if self.count > 1:

@@ -17,12 +17,15 @@ class Scaling(Settings):
     Attributes:
         clip: Clip network units to [0, 1], as QAE's authors do.
         per_slice: Take each low-dose slice's mean as offset and its variance as scale, as CNCL's authors do.
+        by_dose: In a fit on several doses, multiply the scale by √(0.25/dose), so that the network meets noise of
+            one size. It has no effect with `clip` or `per_slice`.
     """
 
     offset_hu: float = 0.0
     scale_hu: PositiveFloat = 400.0
     clip: bool = False
     per_slice: bool = False
+    by_dose: bool = True
 
     @property
     def air(self) -> float:

@@ -18,13 +18,24 @@ def spread(items: Sequence[T], most: int) -> list[T]:
     return [items[(2 * part + 1) * len(items) // (2 * count)] for part in range(count)]
 
 
+def doses_of(pairs: Sequence[Pair]) -> list[float | None]:
+    """A sequence that lists its `doses` is not read."""
+    return getattr(pairs, "doses", None) or [pair.low.dose for pair in pairs]
+
+
 def by_dose(pairs: Sequence[Pair], most: int) -> dict[float | None, list[Pair]]:
-    """At most `most` pairs of each dose. A sequence that lists its `doses` is read only for those."""
-    doses = getattr(pairs, "doses", None) or [pair.low.dose for pair in pairs]
+    """At most `most` pairs of each dose."""
+    doses = doses_of(pairs)
     return {
         dose: [pairs[n] for n in spread([n for n, other in enumerate(doses) if other == dose], most)]
         for dose in dict.fromkeys(doses)
     }
+
+
+def pooled_by_dose(train: Sequence[Pair], validation: Sequence[Pair]) -> dict[float | None, list[Pair]]:
+    """Up to 16 pairs of each training dose, to tune one number on. A few validation slices would set it by chance."""
+    validating = by_dose(validation, most=8)
+    return {dose: [*pairs, *validating.get(dose, [])] for dose, pairs in by_dose(train, most=8).items()}
 
 
 def central_crop(pair: Pair, side_px: int) -> Pair:

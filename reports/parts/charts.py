@@ -39,12 +39,6 @@ def log_x(axes: Axes) -> None:
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
-def compact_note(summary: Summary, keys: Sequence[str] = ()) -> str:
-    cards = [summary.methods[key].card for key in keys or summary.methods]
-    names = [card.title for card in cards if card.size == "compact"]
-    return f" Compact: {', '.join(names)}." if names else ""
-
-
 def boxplots(summary: Summary, block: Block, name: str) -> Figure:
     keys, scores = list(summary.methods), block.per_slice.reset_index()
     drawing, panels = panels_of(4, 1.0 + 0.3 * len(keys), rows=2, share_y=True)
@@ -74,7 +68,7 @@ def boxplots(summary: Summary, block: Block, name: str) -> Figure:
     panels[0].set_ylim(len(keys) - 0.4, -0.6)
     caption = (
         f"Scores of {counted(block.slices, 'test slice')}, {block_label(block)}. Boxes show the median and "
-        f"quartiles, and whiskers reach 1.5 interquartile ranges.{compact_note(summary)}"
+        f"quartiles, and whiskers reach 1.5 interquartile ranges."
     )
     return Figure(name, caption, drawing, tab=tab_label(summary, block))
 
@@ -93,7 +87,7 @@ def dose_curves(summary: Summary, blocks: Sequence[Block], name: str) -> Figure:
         log_x(axes)
         axes.set(title=title, xlabel="Dose (%)", xticks=percent)
     method_legend(drawing, summary, list(summary.methods))
-    caption = f"Mean score against dose, {protocol_label(blocks[0].protocol)}.{compact_note(summary)}"
+    caption = f"Mean score against dose, {protocol_label(blocks[0].protocol)}."
     return Figure(name, caption, drawing, tab=blocks[0].protocol)
 
 
@@ -121,7 +115,7 @@ def region_bars(summary: Summary, blocks: Sequence[Block]) -> Figure:
         axes.set_xticks(range(len(shown)), [block.region for block in shown])
     method_legend(drawing, summary, keys)
     some = f" The first {len(shown)} of {len(blocks)} regions." if len(blocks) > len(shown) else ""
-    return Figure("regions", f"Mean score per region, {block_label(shown[0])}.{some}{compact_note(summary)}", drawing)
+    return Figure("regions", f"Mean score per region, {block_label(shown[0])}.{some}", drawing)
 
 
 def validation_curves(summary: Summary) -> Figure | None:
@@ -141,7 +135,7 @@ def validation_curves(summary: Summary) -> Figure | None:
     caption = (
         f"Scores during training, on central crops of validation slices at all doses, "
         f"{'; '.join(map(protocol_label, protocols))}. "
-        f"One line per seed and fold. No test slice is used.{compact_note(summary)}"
+        f"One line per seed and fold. No test slice is used."
     )
     return Figure("validation", caption, drawing)
 
@@ -164,7 +158,5 @@ def quality_against_cost(summary: Summary, block: Block) -> Figure | None:
         axes.set(xlabel=title, xlim=(10 ** np.floor(low), 10 ** np.ceil(high)))
     panels[0].set_ylabel(metric_label("psnr"))
     method_legend(drawing, summary, keys)
-    caption = (
-        f"Mean PSNR at {dose_label(block.dose)} against cost, {protocol_label(block.protocol)}.{compact_note(summary)}"
-    )
+    caption = f"Mean PSNR at {dose_label(block.dose)} against cost, {protocol_label(block.protocol)}."
     return Figure("quality-cost", caption, drawing)

@@ -13,9 +13,10 @@ from ldct_bench.store.results import Results
 
 from . import charts, findings, methodology, pictures, tables
 from .cases import Case, choose_cases
-from .document import Document, Figure, Item, Section, Tabs, Text, file_name, tabs
+from .document import Document, Figure, Item, Section, Table, Tabs, Text, file_name, tabs
 from .paper import paper_items
 from .physics import physics_items
+from .provenance import caveat
 from .reader_study import reader_items
 from .style import counted, figure_style, tab_label
 
@@ -157,6 +158,16 @@ def _methods(summary: Summary, paragraph: str) -> list[Item]:
     ]
 
 
+def _standing_alone(summary: Summary, item: Item) -> Item:
+    """A table or figure whose caption says what it must, if it is taken out of the report."""
+    if isinstance(item, Tabs):
+        inner = [_standing_alone(summary, one) for one in item.items]
+        return replace(item, items=[one for one in inner if isinstance(one, Table | Figure)])
+    if isinstance(item, Text):
+        return item
+    return replace(item, caption=f"{item.caption} {caveat(summary, names_are_marked=isinstance(item, Table))}".strip())
+
+
 @lru_cache(maxsize=1)
 def content(results: Results) -> Content:
     """Made once, however many formats ask for it."""
@@ -191,6 +202,12 @@ def content(results: Results) -> Content:
             ),
             Section("methods", "Methods", _methods(summary, paragraphs[0])),
         ]
-    filled = [section for section in sections if section.items]
+    filled = [
+        section
+        if section.name == "inside"
+        else replace(section, items=[_standing_alone(summary, i) for i in section.items])
+        for section in sections
+        if section.items
+    ]
     document = Document(title, subtitle, filled, " ".join(paragraphs), methodology.references(summary))
     return Content(summary, document, cases, Tabs(rankings, [table.tab for table in rankings].index(home.protocol)))

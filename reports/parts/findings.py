@@ -7,7 +7,6 @@ from ldct_bench.data.index import dose_label
 from ldct_bench.statistics.paired import ALPHA, subjects_needed
 from ldct_bench.statistics.summary import Block, Summary
 from ldct_bench.store.records import JobRecord
-from ldct_bench.store.results import Results
 
 from .document import Text, number
 from .style import block_label, counted, tab_label
@@ -33,8 +32,8 @@ def caveats(summary: Summary) -> list[Text]:
         found.append("The low doses are simulated, and may rank methods otherwise than scanned ones.")
     if rebuilt := [method.card.title for method in summary.methods.values() if method.card.reconstructed]:
         found.append(f"Wholly or partly our reconstruction, not their authors' code: {', '.join(rebuilt)}.")
-    if results.failed:
-        found.append(f"{counted(len(results.failed), 'job')} failed; see the notices.")
+    if failed := len(results.failed) + len(results.impossible):
+        found.append(f"{counted(failed, 'job')} failed; see the notices.")
     return [Text(" ".join(found), warning=True)] if found else []
 
 
@@ -51,10 +50,15 @@ def _certainty(summary: Summary, block: Block, leader: str) -> str:
     if leader != baseline and (own := next((one for one in tested if one.method == leader), None)):
         verdict = "holds" if own.p_holm <= ALPHA else "is not established"
         low, high, difference = (number(value, "+.2f").text for value in (own.low, own.high, own.difference))
+        runner_up = block.ranking()[1]
+        untested = "" if runner_up == baseline else f" Its lead over {title[runner_up]} was not tested."
         return (
-            f"Against the baseline, {title[baseline]}, it is at {difference} dB (95% CI {low} to {high}) "
-            f"over {own.subjects} subjects; that difference {verdict} after Holm's correction (p = {own.p_holm:.2g})."
+            f"Against the baseline, {title[baseline]}, it is at {difference} dB (95% CI {low} to {high}) over "
+            f"{own.subjects} subjects; its lead over {title[baseline]} {verdict} after Holm's correction "
+            f"(p = {own.p_holm:.2g}).{untested}"
         )
+    if leader != baseline:
+        return "Its lead was not tested."
     beaten = [one.method for one in tested if one.difference < 0 and one.p_holm <= ALPHA]
     rest = [title[one.method] for one in comparisons if one.method not in beaten]
     return (
@@ -86,23 +90,35 @@ def _still_improving(job: JobRecord) -> float:
     return psnr[-1] - psnr[max(0, 2 * len(psnr) // 3 - 1)]
 
 
-def without_paths(results: Results, cause: str) -> str:
-    """A file's name may hold a patient's."""
-    for path in {ref.path for entry in results.data.index.entries for ref in (entry.low, entry.reference)}:
-        cause = cause.replace(path, "(a file)")
-    return re.sub(r"""(?<!\w)(?:[A-Za-z]:\\|/)[^\s'"/\\]+[/\\][^'":]*""", "(a file)", cause)
+_NAMES_A_FILE = re.compile(
+    r"""[^\s\d'"(][/\\]|[/\\][^\s\d]|\[(Errno|WinError)|\b\w*(File|Directory|Permission|OS)\w*Error"""
+    r"|\w\.(dcm|ima|nii|gz|np[yz]|tiff?|png|jpe?g|mat|h5|hdf5|mh[ad]|nrrd|raw|pth?|ckpt|safetensors|onnx|bin|pkl|csv|json"
+    r"|toml|ya?ml|txt|zip)\b",
+    re.IGNORECASE,
+)
+
+
+def without_paths(cause: str) -> str:
+    """A file's name may hold a patient's, and nothing tells where a name with spaces begins. So all of it goes."""
+    if not _NAMES_A_FILE.search(cause):
+        return cause
+    kind = re.match(r"[A-Za-z]+(Error|Exception)(?=: )", cause)
+    return f"{kind[0] if kind else 'an error'}, whose message names a file and so is only in the job's log"
 
 
 def notices(summary: Summary) -> list[Text]:
     results, found = summary.results, []
     for job in (job for job in results.jobs if job.status != "done"):
-        how = f"failed: {without_paths(results, job.cause)}" if job.status == "failed" else "has not finished"
+        how = f"failed: {without_paths(job.cause)}" if job.status == "failed" else "has not finished"
         found.append(
             Text(f"(fold {job.fold}, seed {job.seed}) {how}. It is left out of the results.", job.card.title, True)
         )
+    for job in (job for job in results.jobs if job.name in results.impossible):
+        told = f"(fold {job.fold}, seed {job.seed}) is not ranked: {results.impossible[job.name]}."
+        found.append(Text(told, job.card.title, True))
     for job in (job for job in results.failed if job.status == "done"):
         found.append(
-            Text(f"failed on the scans without a reference: {without_paths(results, job.cause)}.", job.card.title, True)
+            Text(f"failed on the scans without a reference: {without_paths(job.cause)}.", job.card.title, True)
         )
     if suspects := ", ".join(f"{count} {fault}" for fault, count in results.run.suspect_pairs.items()):
         found.append(
@@ -124,9 +140,17 @@ def _warning_signs(summary: Summary) -> dict[str, list[str]]:
         signs[f"Lower PSNR than the control {titles[control]}:"] = [
             f"{title} at {' and '.join(where)}" for title, where in worse.items() if where
         ]
-    shifts = shift_means(summary)
+    shifts, own_bias = shift_means(summary), []
+    if "input" in titles:
+        input_hu = shifts.T["input"]
+        worst = input_hu.abs().fillna(0).idxmax()
+        if abs(input_hu[worst]) > SHIFT_HU:
+            own_bias.append(f"by {number(input_hu[worst], '+.1f').text} HU at {worst}")
+        # A method is to blame only for lying outside the span from the reference to the input.
+        shifts -= shifts.clip(upper=input_hu.clip(lower=0), axis=1).clip(input_hu.clip(upper=0), axis=1)
+    signs["The input's own soft tissue differs from the reference's:"] = own_bias
     largest = {key: max(((shifts[dose][key], dose) for dose in shifts), key=lambda s: abs(s[0])) for key in titles}
-    signs[f"Shifts soft tissue by over {SHIFT_HU:g} HU:"] = [
+    signs[f"Shifts soft tissue by over {SHIFT_HU:g} HU, beyond any bias of the input:"] = [
         f"{titles[key]} by {number(hu, '+.1f').text} HU at {dose}"
         for key, (hu, dose) in largest.items()
         if abs(hu) > SHIFT_HU

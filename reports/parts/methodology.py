@@ -1,8 +1,12 @@
 """The paragraph that says how the numbers came about, and its references."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
 from ldct_bench.contract.denoiser import Citation
 from ldct_bench.statistics.summary import Method, Summary
 
+from .provenance import budget
 from .style import counted, protocol_label
 
 _TIP = "IEEE Transactions on Image Processing"
@@ -36,6 +40,7 @@ METRIC_CITATIONS = (
         2006,
     ),
 )
+_ROLES = {"train": "training", "validation": "validation", "test": "testing"}
 _ORIGINS = {
     "scanned": "The low doses were scanned separately",
     "inserted by the provider": "The low doses were inserted by the provider, so they contain the reference's noise",
@@ -46,6 +51,15 @@ _ORIGINS = {
 
 def cite(citation: Citation | None) -> str:
     return f" [@{citation.key}]" if citation else ""
+
+
+def _listed(items: Iterable[str]) -> str:
+    *most, last = items
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def _titles(methods: Iterable[Method]) -> str:
+    return _listed(method.card.title for method in methods)
 
 
 def references(summary: Summary) -> list[Citation]:
@@ -68,47 +82,87 @@ def data_paragraph(summary: Summary) -> str:
         "blocks": "into contiguous blocks of the only subject, at least 10 mm apart and the same at every dose",
         "leaking": "by slice, so that test slices lie next to training slices and the split leaks",
     }[folds[0]["kind"]]
-    sizes = f"{part('train')} for training, {part('validation')} for validation and {part('test')} for testing"
+    used = {role for method in summary.methods.values() for role in method.fitted_on}
+    trained = any(method.fitted_on and not method.only_tuned for method in summary.methods.values())
+    if trained:
+        sizes = _listed(f"{part(role)} for {purpose}" for role, purpose in _ROLES.items() if role in {*used, "test"})
+    else:
+        tuning = [f"{_listed(part(role) for role in sorted(used))} for tuning, and "] if used else []
+        sizes = "".join([*tuning, f"{part('test')} for testing"])
     if len(folds) > 1:
         how, sizes = f"{how} into {len(folds)} folds, which share training data", f"the first has {sizes}"
     for key, role in (("train_pairs", "train"), ("test_slices", "test")):
         held = len({index.entries[number].place for number in getattr(summary.results.data.splits[0], role)})
-        if held < (asked := summary.results.run.settings.get(key) or 0):
+        if role in {*used, "test"} and held < (asked := summary.results.run.settings.get(key) or 0):
             sizes += f"; {asked} {role} slices were asked for, and these {held} are all there are"
     source = f"Data: {index.title}{cite(index.citation)}, at {doses} dose."
-    return f"{source} {_ORIGINS[index.origin]}. The data was split {how}: {sizes}."
+    untrained = "" if trained else " No method was trained here."
+    return f"{source} {_ORIGINS[index.origin]}. The data was split {how}: {sizes}.{untrained}"
 
 
-def budget(method: Method) -> str:
-    job = method.jobs[0]
-    recipe = job.settings.get("training")
-    if not (isinstance(recipe, dict) and job.costs and job.costs.steps and "patch_px" in recipe):
-        return ""
-    what = f"patches of {recipe['patch_px']}×{recipe['patch_px']}" if recipe["patch_px"] else "whole slices"
-    return f"{job.costs.steps:,} steps of {recipe['batch']} {what}"
+def _searches(summary: Summary) -> list[str]:
+    """What is known of how settings were chosen. Nothing here knows what was tried in another folder."""
+    methods = list(summary.methods.values())
+    tuned = [f"{m.card.title} ({counted(n, 'trial')})" for m in methods if (n := m.jobs[0].tuning_trials)]
+    variants = Counter(name for name, _ in {(m.jobs[0].method, m.jobs[0].variant) for m in methods})
+    alike = [method for method in methods if variants[method.jobs[0].method] > 1]
+    replaced = {path.name.partition(".fold")[0] for path in summary.results.path.glob("superseded/*")}
+    redone = [method for method in methods if method.jobs[0].family in replaced]
+    told = []
+    if tuned:
+        told.append(f"Settings were searched on validation slices for {', '.join(tuned)}, and for no other method.")
+    if alike:
+        told.append(
+            f"{_titles(alike)} are variants, each scored on the test slices, so the best one's lead is optimistic."
+        )
+    if redone:
+        told.append(f"For {_titles(redone)}, earlier settings or code had been run on the same split.")
+    return told
+
+
+def _choices(methods: Sequence[Method]) -> list[str]:
+    """It vouches only for what the engine itself chose."""
+    groups: dict[str, list[Method]] = {}
+    for method in methods:
+        job = method.jobs[0]
+        if not method.fitted_here:
+            sentence = "How the results of {} were trained and tuned is not known."
+        elif method.steps and job.curve:
+            best = job.settings["training"].get("keep") == "best"
+            which = "with the best validation PSNR were" if best else "of the last step were"
+            sentence = f"For {{}}, the weights {which} kept."
+        elif method.only_tuned:
+            sentence = "The strength of {} was tuned on slices that are not tested."
+        elif method.fitted_on:
+            sentence = "The fit of {} was given no test slice; what it brought from elsewhere is not known."
+        elif method.brings_weights or not (job.costs and job.costs.parameters == 0):
+            sentence = "Nothing of {} was fitted here, and how its weights or settings were chosen is not known."
+        else:
+            continue
+        groups.setdefault(sentence, []).append(method)
+    return [sentence.format(_titles(some)) for sentence, some in groups.items()]
 
 
 def _methods(summary: Summary) -> str:
     methods, listed = list(summary.methods.values()), []
     for method in methods:
-        seeds = counted(method.seeds, "seed") if method.seeds > 1 or method.jobs[0].curve else ""
+        all_seeds = method.seeds == method.planned_seeds
+        seeds = counted(method.seeds, "seed") if all_seeds and (method.seeds > 1 or method.jobs[0].curve) else ""
         unpaired = "also on unpaired scans" if method.jobs[0].facts.get("unpaired_slices") else ""
         details = "; ".join(filter(None, (", ".join(method.marks), budget(method), unpaired, seeds)))
         listed.append(method.card.title + cite(method.card.citation) + (f" ({details})" if details else ""))
     versions = " and ".join(sorted({job.version for method in methods for job in method.jobs}))
-    preset = summary.results.run.settings["preset"]
-    single = any(method.jobs[0].train_dose != "all" for method in methods)
-    tuned = ", ".join(f"{m.card.title} ({counted(n, 'trial')})" for m in methods if (n := m.jobs[0].tuning_trials))
-    sentences = (
-        f"With ldct-bench {versions} (preset {preset}) we compared {', '.join(listed)}.",
-        "A dose after @ is the only one that a method was fitted on." if single else "One fit serves all doses.",
-        f"Settings were searched on validation slices for {tuned}, and for no other method."
-        if tuned
-        else "No method had a search of its settings.",
-        "Checkpoints and the strength of classical methods were never chosen on test slices.",
-        "How the results made elsewhere were trained and tuned is not known." * any(not m.fitted_here for m in methods),
-    )
-    return " ".join(filter(None, sentences))
+    sentences = [f"With ldct-bench {versions} (preset {summary.results.run.settings['preset']}) we compared "]
+    sentences[0] += f"{', '.join(listed)}."
+    if short := [method for method in methods if method.seeds < method.planned_seeds]:
+        sentences.append(f"The other seeds of {_titles(short)} failed or are unfinished, and are left out.")
+    if summary.left_out:
+        sentences.append(f"Left out, since they failed or are unfinished: {', '.join(summary.left_out.values())}.")
+    if any(method.jobs[0].train_dose != "all" for method in methods):
+        sentences.append("A dose after @ is the only one that a method was fitted on.")
+    elif len(summary.results.data.index.doses) > 1 and any(method.fitted_on for method in methods):
+        sentences.append("One fit serves all doses.")
+    return " ".join([*sentences, *_choices(methods), *_searches(summary)])
 
 
 def _departures(summary: Summary) -> str:

@@ -9,7 +9,8 @@ from ldct_bench.statistics.summary import Block, Summary
 from ldct_bench.studies import Paper, PublishedRow
 
 from .document import MISSING, Cell, Item, Table, Text, file_name, number, tabs
-from .methodology import budget, data_paragraph
+from .methodology import data_paragraph
+from .provenance import budget
 from .style import block_label, metric_label
 from .tables import cost_means, name_cell
 

@@ -79,7 +79,7 @@ def _opening(physics: Physics) -> list[Item]:
 def _limits(physics: Physics) -> list[Item]:
     record, methods, results = physics.record, physics.summary.methods, physics.summary.results
     items: list[Item] = [
-        Text(f"could not be measured: {without_paths(results, cause)}.", methods[key].card.title, True)
+        Text(f"could not be measured: {without_paths(cause)}.", methods[key].card.title, True)
         for key, cause in record.failures.items()
         if key in methods
     ]

@@ -13,7 +13,7 @@ from ldct_bench.physics.spectrum import Spectrum, ring_means
 from ldct_bench.physics.table import UNPROCESSED
 from ldct_bench.physics.transfer import LEAST_CNR
 
-from .charts import compact_note, log_x, method_legend, panels_of
+from .charts import log_x, method_legend, panels_of
 from .document import Figure
 from .physics_data import Entrant, Physics, printed
 from .pictures import even_columns, mosaic, window_label
@@ -28,10 +28,6 @@ def _look(physics: Physics, one: Entrant, every: int = 1) -> dict[str, Any]:
         return {"color": "#222222", "linestyle": ":"}
     colour, marker = colours(physics.summary)[one.key], markers(physics.summary)[one.key]
     return {"color": colour, "marker": marker, "markevery": every, "markersize": 3}
-
-
-def _compact(physics: Physics) -> str:
-    return compact_note(physics.summary, physics.keys)
 
 
 def _legend(drawing: Drawing, physics: Physics, shown: Sequence[Entrant]) -> None:
@@ -67,7 +63,6 @@ def detection_against_dose(physics: Physics, observer: str, title: str) -> list[
     caption = (
         f"Detectability of the faint inserts for the {title} observer, with 95% intervals. The input's curve ends at "
         "the normal dose. All methods see the same scans, so their differences are surer than the bars."
-        + _compact(physics)
     )
     return [Figure(f"physics-{observer}", caption, drawing, tab=title)]
 
@@ -130,7 +125,7 @@ def lesion_pictures(physics: Physics) -> list[Figure]:
     return [
         Figure(
             "physics-lesions",
-            caption + _compact(physics),
+            caption,
             _grid([physics.title(one) for one in shown], rows),
             has_images=True,
         )
@@ -162,7 +157,7 @@ def radial_spectra(physics: Physics) -> Figure:
         f"Radial noise power spectra in water at {physics.dose_label(physics.home)}; the normal dose is dotted. A peak "
         "further left is a coarser, blotchier noise. Right: the unprocessed phantom's texture beside the data's."
     )
-    return Figure("physics-nps", caption + _compact(physics), drawing, tab="Radial")
+    return Figure("physics-nps", caption, drawing, tab="Radial")
 
 
 def noise_pictures(physics: Physics) -> list[Figure]:
@@ -209,4 +204,4 @@ def transfer_curves(physics: Physics) -> Figure:
         f"Task transfer functions at {physics.dose_label(physics.home)}, by the contrast of the edge. A linear method "
         f"has the same curve in every panel; the input's is the scanner's own. Dashed: a CNR under {LEAST_CNR:g}."
     )
-    return Figure("physics-ttf", caption + _compact(physics), drawing)
+    return Figure("physics-ttf", caption, drawing)

@@ -12,12 +12,13 @@ from ldct_bench.statistics.paired import Comparison
 from ldct_bench.statistics.summary import Block, Summary, at_dose, blocks_of
 
 from .document import MISSING, Cell, Table, number
+from .provenance import marks
 from .style import block_label, colours, counted, metric_label, protocol_label, tab_label
 
 
 def name_cell(summary: Summary, key: str) -> Cell:
     method = summary.methods[key]
-    return Cell(method.card.title, note=", ".join(method.marks), colour=colours(summary)[key])
+    return Cell(method.card.title, note=", ".join(marks(summary, method)), colour=colours(summary)[key])
 
 
 def mean_and_spread(mean: float, spread: float, decimals: int) -> Cell:
@@ -133,7 +134,7 @@ def transfer_table(summary: Summary) -> Table:
     blocks, keys = [block for block in summary.blocks if block.family == summary.home.family], list(summary.methods)
     doses = [summary.first_job(key).train_dose for key in keys]
     trained = [
-        Cell(dose_label(float(dose)) if dose != "all" else "all doses" if summary.first_job(key).facts else MISSING)
+        Cell(dose_label(float(dose)) if dose != "all" else "all doses" if summary.methods[key].fitted_on else MISSING)
         for key, dose in zip(keys, doses, strict=True)
     ]
     columns = [_marked([number(block.means()["psnr"][key], ".2f") for key in keys], 2) for block in blocks]
@@ -186,7 +187,8 @@ def cost_table(summary: Summary) -> Table:
     sizes = ", ".join(sorted({"{}×{}".format(*data.index.entries[n].shape) for n in data.tested}))
     caption = (
         f"Cost on slices of {sizes}{'' if several else f' ({devices.iloc[0]})'}. Parameters are those used at "
-        "inference. GMAC counts convolutions and matrix products. Fitting includes validation and tuning; the "
+        "inference, and what could not be counted is blank. GMAC counts convolutions and matrix products. "
+        "Fitting includes validation and tuning; the "
         "time per slice is a median after warm-up. Peak memory is the whole job's: on a CPU the process with its "
         "libraries, on a GPU the allocated tensors."
     )

@@ -1,0 +1,125 @@
+"""Whom a slice belongs to. Every guard against leakage asks `who`, and nothing else.
+
+Its answers are marks: hashes, so that weights and reports can carry them without a name. Two slices are one
+subject's if they share a mark.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ldct_bench.data import dicom
+from ldct_bench.data.images import reading
+from ldct_bench.data.naming import is_anonymous, same_name
+from ldct_bench.data.slices import PATIENT_NAME, ImageRef
+from ldct_bench.store.files import digest
+
+PUBLIC_NAME = re.compile(r"(?<![a-z\d])[CLN]\d{3}(?!\d)", re.IGNORECASE)
+"""How Mayo 2016 and TCIA's LDCT-and-Projection-data name their patients."""
+
+_GENERIC_NAME = re.compile(r"(?:p|pt|pat|patient|sub|subj|subject|case|id|anon[a-z]*)?[\W_]*\d{1,3}|phantom|test", re.I)
+
+
+@dataclass(frozen=True)
+class Who:
+    """Marks, each with what the user's files call that patient.
+
+    Attributes:
+        anywhere: Those that hold in any data set: public patients' names, and DICOM's patient.
+        here: Those that hold within one data set only, such as `p01`.
+    """
+
+    anywhere: dict[str, str] = field(default_factory=dict)
+    here: dict[str, str] = field(default_factory=dict)
+
+    def __or__(self, other: "Who") -> "Who":
+        return Who(other.anywhere | self.anywhere, other.here | self.here)
+
+    @property
+    def marks(self) -> dict[str, str]:
+        return self.here | self.anywhere
+
+    @property
+    def name(self) -> str:
+        return next(iter((self.anywhere or self.here).values()), "")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What says whose one series is.
+
+    Attributes:
+        labels: What the data set calls its subject.
+        path: Of one of its files, from the data's own folder on.
+    """
+
+    labels: tuple[str, ...]
+    path: Path
+    patient_id: str = ""
+    patient_name: str = ""
+
+    @classmethod
+    def of(cls, labels: Sequence[str], ref: ImageRef, root: Path | None) -> "Evidence":
+        path, patient = Path(ref.path), ("", "")
+        if ref.format == "dicom":
+            with reading(path):
+                header = dicom.read_file(path, pixels=False)
+                patient = (str(header.get("PatientID", "")), str(header.get("PatientName", "")))
+        inside = root is not None and path.is_relative_to(root)
+        return cls(tuple(labels), path.relative_to(root.parent) if root and inside else path, *patient)
+
+    def public_name_in_path(self) -> str:
+        """The innermost name of a patient counts, since outer folders may be called anything."""
+        names = [found[0] for part in self.path.parts for found in PATIENT_NAME.finditer(part)]
+        return names[-1].upper() if names and PUBLIC_NAME.fullmatch(names[-1]) else ""
+
+
+def _public(name: str) -> Who:
+    return Who({digest(name.upper()): name.upper()})
+
+
+def _local(name: str) -> Who:
+    return Who(here={digest("name", same_name(name)): name})
+
+
+def who(evidence: Evidence, everyones: Iterable[str] = ()) -> Who:
+    """The marks of a series. `everyones` are names that all subjects of its data set share."""
+    found, everyones = Who(), set(everyones)
+    header = [text for text in (evidence.patient_id, evidence.patient_name) if not is_anonymous(text)]
+    public = [name[0] for text in header if (name := PUBLIC_NAME.match(text))]
+    public += [name[0] for label in evidence.labels if (name := PUBLIC_NAME.search(label))]
+    for text in (*public, *{evidence.public_name_in_path()} - {"", *everyones}):
+        found |= _public(text)
+    # Two people may share a name, so it counts only where the ID says nothing.
+    if patient := next((text for text in header if text not in everyones), ""):
+        mark = {digest("header", same_name(patient)): patient}
+        found |= Who(here=mark) if _GENERIC_NAME.fullmatch(patient) else Who(mark)
+    for label in evidence.labels:
+        found |= _local(label)
+        if name := PATIENT_NAME.match(label):  # `p01_sharp` is p01
+            found |= _local(name[0])
+    return found
+
+
+def shared_by_all(evidence: Mapping[str, Sequence[Evidence]]) -> set[str]:
+    """The header texts and path names that every one of several subjects has, and that so tell none apart."""
+    counts = Counter(
+        text
+        for some in evidence.values()
+        for text in {text for one in some for text in (one.patient_id, one.patient_name, one.public_name_in_path())}
+    )
+    return {text for text, count in counts.items() if count == len(evidence) > 1}
+
+
+def subjects_who(series: Iterable[tuple[str, ImageRef]], root: Path | None) -> tuple[dict[str, Who], set[str]]:
+    """For a data set, given a file of each series under its subject's label: each subject's marks, and `everyones`."""
+    evidence = defaultdict(list)
+    for subject, ref in series:
+        evidence[subject].append(Evidence.of([subject], ref, root))
+    everyones, found = shared_by_all(evidence), dict.fromkeys(evidence, Who())
+    for subject, some in evidence.items():
+        for one in some:
+            found[subject] |= who(one, everyones)
+    return found, everyones

@@ -1,0 +1,73 @@
+"""Hashes of files, which for Python code change only with what it does."""
+
+import ast
+import hashlib
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+_IN_THE_SETTINGS = {"presets", "variants", "search_space"}
+"""A job records the settings that these tables come to, so another entry in them changes no job."""
+
+
+def _assigns(statement: ast.stmt) -> set[str]:
+    targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
+    return {target.id for target in targets if isinstance(target, ast.Name)}
+
+
+def _registered_name(statement: ast.stmt) -> str | None:
+    """Of a class under `@register("name")`."""
+    for call in statement.decorator_list if isinstance(statement, ast.ClassDef) else ():
+        if isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] == "register":
+            return next((str(name.value) for name in call.args if isinstance(name, ast.Constant)), None)
+    return None
+
+
+def behaviour(source: bytes, method: str = "") -> str:
+    """Code without comments, docstrings, layout and tables of settings.
+
+    Args:
+        method: The name of a method that this code registers. Others that nothing in it refers to are left out.
+    """
+    tree = ast.parse(source)
+    if method in map(_registered_name, tree.body):
+        while True:
+            mentioned = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+            others = [one for one in tree.body if _registered_name(one) not in (None, method)]
+            if not (unused := [one for one in others if getattr(one, "name", "") not in mentioned]):
+                break
+            tree.body = [one for one in tree.body if one not in unused]
+    read = {getattr(node, "attr", None) for node in ast.walk(tree)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+            unread = _IN_THE_SETTINGS - read if isinstance(node, ast.ClassDef) else set()
+            node.body = [
+                one
+                for one in node.body
+                if not (isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant))
+                and not _assigns(one) & unread
+            ]
+    return ast.unparse(tree)
+
+
+@lru_cache(maxsize=512)
+def _of_code(source: bytes, method: str) -> str:
+    with suppress(SyntaxError, ValueError):
+        source = behaviour(source, method).encode()
+    return hashlib.sha256(source).hexdigest()[:16]
+
+
+@lru_cache(maxsize=4096)
+def _of_content(path: Path, *_stamp: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def fingerprint(path: Path, method: str = "") -> str:
+    """Empty if there is no such file."""
+    if not path.is_file():
+        return ""
+    if path.suffix == ".py":
+        return _of_code(path.read_bytes(), method)
+    stat = path.stat()
+    return _of_content(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)

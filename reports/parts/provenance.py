@@ -1,0 +1,50 @@
+"""What a table or figure must say about the run, since it is often read alone."""
+
+from ldct_bench.statistics.summary import Method, Summary
+
+from .style import counted
+
+
+def _steps(method: Method) -> str:
+    return " to ".join(f"{count:,}" for count in method.steps) + (" step" if method.steps == (1,) else " steps")
+
+
+def budget(method: Method) -> str:
+    """Empty for a method that the training loop did not train."""
+    recipe = method.jobs[0].settings.get("training")
+    if not (isinstance(recipe, dict) and method.steps and "patch_px" in recipe):
+        return ""
+    what = f"patches of {recipe['patch_px']}×{recipe['patch_px']}" if recipe["patch_px"] else "whole slices"
+    before = method.jobs[0].facts.get("pretraining_steps")
+    return f"{_steps(method)} of {recipe['batch']} {what}" + (
+        f", after {before:,.0f} of pre-training" if before else ""
+    )
+
+
+def marks(summary: Summary, method: Method) -> list[str]:
+    """Beside a name in a table: the method's own, and its steps and seeds where those of the others differ."""
+    others = [other for other in summary.methods.values() if other.steps]
+    found = list(method.marks)
+    if method.steps and len({other.steps for other in others}) > 1:
+        found.append(_steps(method))
+    if method.steps and method.seeds == method.planned_seeds and len({other.planned_seeds for other in others}) > 1:
+        found.append(counted(method.seeds, "seed"))
+    return found
+
+
+def caveat(summary: Summary, *, names_are_marked: bool) -> str:
+    """For the end of a caption. Where names stand without their `marks`, as in a figure, it gives those too."""
+    methods, told = list(summary.methods.values()), []
+    if not names_are_marked:
+        marked = [f"{one.card.title}: {', '.join(own)}" for one in methods if (own := marks(summary, one))]
+        told += [f"{'; '.join(marked)}."] if marked else []
+    budgets = {budget(method).partition(" of ")[2] for method in methods if method.steps}
+    if len(budgets) > 1:
+        told.append("Batches or patches differ between the networks.")
+    if any(method.card.citation and method.card.departures for method in methods):
+        told.append("Methods depart from their papers as the report's methods section lists.")
+    if summary.left_out:
+        told.append(f"Left out, since they failed or are unfinished: {', '.join(summary.left_out.values())}.")
+    if summary.results.data.index.leaks:
+        told.append("The split leaks.")
+    return " ".join(told)
