@@ -91,6 +91,7 @@ class TwoOptimisers(Network):
     def losses(self, batch):
         yield self.loss(batch)
         yield (self.module(batch.low) - batch.reference).abs().mean()
+        self.context.facts["steps ended"] = self.context.facts.get("steps ended", 0) + 1
 """
 
 
@@ -166,6 +167,7 @@ def test_two_ranks_train_what_one_does_and_a_lost_rank_fails_one_job(tmp_path):
     assert max(np.abs(shared[key] - single[key]).max() for key in single) < 1e-5
     first, *_, last = record(two.path, "two-optimisers")["curve"]
     assert last["loss"] < first["loss"] / 2
+    assert record(two.path, "two-optimisers")["facts"]["steps ended"] == 20
 
 
 @pytest.mark.usefixtures("own_registry")

@@ -76,10 +76,13 @@ def test_the_published_recipe_takes_steps_with_its_own_loss(name):
     assert np.isfinite(method.context.curve[-1]["psnr"])
 
 
-@pytest.mark.parametrize("name", ["redcnn", "edcnn", "qae", "cncl", "ctformer", "ecdaw-net", "nafnet", "noise2sim"])
+@pytest.mark.parametrize(
+    "name", ["redcnn", "edcnn", "qae", "cncl", "ctformer", "ecdaw-net", "nafnet", "noise2sim", "tld-cdl"]
+)
 def test_networks_start_as_the_identity(name):
-    scan = pairs([0], (45, 70))[0].low
-    np.testing.assert_allclose(network(name, "quick").denoise(scan), scan.hu, atol=1e-3)
+    scan, method = pairs([0], (45, 70))[0].low, network(name, "quick")
+    method.dose_table = np.array([[0.25, np.nan, 20.0]])
+    np.testing.assert_allclose(method.denoise(scan), scan.hu, atol=1e-3)
 
 
 def test_contourlet_matches_the_original_toolbox(shared):

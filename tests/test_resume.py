@@ -179,7 +179,7 @@ class Drawn(Denoiser):
     slicewise = True
 
     def fit(self, train, validation):
-        self.model = {"shift": np.random.default_rng().uniform(1, 100)}  # cannot be stored, and never repeats
+        self.model = {"shift": np.random.default_rng().uniform(1, 100)}  # never repeats
 
     def denoise(self, scan):
         if (fuse := Path(__file__).with_name("fuse")).exists() and list(fuse.parent.glob("run/jobs/drawn*/outputs/*")):

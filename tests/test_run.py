@@ -178,7 +178,7 @@ def test_a_users_scans_with_plugins_folds_and_scans_without_reference(tmp_path, 
     assert outcome.status == 1
     assert "Report: " in outcome.out
     assert {(job.method, job.cause) for job in results.failed} == {
-        ("not-finite", "ValueError: denoise returned NaN or infinite values"),
+        ("not-finite", "on a validation slice, denoise returned NaN or infinite values"),
         ("crash", "its process was killed by SIGABRT"),
     }
     assert [job.facts["slices"] for job in results.jobs if job.method == "median"] == [2, 2, 2]
@@ -250,6 +250,17 @@ def test_flags_override_the_file_and_the_file_the_preset(tmp_path):
         1e-4,
     )
     assert settings.training.total_steps(1000) == 9
+
+
+def test_a_methods_own_steps_win_within_a_file_and_a_variant_keeps_what_makes_it_one(tmp_path):
+    (tmp_path / "c.toml").write_text("steps = 7\n[settings.qae]\nchannels = 4\ntraining = {steps = 30, batch = 3}\n")
+
+    def found(name, **flags):
+        settings = settings_of(choose(name), resolve_config(tmp_path / "c.toml", flags))
+        return settings.training.steps, settings.training.batch, settings.channels
+
+    assert [found("qae"), found("qae", steps=9), found("qae:wide")] == [(30, 3, 4), (9, 3, 4), (30, 3, 32)]
+    assert found("redcnn")[0] == 7
 
 
 def test_all_leaves_out_a_method_whose_package_is_missing_and_says_so(monkeypatch):

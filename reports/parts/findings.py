@@ -143,7 +143,7 @@ def _warning_signs(summary: Summary) -> dict[str, list[str]]:
     shifts, own_bias = shift_means(summary), []
     if "input" in titles:
         input_hu = shifts.T["input"]
-        worst = input_hu.abs().fillna(0).idxmax()
+        worst = str(input_hu.abs().fillna(0).idxmax())
         if abs(input_hu[worst]) > SHIFT_HU:
             own_bias.append(f"by {number(input_hu[worst], '+.1f').text} HU at {worst}")
         # A method is to blame only for lying outside the span from the reference to the input.
