@@ -11,7 +11,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import relu
 
-from ldct_bench import Network, NetworkSettings, Pair, Recipe, register
+from ldct_bench import Network, NetworkSettings, Recipe, register
 from ldct_bench.contract.denoiser import Citation
 from ldct_bench.training.recipe import PUBLISHED
 from ldct_bench.training.tiling import crop_like, pad_to
@@ -25,12 +25,13 @@ class QAESettings(NetworkSettings):
 
     Attributes:
         limit_hu: The network sees HU from air up to this. The rest of a denser pixel is added back, untouched.
-        trained_within_limit: False for weights that saw all HU in training. They still do, unless they explode.
+        saturation: A neuron is quadratic in inputs up to this size, in network units, and linear beyond. None is the
+            authors' neuron, which needs their `scaling.clip`.
     """
 
     channels: PositiveInt = 15
     limit_hu: PositiveFloat = 1000.0
-    trained_within_limit: bool = True
+    saturation: PositiveFloat | None = 1.0
     final_relu: bool = False
     identity_start: bool = True
     training: Recipe = Recipe(learning_rate=4e-4)
@@ -39,25 +40,34 @@ class QAESettings(NetworkSettings):
 class Quadratic(nn.Module):
     """Q(z) = (W_r ∗ z + b_r) ⊙ (W_g ∗ z + b_g) + W_b ∗ z² + c. It starts as a linear convolution."""
 
-    def __init__(self, kind: type[nn.Conv2d | nn.ConvTranspose2d], inputs: int, outputs: int, padding: int = 1) -> None:
+    def __init__(
+        self,
+        kind: type[nn.Conv2d | nn.ConvTranspose2d],
+        inputs: int,
+        outputs: int,
+        saturation: float | None,
+        padding: int = 1,
+    ) -> None:
         super().__init__()
+        self.saturation = saturation
         self.r, self.g, self.b = (kind(inputs, outputs, 3, padding=padding) for _ in range(3))
         for name, weight in self.named_parameters():
             nn.init.constant_(weight, 1.0 if name == "g.bias" else 0.0)
         nn.init.trunc_normal_(self.r.weight, std=0.1, a=-0.2, b=0.2)
 
     def forward(self, z: Tensor) -> Tensor:
-        return torch.addcmul(self.b(z * z), self.r(z), self.g(z))
+        held = z.clamp(-self.saturation, self.saturation) if self.saturation else z
+        return torch.addcmul(self.b(held * held), self.r(z), self.g(held))
 
 
 class QuadraticAutoencoder(nn.Module):
     def __init__(self, settings: QAESettings) -> None:
         super().__init__()
-        c, down, up = settings.channels, nn.Conv2d, nn.ConvTranspose2d
+        c, limit, down, up = settings.channels, settings.saturation, nn.Conv2d, nn.ConvTranspose2d
         self.final_relu = settings.final_relu
-        self.encoder = nn.ModuleList(Quadratic(down, c if n else 1, c, padding=int(n < 4)) for n in range(5))
-        self.decoder = nn.ModuleList(Quadratic(up, c, c, padding=int(n > 0)) for n in range(4))
-        self.last = Quadratic(up, c, 1)
+        self.encoder = nn.ModuleList(Quadratic(down, c if n else 1, c, limit, padding=int(n < 4)) for n in range(5))
+        self.decoder = nn.ModuleList(Quadratic(up, c, c, limit, padding=int(n > 0)) for n in range(4))
+        self.last = Quadratic(up, c, 1, limit)
         if settings.identity_start:
             nn.init.zeros_(self.last.r.weight)
 
@@ -89,34 +99,31 @@ class QAE(Network):
         "quick": {"training": {"steps": 330, "learning_rate": 1e-3}},
         "published": {
             "final_relu": True,
+            "saturation": None,
             "identity_start": False,
             "scaling": {"offset_hu": -300.0, "scale_hu": 600.0, "clip": True},
             "training": PUBLISHED | {"steps": 38_400, "batch": 50, "schedule": "halving", "halve_at": (12_800,)},
         },
     }
     variants = {"wide": {"channels": 32}}
-    format_1_settings = {"trained_within_limit": False}
+    format_1_settings = {"saturation": None}
 
     def build(self) -> nn.Module:
         return QuadraticAutoencoder(self.settings)
-
-    def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
-        """Also after a warm start from weights that had no limit."""
-        self.settings = self.settings.model_copy(update={"trained_within_limit": True})
-        super().fit(train, validation)
 
     def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
         settings, scaling = self.settings, self.settings.scaling
         if scaling.clip:  # its authors' way to the same end
             return super().predict(low, doses)
-        # The limits are fixed in network units, so they hold at a dose that it never saw.
-        air = scaling.air / (1.0 if self.dose_scales is None else float(self.dose_scales[:, 2].min()))
-        held = low.clamp(air, (settings.limit_hu - scaling.offset_hu) / scaling.scale_hu)
+        held = self.limited(low, settings.limit_hu)
         estimate = super().predict(held, doses) + (low - held)
-        if settings.trained_within_limit:
+        if settings.saturation or self.module.training:
             return estimate
-        unlimited = super().predict(low, doses)
-        return torch.where((unlimited - low).abs() * scaling.scale_hu < EXPLODED_HU, unlimited, estimate)
+        # Weights that had neither limit in training give their own answer, except where that explodes.
+        result = low
+        for candidate in (estimate, super().predict(low, doses)):
+            result = torch.where((candidate - low).abs() * scaling.scale_hu < EXPLODED_HU, candidate, result)
+        return result
 
     def reach_px(self) -> int:
         return 10
@@ -125,8 +132,11 @@ class QAE(Network):
         ours = self.settings
         own = {
             "Kernels are 3×3 and W_g starts at zero, as in its authors' code.": True,
-            f"The network sees HU up to {ours.limit_hu:g}, and the rest of a denser pixel is added back: its "
-            "quadratic layers would explode on bone and metal, which its authors clip away.": not ours.scaling.clip,
+            f"The network sees HU up to {ours.limit_hu:g}, and the rest of a denser pixel is added back.": (
+                not ours.scaling.clip
+            ),
+            f"A neuron is quadratic in inputs up to {ours.saturation} and linear beyond, since it would explode on the "
+            "bone and air that its authors clip away.": bool(ours.saturation),
             "Patches are drawn at random, not from a fixed set of 64,000.": ours.final_relu,
             "No final ReLU, since the data has negative values.": not ours.final_relu,
             "The last layer starts at zero.": ours.identity_start,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -39,9 +39,12 @@ class TLDCDLSettings(NetworkSettings):
         pretrain_images: A folder; by default, ten photographs that come with scikit-image.
         identity_start: A stage gives y + (d − d′) ⋆ X in place of d ⋆ X, with d′ the solve's atoms and d the prior's.
             The image thus stands in for its own fit d′ ⋆ X, and the prior starts by changing nothing.
+        limit_hu: The network sees HU up to this, and the rest of a denser pixel is added back. Its error at an edge
+            grows with the contrast, since its maps have no biases, and would reach 1,000 HU beside metal.
     """
 
     identity_start: bool = True
+    limit_hu: PositiveFloat | None = 1000.0
     pretrain: bool = False
     pretrain_steps: PositiveInt | None = None
     pretrain_images: Path | None = None
@@ -95,6 +98,9 @@ class UnrolledDictionary(nn.Module):
                     nn.init.zeros_(layer.bias)
         if settings.identity_start:
             nn.init.zeros_(self.atom_prior.layers[-1].get_parameter("conv.weight"))
+            # At a gain of 0.2 the image reaches the maps a hundred times weaker, and the prior's change with it.
+            for weight in (*self.head.parameters(), self.map_prior.last.weight):
+                nn.init.orthogonal_(weight)
 
     def forward(self, image: Tensor, sigma: Tensor) -> list[Tensor]:
         """Every stage's estimate, for images and their noise levels (batch, 1) in network units."""
@@ -182,11 +188,12 @@ class TLDCDL(Network):
             "unet_levels": 2,
             "residual_blocks": 1,
             "dense_blocks": (1, 1),
-            "training": {"steps": 330, "learning_rate": 1e-3, "batch": 4},
+            "training": {"steps": 330, "batch": 4},
         },
         "published": {
             "pretrain": True,
             "identity_start": False,
+            "limit_hu": None,
             "scaling": UNIT_SCALING,
             "training": PUBLISHED
             | {
@@ -199,7 +206,7 @@ class TLDCDL(Network):
         },
     }
     variants = {"pretrained": {"pretrain": True}, "from-scratch": {"pretrain": False}}
-    format_1_settings = {"identity_start": False}
+    format_1_settings = {"identity_start": False, "limit_hu": None}
     dose_table: Image
 
     def build(self) -> nn.Module:
@@ -235,10 +242,11 @@ class TLDCDL(Network):
         scale_hu = scaling.scale_hu * self.scale_factors(low, doses)
         slices_hu = (low.detach() * scale_hu + scaling.offset_hu).cpu().numpy()
         sigma_hu = [[value_at(self.dose_table, dose, hu)] for dose, hu in zip(doses, slices_hu, strict=True)]
-        outputs: list[Tensor] = self.module(low, low.new_tensor(sigma_hu) / scale_hu.flatten(1))
+        held = self.limited(low, self.settings.limit_hu) if self.settings.limit_hu else low
+        outputs: list[Tensor] = self.module(held, low.new_tensor(sigma_hu) / scale_hu.flatten(1))
         facts, failed, self.module.failed_factorisations = self.context.facts, self.module.failed_factorisations, 0
         facts["failed_factorisations"] = facts.get("failed_factorisations", 0) + failed
-        return outputs
+        return [output + (low - held) for output in outputs]
 
     def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
         return self.stages(low, doses)[-1]
@@ -265,4 +273,6 @@ class TLDCDL(Network):
                 "Starts as the identity: the image stands in for its own least-squares fit, and only what the "
                 "dictionary prior changes is synthesised."
             )
+        if limit_hu := self.settings.limit_hu:
+            found.append(f"The network sees HU up to {limit_hu:g}, and the rest of a denser pixel is added back.")
         return found

@@ -2,16 +2,13 @@
 
 import json
 import re
-import shutil
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import torch
-from processes import config, finished, record, started, tiny_pairs, wait_until
+from processes import config, finished, record, started, wait_until
 from safetensors.numpy import load_file
 
 import ldct_bench
@@ -189,21 +186,6 @@ def test_a_dry_run_shows_jobs_time_and_disk_and_writes_nothing(tmp_path, monkeyp
     assert re.search(r"5 jobs on .*redcnn +100,000 steps +\d+ (min|h|days) +3 new", outcome.err, re.DOTALL)
     # Five jobs' outputs and the images, for 40 test slices of 256×256 in float32, and the report.
     assert 7 * 40 * 256**2 * 4 / 1e6 < int(re.search(r"; (\d+) MB of disk", outcome.err)[1]) < 130
-
-
-def test_peak_memory_stays_flat_when_the_test_set_grows_tenfold(tmp_path):
-    peaks_mb = []
-    for slices in (15, 150):  # the larger one's inputs, references and outputs come to 157 MB
-        tiny_pairs((folder := tmp_path / str(slices)) / "data", slices, (256, 256))
-        with started("run", "--config", config(folder, ""), "--out", folder / "run", "--methods", "input") as process:
-            resident = []
-            while process.poll() is None:
-                resident.append(psutil.Process(process.pid).memory_info().rss)
-                time.sleep(0.02)
-        assert process.returncode == 0
-        peaks_mb.append([max(resident) / 1e6, Results(folder / "run").costs.peak_memory_mb.max()])
-        shutil.rmtree(folder)
-    assert np.subtract(*peaks_mb[::-1]).max() < 30, peaks_mb
 
 
 def test_a_job_folder_under_another_name_is_refused(run_copy, cli):

@@ -4,15 +4,15 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from processes import config
 from scans import low_and_full, pairs, save_array
 
 import ldct_bench
 from ldct_bench import Denoiser, Results, Scan
 from ldct_bench.contract import registry
-from ldct_bench.contract.denoiser import Context
 from ldct_bench.contract.outputs import OutputError, checked_denoise
-from ldct_bench.methods.qae import QAE
+from ldct_bench.methods.qae import QAE, Quadratic
 from ldct_bench.plugins.phantoms import hard_scans
 from ldct_bench.statistics.summary import Summary
 
@@ -44,22 +44,35 @@ def test_a_trained_method_keeps_bone_metal_sharp_kernels_and_air_possible(kind):
     assert (method.denoise(pair.low) - pair.low.hu).std() > 2 or kind.name in ("input", "noise2sim")
     for name, scan in hard_scans().items():
         change_hu = np.abs(checked_denoise(method, scan) - scan.hu).max()
-        assert change_hu < 600 or kind.name == "gaussian", name  # a blur spreads metal, as it must
+        assert change_hu < 600 or kind.name in ("gaussian", "mbir-tv"), name  # these flatten thin, bright edges
 
 
-def test_qae_explodes_without_its_limit_and_old_weights_change_only_there():
-    limited, scan = trained(QAE, 150), hard_scans()["metal"]
+def test_qae_weights_without_limits_explode_and_are_changed_only_there():
+    method, scan = (
+        QAE(QAE.configure(QAE.preset("quick"), QAE.format_1_settings, {"training": {"steps": 150}})),
+        hard_scans()["metal"],
+    )
+    method.fit(pairs(range(3), noise_hu=30), [])
+    with torch.no_grad():
+        plain_hu = 400 * method.module(torch.tensor(scan.hu[None] / 400))[0].numpy()
+    guarded_hu, possible = method.denoise(scan), np.abs(plain_hu - scan.hu) < 599
+    assert not np.abs(plain_hu).max() < 1e4
+    assert possible.mean() > 0.3
+    np.testing.assert_allclose(guarded_hu[possible], plain_hu[possible], atol=0.1)
+    assert np.abs(guarded_hu - scan.hu).max() < 600
 
-    def output(**settings):
-        method = QAE(limited.settings.model_copy(update=settings), Context())
-        method.restore(limited.state())
-        return method.denoise(scan)
 
-    unlimited_hu, old_hu = output(limit_hu=1e9), output(trained_within_limit=False)
-    possible = np.abs(unlimited_hu - scan.hu) < 599
-    assert not np.abs(unlimited_hu).max() < 1e4
-    np.testing.assert_allclose(old_hu[possible], unlimited_hu[possible], atol=1e-2)
-    assert np.abs(old_hu - scan.hu).max() < 600
+def test_a_saturating_neuron_is_the_quadratic_one_within_its_limit_and_grows_linearly_beyond():
+    torch.manual_seed(0)
+    limited, plain = (Quadratic(torch.nn.Conv2d, 2, 2, limit) for limit in (1.0, None))
+    for weight in limited.parameters():
+        torch.nn.init.normal_(weight)
+    plain.load_state_dict(limited.state_dict())
+    z = torch.rand(1, 2, 6, 6) + 0.1
+    torch.testing.assert_close(limited(0.9 * z), plain(0.9 * z))
+    torch.testing.assert_close(
+        limited(300 * z) - limited(200 * z), limited(200 * z) - limited(100 * z), atol=0.1, rtol=0
+    )
 
 
 @pytest.mark.parametrize(

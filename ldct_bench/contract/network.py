@@ -166,6 +166,15 @@ class Network(Denoiser):
         """The `scale_factor` of each patch of `low`, (patches, 1, 1, 1)."""
         return low.new_tensor([self.scale_factor(dose) for dose in doses]).view(-1, 1, 1, 1)
 
+    def limited(self, low: Tensor, limit_hu: float) -> Tensor:
+        """`low` held between air and `limit_hu`, for a module that strays on what is denser than it has trained on.
+
+        The limits are fixed in network units, so they hold at a dose that it never saw. Add the rest back afterwards.
+        """
+        scaling = self.settings.scaling
+        air = scaling.air / (1.0 if self.dose_scales is None else float(self.dose_scales[:, 2].min()))
+        return low.clamp(air, (limit_hu - scaling.offset_hu) / scaling.scale_hu)
+
     def encode(self, hu: Image, low_hu: Image, dose: float | None = None) -> Tensor:
         """Slices in HU as the module takes them, on the scale that goes with the low-dose slice `low_hu`."""
         offset_hu, scale_hu = self.offset_and_scale_hu(low_hu, dose)

@@ -66,8 +66,8 @@ class Tuned(Denoiser):
     """A classical method with one strength σ, tuned per dose.
 
     σ is k times the noise of the slice at hand, since one dose is twice as noisy in one patient as in another. k
-    climbs `factors` for as long as PSNR rises, on slices from training and validation alike. Without a fit, σ is `start_factor` times the noise measured
-    in the scan's uniform regions.
+    climbs `factors` for as long as PSNR rises, on slices from training and validation alike. Without a fit, σ is
+    `start_factor` times the noise measured in the scan's uniform regions.
 
     Attributes:
         noise_table: Rows of dose and the typical `tissue_noise_hu`, at which σ is that of `dose_table`. A fit of
@@ -92,7 +92,7 @@ class Tuned(Denoiser):
     def _denoise_at(self, sigma_hu: float, scan: Scan) -> Image:
         return np.stack([self.denoise_slice(one, sigma_hu) for one in scan.slices()]).astype(np.float32)
 
-    def _best_factor(self, pairs: Sequence[Pair], units_hu: Sequence[float]) -> float:
+    def _best_factor(self, pairs: Sequence[Pair], units_hu: Sequence[float], start: float) -> float:
         """Each pair is denoised with σ = factor × its unit."""
         unit_of = {id(pair.around or pair.low): unit_hu for pair, unit_hu in zip(pairs, units_hu, strict=True)}
 
@@ -100,7 +100,7 @@ class Tuned(Denoiser):
         def psnr(place: int) -> float:
             return mean_psnr(lambda scan: self._denoise_at(self.factors[place] * unit_of[id(scan)], scan), pairs)
 
-        place = self.factors.index(self.start_factor)
+        place = int(np.argmin(np.abs(np.log(np.divide(self.factors, start)))))
         for direction in (1, -1):
             while 0 <= place + direction < len(self.factors) and psnr(place + direction) > psnr(place):
                 place += direction
@@ -110,22 +110,24 @@ class Tuned(Denoiser):
         curvature, slope, _ = np.polyfit(np.log([self.factors[n] for n in near]), list(map(psnr, near)), 2)
         return float(np.exp(-slope / (2 * curvature)))  # the top of the parabola through the best three
 
-    def _tuned(self, pairs: Sequence[Pair], most: int) -> tuple[float, float]:
-        """The typical noise in pairs of one dose, and the best σ at that noise."""
+    def _tuned(self, pairs: Sequence[Pair], most: int, start: float) -> tuple[float, float, float]:
+        """For pairs of one dose: their typical noise, the best σ at that noise, and that σ over the added noise."""
         added_hu = max(added_noise_hu(pairs), 0.01)
         measured = [noise_hu for pair in pairs if (noise_hu := tissue_noise_hu(pair.low.hu[0]))]
         typical_hu = float(np.sqrt(np.mean(np.square(measured)))) if measured else np.nan
         chosen = self.tuning_pairs(spread(pairs, most))
         units_hu = [added_hu * _noise_ratio(pair.low.hu, typical_hu) for pair in chosen]
-        return typical_hu, added_hu * self._best_factor(chosen, units_hu)
+        factor = self._best_factor(chosen, units_hu, start)
+        return typical_hu, added_hu * factor, factor
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
         if self.settings.sigma_hu:
             return
         pooled, rows, noises = pooled_by_dose(train, validation), [], []
+        factor = self.start_factor  # each dose starts from the last one's
         for done, (dose, pairs) in enumerate(pooled.items()):
             self.context.progress("tuning", done, len(pooled))
-            typical_hu, sigma_hu = self._tuned(pairs, most=max(3, 8 // len(pooled)))
+            typical_hu, sigma_hu, factor = self._tuned(pairs, max(2, 8 // len(pooled)), factor)
             rows.append(dose_row(pairs, sigma_hu))
             noises.append([dose or np.nan, typical_hu])
             self.context.facts[f"sigma_hu at dose {dose}"] = round(sigma_hu, 2)
