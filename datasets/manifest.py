@@ -29,6 +29,8 @@ _COLUMNS = {
     "slope": ["slope"],
     "intercept": ["intercept"],
     "origin": ["origin"],
+    "slice_axis": ["sliceaxis"],
+    "array": ["array"],
 }
 
 
@@ -77,10 +79,16 @@ def _origin(rows: list[Row], default: Origin) -> Origin:
 
 
 def _slices(row: Row, side: str, folder: Path, survey: Survey) -> list[Slice]:
-    scale = {"hu_scale": [row[key].replace(",", ".") for key in ("slope", "intercept")]} if row["slope"] else {}
+    stated: dict[str, object] = {"array": row["array"]} if row["array"] else {}
+    if row["slope"]:
+        stated["hu_scale"] = [row[key].replace(",", ".") for key in ("slope", "intercept")]
+    if axis := row["slice_axis"]:
+        stated["slice_axis"] = int(axis[0]) if re.fullmatch(r"[012]([.,]0+)?", axis) else axis
     try:
-        settings = validated(ArraySettings, survey.settings.model_dump() | scale, "slope and intercept")
-        series = survey_path(folder / row[side].replace("\\", "/"), settings).series()
+        settings = validated(ArraySettings, survey.settings.model_dump() | stated, "how to read it")
+        found = survey_path(folder / row[side].replace("\\", "/"), settings)
+        series = [slices for slices in found.series() if slices[0].side in (None, side)]
+        survey.notes |= found.notes
     except UsageError as error:
         raise UsageError(f"{row.where}: {error}") from None
     if len(series) > 1:
@@ -130,5 +138,5 @@ class Manifest(Dataset):
                 pairing.add(lows, references, subject, str(count[subject]), dose, self.settings.protocol, role)
         used = {entry.reference for entry in pairing.entries}
         pairing.unmatched = [one for one in pairing.unmatched if one.ref not in used]
-        origin = _origin(rows, self.settings.origin)
+        origin: Origin = "simulated here" if pairing.simulated else _origin(rows, self.settings.origin)
         return Index(self.name, "The user's pairs", origin, tuple(pairing.entries), warnings=pairing.warnings())

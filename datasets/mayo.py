@@ -5,6 +5,7 @@ Only `PatientName` (`L143_QD_3`, `L096_FD_3_SHARP`) tells patient and dose: IDs,
 
 import re
 from collections import defaultdict
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
@@ -12,7 +13,7 @@ from pydantic import BeforeValidator
 from ldct_bench import Dataset, Settings, UsageError, register
 from ldct_bench.contract.denoiser import Citation
 from ldct_bench.data.index import Index
-from ldct_bench.data.naming import role_in
+from ldct_bench.data.naming import names_disagree, role_in
 from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.slices import Slice
 from ldct_bench.data.survey import Survey
@@ -27,6 +28,7 @@ CITATION = Citation(
 )
 PATIENTS = ("L067", "L096", "L109", "L143", "L192", "L286", "L291", "L310", "L333", "L506")
 TEST_PATIENT = "L506"
+PAIRS_BY_THICKNESS = {3: 2378, 1: 5936}
 _NAME = re.compile(r"(L\d{3})_(FD|QD)_([13])(_SHARP)?", re.IGNORECASE)
 
 
@@ -43,13 +45,21 @@ def _named(one: Slice) -> re.Match[str] | None:
     return _NAME.match(one.patient_name) or _NAME.match(one.path.name)
 
 
+def stated_doses(survey: Survey) -> dict[Path, float]:
+    """What the headers say of each file that has Mayo's."""
+    named = {survey.relative(one.path): name for one in survey.slices if (name := _named(one))}
+    return {path: 0.25 if name[2].upper() == "QD" else 1.0 for path, name in named.items()}
+
+
 @register("mayo")
 class Mayo(Dataset):
     settings: MayoSettings
 
     @classmethod
     def recognises(cls, survey: Survey) -> bool:
-        return any(map(_named, survey.slices))
+        """Not if the folders tell of other pairs: those are a user's own low doses in borrowed headers."""
+        doses = stated_doses(survey)
+        return bool(doses) and not names_disagree(doses)
 
     def _choose(self, paired: list[tuple[int, str]]) -> tuple[int, str]:
         asked = self.settings
@@ -81,9 +91,11 @@ class Mayo(Dataset):
             warnings.append(f"using {thickness_mm} mm {kernel}; --thickness and --kernel choose {others}")
         if foreign := sum(not _named(one) for one in survey.slices):
             warnings.append(f"{foreign} slices that are not Mayo's own DICOM are left out")
+        count, whole = len(pairing.entries), PAIRS_BY_THICKNESS[thickness_mm]
+        subset = f" (a subset: {count:,} of its {whole:,} pairs)" if count < whole else ""
         return Index(
             self.name,
-            f"Mayo 2016, {thickness_mm} mm, {kernel}",
+            f"Mayo 2016, {thickness_mm} mm, {kernel}{subset}",
             "inserted by the provider",
             tuple(pairing.entries),
             public=True,

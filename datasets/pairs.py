@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -15,7 +15,7 @@ from ldct_bench.data.slices import Slice, natural_order
 from ldct_bench.data.survey import Survey, by_series
 from ldct_bench.scoring.protocols import protocol_named
 
-from . import mayo
+from . import mayo, tcia
 
 
 class PairsSettings(Settings):
@@ -81,13 +81,16 @@ class NamedPairs(Dataset):
     @classmethod
     def recognises(cls, survey: Survey) -> bool:
         names = read_names(survey.relative(one.path) for one in survey.slices)
-        return {"low", "full"} <= {named.side for named in names.values()}
+        return {"low", "full"} <= {named.side for named in names.values()} | {one.side for one in survey.slices}
 
     def index(self, survey: Survey) -> Index:
         by_path = read_names(survey.relative(one.path) for one in survey.slices)
         names = {one: by_path[survey.relative(one.path)] for one in survey.slices}
+        names |= {one: replace(names[one], side=one.side) for one in survey.slices if one.side}
         scans = _scans({one: named for one, named in names.items() if named.side})
         pairing = Pairing(unmatched=[one for one, named in names.items() if not named.side])
+        if mayo.stated_doses(survey) or tcia.stated_doses(survey):
+            pairing.notes.append("the names and the public collection's headers disagree on the dose: the names count")
         # RED-CNN's script names its arrays after Mayo's patients.
         is_mayo = all(scan.subject in mayo.PATIENTS for scan in scans) and all(
             re.fullmatch(r"L\d{3}_\d+_(input|target)\.npy", one.path.name) for one in names
@@ -111,10 +114,15 @@ class NamedPairs(Dataset):
                 f"names such as {survey.slices[0].path.name} do not tell which slices are of one patient: give each "
                 "patient a folder, or list the pairs in a CSV manifest"
             )
+        count = len(pairing.entries)
+        origin: Origin = "simulated here" if pairing.simulated else self.settings.origin
+        subset = "" if count in mayo.PAIRS_BY_THICKNESS.values() else f"a subset of {count:,} pairs; "
         return Index(
             self.name,
-            "Mayo 2016, as RED-CNN's arrays (thickness and kernel unstated)" if is_mayo else "The user's pairs",
-            "inserted by the provider" if is_mayo else self.settings.origin,
+            f"Mayo 2016, as RED-CNN's arrays ({subset}thickness and kernel unstated)"
+            if is_mayo
+            else "The user's pairs",
+            "inserted by the provider" if is_mayo else origin,
             tuple(pairing.entries),
             public=is_mayo,
             test_subjects=(mayo.TEST_PATIENT,) if is_mayo else (),

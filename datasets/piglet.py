@@ -14,6 +14,7 @@ from ldct_bench.data.survey import Survey
 
 # SE0 is not the reference: it and the other folders hold iterative reconstructions.
 _FBP_DOSES = {"SE4": 1.0, "SE9": 0.5, "SE14": 0.25, "SE19": 0.1, "SE24": 0.05}
+_SLICES_USED = 850  # by its authors, of 906 a series
 
 
 class PigletSettings(Settings):
@@ -72,9 +73,10 @@ class Piglet(Dataset):
                 pairing.add(slices, found["SE4"], "piglet", "FBP", _FBP_DOSES[folder])
         leaks = self.settings.split == "every-sixth"
         others = len(survey.slices) - sum(map(len, found.values()))
+        count, whole = len(pairing.entries), _SLICES_USED * (len(_FBP_DOSES) - 1)
         return Index(
             self.name,
-            "Piglet, FBP",
+            "Piglet, FBP" + (f" (a subset: {count:,} pairs)" if count < whole else ""),
             "scanned",
             tuple(_every_sixth(pairing.entries, found["SE4"]) if leaks else pairing.entries),
             public=True,

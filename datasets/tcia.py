@@ -2,18 +2,20 @@
 
 import re
 from collections import defaultdict
+from pathlib import Path
 from typing import Literal
 
 from ldct_bench import Dataset, Settings, UsageError, register
 from ldct_bench.contract.denoiser import Citation
 from ldct_bench.data.index import Index
-from ldct_bench.data.naming import role_in
+from ldct_bench.data.naming import names_disagree, role_in
 from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.slices import Slice
 from ldct_bench.data.survey import Survey
 
 # By the first letter of the patient's ID: body part, dose, protocol.
 _PARTS = {"C": ("chest", 0.1, "lung"), "L": ("abdomen", 0.25, "abdomen"), "N": ("head", 0.25, "brain")}
+PATIENTS_WITH_LOW_DOSE = 150  # the Siemens cases
 
 
 class TCIASettings(Settings):
@@ -25,13 +27,20 @@ def _side(one: Slice) -> str | None:
     return found[1] if found and not one.made_here and re.fullmatch(r"[CLN]\d{3}", one.patient_id) else None
 
 
+def stated_doses(survey: Survey) -> dict[Path, float]:
+    """What the headers say of each file that has this collection's."""
+    sides = {one: side for one in survey.slices if (side := _side(one))}
+    return {survey.relative(one.path): _PARTS[one.patient_id[0]][1] if s == "low" else 1.0 for one, s in sides.items()}
+
+
 @register("tcia")
 class TCIA(Dataset):
     settings: TCIASettings
 
     @classmethod
     def recognises(cls, survey: Survey) -> bool:
-        return any(map(_side, survey.slices))
+        doses = stated_doses(survey)
+        return bool(doses) and not names_disagree(doses)
 
     def index(self, survey: Survey) -> Index:
         scans: dict[str, dict[str, list[Slice]]] = defaultdict(lambda: {"low": [], "full": []})
@@ -58,6 +67,8 @@ class TCIA(Dataset):
         if foreign := sum(not _side(one) for one in survey.slices):
             warnings.append(f"{foreign} slices that are not from this collection are left out")
         parts = ", ".join(sorted({entry.series for entry in pairing.entries}))
+        if (patients := len({entry.subject for entry in pairing.entries})) < PATIENTS_WITH_LOW_DOSE:
+            parts += f"; a subset: {patients} of its {PATIENTS_WITH_LOW_DOSE} patients with low-dose images"
         return Index(
             self.name,
             f"TCIA LDCT-and-Projection-data ({parts})",

@@ -21,19 +21,22 @@ Baseline = Annotated[
 @Parameter(name="*")
 @dataclass(frozen=True)
 class ArrayFlags:
-    """Flags for NIfTI, TIFF and .npy files.
+    """Flags for files other than DICOM.
 
     Args:
         hu_scale: SLOPE,INTERCEPT for arrays that are not in HU: HU = SLOPE * value + INTERCEPT.
-        slice_axis: The axis along which 3-D .npy files stack their slices.
+        slice_axis: The axis along which 3-D arrays and volumes stack their slices.
+        array: Which array of a .mat, .npz or HDF5 file: NAME, or LOW,FULL if it holds a pair.
     """
 
     hu_scale: str | None = None
     slice_axis: int | None = None
+    array: str | None = None
 
     def table(self) -> dict[str, Any]:
         """As keys of the `[dataset]` table."""
         values = {"hu_scale": self.hu_scale and self.hu_scale.split(","), "slice_axis": self.slice_axis}
+        values["array"] = self.array
         return {key: value for key, value in values.items() if value is not None}
 
 
@@ -89,7 +92,7 @@ class FitFlags:
         device: auto (default), cpu, cuda for all GPUs, or some of them, such as cuda:0,2.
         unpaired: Low-dose scans, for methods that train without references.
         start_from: Exported weights that their network starts from. Repeatable.
-        keep_suspect_pairs: Go on although some pairs look identical, mismatched, swapped or copied.
+        keep_suspect_pairs: Go on although some pairs look identical, mismatched, a slice apart, swapped or copied.
     """
 
     methods: str | None = None

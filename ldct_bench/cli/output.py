@@ -52,6 +52,7 @@ def print_data(found: dict[str, Any]) -> None:
         "test subjects": "by subject, validating on the training subjects' other slices",
         "blocks": "into blocks at least 10 mm apart",
         "leaking": "by slice, which leaks",
+        "as given": "as the folders give it; they name no subjects, so nothing is tested for significance",
     }
     for fold, split in enumerate(found.get("split", ())):
         print(f"\nSplit {how[split['kind']]}" + (f", fold {fold}" if len(found["split"]) > 1 else "") + ":")

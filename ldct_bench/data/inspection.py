@@ -4,9 +4,9 @@ import hashlib
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,18 @@ from ldct_bench.jobs.hardware import in_threads
 from ldct_bench.scoring.metrics import psnr
 from ldct_bench.scoring.protocols import protocol_named
 
-Fault = Literal["identical", "misaligned", "mismatched", "swapped", "copied"]
+Fault = Literal["identical", "misaligned", "mismatched", "swapped", "copied", "a slice ahead", "a slice behind"]
 FAULTS: dict[Fault, str] = {
     "identical": "identical pair",
     "misaligned": "misaligned pair",
     "mismatched": "misaligned pair, showing different anatomy or HU",
     "swapped": "pair whose reference is the noisier image",
     "copied": "pair whose reference is also another subject's",
+    "a slice ahead": "pair whose low dose is nearer to the next reference than to its own",
+    "a slice behind": "pair whose low dose is nearer to the previous reference than to its own",
 }
+PAIRS_AT_ONCE = 32
+"""A thread takes so many in a row, and so has each one's neighbours at hand."""
 
 
 def _block_means(hu: Image) -> Image:
@@ -32,6 +36,28 @@ def _block_means(hu: Image) -> Image:
     strips = hu[:rows, :columns].reshape(rows // 4, 4, columns).sum(axis=1)
     means: Image = (strips[:, 0::4] + strips[:, 1::4] + strips[:, 2::4] + strips[:, 3::4]) / 16
     return means
+
+
+def _coarse(hu: Image) -> Image:
+    """With less noise, where there are pixels to spare."""
+    return _block_means(hu) if min(hu.shape) >= 64 else hu
+
+
+def belongs_to(low: Image, own: Image, other: Image) -> bool:
+    """Whether a low dose shows the reference `other`, and not its `own`.
+
+    It is projected onto the line from `own`, at 0, to `other`, at 1. Its noise lies across that line, so this holds
+    however little the two differ. A separate scan that fell between two slices lies near ½, and passes.
+    """
+    if own.shape != other.shape:
+        return False
+    step, offset = (other - own).ravel(), (low - own).ravel()
+    if not (length := float(np.square(step).sum(dtype=np.float64))):
+        return False
+    along = float((offset * step).sum(dtype=np.float64)) / length
+    across = max(0.0, float(np.square(offset).sum(dtype=np.float64)) - along**2 * length)
+    standard_error = np.sqrt(4 * across / step.size / length)  # correlated noise has a quarter as many samples
+    return bool(along > 0.75 and along - 0.5 > 3 * standard_error)
 
 
 def fault_of(low: Image, reference: Image) -> Fault | None:
@@ -79,12 +105,35 @@ class Inspection:
         ]
 
 
-def _examine(folder: Path, entry: Entry) -> tuple[str, tuple[str, str], float, Fault | None]:
-    low, reference = read_hu(entry.low, folder), read_hu(entry.reference, folder)
-    protocol, hashes = protocol_named(entry.protocol), (pixel_hash(low), pixel_hash(reference))
-    decibels = psnr(protocol.grey(reference, reference))(protocol.grey(low, reference))
-    telling = (hashes[0] if tells_a_subject(low) else "", hashes[1] if tells_a_subject(reference) else "")
-    return "".join(hashes), telling, decibels, fault_of(low, reference)
+class _Examined(NamedTuple):
+    pixels: str
+    marks: tuple[str, str]  # of the low dose and the reference
+    input_psnr: float
+    fault: Fault | None
+
+
+def _examine(folder: Path, entries: Sequence[Entry], numbers: range) -> list[_Examined]:
+    @lru_cache(maxsize=3)
+    def reference_of(number: int) -> tuple[Image, Image]:
+        hu = read_hu(entries[number].reference, folder)
+        return hu, _coarse(hu)
+
+    def in_one_scan(a: Entry, b: Entry) -> bool:
+        return (a.subject, a.series, a.dose) == (b.subject, b.series, b.dose)
+
+    found = []
+    for number in numbers:
+        entry, low = entries[number], read_hu(entries[number].low, folder)
+        sides: dict[int, Fault] = {number - 1: "a slice behind", number + 1: "a slice ahead"}
+        near = [n for n in (number - 1, number, number + 1) if 0 <= n < len(entries) and in_one_scan(entries[n], entry)]
+        references = {n: reference_of(n) for n in near}
+        (reference, own), coarse = references.pop(number), _coarse(low)
+        shift = next((sides[n] for n, (_, other) in references.items() if belongs_to(coarse, own, other)), None)
+        protocol, hashes = protocol_named(entry.protocol), (pixel_hash(low), pixel_hash(reference))
+        decibels = psnr(protocol.grey(reference, reference))(protocol.grey(low, reference))
+        marks = (hashes[0] if tells_a_subject(low) else "", hashes[1] if tells_a_subject(reference) else "")
+        found.append(_Examined("".join(hashes), marks, decibels, shift or fault_of(low, reference)))
+    return found
 
 
 def inspect(
@@ -94,7 +143,13 @@ def inspect(
     owners: dict[str, str] = {}
     # The readers silence warnings as they go, which threads would leave in force.
     with warnings.catch_warnings():
-        examined = in_threads(partial(_examine, folder), entries, partial(progress, "checking pairs"))
+        parts = [range(len(entries))[n : n + PAIRS_AT_ONCE] for n in range(0, len(entries), PAIRS_AT_ONCE)]
+        done = in_threads(
+            partial(_examine, folder, entries),
+            parts,
+            lambda count, _: progress("checking pairs", parts[count - 1].stop, len(entries)),
+        )
+    examined = [one for part in done for one in part]
     for entry, (pixels, (of_low, of_reference), decibels, fault) in zip(entries, examined, strict=True):
         digest.update(repr((entry.place, entry.dose, entry.protocol, entry.follows, entry.spacing_mm)).encode())
         digest.update(pixels.encode())

@@ -2,16 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from ldct_bench.data import arrays
 from ldct_bench.data.index import Role
-from ldct_bench.data.slices import PATIENT_NAME, Slice
-
-Side = Literal["low", "full"]
+from ldct_bench.data.slices import DOSE_IN_NAME, PATIENT_NAME, Side, Slice
 
 LOW_WORDS = ("low", "noisy", "input", "inputs", "ldct", "ld", "quarter", "half", "qd", "denoised")
 FULL_WORDS = ("full", "clean", "target", "targets", "ndct", "nd", "fd", "normal", "standard", "high", "reference", "gt")
@@ -33,11 +30,6 @@ def _word(pattern: str) -> re.Pattern[str]:
 
 _SIDE = _word(rf"({'|'.join(LOW_WORDS + FULL_WORDS)}|ground[ _-]?truth)(?:[ _-]?dose)?(?:[ _-]?ct)?")
 _ROLE = _word(rf"({'|'.join(ROLE_WORDS)})(?:[ _-]?(?:set|data))?")
-_DOSE = re.compile(
-    r"(?<![\d.])(\d+(?:\.\d+)?)[ _]?(?:%|pct|percent)(?:[ _-]?dose)?"
-    r"|(?<![a-z])dose[ _-]?(0\.\d+|(?:100|[1-9]\d|5)(?![\d%]))",
-    re.IGNORECASE,
-)
 
 
 def _tidy(name: str) -> str:
@@ -46,7 +38,7 @@ def _tidy(name: str) -> str:
 
 def _bare(name: str) -> str:
     """`p1_low`, `p1-full` and `test_p1_25%` are all `p1`."""
-    return _tidy(_SIDE.sub("", _ROLE.sub("", _DOSE.sub("", name))))
+    return _tidy(_SIDE.sub("", _ROLE.sub("", DOSE_IN_NAME.sub("", name))))
 
 
 def series_name(one: Slice) -> str:
@@ -54,12 +46,12 @@ def series_name(one: Slice) -> str:
     if one.ref.format == "dicom":
         return ""
     name = arrays.stem(one.path) if one.series_id == one.ref.path else Path(one.series_id).name
-    return _tidy(_bare(name).replace("#", ""))
+    return _tidy(_bare(name.replace("_#_img", "_0_img")).replace("_0_img", "_img").replace("#", ""))
 
 
 def _dose_in(part: str) -> float | None:
-    if found := _DOSE.search(part):
-        dose = float(found[1] or found[2])
+    if found := DOSE_IN_NAME.search(part):
+        dose = float(found[1] or found[2] or found[3])
         return round(dose / 100 if found[1] or dose >= 1 else dose, 9)
     return next(
         (_DOSE_WORDS[word] for found in _SIDE.finditer(part) if (word := found[1].lower()) in _DOSE_WORDS), None
@@ -106,6 +98,21 @@ def read_names(relatives: Iterable[Path]) -> dict[Path, Named]:
     return named
 
 
+def names_a_low_dose(name: str) -> bool:
+    """Beyond doubt: `quarter_3mm` and `low` do, while `LDCT` may as well be a whole project."""
+    return (_dose_in(name) or 1) < 1 or bool(re.fullmatch(r"(low|noisy)([ _-]?dose)?", name, re.IGNORECASE))
+
+
+def names_disagree(doses: Mapping[Path, float]) -> bool:
+    """Whether the names of these files, whose headers state `doses`, tell pairs of another dose or side."""
+    names = read_names(doses)
+    return {"low", "full"} <= {named.side for named in names.values()} and any(
+        (named.side == "low" and (doses[path] == 1 or named.dose not in (None, doses[path])))
+        or (named.side == "full" and doses[path] < 1)
+        for path, named in names.items()
+    )
+
+
 def is_anonymous(header_text: str) -> bool:
     return bool(re.fullmatch(r"anon[a-z]*|unknown|none|[\W0]*", header_text, flags=re.IGNORECASE))
 
@@ -120,7 +127,8 @@ def patient_of(one: Slice) -> str:
 
 def same_name(name: str) -> str:
     """The form in which subjects are compared: `P01`, `p1` and `p_1` are one, and so are `7` and `7.0`."""
-    return re.sub(r"[ _-]|(?<!\d)0+(?=\d)|\.0+$", "", name.casefold())
+    parts = re.sub(r"(?<=\d)[ _-]+(?=\d)", "/", name.casefold())  # `01-012` is not `11-002`
+    return re.sub(r"[ _-]|(?<!\d)0+(?=\d)|\.0+$", "", parts)
 
 
 def subjects_of(scans: Sequence[tuple[Slice, Named]]) -> list[str]:

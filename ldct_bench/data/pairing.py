@@ -20,11 +20,34 @@ def _check_geometry(low: Slice, full: Slice) -> None:
         ("size", low.shape, full.shape, 0.0),
         ("pixel spacing", low.spacing_mm, full.spacing_mm, half_px_mm / max(full.shape)),
         ("orientation", low.axes, full.axes, 1e-3),
-        ("in-plane position", low.corner_mm, full.corner_mm, max(half_px_mm, SAME_POSITION_MM)),
+        ("in-plane position", low.corner_mm, full.corner_mm, max(half_px_mm, full.at_most_mm(SAME_POSITION_MM, 1))),
     )
     for what, a, b, tolerance in checks:
         if a and b and max(abs(p - q) for p, q in zip(a, b, strict=True)) > tolerance:
             raise UsageError(f"{low} and {full} differ in {what} ({a} and {b}): resample them to one grid")
+
+
+def _is_repeat(a: Slice, b: Slice) -> bool:
+    """For neighbours in an ordered series."""
+    if a.position_mm is None or b.position_mm is None:
+        return False
+    return b.position_mm - a.position_mm < a.at_most_mm(SAME_POSITION_MM / 10, 0.1)
+
+
+def without_seams(series: Sequence[Slice]) -> tuple[list[Slice], list[Slice]]:
+    """The series in order, less the slices that repeat a position where two acquisitions meet; and those slices.
+
+    The one acquired first stays. If nothing tells which that is, the other dose might keep the other, so both go.
+    """
+    ordered, repeats = in_order(series), list[Slice]()
+    for a, b in pairwise(ordered):
+        if _is_repeat(a, b) and a.series_id == b.series_id:
+            undecided = a.acquired == b.acquired and a.instance_uid != b.instance_uid
+            repeats += [a, b] if undecided else [max(b, a, key=lambda one: one.acquired)]
+    if 2 * len(repeats) >= len(ordered):  # no seam, but a second copy or a second phase
+        return ordered, []
+    left_out = dict.fromkeys(repeats)
+    return [one for one in ordered if one not in left_out], list(left_out)
 
 
 def match(low: Sequence[Slice], full: Sequence[Slice]) -> list[tuple[Slice, int]]:
@@ -38,7 +61,7 @@ def match(low: Sequence[Slice], full: Sequence[Slice]) -> list[tuple[Slice, int]
         places = [np.array([one.number or 0 for one in series]) for series in (low, full)]
     for series, place in zip((low, full), places, strict=True):
         for (a, b), step in zip(pairwise(series), np.diff(place), strict=True):
-            if step < SAME_POSITION_MM / 10:
+            if step < a.at_most_mm(SAME_POSITION_MM / 10, 0.1):
                 raise UsageError(f"{a} and {b} are the same slice of one scan: keep one copy of each series")
     stacks = all(series[0].path == series[-1].path and series[0].position_mm is None for series in (low, full))
     if stacks and len(low) != len(full):
@@ -48,7 +71,8 @@ def match(low: Sequence[Slice], full: Sequence[Slice]) -> list[tuple[Slice, int]
         )
     offsets = places[0] - places[1] if len(low) == len(full) else np.zeros(1)
     numbered = low[0].position_mm is None
-    if np.ptp(offsets) < 1e-3 and offsets[0] and (numbered or SAME_POSITION_MM < abs(offsets[0]) < 1):
+    clinical = low[0].at_most_mm(SAME_POSITION_MM, 1) == SAME_POSITION_MM
+    if np.ptp(offsets) < 1e-3 and offsets[0] and (numbered or (clinical and SAME_POSITION_MM < abs(offsets[0]) < 1)):
         by, fix = (
             (f"{offsets[0]:g}", "number both sides alike")
             if numbered
@@ -72,6 +96,7 @@ class Pairing:
     entries: list[Entry] = field(default_factory=list)
     unmatched: list[Slice] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    simulated: bool = False
 
     def add(
         self,
@@ -83,7 +108,9 @@ class Pairing:
         protocol: str = "abdomen",
         role: Role | None = None,
     ) -> None:
-        full = in_order(full)
+        (low, low_repeats), (full, full_repeats) = without_seams(low), without_seams(full)
+        self.notes += [f"slice at a repeated position, left out: {one}" for one in (*low_repeats, *full_repeats)]
+        self.simulated |= any(one.simulated for one in low)
         matches = match(low, full) if low and full else []
         paired = {one for one, _ in matches} | {full[rank] for _, rank in matches}
         self.unmatched += [one for one in (*low, *full) if one not in paired]
@@ -115,4 +142,7 @@ class Pairing:
             previous = rank
 
     def warnings(self) -> tuple[str, ...]:
-        return (*self.notes, *(f"unmatched slice, left out: {one}" for one in dict.fromkeys(self.unmatched)))
+        return (
+            *dict.fromkeys(self.notes),
+            *(f"unmatched slice, left out: {one}" for one in dict.fromkeys(self.unmatched)),
+        )

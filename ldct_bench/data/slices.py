@@ -15,18 +15,35 @@ PATIENT_NAME = re.compile(
 )
 """Such as `p01`, `patient_3` or `L067`: the number counts patients, not slices."""
 
-Format: TypeAlias = Literal["dicom", "nifti", "tiff", "npy"]
+DOSE_IN_NAME = re.compile(
+    r"(?<![\d.])(\d+(?:\.\d+)?)[ _]?(?:%|pct|percent)(?:[ _-]?dose)?"
+    r"|(?<![a-z])dose[ _-]?(0\.\d+|(?:100|[1-9]\d|5)(?![\d%]))"
+    r"|(?<=\d_)([1-9]\d?)(?=_\d+_img(?![a-z]))",
+    re.IGNORECASE,
+)
+"""`25%`, `dose25`, `dose-0.25`, or CoreDiff's bare percentage in `L067_25_000_img`."""
+
+Format: TypeAlias = Literal["dicom", "nifti", "itk", "tiff", "png", "npy", "npz", "mat", "hdf5"]
+"""`itk` is MetaImage and NRRD."""
+Side: TypeAlias = Literal["low", "full"]
 
 
 @dataclass(frozen=True)
 class ImageRef:
-    """One slice of a file. For arrays, HU = hu_scale[0] · value + hu_scale[1]; DICOM states its own rescale."""
+    """One slice of a file. For arrays, HU = hu_scale[0] · value + hu_scale[1]; DICOM states its own rescale.
+
+    Attributes:
+        array: Its array's name, in a file that can hold several.
+        as_stored: A volume is cut along `slice_axis`, whatever its header says of its orientation.
+    """
 
     path: str
     format: Format
     frame: int = 0
     hu_scale: tuple[float, float] = (1.0, 0.0)
     slice_axis: int = 0
+    array: str = ""
+    as_stored: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,7 +54,10 @@ class Slice:
         number: Its place in a series that states no positions: the frame, or the number in its file's name.
         corner_mm: The first pixel's place in the patient.
         made_here: It is one of this program's own derived images.
+        simulated: It is a low dose that `simulate` made.
         axes: The directions of rows and columns in the patient.
+        acquired: DICOM's acquisition and instance number, which order the slices that share a position.
+        side: Of a pair, where one file holds both.
     """
 
     ref: ImageRef
@@ -55,6 +75,10 @@ class Slice:
     description: str = ""
     kernel: str = ""
     made_here: bool = False
+    simulated: bool = False
+    acquired: tuple[int, int] = (0, 0)
+    instance_uid: str = ""
+    side: Side | None = None
 
     def __post_init__(self) -> None:
         if max(self.shape) > MAX_SIDE_PX:
@@ -63,6 +87,10 @@ class Slice:
     @property
     def path(self) -> Path:
         return Path(self.ref.path)
+
+    def at_most_mm(self, limit_mm: float, pixels: float) -> float:
+        """A tolerance for a clinical scan, or so many pixels where that is less, as in micro-CT."""
+        return min(limit_mm, pixels * min(self.spacing_mm)) if self.spacing_mm and min(self.spacing_mm) else limit_mm
 
     def __str__(self) -> str:
         return f"{self.path} (frame {self.ref.frame})" if self.ref.frame else str(self.path)
@@ -75,7 +103,9 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 
 def in_order(slices: Sequence[Slice]) -> list[Slice]:
     """By rising position, or by number where there are no positions."""
-    return sorted(slices, key=lambda one: (one.position_mm or 0.0, one.number or 0, natural_order(str(one))))
+    return sorted(
+        slices, key=lambda one: (one.position_mm or 0.0, one.number or 0, one.acquired, natural_order(str(one)))
+    )
 
 
 def follows(series: Sequence[Slice]) -> list[bool]:
@@ -86,9 +116,10 @@ def follows(series: Sequence[Slice]) -> list[bool]:
     """
     places = [one.number if one.position_mm is None else one.position_mm for one in series]
     steps = [0.0 if a is None or b is None else b - a for a, b in pairwise(places)]
-    shortest = min((step for step in steps if step > 1e-3), default=0.0)
+    same_mm = series[0].at_most_mm(1e-3, 0.01) if series else 0.0
+    shortest = min((step for step in steps if step > same_mm), default=0.0)
     return [False] + [
-        1e-3 < step < 1.5 * min(shortest, 1 if one.position_mm is None else one.thickness_mm or shortest)
+        same_mm < step < 1.5 * min(shortest, 1 if one.position_mm is None else one.thickness_mm or shortest)
         and one.shape == previous.shape
         for step, (previous, one) in zip(steps, pairwise(series), strict=True)
     ]

@@ -19,8 +19,9 @@ _BLOCK_PATTERNS = ("TTETTVTETT", "EETTTTTTVV")
 _LETTERS: dict[str, Role] = {"T": "train", "V": "validation", "E": "test"}
 
 
-Kind = Literal["subjects", "test subjects", "blocks", "leaking"]
-"""Under `test subjects`, only those are apart: validation slices are the training subjects' own."""
+Kind = Literal["subjects", "test subjects", "blocks", "leaking", "as given"]
+"""Under `test subjects`, only those are apart: validation slices are the training subjects' own. Under
+`as given`, folders state the parts and name no subjects."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,22 @@ def _by_subject(index: Index, test: Sequence[str], validation: Sequence[str]) ->
     return _split("subjects", [roles.get(entry.subject, "train") for entry in index.entries])
 
 
+def _as_stated(index: Index, stated: dict[str, Role]) -> Split | None:
+    """For parts that hold one subject each, or name none. The last training slices validate, if no part does."""
+    unnamed = all(subject == role for subject, role in stated.items())
+    two_parts = sorted(stated.values()) == ["test", "train"]
+    if len(stated) < len(index.subjects) or not (two_parts or (unnamed and len(stated) == 3)):
+        return None
+    roles: list[Role | None] = [entry.role for entry in index.entries]
+    if two_parts:
+        places = list(dict.fromkeys(entry.place for entry in index.entries if entry.role == "train"))
+        if len(places) < 2:
+            return None
+        validating = set(places[-max(1, len(places) // 10) :])
+        roles = ["validation" if entry.place in validating else entry.role for entry in index.entries]
+    return _split("as given" if unnamed else "test subjects", roles)
+
+
 def make_splits(
     index: Index, test_subjects: Sequence[str] = (), validation_subjects: Sequence[str] = (), folds: int = 1
 ) -> list[Split]:
@@ -122,6 +139,8 @@ def make_splits(
                 f"subject {entry.subject} is in both the {stated[entry.subject]} and the {entry.role} split: "
                 "keep it in one"
             )
+    if not (test_subjects or validation_subjects) and (split := _as_stated(index, stated)):
+        return [split]
     # What the user names overrides what the data set states.
     if not validation_subjects:
         validation = [subject for subject in validation if subject not in test]

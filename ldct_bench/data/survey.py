@@ -9,15 +9,19 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from ldct_bench.contract.settings import Settings
-from ldct_bench.data import arrays, dicom
+from ldct_bench.data import arrays, dicom, hounsfield
 from ldct_bench.data.images import reading
-from ldct_bench.data.slices import Slice, in_order
+from ldct_bench.data.naming import read_names
+from ldct_bench.data.output_folder import is_half_moved
+from ldct_bench.data.slices import PATIENT_NAME, Slice, in_order
 from ldct_bench.errors import UsageError
 
 MAX_FILES = 500_000
+SIMULATED_LABEL = "simulated-by-ldct-bench.txt"
+"""Lies beside the low doses that `simulate` writes, since an array has no header to say so."""
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".rar")
 _PROJECTION_FOLDER = re.compile(r"dose projections|DICOM-CT-PD", re.IGNORECASE)
 _REDCNN_NAME = re.compile(r".+_\d+_(input|target)\.npy", re.IGNORECASE)
@@ -25,15 +29,22 @@ _REDCNN_SCALE = (4096.0, -1024.0)
 
 
 class ArraySettings(Settings):
-    """What NIfTI, TIFF and .npy files do not say about themselves.
+    """What files other than DICOM do not say about themselves.
 
     Attributes:
         hu_scale: Slope and intercept: HU = slope · value + intercept.
-        slice_axis: The axis along which a 3-D .npy file stacks its slices.
+        slice_axis: The axis along which a 3-D array or a volume stacks its slices.
+        array: Which to take from a file that holds several: one name, or the low dose's and the reference's.
     """
 
     hu_scale: tuple[float, float] | None = None
     slice_axis: Literal[0, 1, 2] | None = None
+    array: tuple[str, ...] = Field(default=(), max_length=2)
+
+    @field_validator("array", mode="before")
+    @classmethod
+    def _listed(cls, names: object) -> object:
+        return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
 
     @field_validator("hu_scale")
     @classmethod
@@ -45,12 +56,13 @@ class ArraySettings(Settings):
 
 @dataclass
 class Survey:
-    """`root` is the file or folder that the user named; None stands for no `--data`."""
+    """`root` is the file or folder that the user named; None stands for no `--data`. `notes` are for the terminal."""
 
     root: Path | None = None
     settings: ArraySettings = field(default_factory=ArraySettings)
     slices: list[Slice] = field(default_factory=list)
     passed_over: Counter[str] = field(default_factory=Counter)
+    notes: dict[str, None] = field(default_factory=dict)
 
     def relative(self, path: Path) -> Path:
         assert self.root is not None
@@ -59,28 +71,35 @@ class Survey:
     def strays(self) -> str:
         return ", ".join(f"{kind}: {count}" for kind, count in sorted(self.passed_over.items()))
 
+    def warnings(self) -> list[str]:
+        return [*([f"passed over {self.strays()}"] if self.passed_over else []), *self.notes]
+
     def series(self) -> list[list[Slice]]:
         """Every series in order, with arrays scaled to HU."""
         if not self.slices:
             if self.passed_over["archives"]:
                 raise UsageError(f"{self.root} holds archives and no images: unpack this first")
             found = f"only other files ({self.strays()})" if self.passed_over else "nothing"
-            raise UsageError(f"{self.root} holds {found}: name a folder of CT DICOM, NIfTI, TIFF or .npy files")
+            raise UsageError(
+                f"{self.root} holds {found}: name a folder of CT DICOM, or of {', '.join(arrays.SUFFIXES)} files"
+            )
         return [self.in_hu(one) for one in by_series(self.slices)]
 
     def in_hu(self, series: list[Slice]) -> list[Slice]:
         """The series with its scale set: as stated, or else checked to be HU already. Never guessed."""
+        samples, chosen = [], series[len(series) // 8 :: max(1, len(series) // 4)]
         if series[0].ref.format == "dicom":
+            if self.settings.hu_scale != (1, 0):
+                _refuse_borrowed_rescale(chosen)
             return series
-        samples = []
-        for one in series[len(series) // 8 :: max(1, len(series) // 4)]:
+        for one in chosen:
             with reading(one.path):
                 samples.append(arrays.read_values(one.path, one.ref).ravel())
         values, scale = np.nan_to_num(np.concatenate(samples)), self.settings.hu_scale
-        if scale not in (None, (1, 0)) and arrays.shows_air(values):
+        if scale not in (None, (1, 0)) and hounsfield.shows_air(values):
             raise UsageError(f"{series[0].path} is in HU already: drop --hu-scale, or bring all files to one scale")
         if scale is None:
-            if not (cause := arrays.why_not_hu(values)):
+            if not (cause := hounsfield.why_not_hu(values)):
                 return series
             if not (_REDCNN_NAME.fullmatch(series[0].path.name) and _is_redcnn_scaled(values.astype(np.float64))):
                 raise UsageError(
@@ -89,6 +108,22 @@ class Survey:
                 )
             scale = _REDCNN_SCALE
         return [replace(one, ref=replace(one.ref, hu_scale=scale)) for one in series]
+
+
+def _refuse_borrowed_rescale(slices: list[Slice]) -> None:
+    """Scripts put grey values and raw counts into copies of a scanner's headers."""
+    stored, hu = [], []
+    for one in slices:
+        with reading(one.path):
+            header = dicom.read_file(one.path, pixels=False)
+            stored.append(dicom.read_stored(one.path, header, one.ref.frame))
+            hu.append(dicom.decode(header, one.ref.frame, stored[-1])[0])
+    all_stored, all_hu = (np.concatenate([image[::2, ::2].ravel() for image in some]) for some in (stored, hu))
+    if (np.ptp(all_hu) < 345 and hounsfield.is_grey(all_stored)) or hounsfield.is_counts(all_hu):
+        raise UsageError(
+            f"{slices[0].path} cannot be HU: by its own rescale, its values run from {all_hu.min():.0f} to "
+            f"{all_hu.max():.0f}, like grey values or raw counts. Mend its rescale, or vouch for it with --hu-scale 1,0"
+        )
 
 
 def _is_redcnn_scaled(values: np.ndarray) -> bool:
@@ -101,7 +136,7 @@ def _is_redcnn_scaled(values: np.ndarray) -> bool:
 def by_series(slices: Iterable[Slice]) -> list[list[Slice]]:
     groups = defaultdict(list)
     for one in slices:
-        groups[one.series_id].append(one)
+        groups[one.series_id, one.side].append(one)
     return [in_order(group) for group in groups.values()]
 
 
@@ -129,6 +164,8 @@ def _files(root: Path, passed_over: Counter[str]) -> list[Path]:
             subfolders.clear()
             continue
         visited.add(folder.resolve())
+        if is_half_moved(folder, subfolders):
+            raise UsageError(f"{folder} is the unfinished output of `denoise` or `simulate`: run that command again")
         subfolders[:] = sorted(sub for sub in subfolders if not sub.startswith("."))
         if folder != root and "run.json" in names and "jobs" in subfolders:
             passed_over["run folders"] += 1
@@ -142,10 +179,33 @@ def _files(root: Path, passed_over: Counter[str]) -> list[Path]:
     return files
 
 
+def _is_labelled(path: Path) -> bool:
+    return (path.parent / SIMULATED_LABEL).exists()
+
+
+def _join_lone_slices(survey: Survey) -> None:
+    """Some exports give every slice a series UID of its own. Those of one folder that are alike are one series."""
+    sizes, alike = Counter(one.series_id for one in survey.slices), defaultdict(list)
+    lone = [one for one in survey.slices if one.ref.format == "dicom" and sizes[one.series_id] == 1]
+    names = read_names(Path(one.path.name) for one in lone)
+    for one in lone:
+        patient = (one.patient_id, one.patient_name, *PATIENT_NAME.findall(one.path.name))
+        grid = (one.shape, one.spacing_mm, one.axes, one.thickness_mm, one.kernel, one.description)
+        alike[one.path.parent, names[Path(one.path.name)], patient, grid].append(one)
+    joined = {}
+    for slices in alike.values():
+        if len({(one.position_mm, one.number) for one in slices}) == len(slices) > 1:
+            joined |= {one: replace(one, series_id=slices[0].series_id) for one in slices}
+            survey.notes["some slices have a series UID each: those alike in one folder are taken as one series"] = None
+    survey.slices = [joined.get(one, one) for one in survey.slices] if joined else survey.slices
+
+
 def _add(survey: Survey, path: Path) -> str | None:
     """Add the file's slices, or say what kind of stray it is."""
     if path.name.startswith("."):
         return "hidden files"
+    if path.name == SIMULATED_LABEL:
+        return None
     if path.name.lower().endswith(_ARCHIVES):
         return "archives"
     if path.exists() and not path.is_file():
@@ -154,9 +214,16 @@ def _add(survey: Survey, path: Path) -> str | None:
         header = dicom.read_file(path, pixels=False)
         if stray := dicom.why_no_slice(header):
             return stray
+        if dicom.is_capture(header):
+            survey.notes["some slices are Secondary Capture images: their HU rest on the rescale that they state"] = (
+                None
+            )
         survey.slices += dicom.slices_of(path, header)
     elif kind := arrays.array_format(path):
-        survey.slices += (found := arrays.slices_of(path, kind, survey.settings.slice_axis))
+        if kind == "png" and arrays.is_picture(path):
+            return "PNG pictures of 8 bits or in colour, which hold no HU"
+        found = arrays.slices_of(path, kind, survey.settings.slice_axis, survey.settings.array)
+        survey.slices += [replace(one, simulated=True) for one in found] if _is_labelled(path) else found
         return None if found else "arrays that are no images"
     elif path.suffix.lower() in (".dcm", ".ima") or (
         re.fullmatch(r"[A-Z]*\d+", path.name) and path.stat().st_size < 132
@@ -175,8 +242,19 @@ def survey_path(path: Path, settings: ArraySettings | None = None) -> Survey:
         raise UsageError(f"{path} is an archive: unpack this first")
     root = Path(os.path.abspath(path))  # noqa: PTH100 (links keep their names, which may state a role)
     survey = Survey(root, settings or ArraySettings())
+    unchosen: dict[Path, UsageError] = {}
     for file in _files(root, survey.passed_over) if root.is_dir() else [root]:
-        with reading(file):
-            if stray := _add(survey, file):
-                survey.passed_over[stray] += 1
+        try:
+            with reading(file):
+                stray = _add(survey, file)
+        except arrays.SeveralArraysError as error:
+            stray, unchosen[file] = "files of several arrays, none of them chosen", error
+        if stray:
+            survey.passed_over[stray] += 1
+    # Beside scans in another format, such a file is more likely a model's weights than a scan.
+    formats = {one.ref.format for one in survey.slices}
+    for file, refusal in unchosen.items():
+        if not formats or arrays.array_format(file) in formats:
+            raise refusal
+    _join_lone_slices(survey)
     return survey

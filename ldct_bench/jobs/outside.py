@@ -43,13 +43,14 @@ def match_outputs(data: DataRecord, data_folder: Path, folder: Path, slices: Seq
     for one in slices:
         by_name[arrays.stem(one.path).casefold()].append(one)
     positions = np.array([np.nan if one.position_mm is None else one.position_mm for one in slices])
+    tolerances_mm = np.array([one.at_most_mm(SAME_POSITION_MM, 0.3) for one in slices])
     found: dict[int, Slice] = {}
     for number in data.tested:
         entry = data.index.entries[number]
         low = read_hu(entry.low, data_folder)
         name, at_mm = exchange_name(entry), np.nan if entry.position_mm is None else entry.position_mm
         candidates = by_name[name.casefold()] or [
-            slices[int(n)] for n in np.flatnonzero(np.abs(positions - at_mm) <= SAME_POSITION_MM)
+            slices[int(n)] for n in np.flatnonzero(np.abs(positions - at_mm) <= tolerances_mm)
         ]
         fitting = [
             one for one in candidates if one.shape == entry.shape and fault_of(read_hu(one.ref), low) != "mismatched"

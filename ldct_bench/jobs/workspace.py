@@ -143,8 +143,7 @@ def check_data(
     fingerprints = Fingerprints(digest(inspection.fingerprint, splits), found.unpaired.fingerprint)
     described = staging.describe_splits(data.index, splits)
     staging.refuse_mixing(run, in_use=in_use, split=described, data=fingerprints.paired)
-    strays = [f"passed over {found.survey.strays()}"] if found.survey.passed_over else []
-    notes = [*strays, *index.warnings, *inspection.warnings(index.entries)]
+    notes = [*found.survey.warnings(), *index.warnings, *inspection.warnings(index.entries)]
     return CheckedData(data, names, inspection, fingerprints, notes)
 
 

@@ -50,10 +50,10 @@ def uniform_blocks(hu: Image) -> NDArray[np.bool_]:
 
 
 def uniform_noise_hu(hu: Image) -> float | None:
-    """The median standard deviation in uniform soft tissue of (slices, rows, columns); None if it has none."""
+    """The median standard deviation in uniform soft tissue of (slices, rows, columns); None if it has no noise."""
     slices = hu[:: -(-len(hu) // 16)]
     deviations = np.concatenate([blocks(one)[uniform_blocks(one)].std(axis=(1, 2)) for one in slices])
-    return float(np.median(deviations)) if len(deviations) else None
+    return float(np.median(deviations)) or None if len(deviations) else None
 
 
 def tissue_noise_hu(hu: Image) -> float | None:

@@ -36,6 +36,13 @@ def _shaped(noise_hu: Image, gains: Image) -> Image:
     return shaped
 
 
+def _noisy_blocks(hu: Image) -> np.ndarray:
+    """The uniform blocks that hold noise. In a digital phantom, or after lossy compression, neighbours are equal."""
+    uniform, squares = uniform_blocks(hu), blocks(hu)
+    noisy = uniform & ((np.diff(squares) == 0).mean(axis=(1, 2)) < 0.5)
+    return noisy if 2 * noisy.sum() > uniform.sum() else np.zeros_like(uniform)
+
+
 class _Projected:
     """A normal-dose slice, with the share of photons that each ray lets through."""
 
@@ -43,7 +50,7 @@ class _Projected:
         self.grid, self.rng = Grid((hu.shape[0], hu.shape[1]), spacing_mm), rng
         self.fan = FanBeam.covering(self.grid)
         self.transmitted = photons.bowtie(self.fan) * np.exp(-self.fan.project(attenuation(hu), self.grid))
-        self.uniform = uniform_blocks(hu)
+        self.uniform = _noisy_blocks(hu)
         self.measured = _ring_power(blocks(hu)[self.uniform])
         self.unit_noise_hu = self.noise_hu(1 / self.transmitted)
 
@@ -74,7 +81,7 @@ class NoiseModel:
     def measure(cls, slices_hu: Sequence[Image], spacing_mm: tuple[float, float], seed: int) -> "NoiseModel | None":
         """None if no slice has uniform, noisy soft tissue."""
         rng = np.random.default_rng(seed)
-        samples = [_Projected(hu, spacing_mm, rng) for hu in slices_hu if uniform_blocks(hu).any()]
+        samples = [_Projected(hu, spacing_mm, rng) for hu in slices_hu if _noisy_blocks(hu).any()]
         if not samples:
             return None
         gains = np.ones(len(_RINGS))

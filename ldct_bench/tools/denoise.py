@@ -8,8 +8,9 @@ import numpy as np
 from ldct_bench.contract.denoiser import Context, Denoiser
 from ldct_bench.contract.outputs import checked_denoise
 from ldct_bench.contract.scan import Image, Scan
-from ldct_bench.data.export import SeriesWriter, all_or_nothing, refuse_overwriting
+from ldct_bench.data.export import SeriesWriter, check_input, saturation_notes
 from ldct_bench.data.images import read_hu
+from ldct_bench.data.output_folder import all_or_nothing, refuse_overwriting
 from ldct_bench.data.scans import consecutive, read_scan
 from ldct_bench.data.slices import Slice
 from ldct_bench.data.survey import ArraySettings, survey_path
@@ -77,17 +78,20 @@ def denoise_files(
     """
     if dose is not None and not 0 < dose <= 1:
         raise UsageError(f"the dose {dose:g} is no fraction: write 0.25 for a quarter")
-    survey, output = survey_path(Path(source), settings), Path(output)
-    series = survey.series()
-    targets = {one.path: output / survey.relative(one.path) for one in survey.slices}
-    refuse_overwriting(targets.values(), output)
-    with Display(quiet) as display, all_or_nothing(output) as draft:
-        drafts = {path: draft / survey.relative(path) for path in targets}
-        display.warn([f"passed over {survey.strays()}"] if survey.passed_over else [])
+    source, output, saturated = Path(source), Path(output), 0
+    with Display(quiet) as display, all_or_nothing(output, source) as draft:
+        survey = survey_path(source, settings)
+        series, names = survey.series(), {one.path: survey.relative(one.path) for one in survey.slices}
+        refuse_overwriting((output / name for name in names.values()), output)
+        check_input(series, display.step)
+        display.warn(survey.warnings())
+        drafts = {path: draft / name for path, name in names.items()}
         for count, slices in enumerate(series, start=1):
             ready, its_dose = _for_series(method, slices, dose, display)
             outputs = _denoised(ready, slices, its_dose, display, f"series {count} of {len(series)}")
             writer = SeriesWriter(slices, drafts, f"Denoised with {method.name}")
             for one, hu in zip(slices, outputs, strict=True):
                 writer.add(one, hu)
-    return list(targets.values())
+            saturated += writer.saturated
+        display.warn(saturation_notes(saturated))
+    return [output / name for name in names.values()]

@@ -31,7 +31,7 @@ def _unpaired(survey: Survey, advice: str) -> dict[str, Any]:
         "doses": [],
         "subjects": [],
         "passed_over": dict(survey.passed_over),
-        "warnings": [advice],
+        "warnings": [*survey.notes, advice],
     }
 
 
@@ -72,7 +72,7 @@ def _describe(config: RunConfig, scratch: Path, progress: Callable[[str, int, in
         dataset, index, survey = open_dataset(config.data, config.preset, config.dataset)
     except NoPairsError as error:
         return _unpaired(error.survey, str(error))
-    warnings, split = [*registry.broken.values(), *index.warnings], []
+    warnings, split = [*registry.broken.values(), *survey.notes, *index.warnings], []
     try:
         split = describe_splits(index, splits_of(index, config))
     except UsageError as error:

@@ -10,9 +10,9 @@ import tifffile
 
 from ldct_bench.contract import registry
 from ldct_bench.data.discovery import open_dataset
-from ldct_bench.data.export import refuse_overwriting
 from ldct_bench.data.images import read_hu
 from ldct_bench.data.index import ROLES
+from ldct_bench.data.output_folder import refuse_overwriting
 from ldct_bench.errors import UsageError
 from ldct_bench.jobs.config import resolve_config, splits_of
 from ldct_bench.jobs.outside import exchange_name

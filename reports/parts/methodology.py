@@ -81,6 +81,7 @@ def data_paragraph(summary: Summary) -> str:
         "test subjects": "by subject, except that validation uses other slices of the training subjects",
         "blocks": "into contiguous blocks of the only subject, at least 10 mm apart and the same at every dose",
         "leaking": "by slice, so that test slices lie next to training slices and the split leaks",
+        "as given": "as its folders give it, which name no subjects, so a patient may lie in two parts",
     }[folds[0]["kind"]]
     used = {role for method in summary.methods.values() for role in method.fitted_on}
     trained = any(method.fitted_on and not method.only_tuned for method in summary.methods.values())
