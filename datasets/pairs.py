@@ -73,6 +73,17 @@ def _one_series(survey: Survey, slices: list[Slice]) -> list[Slice]:
     return survey.in_hu(slices) if slices else []
 
 
+def _refuse_slices_numbered_as_doses(names: dict[Slice, Named]) -> None:
+    """`low_dose_10` is a tenth of the dose, unless it lies beside `low_dose_9`."""
+    counting = {one.path.parent: one for one in names if re.search(r"dose[ _-]?[1-46-9]\.\D", one.path.name, re.I)}
+    for one, named in names.items():
+        if named.dose and one.path.parent in counting and re.search(r"dose[ _-]?\d+\.\D", one.path.name, re.I):
+            raise UsageError(
+                f"{one.path} names a dose, or else a slice as {counting[one.path.parent].path.name} does: take "
+                "'dose' out of the names, or list the pairs in a CSV manifest"
+            )
+
+
 @register("pairs")
 class NamedPairs(Dataset):
     settings: PairsSettings
@@ -87,6 +98,7 @@ class NamedPairs(Dataset):
         by_path = read_names(survey.relative(one.path) for one in survey.slices)
         names = {one: by_path[survey.relative(one.path)] for one in survey.slices}
         names |= {one: replace(names[one], side=one.side) for one in survey.slices if one.side}
+        _refuse_slices_numbered_as_doses(names)
         scans = _scans({one: named for one, named in names.items() if named.side})
         pairing = Pairing(unmatched=[one for one, named in names.items() if not named.side])
         if mayo.stated_doses(survey) or tcia.stated_doses(survey):

@@ -241,9 +241,10 @@ class ECDAWNet(Network):
     def exhibits(self, scan: Scan) -> list[Exhibit]:
         from .layers.dictionary_figures import dictionary_exhibits, stage_exhibit
 
-        dictionary, (offset_hu, scale_hu) = self.module.eval().dictionary, self.offset_and_scale_hu(scan.hu, scan.dose)
+        dictionary, (offset_hu, scale_hu) = self.module.eval().dictionary, self.offset_and_scale_hu(scan.hu)
+        scale_hu *= self.scale_factor(scan.dose)
         estimates_hu, noise_hu = [], []
-        for iterate in self.module.iterates(self.encode(scan.hu, scan.hu, scan.dose)):
+        for iterate in self.module.iterates(self.encode_at(scan.dose, scan.hu, scan.hu)):
             estimates_hu.append((iterate.y[0, 0] * scale_hu + offset_hu).cpu().numpy())
             noise_hu.append((iterate.mu[0, 0] * scale_hu).cpu().numpy())
         bare, windows = (tensor[0].detach().cpu().numpy() for tensor in (dictionary.d, dictionary.windows()))

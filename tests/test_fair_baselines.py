@@ -6,13 +6,15 @@ import torch
 from scans import pairs
 from torch import nn
 
-from ldct_bench import Network, Pair, Scan, score
+from ldct_bench import Network, Pair, Scan, register, score
 from ldct_bench.contract import registry
 from ldct_bench.contract.scan import Projections
 from ldct_bench.datasets.simulated import FIELD_OF_VIEW_MM, Simulated
+from ldct_bench.jobs.fitting import store_and_load
 from ldct_bench.methods import ecdaw, mbir
 from ldct_bench.scoring.noise import tissue_noise_hu
 from ldct_bench.simulation.fanbeam import Grid, hounsfield
+from ldct_bench.store.weights import WeightsRecord
 from ldct_bench.training.calibration import Tuned
 
 TWO_DOSES = pairs([0, 1], (96, 96), dose=0.5, noise_hu=10) + pairs([2, 3], (96, 96), dose=0.0625, noise_hu=40)
@@ -64,7 +66,33 @@ def test_a_denoise_of_its_own_is_scaled_only_if_it_goes_through_the_engines():
         def denoise(self, scan):
             return 400 * self.module(torch.tensor(scan.hu[:, None]) / 400)[:, 0].detach().numpy()
 
-    assert [fitted(kind, TWO_DOSES).scale_factor(0.0625) for kind in (Wraps, Bypasses)] == [2, 1]
+    class Encodes(AddsOne):
+        ema = None
+
+        def denoise(self, scan):
+            return self.ema(self.encode(scan.hu, scan.hu))
+
+    class OwnScale(AddsOne):
+        def offset_and_scale_hu(self, low_hu):
+            return -1000, 100
+
+    assert [fitted(kind, TWO_DOSES).scale_factor(0.0625) for kind in (Wraps, Bypasses, Encodes)] == [2, 1, 1]
+    assert unit_hu(fitted(OwnScale, TWO_DOSES), TWO_DOSES[2].low) == pytest.approx(200)
+
+
+def test_the_scale_by_dose_is_stored_beside_a_state_of_the_plugins_own(own_registry, tmp_path):
+    @register("own-state")
+    class OwnState(AddsOne):
+        def state(self):
+            return super().state() | {"more": np.ones(1)}
+
+        def restore(self, state):
+            self.module.load_state_dict({key: torch.tensor(value) for key, value in state.items() if key != "more"})
+
+    method = fitted(OwnState, TWO_DOSES)
+    about = WeightsRecord(method="own-state", variant="", seed=0, settings=method.settings.model_dump(), seen=[])
+    loaded, *_ = store_and_load(method, TWO_DOSES[:1], tmp_path / "w.safetensors", about)
+    assert unit_hu(loaded, TWO_DOSES[2].low) == pytest.approx(800)
 
 
 def test_tissue_noise_is_the_sd_whatever_the_edges():

@@ -1,6 +1,7 @@
 """One subject has one identity, whatever a manifest, a folder or another data set calls it."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,7 @@ OTHER = ("other", "validation", 9, {})
         (("a", "train", 1, {"PatientID": "H-2231"}), ("b", "test", 2, {"PatientID": "h-2231"}), "H-2231"),
         (("p01_soft", "train", 1, {}), ("P1_sharp", "test", 2, {}), "are one patient"),
         (("a", "train", 1, {}), ("b", "test", 1, {}), "by their pixels"),
+        (("P01-001", "train", 1, {"PatientID": "C001-0007"}), ("P01-002", "test", 2, {"PatientID": "C001-0008"}), None),
         (("siteA_p01", "train", 1, {}), ("siteB_p01", "test", 2, {}), None),
         (
             ("a", "train", 1, {"PatientID": "7", "PatientName": "Li"}),
@@ -102,6 +104,9 @@ def test_an_anonymisers_one_id_makes_nobody_the_same_and_one_patient_is_not_test
     assert refusal("--methods", "input", "--data", manifest(tmp_path / "a", *rows)) is None
     twice = manifest(tmp_path / "b", *rows, ("L067_a", "test", 5, {}), ("L067_b", "test", 6, {}))
     assert "one patient, L067" in refusal("--methods", "input", "--data", twice)
+    for command in (ldct_bench.describe, partial(ldct_bench.export_split, output=tmp_path / "split")):
+        with pytest.raises(ldct_bench.UsageError, match="one patient, L067"):
+            command(twice, quiet=True)
 
 
 @pytest.fixture(scope="module")

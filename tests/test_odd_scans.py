@@ -109,12 +109,26 @@ def test_a_crop_without_air_is_hu(tissues_hu, noise_hu):
     assert why_not_hu(rng.choice(tissues_hu, 5000, p=shares) + rng.normal(0, noise_hu, 5000)) is None
 
 
-@pytest.mark.parametrize(("stored", "intercept"), [(GREY.clip(0), -1024), (GREY.clip(0), 0), (LOW + 1024, 0)])
+@pytest.mark.parametrize(
+    ("stored", "intercept"),
+    [(GREY.clip(0), -1024), (GREY.clip(0), 0), (LOW + 1024, 0), (LOW, -1024), (128 * GREY.clip(0), -1024)],
+)
 def test_dicom_whose_rescale_is_borrowed_is_refused_until_vouched_for(tmp_path, stored, intercept):
-    path = save(dicom(stored + intercept, intercept=intercept), tmp_path / "a.dcm")
+    path = save(dicom(stored + intercept, intercept=intercept, signed=True), tmp_path / "a.dcm")
     with pytest.raises(UsageError, match="cannot be HU"):
         survey_path(path).series()
     assert survey_path(path, ArraySettings(hu_scale=(1, 0))).series()
+
+
+def test_a_dicom_crop_of_bone_under_a_scanners_rescale_is_hu(tmp_path):
+    assert survey_path(save(dicom(np.random.default_rng(0).uniform(500, 1400, (16, 16))), tmp_path / "a")).series()
+
+
+def test_slices_numbered_after_the_word_dose_are_not_taken_for_doses(tmp_path, cli):
+    for z in range(1, 12):
+        for side, hu in zip(("low", "full"), low_and_full(z), strict=True):
+            save_array(tmp_path / f"p1/{side}_dose_{z}.npy", hu)
+    assert "names a dose, or else a slice" in cli("data", tmp_path).err
 
 
 def test_maps_are_passed_over_by_name_and_scans_of_unspecified_unit_are_not(tmp_path, cli):
@@ -144,11 +158,11 @@ def test_an_undecodable_jpeg_is_not_called_truncated(tmp_path, cli):
     assert ("JPEG Extended" in told, "truncated" in told.replace(tmp_path.name, "")) == (True, False)
 
 
-@pytest.mark.parametrize("affine", [np.eye(4), None])
+@pytest.mark.parametrize("affine", [np.eye(4), None, nibabel.affines.from_matvec(np.eye(3), [1, 1, 1])])
 def test_a_nifti_whose_affine_says_nothing_is_cut_by_its_shape_or_refused(tmp_path, affine):
     stack = np.stack([low_and_full(z, (48, 48))[0] for z in range(40)]).astype("i2")
-    nibabel.Nifti1Image(stack, affine).to_filename(tmp_path / "a.nii")
-    np.testing.assert_array_equal(read_scan(survey_path(tmp_path / "a.nii").series()[0]).hu, stack)
+    nibabel.Nifti1Image(stack[:20], affine).to_filename(tmp_path / "a.nii")
+    np.testing.assert_array_equal(read_scan(survey_path(tmp_path / "a.nii").series()[0]).hu, stack[:20])
     nibabel.Nifti1Image(stack[:, :44], affine).to_filename(tmp_path / "b.nii")
     with pytest.raises(UsageError, match="--slice-axis"):
         survey_path(tmp_path / "b.nii")

@@ -83,6 +83,15 @@ def test_two_plugins_with_modules_of_one_name_each_get_their_own(tmp_path, monke
     assert (sys.modules["model"], sys.path, "late" in sys.modules) == (callers, before, False)
 
 
+def test_a_folder_that_is_on_the_path_for_one_import_stays_that_plugins(tmp_path):
+    for name, hu in (("a", 1), ("b", 2)):
+        head = f"import sys\nsys.path.insert(0, {str(tmp_path / name)!r})\nimport model\nsys.path.pop(0)\n"
+        method = f"from ldct_bench import Denoiser, register\n@register('{name}')\nclass Net(Denoiser): hu = model.HU"
+        write(tmp_path, {f"{name}/model.py": f"HU = {hu}", f"plugins/{name}.py": head + method})
+    registry.load_plugins(sorted(tmp_path.glob("plugins/*.py")))
+    assert [registry.method(name).hu for name in "ab"] == [1, 2]
+
+
 def test_two_helpers_that_register_one_name_are_refused(tmp_path):
     for name in "ab":
         model = "from ldct_bench import Denoiser, register\n@register('twin')\nclass Net(Denoiser): pass"
@@ -94,7 +103,9 @@ def test_two_helpers_that_register_one_name_are_refused(tmp_path):
 
 def test_a_job_is_redone_when_a_helper_or_a_checkpoint_changes_and_for_nothing_else(tmp_path):
     write(tmp_path, {"code/mine.py": USES_MUCH, "code/vendor/helper.py": "SHIFT = 1"})
-    np.save(tmp_path / "checkpoint.npy", 10)
+    for hu in (10, 20):
+        np.save(tmp_path / f"epoch{hu}.npy", hu)
+    (link := tmp_path / "checkpoint.npy").symlink_to("epoch10.npy")
     options = {"config": config(tmp_path, 'plugins = "code/mine.py"'), "out": tmp_path / "run", "quiet": True}
 
     def shift_and_fits():
@@ -108,7 +119,8 @@ def test_a_job_is_redone_when_a_helper_or_a_checkpoint_changes_and_for_nothing_e
     assert shift_and_fits() == (11, 1)
     write(tmp_path, {"code/vendor/helper.py": "SHIFT = 2"})
     assert shift_and_fits() == (12, 2)
-    np.save(tmp_path / "checkpoint.npy", 20)
+    link.unlink()
+    link.symlink_to("epoch20.npy")
     assert shift_and_fits() == (22, 3)
     assert "earlier settings or code had been run" in (tmp_path / "run/report/methods.tex").read_text()
 

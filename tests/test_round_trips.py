@@ -197,6 +197,31 @@ def test_a_file_of_several_arrays_lists_them_and_may_hold_a_pair(tmp_path, cli, 
     assert (hu_of(tmp_path / "out", array="x") != arrays["x"]).any()
 
 
+@pytest.mark.parametrize("name", ["a.mhd", "a.nhdr", "a.mha"])
+def test_a_percent_sign_and_capitals_in_the_path_corrupt_nothing(tmp_path, name):
+    low, source = stacks(1)[0], tmp_path / "low_25%" / f"P1_25%{name[1:].upper()}"
+    (tmp_path / "plain").mkdir()
+    save_itk(tmp_path / "plain" / name, low)
+    (tmp_path / "plain").rename(source.parent)
+    source.with_name(name).rename(source)
+    (written,) = ldct_bench.denoise_files(source, tmp_path / "out_25%", Shifts(1), quiet=True)
+    np.testing.assert_array_equal(hu_of(written), low + 1)
+
+
+def test_a_matlab_files_other_variables_come_back_as_they_were(tmp_path):
+    low = stacks(1)[0][0]
+    savemat(tmp_path / "a.mat", {"phase": np.array([1 + 2j, 3 + 4j]), "img": low, "options": {}})
+    back = loadmat(ldct_bench.denoise_files(tmp_path / "a.mat", tmp_path / "out", Shifts(1), quiet=True)[0])
+    assert (back["phase"].tolist(), back["img"].tolist(), "options" in back) == (
+        [[1 + 2j, 3 + 4j]],
+        (low + 1).tolist(),
+        True,
+    )
+    savemat(tmp_path / "b.mat", {"img": low + 1j})
+    with pytest.raises(UsageError, match="not real numbers"):
+        hu_of(tmp_path / "b.mat")
+
+
 def test_nothing_is_unpickled_and_strays_in_the_new_formats_stop_nothing(tmp_path):
     class Trap:
         def __reduce__(self):
@@ -206,12 +231,14 @@ def test_nothing_is_unpickled_and_strays_in_the_new_formats_stop_nothing(tmp_pat
     (scans := tmp_path / "scans").mkdir()
     np.savez(scans / "a.npz", hu=low, meta=np.full((9, 9), Trap()))
     savemat(scans / "model.mat", {"w1": np.ones((9, 9)), "w2": np.ones((9, 9))})
+    save_itk(scans / "Segmentation.seg.nrrd", np.zeros((3, 9, 9), "u1"))
+    (scans / "cut.h5").write_bytes(b"no HDF5")
     np.savetxt(scans / "fsl.mat", np.eye(4))
     Image.fromarray(np.zeros((9, 9), "u1")).save(scans / "preview.png")
     (written,) = ldct_bench.denoise_files(scans, tmp_path / "out", Shifts(1), quiet=True)
     np.testing.assert_array_equal(hu_of(written), low + 1)
     assert zipfile.ZipFile(written).read("meta.npy") == zipfile.ZipFile(scans / "a.npz").read("meta.npy")
-    assert (len(survey_path(scans).passed_over), (tmp_path / "sprung").exists()) == (3, False)
+    assert (len(survey_path(scans).passed_over), (tmp_path / "sprung").exists()) == (5, False)
 
 
 @pytest.mark.parametrize("kind", ["u1", "i2", "u2", "i8", "f2"])
@@ -282,12 +309,14 @@ def test_files_that_were_half_moved_into_place_are_refused_and_taken_back(tmp_pa
 
 @pytest.mark.parametrize("name", ["a.dcm", "a.mhd", "v5.mat", "enhanced"])
 def test_simulated_files_keep_their_label_without_their_manifest(tmp_path, cli, name):
-    (tmp_path / "in").mkdir()
+    (source := tmp_path / "in/ASIR 40%").mkdir(parents=True)
     if name == "enhanced":
-        save(enhanced(stacks(1)[1], (0, 2, 4)), tmp_path / "in/a.dcm")
+        save(enhanced(stacks(1)[1], (0, 2, 4)), source / "a.dcm")
     else:
-        WRITERS[name](tmp_path / "in" / name, stacks(1)[1])
+        WRITERS[name](source.parent / name, stacks(1)[1])
     assert cli("simulate", tmp_path / "in", tmp_path / "out", "--pixel-mm", 1).status == 0
+    assert cli("denoise", tmp_path / "out/dose-0.25", tmp_path / "again", "--method", "input").status == 0
+    assert all(one.simulated for one in survey_path(tmp_path / "again").slices)
     for _ in range(2):
         found = json.loads(cli("data", tmp_path / "out", "--json").out)
         assert (found["pairs"], found["doses"], found["origin"]) == (3, [0.25], "simulated here")
@@ -300,8 +329,8 @@ def test_simulated_files_keep_their_label_without_their_manifest(tmp_path, cli, 
     ("folder", "tags", "noise_hu", "message"),
     [
         ("flat", {}, 0, "no noise to measure"),
-        ("scans", {"PatientName": "L109_QD_3"}, 9, "only scans that are named as low dose"),
-        ("quarter_3mm", {}, 9, "only scans that are named as low dose"),
+        ("scans", {"PatientName": "L109_QD_3"}, 9, "name as low dose"),
+        ("quarter_3mm", {}, 9, "name as low dose"),
         ("wide", {"PixelSpacing": [20, 20]}, 9, "fits no CT scanner"),
     ],
 )

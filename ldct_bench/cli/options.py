@@ -35,8 +35,7 @@ class ArrayFlags:
 
     def table(self) -> dict[str, Any]:
         """As keys of the `[dataset]` table."""
-        values = {"hu_scale": self.hu_scale and self.hu_scale.split(","), "slice_axis": self.slice_axis}
-        values["array"] = self.array
+        values = asdict(self) | {"hu_scale": self.hu_scale and self.hu_scale.split(",")}
         return {key: value for key, value in values.items() if value is not None}
 
 

@@ -156,11 +156,11 @@ class Network(Denoiser):
             return super().likely_dose(hu)
         return likely_dose(self.dose_scales, hu) or self._usual_dose()
 
-    def offset_and_scale_hu(self, low_hu: Image, dose: float | None = None) -> tuple[float, float]:
+    def offset_and_scale_hu(self, low_hu: Image) -> tuple[float, float]:
         scaling = self.settings.scaling
         if scaling.per_slice:
             return float(low_hu.mean()), max(float(low_hu.var()), 1.0)
-        return scaling.offset_hu, scaling.scale_hu * self.scale_factor(dose)
+        return scaling.offset_hu, scaling.scale_hu
 
     def scale_factors(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
         """The `scale_factor` of each patch of `low`, (patches, 1, 1, 1)."""
@@ -175,11 +175,18 @@ class Network(Denoiser):
         air = scaling.air / (1.0 if self.dose_scales is None else float(self.dose_scales[:, 2].min()))
         return low.clamp(air, (limit_hu - scaling.offset_hu) / scaling.scale_hu)
 
-    def encode(self, hu: Image, low_hu: Image, dose: float | None = None) -> Tensor:
+    def encode(self, hu: Image, low_hu: Image) -> Tensor:
         """Slices in HU as the module takes them, on the scale that goes with the low-dose slice `low_hu`."""
-        offset_hu, scale_hu = self.offset_and_scale_hu(low_hu, dose)
+        offset_hu, scale_hu = self.offset_and_scale_hu(low_hu)
         slices = (torch.tensor(hu, device=self.context.device)[:, None] - offset_hu) / scale_hu
         return self.transform(slices.clamp(0, 1) if self.settings.scaling.clip else slices)
+
+    def encode_at(self, dose: float | None, hu: Image, low_hu: Image) -> Tensor:
+        """As `encode`, on the scale of this dose."""
+        if (factor := self.scale_factor(dose)) != 1:
+            offset_hu = self.offset_and_scale_hu(low_hu)[0]
+            hu = (hu - offset_hu) / factor + offset_hu
+        return self.encode(hu, low_hu)
 
     def _with_neighbours(self, stack_hu: Image, number: int, dose: float | None) -> Tensor:
         """Slice `number` as the module takes it, (channels, rows, columns)."""
@@ -187,26 +194,29 @@ class Network(Denoiser):
             places = np.pad(np.arange(len(stack_hu)), self.neighbours, mode="reflect")[number:]
         else:
             places = np.full(2 * self.neighbours + 1, number)
-        return self.encode(stack_hu[places[: 2 * self.neighbours + 1]], stack_hu[number], dose).flatten(0, 1)
+        return self.encode_at(dose, stack_hu[places[: 2 * self.neighbours + 1]], stack_hu[number]).flatten(0, 1)
 
     def encode_pair(self, pair: Pair) -> tuple[Tensor, Tensor]:
         """Low dose and reference, transformed: each (channels, rows, columns)."""
         low = self._with_neighbours((pair.around or pair.low).hu, pair.centre, pair.low.dose)
-        return low, self.encode(pair.reference.hu, pair.low.hu, pair.low.dose)[0]
+        return low, self.encode_at(pair.low.dose, pair.reference.hu, pair.low.hu)[0]
 
-    def _undoes_the_scale(self, pair: Pair) -> bool:
-        """A `denoise` of its own may feed the module by itself, on a scale that knows nothing of the dose."""
-        if not self.overrides("denoise"):
-            return True
-        with attributes_read(self) as used, suppress(AttributeError):  # it may need what only training builds
-            self.denoise(central_crop(pair, 64).low)
-        return "scale_factor" in used
+    def _goes_through_our_scale(self, pair: Pair) -> bool:
+        """Its own `denoise` or `encode_pair` may feed the module by itself, on a scale that ignores the dose."""
+        crop = central_crop(pair, 64)
+        for name, given in (("denoise", crop.low), ("encode_pair", crop)):
+            if self.overrides(name):
+                with attributes_read(self) as used, suppress(Exception):  # it may need what only training builds
+                    getattr(self, name)(given)
+                if "_with_neighbours" not in used:
+                    return False
+        return True
 
     def _scales_by_dose(self, train: Sequence[Pair]) -> Image | None:
         scaling = self.settings.scaling
         if not scaling.by_dose or scaling.clip or scaling.per_slice:
             return None
-        if len(set(filter(None, doses_of(train)))) < 2 or not self._undoes_the_scale(train[0]):
+        if len(set(filter(None, doses_of(train)))) < 2 or not self._goes_through_our_scale(train[0]):
             return None
         stated = {dose: pairs for dose, pairs in by_dose(train, most=8).items() if dose}
         return np.array([dose_row(pairs, math.sqrt(UNSCALED_DOSE / dose)) for dose, pairs in stated.items()])
@@ -258,7 +268,8 @@ class Network(Denoiser):
         with self._evaluating(), accelerated(modules, self.product_precision, fold_norms=True):
             for number, hu in enumerate(scan.hu):
                 estimate = self._estimate(self._with_neighbours(scan.hu, number, dose)[None], dose)
-                offset_hu, scale_hu = self.offset_and_scale_hu(hu, dose)
+                offset_hu, scale_hu = self.offset_and_scale_hu(hu)
+                scale_hu *= self.scale_factor(dose)
                 output[number] = (self.inverse_transform(estimate)[0, 0] * scale_hu + offset_hu).cpu().numpy()
         return output
 
@@ -293,6 +304,8 @@ class Network(Denoiser):
 
     def state(self) -> State:
         weights = {key: value.cpu().numpy().copy() for key, value in self.module.state_dict().items()}
+        if self.overrides("restore"):  # it expects the module's keys; a job stores the tables as attributes
+            return weights
         return weights | {name: table for name in _TABLES if (table := getattr(self, name)) is not None}
 
     def restore(self, state: State) -> None:

@@ -46,6 +46,17 @@ def _is_a_users(name: str, module: object) -> bool:
     return not ours and any(not is_installed(place) for place in _places(module))
 
 
+def _is_off_path(module: object) -> bool:
+    """It came from a folder that a plugin put on `sys.path` for one import."""
+    top = getattr(module, "__name__", "").partition(".")[0]
+    finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+    spec = next(filter(None, (finder.find_spec(top, None) for finder in finders)), None)
+    if spec is None:
+        return True
+    homes = [spec.origin] if spec.submodule_search_locations is None else list(spec.submodule_search_locations)
+    return not any(Path(place).is_relative_to(str(home)) for place in _places(module) for home in homes)
+
+
 class Scope:
     """One plugin file's entries of `sys.path`, and the modules that it imported from them."""
 
@@ -89,7 +100,7 @@ class Scope:
         self._modules = {
             name: sys.modules.pop(name)
             for name, module in fresh.items()
-            if name in self._modules or (_is_a_users(name, module) and self._holds(module))
+            if name in self._modules or (_is_a_users(name, module) and (self._holds(module) or _is_off_path(module)))
         }
         for place in (place for module in self._modules.values() for place in _places(module)):
             if place not in self._stamps:

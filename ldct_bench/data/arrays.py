@@ -32,10 +32,6 @@ SUFFIXES: dict[str, Format] = {
 VOLUMES, CONTAINERS = ("nifti", "itk"), ("npz", "mat", "hdf5")
 
 
-class SeveralArraysError(UsageError):
-    """A file holds several arrays, and the settings choose none."""
-
-
 def _suffix(path: Path) -> str:
     return next((suffix for suffix in SUFFIXES if path.name.lower().endswith(suffix)), "")
 
@@ -110,7 +106,7 @@ def _named_arrays(path: Path, kind: Format, slice_axis: int | None, wanted: Sequ
     chosen = [name for one in wanted for name in shapes if name == one.strip("/")]
     if not chosen and (len(shapes) > 1 or (shapes and len(wanted) == 1)):
         listed = ", ".join(f"{name} ({'×'.join(map(str, shape))})" for name, shape in shapes.items())
-        raise SeveralArraysError(
+        raise UsageError(
             f"{path} holds {listed}: choose with --array NAME, or with --array LOW,FULL if it holds a pair "
             "(dataset.array in a config file)"
         )

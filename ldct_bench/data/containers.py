@@ -1,6 +1,8 @@
 """Files that hold named arrays: .npz, HDF5, and MATLAB's .mat, which from version 7.3 on is HDF5. None is unpickled."""
 
+import io
 import shutil
+import sys
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -10,10 +12,12 @@ import numpy as np
 
 from ldct_bench.data.decoded import decoded
 from ldct_bench.data.slices import Format
+from ldct_bench.errors import UsageError
 
 SMALLEST_SIDE_PX = 8
 """Smaller arrays are not images, but what goes with them, such as an affine."""
 
+_MATLAB_HEADER_BYTES = 128
 _MATLAB_NUMBERS = ("double", "single", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 
 
@@ -83,9 +87,11 @@ def read_whole(path: Path, kind: Format, name: str) -> np.ndarray:
     if kind == "npz":
         with np.load(path) as arrays:
             return np.asarray(arrays[name])
-    from scipy.io import loadmat
+    from scipy.io import loadmat, whosmat
 
-    return np.asarray(loadmat(path, mat_dtype=True, variable_names=[name])[name])
+    # MATLAB stores whole numbers in the smallest type that holds them, whatever their class.
+    stored, classes = loadmat(path, variable_names=[name])[name], {one[0]: one[2] for one in whosmat(path)}
+    return np.asarray(stored if np.iscomplexobj(stored) else stored.astype(classes[name]))
 
 
 def read_slice(path: Path, kind: Format, name: str, slice_axis: int, frame: int) -> np.ndarray:
@@ -106,6 +112,25 @@ def read_slice(path: Path, kind: Format, name: str, slice_axis: int, frame: int)
         return np.asarray(stored[place(stored.shape[::-1])[::-1]].T if kind == "mat" else stored[place(stored.shape)])
 
 
+def _write_matlab(source: Path, target: Path, name: str, values: np.ndarray) -> None:
+    """The other variables are copied as bytes, since SciPy cannot write every kind back."""
+    from scipy.io import matlab, savemat
+
+    savemat(ours := io.BytesIO(), {name: values}, do_compression=True)
+    with source.open("rb") as old, target.open("wb") as new:
+        header = old.read(_MATLAB_HEADER_BYTES)
+        if header[-2:] != ours.getvalue()[_MATLAB_HEADER_BYTES - 2 : _MATLAB_HEADER_BYTES]:
+            raise UsageError(f"{source} has another byte order than this machine: save it again in MATLAB")
+        new.write(header)
+        for other, content in matlab.varmats_from_mat(old):
+            if not other:  # the data of objects and function handles, to which the header points
+                place = new.tell()
+                new.seek(116)
+                new.write(place.to_bytes(8, sys.byteorder))
+                new.seek(place)
+            new.write((ours if other == name else content).getvalue()[_MATLAB_HEADER_BYTES:])
+
+
 def write_copy(source: Path, target: Path, kind: Format, name: str, values: np.ndarray) -> None:
     """`source`, with other values in one array. All else that it holds is kept."""
     if _is_hdf5(source, kind):
@@ -121,7 +146,4 @@ def write_copy(source: Path, target: Path, kind: Format, name: str, values: np.n
                 with new.open(member, "w", force_zip64=True) as written:
                     np.save(written, values) if member.filename == f"{name}.npy" else written.write(content)
     else:
-        from scipy.io import loadmat, savemat
-
-        variables = {key: value for key, value in loadmat(source, mat_dtype=True).items() if not key.startswith("__")}
-        savemat(target, variables | {name: values}, long_field_names=True, do_compression=True)
+        _write_matlab(source, target, name, values)

@@ -31,6 +31,16 @@ def is_counts(values: np.ndarray) -> bool:
     return bool(offset or _share(seen, 850, np.inf) > 0.15)
 
 
+def is_under_a_borrowed_rescale(stored: np.ndarray, hu: np.ndarray, intercept: float) -> bool:
+    """For DICOM: whether the header's rescale does not belong to its pixels."""
+    if (np.ptp(hu) < 345 and is_grey(stored)) or _share(hu, 10_000, np.inf) > 0.15 > _share(hu, -700, 300):
+        return True
+    if abs(intercept) < 500:  # with a scanner's intercept of −1024, a mass of bone is bone
+        return is_counts(hu)
+    air = stored[(stored > -1100) & (stored < -900)]  # the pixels are HU already; padding would have one value
+    return bool(air.size and (air != np.median(air)).sum() > 0.03 * stored.size and intercept < 0)
+
+
 def why_not_hu(values: np.ndarray) -> str | None:
     """Why an array's values cannot be HU, if they cannot."""
     low, high = float(values.min()), float(values.max())

@@ -16,7 +16,10 @@ from ldct_bench.data.naming import is_anonymous, same_name
 from ldct_bench.data.slices import PATIENT_NAME, ImageRef
 from ldct_bench.store.files import digest
 
-PUBLIC_NAME = re.compile(r"(?<![a-z\d])[CLN]\d{3}(?!\d)", re.IGNORECASE)
+_GOES_ON = r"\d|[ _.-]\d{2,}(?![\d.]*[a-z%])"
+"""After a name, as in `P01-002`: that was a site or a year, and this is the patient."""
+
+PUBLIC_NAME = re.compile(rf"(?<![a-z\d])(?:L\d{{3}}(?!\d)|[CN]\d{{3}}(?!{_GOES_ON}))", re.IGNORECASE)
 """How Mayo 2016 and TCIA's LDCT-and-Projection-data name their patients."""
 
 _GENERIC_NAME = re.compile(r"(?:p|pt|pat|patient|sub|subj|subject|case|id|anon[a-z]*)?[\W_]*\d{1,3}|phantom|test", re.I)
@@ -72,8 +75,8 @@ class Evidence:
 
     def public_name_in_path(self) -> str:
         """The innermost name of a patient counts, since outer folders may be called anything."""
-        names = [found[0] for part in self.path.parts for found in PATIENT_NAME.finditer(part)]
-        return names[-1].upper() if names and PUBLIC_NAME.fullmatch(names[-1]) else ""
+        found = [(part, name.start()) for part in self.path.parts for name in PATIENT_NAME.finditer(part)]
+        return name[0].upper() if found and (name := PUBLIC_NAME.match(*found[-1])) else ""
 
 
 def _public(name: str) -> Who:
@@ -90,7 +93,7 @@ def who(evidence: Evidence, everyones: Iterable[str] = ()) -> Who:
     header = [text for text in (evidence.patient_id, evidence.patient_name) if not is_anonymous(text)]
     public = [name[0] for text in header if (name := PUBLIC_NAME.match(text))]
     public += [name[0] for label in evidence.labels if (name := PUBLIC_NAME.search(label))]
-    for text in (*public, *{evidence.public_name_in_path()} - {"", *everyones}):
+    for text in (*public, *{evidence.public_name_in_path()} - {"", *everyones - set(evidence.path.parts)}):
         found |= _public(text)
     # Two people may share a name, so it counts only where the ID says nothing.
     if patient := next((text for text in header if text not in everyones), ""):
@@ -98,7 +101,8 @@ def who(evidence: Evidence, everyones: Iterable[str] = ()) -> Who:
         found |= Who(here=mark) if _GENERIC_NAME.fullmatch(patient) else Who(mark)
     for label in evidence.labels:
         found |= _local(label)
-        if name := PATIENT_NAME.match(label):  # `p01_sharp` is p01
+        name = PATIENT_NAME.match(label)
+        if name and not re.match(_GOES_ON, label[name.end() :], re.IGNORECASE):  # `p01_sharp` is p01
             found |= _local(name[0])
     return found
 

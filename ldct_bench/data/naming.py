@@ -99,8 +99,11 @@ def read_names(relatives: Iterable[Path]) -> dict[Path, Named]:
 
 
 def names_a_low_dose(name: str) -> bool:
-    """Beyond doubt: `quarter_3mm` and `low` do, while `LDCT` may as well be a whole project."""
-    return (_dose_in(name) or 1) < 1 or bool(re.fullmatch(r"(low|noisy)([ _-]?dose)?", name, re.IGNORECASE))
+    """Beyond doubt: `quarter_3mm`, `low` and `25%` do. `LDCT` may be a whole project, and `ASIR 40%` is no dose."""
+    if re.fullmatch(r"(low|noisy)([ _-]?dose)?", name, re.IGNORECASE):
+        return True
+    about_dose = not _bare(name) or re.search(r"(?<![a-z])(dose|low|quarter|qd)(?![a-z])", name, re.IGNORECASE)
+    return bool(about_dose) and (_dose_in(name) or 1) < 1
 
 
 def names_disagree(doses: Mapping[Path, float]) -> bool:

@@ -24,6 +24,7 @@ SIMULATED_LABEL = "simulated-by-ldct-bench.txt"
 """Lies beside the low doses that `simulate` writes, since an array has no header to say so."""
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".rar")
 _PROJECTION_FOLDER = re.compile(r"dose projections|DICOM-CT-PD", re.IGNORECASE)
+_MASK_NAME = re.compile(r"(?<![a-z])(seg|segmentations?|masks?|labelmap)(?![a-z])", re.IGNORECASE)
 _REDCNN_NAME = re.compile(r".+_\d+_(input|target)\.npy", re.IGNORECASE)
 _REDCNN_SCALE = (4096.0, -1024.0)
 
@@ -111,18 +112,19 @@ class Survey:
 
 
 def _refuse_borrowed_rescale(slices: list[Slice]) -> None:
-    """Scripts put grey values and raw counts into copies of a scanner's headers."""
-    stored, hu = [], []
+    """Scripts put grey values, raw counts and HU into copies of a scanner's headers."""
+    samples = []
     for one in slices:
         with reading(one.path):
             header = dicom.read_file(one.path, pixels=False)
-            stored.append(dicom.read_stored(one.path, header, one.ref.frame))
-            hu.append(dicom.decode(header, one.ref.frame, stored[-1])[0])
-    all_stored, all_hu = (np.concatenate([image[::2, ::2].ravel() for image in some]) for some in (stored, hu))
-    if (np.ptp(all_hu) < 345 and hounsfield.is_grey(all_stored)) or hounsfield.is_counts(all_hu):
+            stored = dicom.read_stored(one.path, header, one.ref.frame)
+            hu, (_, intercept) = dicom.decode(header, one.ref.frame, stored)[0], dicom.rescale(header, one.ref.frame)
+        samples.append(np.stack([stored, hu])[:, ::2, ::2].reshape(2, -1))
+    all_stored, all_hu = np.concatenate(samples, axis=1)
+    if hounsfield.is_under_a_borrowed_rescale(all_stored, all_hu, intercept):
         raise UsageError(
             f"{slices[0].path} cannot be HU: by its own rescale, its values run from {all_hu.min():.0f} to "
-            f"{all_hu.max():.0f}, like grey values or raw counts. Mend its rescale, or vouch for it with --hu-scale 1,0"
+            f"{all_hu.max():.0f}, which is unlike a scan. Mend its rescale, or vouch for it with --hu-scale 1,0"
         )
 
 
@@ -192,9 +194,9 @@ def _join_lone_slices(survey: Survey) -> None:
         patient = (one.patient_id, one.patient_name, *PATIENT_NAME.findall(one.path.name))
         grid = (one.shape, one.spacing_mm, one.axes, one.thickness_mm, one.kernel, one.description)
         alike[one.path.parent, names[Path(one.path.name)], patient, grid].append(one)
-    joined = {}
+    joined: dict[Slice, Slice] = {}
     for slices in alike.values():
-        if len({(one.position_mm, one.number) for one in slices}) == len(slices) > 1:
+        if 2 * len({(one.position_mm, one.number) for one in slices}) > len(slices) > 1:  # a seam may repeat one
             joined |= {one: replace(one, series_id=slices[0].series_id) for one in slices}
             survey.notes["some slices have a series UID each: those alike in one folder are taken as one series"] = None
     survey.slices = [joined.get(one, one) for one in survey.slices] if joined else survey.slices
@@ -224,6 +226,8 @@ def _add(survey: Survey, path: Path) -> str | None:
             return "PNG pictures of 8 bits or in colour, which hold no HU"
         found = arrays.slices_of(path, kind, survey.settings.slice_axis, survey.settings.array)
         survey.slices += [replace(one, simulated=True) for one in found] if _is_labelled(path) else found
+        if found and found[0].ref.as_stored:
+            survey.notes[f"{path} is cut along its axis {found[0].ref.slice_axis}, not its header's axial one"] = None
         return None if found else "arrays that are no images"
     elif path.suffix.lower() in (".dcm", ".ima") or (
         re.fullmatch(r"[A-Z]*\d+", path.name) and path.stat().st_size < 132
@@ -242,19 +246,25 @@ def survey_path(path: Path, settings: ArraySettings | None = None) -> Survey:
         raise UsageError(f"{path} is an archive: unpack this first")
     root = Path(os.path.abspath(path))  # noqa: PTH100 (links keep their names, which may state a role)
     survey = Survey(root, settings or ArraySettings())
-    unchosen: dict[Path, UsageError] = {}
+    doubtful: dict[Path, UsageError] = {}
     for file in _files(root, survey.passed_over) if root.is_dir() else [root]:
+        also_for_other_things = arrays.SUFFIXES.get(file.suffix.lower()) in (*arrays.CONTAINERS, "itk", "png")
+        if also_for_other_things and file != root and _MASK_NAME.search(file.name):
+            survey.passed_over["masks and segmentations"] += 1
+            continue
         try:
             with reading(file):
-                stray = _add(survey, file)
-        except arrays.SeveralArraysError as error:
-            stray, unchosen[file] = "files of several arrays, none of them chosen", error
-        if stray:
-            survey.passed_over[stray] += 1
-    # Beside scans in another format, such a file is more likely a model's weights than a scan.
+                if stray := _add(survey, file):
+                    survey.passed_over[stray] += 1
+        except UsageError as error:
+            if not also_for_other_things:
+                raise
+            doubtful[file] = error
+    # Beside scans in another format, such a file is more likely a model's weights or a set of patches than a scan.
     formats = {one.ref.format for one in survey.slices}
-    for file, refusal in unchosen.items():
-        if not formats or arrays.array_format(file) in formats:
+    for file, refusal in doubtful.items():
+        if not formats or arrays.SUFFIXES[file.suffix.lower()] in formats:
             raise refusal
+        survey.passed_over[f"{file.suffix.lower()} files that are not one scan"] += 1
     _join_lone_slices(survey)
     return survey

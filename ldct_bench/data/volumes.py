@@ -1,6 +1,8 @@
 """NIfTI, MetaImage and NRRD: volumes whose header may say how they lie in the patient."""
 
 import re
+import shutil
+import tempfile
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -42,7 +44,8 @@ class Geometry:
     @property
     def is_unplaced(self) -> bool:
         """It has no origin and no turn, as when a script saves a bare array."""
-        return not (self.stated and (self.affine - np.diag(np.diag(self.affine))).any())
+        turned = (self.affine[:3, :3] - np.diag(np.diag(self.affine)[:3])).any()
+        return not (self.stated and (turned or set(np.abs(self.affine[:3, 3])) - {0, 1}))  # MATLAB counts from one
 
 
 @lru_cache(maxsize=64)
@@ -55,6 +58,28 @@ def _nifti(path: Path) -> Any:
     return _opened_nifti(path, path.stat().st_mtime_ns)
 
 
+def _itk_reader(path: Path) -> Any:
+    import SimpleITK
+
+    reader = SimpleITK.ImageFileReader()
+    reader.SetImageIO("MetaImageIO" if path.suffix.lower() in (".mha", ".mhd") else "NrrdImageIO")
+    reader.SetFileName(str(path))
+    return reader
+
+
+def _write_itk(image: Any, target: Path, compressed: bool) -> None:
+    """Under a plain name first: ITK takes a `%` in the path of a separate data file for a pattern."""
+    import SimpleITK
+
+    with tempfile.TemporaryDirectory() as scratch:
+        SimpleITK.WriteImage(image, str(header := Path(scratch, f"volume{target.suffix.lower()}")), compressed)
+        for data in set(Path(scratch).iterdir()) - {header}:
+            name = data.name.replace("volume", target.stem.replace("%", "pct"))
+            header.write_bytes(header.read_bytes().replace(data.name.encode(), name.encode()))
+            shutil.move(data, target.with_name(name))
+        shutil.move(header, target)
+
+
 def _geometry(path: Path, kind: Format) -> Geometry:
     if kind == "nifti":
         image = _nifti(path)
@@ -62,10 +87,7 @@ def _geometry(path: Path, kind: Format) -> Geometry:
         affine[:3] *= _MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
         stated = bool(image.header["sform_code"] or image.header["qform_code"])
     else:
-        import SimpleITK
-
-        (reader := SimpleITK.ImageFileReader()).SetFileName(str(path))
-        reader.ReadImageInformation()
+        (reader := _itk_reader(path)).ReadImageInformation()
         if reader.GetNumberOfComponents() > 1:
             raise ValueError("it has several values a voxel")
         shape, lps, count = reader.GetSize(), np.eye(4), min(3, reader.GetDimension())
@@ -81,7 +103,7 @@ def _geometry(path: Path, kind: Format) -> Geometry:
 def _itk_values(path: Path) -> np.ndarray:
     import SimpleITK
 
-    return np.asarray(SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(str(path))).T)
+    return np.asarray(SimpleITK.GetArrayFromImage(_itk_reader(path).Execute()).T)
 
 
 def _slice_axis(path: Path, geometry: Geometry) -> int:
@@ -92,7 +114,7 @@ def _slice_axis(path: Path, geometry: Geometry) -> int:
     others = [[side for other, side in enumerate(shape) if other != axis] for axis in range(3)]
     odd = [axis for axis, (a, b) in enumerate(others) if a == b != shape[axis] or 2 * shape[axis] < min(a, b)]
     silent = geometry.is_unplaced and np.allclose(np.abs(np.diag(geometry.affine)), 1)
-    if silent and len(odd) == 1:
+    if silent and len(odd) == 1 and (odd[0] == axial or 2 * shape[odd[0]] < min(others[odd[0]])):
         return odd[0]
     rows, columns = others[axial]
     against = geometry.is_unplaced and odd and axial not in odd and rows != columns
@@ -164,8 +186,8 @@ class Rewritten:
             self.scale = (float(self._nifti.dataobj.slope), float(self._nifti.dataobj.inter))
         else:
             self._values = _itk_values(source)
-        three_axes = self._values[..., None] if self._values.ndim == 2 else self._values
-        self.stack = as_stack(three_axes[(..., *[0] * (three_axes.ndim - 3))], _geometry(source, ref.format), ref)
+        three_axes = np.atleast_3d(self._values).squeeze(axis=tuple(range(3, self._values.ndim)))
+        self.stack = as_stack(three_axes, _geometry(source, ref.format), ref)
 
     def save(self, target: Path) -> None:
         if self._nifti:
@@ -175,11 +197,11 @@ class Rewritten:
             return
         import SimpleITK
 
-        original, new = SimpleITK.ReadImage(str(self._source)), SimpleITK.GetImageFromArray(self._values.T, False)
+        original, new = _itk_reader(self._source).Execute(), SimpleITK.GetImageFromArray(self._values.T, False)
         new.CopyInformation(original)
         for key in original.GetMetaDataKeys():
             if not key.startswith(("ITK_", "NRRD_")):
                 new.SetMetaData(key, original.GetMetaData(key))
         with self._source.open("rb") as file:
             compressed = re.search(rb"CompressedData = True|encoding: gz", file.read(4096))
-        SimpleITK.WriteImage(new, str(target), bool(compressed))
+        _write_itk(new, target, bool(compressed))

@@ -19,7 +19,7 @@ from ldct_bench.store.folder import JobFolder, RunFolder
 from ldct_bench.store.records import JobRecord
 
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
-_WRITING = os.O_WRONLY | os.O_RDWR
+_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 
 def _recorded(folder: JobFolder) -> dict[str, str]:
@@ -83,9 +83,9 @@ class _Watcher:
         return frame is not None
 
     def _note(self, file: str, *, written: bool = False) -> None:
-        path = Path(file).absolute()
+        path = Path(file).absolute()  # a link stays one, since it may be pointed elsewhere
         same_drive = path.drive == Path(self._job.source_folder).drive
-        name = os.path.relpath(path.resolve(), self._job.source_folder) if same_drive else str(path)
+        name = os.path.relpath(path, self._job.source_folder) if same_drive else str(path)
         if written:  # its own log or cache
             self._handled.add(name)
             if self._files.pop(name, None) is None:

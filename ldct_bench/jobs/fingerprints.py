@@ -15,7 +15,7 @@ def _assigns(statement: ast.stmt) -> set[str]:
     return {target.id for target in targets if isinstance(target, ast.Name)}
 
 
-def _registered_name(statement: ast.stmt) -> str | None:
+def _registered_name(statement: ast.AST) -> str | None:
     """Of a class under `@register("name")`."""
     for call in statement.decorator_list if isinstance(statement, ast.ClassDef) else ():
         if isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] == "register":
@@ -40,7 +40,7 @@ def behaviour(source: bytes, method: str = "") -> str:
     read = {getattr(node, "attr", None) for node in ast.walk(tree)}
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
-            unread = _IN_THE_SETTINGS - read if isinstance(node, ast.ClassDef) else set()
+            unread = _IN_THE_SETTINGS - read if _registered_name(node) else set()
             node.body = [
                 one
                 for one in node.body

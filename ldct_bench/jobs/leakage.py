@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from ldct_bench.contract.dataset import Dataset
 from ldct_bench.data.identity import Evidence, subjects_who, who
 from ldct_bench.data.images import pixel_hash, read_hu, tells_a_subject
 from ldct_bench.data.index import ROLES, Entry, Index
@@ -13,6 +14,7 @@ from ldct_bench.data.naming import read_names, subjects_of
 from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.slices import PATIENT_NAME, Slice
 from ldct_bench.data.splits import Split
+from ldct_bench.data.survey import Survey
 from ldct_bench.errors import UsageError
 from ldct_bench.jobs.config import RunConfig
 from ldct_bench.store.files import digest
@@ -54,14 +56,12 @@ class Unpaired:
 
 
 class Identities:
-    """Who each pair of a data set is.
+    """Who each pair of a data set is."""
 
-    Args:
-        root: The data's folder; None for generated data.
-        home: What tells this data set from others, beside its pixels.
-    """
-
-    def __init__(self, index: Index, inspection: Inspection, root: Path | None, home: object) -> None:
+    def __init__(self, dataset: Dataset, survey: Survey, index: Index, inspection: Inspection) -> None:
+        root = survey.root.parent if survey.root and survey.root.is_file() else survey.root
+        # What tells this data set from others, beside its pixels.
+        home = str(root.resolve()) if root else (index.dataset, getattr(dataset.settings, "seed", None))
         self._index, self._inspection, self._home = index, inspection, digest("data set", home)
         firsts = {(entry.subject, entry.series, entry.dose): entry for entry in reversed(index.entries)}
         series = [(entry.subject, ref) for entry in reversed(firsts.values()) for ref in (entry.reference, entry.low)]

@@ -33,8 +33,8 @@ def test_scans(data: DataRecord, job: JobRecord, method: Denoiser) -> list[list[
     return scans
 
 
-def _size(method: Denoiser, variant: str) -> Literal["", "full", "compact", "enlarged"]:
-    kind, ours = type(method), method.parameters()
+def _size(method: Denoiser, variant: str, counted: int | None) -> Literal["", "full", "compact", "enlarged"]:
+    kind, ours = type(method), counted if method.overrides("parameters") else method.parameters()
     if not ours:
         return ""
     full = kind(kind.configure(kind.preset("standard"), kind.variants.get(variant, {}))).parameters() or ours
@@ -88,7 +88,7 @@ def test(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) ->
     # After the peak is taken: counting needs more memory than denoising, and so does a full-size module.
     macs = method.macs(next(scan.slices()))
     costs.gmacs = None if macs is None else macs / 1e9
-    job.card.size = _size(method, job.variant)
+    job.card.size = _size(method, job.variant, costs.parameters)
     wants_neighbours = method.neighbours and method.needs_references and method.sees_neighbours
     if wants_neighbours and (alone := sum(not has_neighbour(entries, number) for number in tested)):
         job.card.labels.append(f"{alone} of {len(tested)} test slices lack neighbours")

@@ -117,12 +117,10 @@ def check_data(
     projections = any(method.choice.kind.uses_projections for method in methods)
     projections |= bool(earlier and any(entry.projections for entry in earlier.index.entries))
     index, splits = found.dataset.generate(found.data.index, folder, display.step, projections), found.data.splits
-    inspection, root = inspect(index.entries, folder, display.step), found.survey.root
+    inspection = inspect(index.entries, folder, display.step)
     if not config.keep_suspect_pairs:
         staging.refuse_suspect_pairs(index, inspection)
-    root = root.parent if root and root.is_file() else root
-    home = str(root.resolve()) if root else (index.dataset, getattr(found.dataset.settings, "seed", None))
-    identities = Identities(index, inspection, root, home)
+    identities = Identities(found.dataset, found.survey, index, inspection)
     identities.refuse_seen(config, splits, found.unpaired)
 
     names, seen = staging.pseudonyms(index), [identities.seen_in(split) for split in splits]

@@ -62,12 +62,13 @@ class Method:
             return set(job.fitted_on)
         if job.card.control:
             return {"validation"} if job.facts else set()
-        return {"train", "validation"} if job.facts else set()
+        took_time = job.costs and (job.costs.train_seconds or 0) > 1e-3
+        return {"train", "validation"} if job.facts or took_time else set()
 
     @property
     def only_tuned(self) -> bool:
         """Its fit set a strength, and trained nothing."""
-        return any(name.startswith("sigma_") for name in self.jobs[0].facts)
+        return not self.steps and any(name.startswith(("sigma_hu at", "sigma_px at")) for name in self.jobs[0].facts)
 
     @property
     def brings_weights(self) -> bool:

@@ -13,11 +13,12 @@ from ldct_bench.data.images import read_hu
 from ldct_bench.data.output_folder import all_or_nothing, refuse_overwriting
 from ldct_bench.data.scans import consecutive, read_scan
 from ldct_bench.data.slices import Slice
-from ldct_bench.data.survey import ArraySettings, survey_path
+from ldct_bench.data.survey import SIMULATED_LABEL, ArraySettings, survey_path
 from ldct_bench.errors import UsageError
 from ldct_bench.jobs.plan import choose, require
 from ldct_bench.progress import Display
 from ldct_bench.scoring.noise import uniform_noise_hu
+from ldct_bench.store.files import write_text
 from ldct_bench.training.calibration import Tuned
 from ldct_bench.training.validation import spread
 
@@ -93,5 +94,8 @@ def denoise_files(
             for one, hu in zip(slices, outputs, strict=True):
                 writer.add(one, hu)
             saturated += writer.saturated
+        for label in {names[one.path].with_name(SIMULATED_LABEL) for one in survey.slices if one.simulated}:
+            if not (output / label).exists():
+                write_text(draft / label, "The scans in this folder were denoised from a simulated low dose.\n")
         display.warn(saturation_notes(saturated))
     return [output / name for name in names.values()]

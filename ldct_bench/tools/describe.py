@@ -16,6 +16,7 @@ from ldct_bench.data.inspection import inspect
 from ldct_bench.data.survey import Survey
 from ldct_bench.errors import UsageError
 from ldct_bench.jobs.config import RunConfig, resolve_config, splits_of
+from ldct_bench.jobs.leakage import Identities
 from ldct_bench.jobs.staging import describe_splits
 from ldct_bench.progress import Display
 
@@ -47,7 +48,7 @@ def list_methods() -> pd.DataFrame:
         }
         for kind in registry.methods()
     ]
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).astype({"parameters": "Int64"})
 
 
 def describe(
@@ -72,14 +73,16 @@ def _describe(config: RunConfig, scratch: Path, progress: Callable[[str, int, in
         dataset, index, survey = open_dataset(config.data, config.preset, config.dataset)
     except NoPairsError as error:
         return _unpaired(error.survey, str(error))
-    warnings, split = [*registry.broken.values(), *survey.notes, *index.warnings], []
+    warnings, splits = [*registry.broken.values(), *survey.notes, *index.warnings], []
     try:
-        split = describe_splits(index, splits_of(index, config))
+        splits = splits_of(index, config)
     except UsageError as error:
         if config.test_subjects or config.validation_subjects or config.folds > 1 or "in both" in str(error):
             raise
         warnings.append(f"a run would stop: {error}")
     inspection = inspect(dataset.generate(index, scratch, progress, False).entries, scratch, progress)
+    if "copied" not in inspection.faults:  # those are listed, so that they can be mended
+        Identities(dataset, survey, index, inspection).refuse_one_subject_twice(splits)
     groups: dict[tuple[str, float | None, str], list[float]] = {}
     for entry, psnr in zip(index.entries, inspection.input_psnr, strict=True):
         groups.setdefault((entry.subject, entry.dose, entry.protocol), []).append(psnr)
@@ -100,7 +103,7 @@ def _describe(config: RunConfig, scratch: Path, progress: Callable[[str, int, in
             }
             for (subject, dose, protocol), values in groups.items()
         ],
-        "split": split,
+        "split": describe_splits(index, splits),
         "passed_over": dict(survey.passed_over),
         "warnings": warnings + inspection.warnings(index.entries),
     }

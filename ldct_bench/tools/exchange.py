@@ -12,9 +12,11 @@ from ldct_bench.contract import registry
 from ldct_bench.data.discovery import open_dataset
 from ldct_bench.data.images import read_hu
 from ldct_bench.data.index import ROLES
+from ldct_bench.data.inspection import inspect
 from ldct_bench.data.output_folder import refuse_overwriting
 from ldct_bench.errors import UsageError
 from ldct_bench.jobs.config import resolve_config, splits_of
+from ldct_bench.jobs.leakage import Identities
 from ldct_bench.jobs.outside import exchange_name
 from ldct_bench.jobs.staging import pseudonyms, renamed
 from ldct_bench.progress import Display
@@ -35,12 +37,15 @@ def export_split(
     registry.load_plugins(resolved.plugins)
     if resolved.folds > 1:
         raise UsageError("folds cannot be exported together: export each with its own --test-subjects")
-    dataset, index, _ = open_dataset(resolved.data, resolved.preset, resolved.dataset)
+    dataset, index, survey = open_dataset(resolved.data, resolved.preset, resolved.dataset)
     (split,) = splits_of(index, resolved)
     refuse_overwriting([folder / name for name in (*ROLES, "split.csv")], folder)
     rows = []
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
-        entries = renamed(dataset.generate(index, Path(scratch), display.step, False), pseudonyms(index)).entries
+        index = dataset.generate(index, Path(scratch), display.step, False)
+        inspection = inspect(index.entries, Path(scratch), display.step)
+        Identities(dataset, survey, index, inspection).refuse_one_subject_twice([split])
+        entries = renamed(index, pseudonyms(index)).entries
         for role in ROLES:
             for done, entry in enumerate(entries[number] for number in getattr(split, role)):
                 display.step(f"exporting {role} slices", done, len(getattr(split, role)))

@@ -42,7 +42,9 @@ def _normal_dose(survey: Survey) -> tuple[dict[int, Named], list[list[Slice]], l
 
     maybe = {place: named for place, named in names.items() if not is_low(series[place][0], named)}
     if not maybe:
-        raise UsageError(f"{survey.root} holds only scans that are named as low dose: give it normal-dose ones")
+        raise UsageError(
+            f"{survey.root} holds only scans that headers or paths name as low dose: give it normal-dose ones"
+        )
     # A wrapper folder called LDCT says nothing; beside a normal dose, a low one is left out.
     chosen = {place: named for place, named in maybe.items() if named.side != "low"} or maybe
     left_out = [f"low-dose series, left out: {series[place][0].path.parent}" for place in names if place not in chosen]

@@ -128,7 +128,7 @@ def _choices(methods: Sequence[Method]) -> list[str]:
         job = method.jobs[0]
         if not method.fitted_here:
             sentence = "How the results of {} were trained and tuned is not known."
-        elif method.steps and job.curve:
+        elif budget(method) and job.curve:
             best = job.settings["training"].get("keep") == "best"
             which = "with the best validation PSNR were" if best else "of the last step were"
             sentence = f"For {{}}, the weights {which} kept."
