@@ -75,5 +75,5 @@ def test_tuning_climbs_to_the_best_strength_at_each_dose(best_factor):
 
     method, data = Toy(), pairs([0, 1], dose=0.5, noise_hu=10) + pairs([2, 3], dose=0.1, noise_hu=30)
     method.fit(data, data)
-    found = [method.sigma_hu(Scan(data[0].low.hu, dose=dose)) for dose in (0.5, 0.1)]
+    found = [method.sigma_hu(pair.low) for pair in data[::2]]
     assert found == pytest.approx([10 * best_factor, 30 * best_factor], rel=0.05)

@@ -88,6 +88,12 @@ def test_check_explains_each_breach(tmp_path, cli, body, message):
     assert message in outcome.out
 
 
+def test_parameters_that_nobody_counted_are_blank(tmp_path, cli):
+    listed = cli("methods", "--plugin", plugin(tmp_path, "return scan.hu")).out
+    assert re.search(r"(?m)^mine +mine +-$", listed)
+    assert "1,848,865" in listed
+
+
 def test_a_broken_file_breaks_no_other_but_a_duplicate_name_stops_all(tmp_path):
     (tmp_path / "broken.py").write_text("import no_such_module")
     registry.load_plugins([tmp_path / "broken.py", plugin(tmp_path, "return scan.hu")])
@@ -218,7 +224,8 @@ def test_exported_weights_denoise_and_start_a_run(simulated_run, tmp_path, cli):
     results = ldct_bench.run(
         "redcnn", out=tmp_path / "warm", preset="standard", data=mayo_tree(tmp_path / "m"), settings=barely, **options
     )
-    np.testing.assert_allclose(ldct_bench.load(results, "redcnn").denoise(Scan(low)), wanted, atol=1e-2)
+    at_a_quarter = ldct_bench.load(file).denoise(Scan(low, dose=0.25))  # where a scale by dose is HU/400 too
+    np.testing.assert_allclose(ldct_bench.load(results, "redcnn").denoise(Scan(low)), at_a_quarter, atol=1e-2)
     assert [(job.card.size, job.card.labels) for job in results.jobs if job.start_from] == [("compact", ["warm start"])]
 
 

@@ -54,7 +54,7 @@ def test_qae_weights_without_limits_explode_and_are_changed_only_there():
     )
     method.fit(pairs(range(3), noise_hu=30), [])
     with torch.no_grad():
-        plain_hu = 400 * method.module(torch.tensor(scan.hu[None] / 400))[0].numpy()
+        plain_hu = (400 * method.module(torch.tensor(scan.hu[None] / 400)))[0].numpy()
     guarded_hu, possible = method.denoise(scan), np.abs(plain_hu - scan.hu) < 599
     assert not np.abs(plain_hu).max() < 1e4
     assert possible.mean() > 0.3

@@ -178,7 +178,13 @@ def test_a_users_scans_with_plugins_folds_and_scans_without_reference(tmp_path, 
     assert outcome.status == 1
     assert "Report: " in outcome.out
     assert {(job.method, job.cause) for job in results.failed} == {
-        ("not-finite", "on a validation slice, denoise returned NaN or infinite values"),
+        *(
+            (
+                "not-finite",
+                f"on a validation slice of subject-0{n}, unstated dose, denoise returned NaN or infinite values",
+            )
+            for n in (2, 3)
+        ),
         ("crash", "its process was killed by SIGABRT"),
     }
     assert [job.facts["slices"] for job in results.jobs if job.method == "median"] == [2, 2, 2]

@@ -1,6 +1,10 @@
 """Run folders that a release stored open, whole, in this version."""
 
+import os
+import platform
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +19,19 @@ from ldct_bench.data.index import as_scan
 from ldct_bench.store.records import FORMAT_VERSION
 
 STORED = Path(__file__).parent / "stored"
+KSVD = """
+import sys, numpy as np, ldct_bench
+run, low, output = sys.argv[1:]
+np.save(output, ldct_bench.load(run, "ksvd").denoise(ldct_bench.Scan(np.load(low), dose=0.25))[0])
+"""
+
+
+def ksvd_as_compiled_then(stored, number, folder):
+    """Its dictionary follows near ties, so wider vectors alone move its output by 2 HU. The stored runs had AVX2."""
+    avx2 = {"NUMBA_CPU_NAME": "znver3", "NUMBA_CPU_FEATURES": "+avx2,+fma"} if platform.machine() == "x86_64" else {}
+    command = [sys.executable, "-c", KSVD, stored.path, stored.folder.input(number), folder / "ksvd.npy"]
+    subprocess.run(command, env=os.environ | avx2, cwd=folder, check=True)
+    return np.load(folder / "ksvd.npy")
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -23,12 +40,14 @@ def stored(request, tmp_path):
     return Results(tmp_path / "run")
 
 
-def test_every_stored_method_gives_the_output_that_it_gave_then(stored):
+def test_every_stored_method_gives_the_output_that_it_gave_then(stored, tmp_path):
     (number,), low_hu = stored.data.tested, np.load(stored.folder.input(stored.data.tested[0]))
     scan = as_scan([stored.data.index.entries[number]], [low_hu], stored.path)
     assert len(stored.jobs) == 14
     for job in stored.jobs:
         then_hu, now_hu = stored.output_hu(job, number), ldct_bench.load(stored, job.key).denoise(scan)[0]
+        if job.key == "ksvd":
+            now_hu = ksvd_as_compiled_then(stored, number, tmp_path)
         assert (then_hu - low_hu).std() > 0.3 or job.card.control, job.key
         # K-SVD and BM3D choose between near ties, which another CPU's rounding may decide otherwise.
         assert np.abs(now_hu - then_hu).mean() < (0.5 if job.key in ("ksvd", "bm3d") else 0.01), job.key

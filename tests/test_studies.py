@@ -155,7 +155,7 @@ def test_mbir_reconstructs_from_the_projections_and_not_from_the_image():
     exact = Projections(fan.project(attenuation(truth), grid)[None], fan.pitch_rad)
     fbp = hounsfield(fan.reconstruct(exact.line_integrals[0], grid))
     wrong = Scan(anatomy(1, (48, 48)), grid.spacing_mm, projections=exact)
-    method = mbir.MBIRTV(mbir.MBIRSettings(sigma_hu=0.2, rho=0.2))
+    method = mbir.MBIRTV(mbir.MBIRSettings(sigma_hu=0.2, rho=0.2, match_kernel=False))
     assert (method.denoise(wrong)[0] - truth).std() < (fbp - truth).std() / 3
     method.fit([], [replace(pairs([0])[0], low=wrong)])
     assert method.labels() == []

@@ -186,7 +186,8 @@ def methods(*, json: Json = False, plugin: Plugins = None) -> None:
     if json:
         print_json(found)
     else:
-        rows = [(m["name"], m["title"], ", ".join(m["variants"]), f"{m['parameters']:,}") for m in found]
+        counts = ["-" if m["parameters"] is None else f"{m['parameters']:,}" for m in found]
+        rows = [(m["name"], m["title"], ", ".join(m["variants"]), n) for m, n in zip(found, counts, strict=True)]
         print_table(["name", "title", "variants", "parameters"], rows, text_columns=3)
     unavailable = [
         f"{method['name']} is unavailable: {method['unavailable']}" for method in found if method["unavailable"]

@@ -7,7 +7,6 @@ from typing import Protocol
 
 import numpy as np
 
-from ldct_bench.contract.outputs import OutputError
 from ldct_bench.contract.scan import Image
 from ldct_bench.physics import observers, phantoms
 from ldct_bench.physics.phantoms import FAINT_INSERTS, WATER, Disc, Sites
@@ -91,7 +90,7 @@ def measure_contrasts(found: Measurement, imaging: Imaging, unprocessed: Imaging
 
     try:
         single_hu = pairs_of(imaging)
-    except OutputError:  # a method that overflows on bone can still be measured on soft tissue
+    except ValueError:  # a method that overflows on bone can still be measured on soft tissue
         discs = [disc for disc in discs if abs(disc.contrast_hu) <= SOFT_HU]
         single_hu, found.arrays["failed_on_dense"] = pairs_of(imaging), np.ones(1)
     means_hu, given_hu = single_hu.mean(axis=1, dtype=np.float64), pairs_of(unprocessed).mean(axis=1, dtype=np.float64)
