@@ -1,5 +1,6 @@
 """The guards against testing on a subject that was seen: in a split, starting weights, tuning or unpaired scans."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,8 +61,11 @@ class Identities:
 
     def __init__(self, dataset: Dataset, survey: Survey, index: Index, inspection: Inspection) -> None:
         root = survey.root.parent if survey.root and survey.root.is_file() else survey.root
-        # What tells this data set from others, beside its pixels.
-        home = str(root.resolve()) if root else (index.dataset, getattr(dataset.settings, "seed", None))
+        home: object = (index.dataset, getattr(dataset.settings, "seed", None))  # tells it from other data sets
+        if root:  # the folder of its scans, since one folder may hold the manifests of several
+            folders = {Path(ref.path).parent for entry in index.entries for ref in (entry.low, entry.reference)}
+            resolved = sorted(folder.resolve() for folder in folders)
+            home = os.path.commonpath([folder for folder in resolved if folder.drive == resolved[0].drive])
         self._index, self._inspection, self._home = index, inspection, digest("data set", home)
         firsts = {(entry.subject, entry.series, entry.dose): entry for entry in reversed(index.entries)}
         series = [(entry.subject, ref) for entry in reversed(firsts.values()) for ref in (entry.reference, entry.low)]

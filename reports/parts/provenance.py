@@ -45,6 +45,9 @@ def caveat(summary: Summary, *, names_are_marked: bool) -> str:
         told.append("Methods depart from their papers as the report's methods section lists.")
     if summary.left_out:
         told.append(f"Left out, since they failed or are unfinished: {', '.join(summary.left_out.values())}.")
-    if summary.results.data.index.leaks:
+    index = summary.results.data.index
+    if index.origin == "simulated here":
+        told.append("The low doses are simulated.")
+    if index.leaks:
         told.append("The split leaks.")
     return " ".join(told)
