@@ -15,7 +15,7 @@ from torch.nn.functional import interpolate, l1_loss, max_pool2d
 
 from ldct_bench import Batch, Network, NetworkSettings, Recipe, register
 from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import PUBLISHED
+from ldct_bench.training.recipe import BELOW_METAL, PUBLISHED
 from ldct_bench.training.tiling import crop_like, pad_to
 
 
@@ -125,7 +125,7 @@ class CNCL(Network):
     )
     channels_last = True
     presets = {
-        "quick": {"channels": 8, "levels": 3, "training": {"steps": 600}},
+        "quick": {"channels": 8, "levels": 3, "scaling": BELOW_METAL, "training": {"steps": 600}},
         "published": {
             "slice_statistics": True,
             "identity_start": False,

@@ -21,7 +21,7 @@ from torch.nn import functional
 
 from ldct_bench import Batch, Network, NetworkSettings, Scan, register
 from ldct_bench.contract.denoiser import Citation, Exhibit
-from ldct_bench.training.recipe import PUBLISHED, UNIT_SCALING
+from ldct_bench.training.recipe import BELOW_METAL, PUBLISHED, UNIT_SCALING
 
 from .layers.edges import LAPLACIAN_OF_GAUSSIAN, SOBEL, TemplateConv
 from .layers.sides import OddSide
@@ -197,7 +197,14 @@ class ECDAWNet(Network):
     )
     channels_last = True
     presets = {
-        "quick": {"atoms": 7, "stages": 3, "modules": 1, "edge_maps": 4, "training": {"steps": 330}},
+        "quick": {
+            "atoms": 7,
+            "stages": 3,
+            "modules": 1,
+            "edge_maps": 4,
+            "scaling": BELOW_METAL,
+            "training": {"steps": 330},
+        },
         "published": {
             "scaling": UNIT_SCALING,
             "training": PUBLISHED

@@ -13,7 +13,7 @@ from torch.nn.functional import leaky_relu, mse_loss
 
 from ldct_bench import Batch, Network, NetworkSettings, Recipe, register
 from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import PUBLISHED, UNIT_SCALING
+from ldct_bench.training.recipe import BELOW_METAL, PUBLISHED, UNIT_SCALING
 
 from .layers.edges import SOBEL, TemplateConv
 from .layers.perceptual import PerceptualLoss, resnet_weights
@@ -67,7 +67,7 @@ class EDCNN(Network):
     )
     channels_last = True
     presets = {
-        "quick": {"channels": 16, "perceptual_weight": 0.0, "training": {"steps": 650}},
+        "quick": {"channels": 16, "perceptual_weight": 0.0, "scaling": BELOW_METAL, "training": {"steps": 650}},
         "published": {
             "final_activation": True,
             "identity_start": False,

@@ -19,7 +19,7 @@ from torch.nn.functional import mse_loss
 
 from ldct_bench import Batch, Network, NetworkSettings, Recipe, Scaling, register
 from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import PUBLISHED
+from ldct_bench.training.recipe import BELOW_METAL, PUBLISHED
 
 from .layers import contourlet
 
@@ -106,7 +106,7 @@ class WavResNet(Network):
     )
     channels_last = True
     presets = {
-        "quick": {"channels": 16, "modules": 2, "training": {"steps": 540, "augment": "none"}},
+        "quick": {"channels": 16, "modules": 2, "scaling": BELOW_METAL, "training": {"steps": 540, "augment": "none"}},
         "published": {
             "optimizer": "clipped-sgd",
             "clamp_negative": True,

@@ -47,6 +47,19 @@ def test_a_trained_method_keeps_bone_metal_sharp_kernels_and_air_possible(kind):
         assert change_hu < 600 or kind.name in ("gaussian", "mbir-tv"), name  # these flatten thin, bright edges
 
 
+@pytest.mark.parametrize("name", ["cncl", "ecdaw-net", "edcnn", "wavresnet", "tld-cdl", "qae"])
+def test_the_error_at_an_edge_does_not_grow_with_the_metal(name):
+    method, (pair,) = trained(registry.method(name), 10), pairs([4], noise_hu=30)
+    changes_hu = []
+    for metal_hu in (1200, 3071):
+        hu = pair.low.hu.copy()
+        hu[0, 20:30, 20:30] = metal_hu
+        changes_hu.append(method.denoise(Scan(hu)) - hu)
+    assert np.abs(changes_hu[0]).max() > 1
+    np.testing.assert_allclose(*changes_hu, atol=0.01)
+    assert any("sees HU up to" in line for line in method.common_departures() + method.departures())
+
+
 def test_qae_weights_without_limits_explode_and_are_changed_only_there():
     method, scan = (
         QAE(QAE.configure(QAE.preset("quick"), QAE.format_1_settings, {"training": {"steps": 150}})),

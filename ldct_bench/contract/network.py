@@ -265,12 +265,14 @@ class Network(Denoiser):
         if not dose and self.dose_scales is not None:
             dose = self.likely_dose(scan.hu)
         modules = [] if self.as_written else self.all_modules()
+        seen_hu = np.minimum(scan.hu, self.settings.scaling.limit_hu or math.inf)
         with self._evaluating(), accelerated(modules, self.product_precision, fold_norms=True):
-            for number, hu in enumerate(scan.hu):
-                estimate = self._estimate(self._with_neighbours(scan.hu, number, dose)[None], dose)
+            for number, hu in enumerate(seen_hu):
+                estimate = self._estimate(self._with_neighbours(seen_hu, number, dose)[None], dose)
                 offset_hu, scale_hu = self.offset_and_scale_hu(hu)
                 scale_hu *= self.scale_factor(dose)
                 output[number] = (self.inverse_transform(estimate)[0, 0] * scale_hu + offset_hu).cpu().numpy()
+                output[number] += scan.hu[number] - hu
         return output
 
     def choose_precision(self, validation: Sequence[Pair]) -> str:
@@ -326,6 +328,8 @@ class Network(Denoiser):
                 f"Input and target are clipped to {self._clipped_to()}. What lies outside is lost, so even a "
                 "perfect output scores badly under a wider protocol."
             )
+        if limit_hu := self.settings.scaling.limit_hu:
+            found.append(f"The network sees HU up to {limit_hu:g}, and the rest of a denser pixel is added back.")
         if self.dose_scales is not None:
             found.append("It is told the dose: its intensity scale is multiplied by √(0.25/dose).")
         return found
@@ -346,7 +350,8 @@ class Network(Denoiser):
             found.append("Trained by this run's recipe, not by the published one.")
         else:
             found.append("Each patch comes from a slice drawn at random, not from shuffled passes over all slices.")
-        if ours.scaling.model_dump(exclude={"by_dose"}) != theirs.scaling.model_dump(exclude={"by_dose"}):
+        told_apart = {"by_dose", "limit_hu"}  # by `common_departures`
+        if ours.scaling.model_dump(exclude=told_apart) != theirs.scaling.model_dump(exclude=told_apart):
             shifted = f"(HU {-ours.scaling.offset_hu:+g})" if ours.scaling.offset_hu else "HU"
             found.append(f"Sees {shifted}/{ours.scaling.scale_hu:g}, not the published preset's scale.")
         return found

@@ -19,6 +19,7 @@ class Scaling(Settings):
         per_slice: Take each low-dose slice's mean as offset and its variance as scale, as CNCL's authors do.
         by_dose: In a fit on several doses, multiply the scale by √(0.25/dose), so that the network meets noise of
             one size. It has no effect with `clip` or `per_slice`.
+        limit_hu: `denoise` shows the network HU up to this, and adds the rest of a denser pixel back.
     """
 
     offset_hu: float = 0.0
@@ -26,6 +27,7 @@ class Scaling(Settings):
     clip: bool = False
     per_slice: bool = False
     by_dose: bool = True
+    limit_hu: PositiveFloat | None = None
 
     @property
     def air(self) -> float:
@@ -35,6 +37,9 @@ class Scaling(Settings):
 
 UNIT_SCALING = {"offset_hu": -1024.0, "scale_hu": 4096.0}
 """The 12-bit range mapped to [0, 1], which most published recipes use."""
+
+BELOW_METAL = {"limit_hu": 800.0}
+"""For a network that, briefly trained, smears an edge steeper than any it has seen by up to a third of its height."""
 
 
 class Recipe(Settings):
