@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 import subprocess
 
@@ -9,6 +10,7 @@ from conftest import AWKWARD_NAMES
 from playwright.sync_api import expect
 from scans import anatomy
 
+import ldct_bench
 from ldct_bench.reports.latex import tex
 from ldct_bench.reports.parts import findings
 from ldct_bench.reports.parts.cases import choose_cases
@@ -107,6 +109,17 @@ def test_report_tex_compiles_within_its_margins(run_copy, program):
     assert "not that of the published networks" in " ".join(text.split())
     assert "& <i>50%" in text
     assert not re.search("Overfull .hbox|undefined", log)
+
+
+def test_a_long_label_does_not_push_a_table_into_the_margin(run_copy, program):
+    for path in run_copy.glob("jobs/*/job.json"):
+        job = json.loads(path.read_text())
+        job["card"]["labels"] = ["no pre-training", "self-supervised", "re-projected", "untuned"]
+        path.write_text(json.dumps(job))
+    ldct_bench.report(run_copy)
+    text, log = pdf_text(program, run_copy / "report", "report")
+    assert "self-supervised" in text
+    assert "Overfull \\hbox" not in log
 
 
 def test_tables_and_the_methods_paragraph_go_into_a_bare_paper(run_copy, program):

@@ -64,6 +64,9 @@ def random_dicom(path, rng):
     if rng.random() < 0.7 and slope > 0:
         padding = int(rng.choice([-2000, -(2 ** (bits - 1))] if signed else [2**bits - 1]))
         stored[:4], hu[:4] = padding, -1024
+        # At a slope of ½, air can have the padding's value. Beside the padding, no reader could tell the two apart.
+        alike = stored[4] == padding
+        stored[4, alike], hu[4, alike] = padding + 1, hu[4, alike] + slope
     header = dicom(np.zeros((32, 36)), slope=slope, intercept=intercept)
     header.set_pixel_data(stored.astype("i2" if signed else "u2"), "MONOCHROME2", bits, generate_instance_uid=False)
     if padding is not None:
@@ -99,7 +102,9 @@ def test_input_is_the_identity_on_any_dicom(tmp_path, seed):
     np.testing.assert_array_equal(hu_of(same), hu_of(source))
     np.testing.assert_array_equal(pydicom.dcmread(same).pixel_array, pydicom.dcmread(source).pixel_array)
     (brighter,) = ldct_bench.denoise_files(source, tmp_path / "brighter", Shifts(6), quiet=True)
-    np.testing.assert_allclose(hu_of(brighter)[0, 4:], hu[4:] + 6, atol=1e-3)
+    written = pydicom.dcmread(brighter)
+    np.testing.assert_allclose(pydicom.pixels.apply_rescale(written.pixel_array, written)[4:], hu[4:] + 6, atol=1e-3)
+    np.testing.assert_allclose(hu_of(brighter)[0, 5:], hu[5:] + 6, atol=1e-3)
 
 
 def save_matlab_73(path, **arrays):

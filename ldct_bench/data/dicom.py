@@ -195,15 +195,15 @@ def decode(header: pydicom.Dataset, frame: int, stored: np.ndarray) -> tuple[Ima
     """HU, and which pixels are padding.
 
     Padding is whatever lies far below the noise of air, since scanners store −2000 outside the scan circle whatever the
-    tag says, and what the header declares. A declared value that tissue could have may be stale, so it counts only in
-    large patches at the border.
+    tag says, and what the header declares. A declared value that air or tissue could have may be stale, so it counts
+    only in large patches at the border.
     """
     slope, intercept = rescale(header, frame)
     hu = stored.astype(np.float32) * slope + intercept
     padding = hu <= -2000
     if values := declared_padding(header).values():
         declared = (stored >= min(values)) & (stored <= max(values))
-        could_be_tissue = declared & (hu > -1000) & (hu <= 3071)
+        could_be_tissue = declared & (hu > PADDING_HU) & (hu <= 3071)
         padding |= declared & ~could_be_tissue
         if could_be_tissue.any():
             padding |= _at_the_border(could_be_tissue)
