@@ -15,14 +15,14 @@ from skimage import metrics as skimage_metrics
 from skimage.transform import iradon
 
 import ldct_bench
-from ldct_bench.jobs.hardware import cores, in_threads
+from ldct_bench.core.memory import reuse_pages
+from ldct_bench.core.threads import cores, in_threads
+from ldct_bench.imaging.fanbeam import FanBeam, Grid, hu_to_attenuation
 from ldct_bench.methods.ksvd import KSVD, overcomplete_dct
 from ldct_bench.methods.layers.pursuit import omp
-from ldct_bench.scoring.information import vif
-from ldct_bench.scoring.metrics import scorer
-from ldct_bench.scoring.protocols import PROTOCOLS
-from ldct_bench.simulation.fanbeam import FanBeam, Grid, attenuation
-from ldct_bench.speed.memory import reuse_pages
+from ldct_bench.metrics.information import vif
+from ldct_bench.metrics.protocols import PROTOCOLS
+from ldct_bench.metrics.scores import scorer
 
 METHODS = 12
 """As in `run --methods all`."""
@@ -90,7 +90,10 @@ def metrics() -> None:
 
 def fbp() -> None:
     fan, grid = FanBeam(), Grid((512, 512), (400 / 512,) * 2)
-    sinogram, degrees = fan.project(attenuation(simulated_pair(1).reference.hu[0]), grid), np.degrees(fan.view_angles)
+    sinogram, degrees = (
+        fan.project(hu_to_attenuation(simulated_pair(1).reference.hu[0]), grid),
+        np.degrees(fan.view_angles),
+    )
     works = {
         "theirs": partial(iradon, sinogram.T.astype(np.float32), degrees, 512, circle=False),
         "ours": partial(fan.reconstruct, sinogram, grid),

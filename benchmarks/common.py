@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ldct_bench import Network, Pair, Scan
-from ldct_bench.contract import registry
-from ldct_bench.contract.denoiser import Context
+from ldct_bench import Network, Pair, Scan, registry
 from ldct_bench.datasets.simulated import Simulated
-from ldct_bench.jobs.hardware import device_name
+from ldct_bench.denoisers.denoiser import Context
+from ldct_bench.execution.devices import device_name
 
 NETWORKS = ("redcnn", "edcnn", "qae", "cncl", "ctformer", "tld-cdl", "wavresnet", "ecdaw-net")
 

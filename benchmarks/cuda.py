@@ -11,14 +11,13 @@ from functools import partial
 import numpy as np
 from common import print_head, print_row, side_by_side, simulated_pair
 
-from ldct_bench import Denoiser, Network
-from ldct_bench.contract import registry
-from ldct_bench.contract.denoiser import Context
-from ldct_bench.jobs.hardware import resolve_device
-from ldct_bench.scoring.metrics import scorer
-from ldct_bench.scoring.protocols import PROTOCOLS
-from ldct_bench.speed.precision import Drift
-from ldct_bench.training.validation import central_crop
+from ldct_bench import Denoiser, Network, registry
+from ldct_bench.denoisers.denoiser import Context
+from ldct_bench.denoisers.precision import Drift
+from ldct_bench.denoisers.validation import central_crop
+from ldct_bench.execution.devices import resolve_device
+from ldct_bench.metrics.protocols import PROTOCOLS
+from ldct_bench.metrics.scores import scorer
 
 STEPS, CROP_PX = 30, 128
 

@@ -16,10 +16,10 @@ from common import NETWORKS, DefaultLayout, network, own_process, print_head, pr
 from safetensors.numpy import load_file, save_file
 
 from ldct_bench import Network, Scan
-from ldct_bench.contract.scan import Image
-from ldct_bench.speed.layers import has_bfloat16, has_wide_layers
-from ldct_bench.speed.memory import reuse_pages
-from ldct_bench.speed.precision import Drift
+from ldct_bench.core.memory import reuse_pages
+from ldct_bench.core.scan import Image
+from ldct_bench.denoisers.precision import Drift
+from ldct_bench.nn.acceleration import has_bfloat16, has_wide_layers
 
 STEPS, ROUNDS = 30, 3
 
@@ -35,7 +35,7 @@ def train(name: str, weights: Path) -> bool:
 def restored(name: str, weights: Path, path: str) -> Network:
     method = network(name, "standard", plain=path == "plain")
     method.restore(load_file(weights))
-    method.product_precision = "bfloat16" if path == "bfloat16" else "float32"
+    method.matmul_precision = "bfloat16" if path == "bfloat16" else "float32"
     method.denoise(Scan(simulated_pair(2).low.hu[:, 192:320, 192:320], dose=0.25))  # the warm-up
     return method
 

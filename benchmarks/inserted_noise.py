@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ldct_bench.contract.scan import Image
-from ldct_bench.data.discovery import open_dataset
+from ldct_bench.core.sampling import evenly_spaced
+from ldct_bench.core.scan import Image
 from ldct_bench.data.index import Pairs
-from ldct_bench.scoring.noise import soft_tissue
-from ldct_bench.simulation.insertion import NoiseModel
-from ldct_bench.training.validation import spread
+from ldct_bench.imaging.noise_insertion import NoiseModel
+from ldct_bench.metrics.noise import soft_tissue
+from ldct_bench.registry.discovery import open_dataset
 
 
 def _spread_and_frequency(differences: Sequence[Image], references: Sequence[Image]) -> Image:
@@ -34,9 +34,9 @@ def ratios(folder: Path, kernel: str, slices: int = 12) -> dict[str, Image]:
     """Per patient, ours over Mayo's, of the SD and of the mean frequency. The model sees full-dose slices alone."""
     index, found = open_dataset(folder, "quick", {"kernel": kernel, "thickness_mm": 3})[1], {}
     for subject in index.subjects:
-        pairs = spread(Pairs([entry for entry in index.entries if entry.subject == subject]), slices)
+        pairs = evenly_spaced(Pairs([entry for entry in index.entries if entry.subject == subject]), slices)
         fulls, rng = [pair.reference.hu[0] for pair in pairs], np.random.default_rng(1)
-        model = NoiseModel.measure(spread(fulls, 6), pairs[0].low.spacing_mm or (1, 1), 0)
+        model = NoiseModel.measure(evenly_spaced(fulls, 6), pairs[0].low.spacing_mm or (1, 1), 0)
         assert model is not None
         ours = [next(model.lower(hu, [0.25], rng)) - hu for hu in fulls]
         theirs = [(pair.low.hu - pair.reference.hu)[0] for pair in pairs]

@@ -12,9 +12,9 @@ import numpy as np
 from pydicom import Dataset, uid
 
 import ldct_bench
-from ldct_bench.data.discovery import open_dataset
 from ldct_bench.datasets.mayo import PATIENTS
 from ldct_bench.datasets.simulated import Simulated
+from ldct_bench.registry.discovery import open_dataset
 
 PAIRS = 2378
 

@@ -6,11 +6,10 @@ import numpy as np
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from ldct_bench import Network, Pair, Scan
-from ldct_bench.contract import registry
-from ldct_bench.contract.denoiser import Context
+from ldct_bench import Network, Pair, Scan, registry
 from ldct_bench.datasets.simulated import Simulated
-from ldct_bench.jobs.hardware import resolve_device
+from ldct_bench.denoisers.denoiser import Context
+from ldct_bench.execution.devices import resolve_device
 
 
 def main(device: str) -> None:

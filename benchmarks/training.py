@@ -17,10 +17,10 @@ import torch
 from common import NETWORKS, DefaultLayout, network, own_process, print_head, print_row, simulated_pair
 
 from ldct_bench import Batch, Pair, Scan
-from ldct_bench.data.discovery import open_dataset
+from ldct_bench.core.memory import reuse_pages
 from ldct_bench.data.index import Pairs
-from ldct_bench.speed.memory import reuse_pages
-from ldct_bench.training.patches import PatchSampler
+from ldct_bench.denoisers.training.patches import PatchSampler
+from ldct_bench.registry.discovery import open_dataset
 
 SLICES = 8
 STEPS = {"quick": 40, "standard": 3}

@@ -2,20 +2,19 @@
 
 import re
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from ldct_bench import Dataset, UsageError, register
-from ldct_bench.contract.settings import validated
+from ldct_bench.core.errors import unknown
+from ldct_bench.core.settings import validated
+from ldct_bench.core.spreadsheet import MissingHeadingsError, Row, read_rows
 from ldct_bench.data.index import Index, Origin, Role
+from ldct_bench.data.io.slices import Slice, natural_order
 from ldct_bench.data.naming import FULL_WORDS, LOW_WORDS, ROLE_WORDS, same_name
 from ldct_bench.data.pairing import Pairing
-from ldct_bench.data.slices import Slice, natural_order
-from ldct_bench.data.spreadsheet import MissingHeadingsError, Row, read_rows
 from ldct_bench.data.survey import ArraySettings, Survey, survey_path
-from ldct_bench.errors import unknown
 
 from .pairs import PairsSettings
 
@@ -45,12 +44,15 @@ def _manifests(root: Path) -> list[Path]:
         return tables
     found = []
     for path in (path for path in tables if not path.name.startswith(".")):
-        with suppress(*[MissingHeadingsError] * (path.stem.lower() not in ("pairs", "manifest"))):
+        try:
             first = read_rows(path, _COLUMNS, (), ("low", "full"))[0]
-            if (
-                not re.fullmatch(r"[-+\d.,eE]*", first["low"]) or (root / first["low"]).exists()
-            ):  # else, a table of results
-                found.append(path)
+        except MissingHeadingsError:
+            if path.stem.lower() in ("pairs", "manifest"):
+                raise
+            continue
+        is_a_table_of_results = re.fullmatch(r"[-+\d.,eE]*", first["low"]) and not (root / first["low"]).exists()
+        if not is_a_table_of_results:
+            found.append(path)
     return found
 
 

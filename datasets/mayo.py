@@ -11,11 +11,11 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from ldct_bench import Dataset, Settings, UsageError, register
-from ldct_bench.contract.denoiser import Citation
+from ldct_bench.core.citation import Citation
 from ldct_bench.data.index import Index
+from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.naming import names_disagree, role_in
 from ldct_bench.data.pairing import Pairing
-from ldct_bench.data.slices import Slice
 from ldct_bench.data.survey import Survey
 
 CITATION = Citation(

@@ -9,11 +9,11 @@ from pydantic import AfterValidator, Field
 
 from ldct_bench import Dataset, Settings, UsageError, register
 from ldct_bench.data.index import Index, Origin, Role
+from ldct_bench.data.io.slices import Slice, natural_order
 from ldct_bench.data.naming import Named, named_by_guess, patient_of, read_names, series_name, subjects_of
 from ldct_bench.data.pairing import Pairing
-from ldct_bench.data.slices import Slice, natural_order
 from ldct_bench.data.survey import Survey, by_series
-from ldct_bench.scoring.protocols import protocol_named
+from ldct_bench.metrics.protocols import protocol_named
 
 from . import mayo, tcia
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Literal
 
 from ldct_bench import Dataset, Settings, UsageError, register
-from ldct_bench.contract.denoiser import Citation
+from ldct_bench.core.citation import Citation
 from ldct_bench.data.index import Entry, Index, Role
+from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.pairing import Pairing
-from ldct_bench.data.slices import Slice
 from ldct_bench.data.survey import Survey
 
 # SE0 is not the reference: it and the other folders hold iterative reconstructions.

@@ -11,13 +11,13 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ldct_bench import Dataset, Settings, register
-from ldct_bench.contract.scan import PADDING_HU, Image
+from ldct_bench.core.files import digest, write_array, write_text
+from ldct_bench.core.scan import PADDING_HU, Image
 from ldct_bench.data.index import Entry, Index, Region, Role
-from ldct_bench.data.slices import ImageRef
+from ldct_bench.data.io.slices import ImageRef
 from ldct_bench.data.survey import Survey
-from ldct_bench.simulation import fanbeam, photons
-from ldct_bench.simulation.torso import torso
-from ldct_bench.store.files import digest, write_array, write_text
+from ldct_bench.imaging import fanbeam, photons
+from ldct_bench.imaging.torso import torso
 
 FIELD_OF_VIEW_MM = 400.0
 GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -92,7 +92,7 @@ class Simulated(Dataset):
         rng = np.random.default_rng([settings.seed, subject, number + 1])
         level = (number + subject * GOLDEN_RATIO % 1) / settings.slices_per_subject
         phantom = torso(fine, np.random.default_rng([settings.seed, subject, 0]), rng, level)
-        line_integrals = fan.project(fanbeam.attenuation(phantom.hu), fine)
+        line_integrals = fan.project(fanbeam.hu_to_attenuation(phantom.hu), fine)
 
         # Exposure control makes up for part of a body's size. Coarser scans get fewer photons, not more, so
         # that a pixel is about as noisy as at 512×512.
@@ -104,7 +104,7 @@ class Simulated(Dataset):
         sinograms = dict(zip(doses, photons.measure(line_integrals, incident, doses, rng), strict=True))
         for dose, measured in sinograms.items():
             image = fan.reconstruct(measured, grid, lambda per_mm: np.exp(-((per_mm / (0.8 * nyquist)) ** 3)))
-            hu = np.clip(fanbeam.hounsfield(image), PADDING_HU, 3071)  # the range of a scanner's 12 bits
+            hu = np.clip(fanbeam.attenuation_to_hu(image), PADDING_HU, 3071)  # the range of a scanner's 12 bits
             images[dose] = np.where(outside, PADDING_HU, hu).round().astype(np.float32)
 
         box_px, regions = round(side * 9 / 64), []

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 from ldct_bench import Dataset, Settings, UsageError, register
-from ldct_bench.contract.denoiser import Citation
+from ldct_bench.core.citation import Citation
 from ldct_bench.data.index import Index
+from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.naming import names_disagree, role_in
 from ldct_bench.data.pairing import Pairing
-from ldct_bench.data.slices import Slice
 from ldct_bench.data.survey import Survey
 
 # By the first letter of the patient's ID: body part, dose, protocol.

@@ -9,11 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ldct_bench import Pair, Scan, register
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.contract.scan import Image
-from ldct_bench.training.calibration import Tuned
-from ldct_bench.training.validation import central_crop, spread
+from ldct_bench import Citation, Image, Pair, Scan, Tuned, central_crop, evenly_spaced, register
 
 # The package's matching thresholds assume that the image's contrast spans about 1.
 SPAN_HU = 400.0
@@ -37,7 +33,7 @@ class BM3D(Tuned):
 
     def tuning_pairs(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
         """Crops, since a whole slice takes it many seconds."""
-        return [central_crop(pair, max(64, min(pair.low.hu.shape[1:]) * 3 // 8)) for pair in spread(pairs, 4)]
+        return [central_crop(pair, max(64, min(pair.low.hu.shape[1:]) * 3 // 8)) for pair in evenly_spaced(pairs, 4)]
 
     def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:
         import bm3d

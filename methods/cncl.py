@@ -13,10 +13,8 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, l1_loss, max_pool2d
 
-from ldct_bench import Batch, Network, NetworkSettings, Recipe, register
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import BELOW_METAL, PUBLISHED
-from ldct_bench.training.tiling import crop_like, pad_to
+from ldct_bench import METAL_LIMIT, PLAIN_TRAINING, Batch, Citation, Network, NetworkSettings, Recipe, register
+from ldct_bench.nn import crop_like, pad_to
 
 
 class CNCLSettings(NetworkSettings):
@@ -125,12 +123,12 @@ class CNCL(Network):
     )
     channels_last = True
     presets = {
-        "quick": {"channels": 8, "levels": 3, "scaling": BELOW_METAL, "training": {"steps": 600}},
+        "quick": {"channels": 8, "levels": 3, "scaling": METAL_LIMIT, "training": {"steps": 600}},
         "published": {
             "slice_statistics": True,
             "identity_start": False,
             "scaling": {"per_slice": True},
-            "training": PUBLISHED | {"epochs": 300, "batch": 2, "patch_px": 0, "learning_rate": 2e-5},
+            "training": PLAIN_TRAINING | {"epochs": 300, "batch": 2, "patch_px": 0, "learning_rate": 2e-5},
         },
     }
 

@@ -7,10 +7,18 @@ import numpy as np
 from pydantic import PositiveFloat
 from scipy import ndimage, optimize
 
-from ldct_bench import Denoiser, Pair, Scan, Settings, register
-from ldct_bench.contract.scan import Image
-from ldct_bench.training.calibration import dose_row, value_at
-from ldct_bench.training.validation import mean_psnr, pooled_by_dose
+from ldct_bench import (
+    Denoiser,
+    Image,
+    Pair,
+    Scan,
+    Settings,
+    dose_table_row,
+    mean_psnr,
+    register,
+    tuning_pairs_by_dose,
+    value_at_dose,
+)
 
 UNTUNED_WIDTH_PX = 0.7
 
@@ -53,16 +61,16 @@ class Gaussian(Denoiser):
     title = "Gaussian"
     control = slicewise = True
     seeded = False
-    fit_optional = True
+    fit_optional = fit_only_tunes = True
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
         if self.settings.sigma_px:
             return
         rows = []
-        for dose, pairs in pooled_by_dose(train, validation).items():
+        for dose, pairs in tuning_pairs_by_dose(train, validation).items():
             search = optimize.minimize_scalar(partial(_loss, pairs), bounds=(0.1, 3), options={"xatol": 0.01})
             sigma_px = float(search.x)
-            rows.append(dose_row(pairs, sigma_px))
+            rows.append(dose_table_row(pairs, sigma_px))
             self.context.facts[f"sigma_px at dose {dose}"] = round(sigma_px, 2)
         self.dose_table = np.array(rows)
 
@@ -72,4 +80,4 @@ class Gaussian(Denoiser):
     def denoise(self, scan: Scan) -> Image:
         if self.dose_table is None:
             return blur(self.settings.sigma_px or UNTUNED_WIDTH_PX, scan)
-        return blur(value_at(self.dose_table, scan.dose, scan.hu), scan)
+        return blur(value_at_dose(self.dose_table, scan.dose, scan.hu), scan)

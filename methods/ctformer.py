@@ -13,9 +13,7 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ldct_bench import Batch, Network, NetworkSettings, register
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import PUBLISHED, UNIT_SCALING
+from ldct_bench import PLAIN_TRAINING, UNIT_SCALING, Batch, Citation, Network, NetworkSettings, register
 
 TILE_PX = 64
 
@@ -160,7 +158,7 @@ class CTformer(Network):
         "published": {
             "identity_start": False,
             "scaling": UNIT_SCALING,
-            "training": PUBLISHED
+            "training": PLAIN_TRAINING
             | {
                 "epochs": 3999,
                 "batch": 64,

@@ -10,7 +10,6 @@ No code of its authors was found and the paper leaves parts open: **those are ou
 `ECDAWNet.reconstructed`. Departures are listed in `ECDAWNet.departures`.
 """
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,9 +18,18 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ldct_bench import Batch, Network, NetworkSettings, Scan, register
-from ldct_bench.contract.denoiser import Citation, Exhibit
-from ldct_bench.training.recipe import BELOW_METAL, PUBLISHED, UNIT_SCALING
+from ldct_bench import (
+    METAL_LIMIT,
+    PLAIN_TRAINING,
+    UNIT_SCALING,
+    Batch,
+    Citation,
+    Exhibit,
+    Network,
+    NetworkSettings,
+    Scan,
+    register,
+)
 
 from .layers.edges import LAPLACIAN_OF_GAUSSIAN, SOBEL, TemplateConv
 from .layers.sides import OddSide
@@ -161,7 +169,10 @@ class UnrolledNetwork(nn.Module):
     def forward(self, x: Tensor) -> tuple[Iterate, Iterate]:
         """The start and the last iterate."""
         iterates = self.iterates(x)
-        return next(iterates), deque(iterates, maxlen=1).pop()
+        first = last = next(iterates)
+        for iterate in iterates:  # one at a time, since each holds all feature maps
+            last = iterate
+        return first, last
 
 
 def local_energy(image: Tensor) -> Tensor:
@@ -202,12 +213,12 @@ class ECDAWNet(Network):
             "stages": 3,
             "modules": 1,
             "edge_maps": 4,
-            "scaling": BELOW_METAL,
+            "scaling": METAL_LIMIT,
             "training": {"steps": 330},
         },
         "published": {
             "scaling": UNIT_SCALING,
-            "training": PUBLISHED
+            "training": PLAIN_TRAINING
             | {
                 "epochs": 30,
                 "patches_per_slice": 64,  # a 512×512 slice's area

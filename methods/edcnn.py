@@ -11,9 +11,17 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, mse_loss
 
-from ldct_bench import Batch, Network, NetworkSettings, Recipe, register
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import BELOW_METAL, PUBLISHED, UNIT_SCALING
+from ldct_bench import (
+    METAL_LIMIT,
+    PLAIN_TRAINING,
+    UNIT_SCALING,
+    Batch,
+    Citation,
+    Network,
+    NetworkSettings,
+    Recipe,
+    register,
+)
 
 from .layers.edges import SOBEL, TemplateConv
 from .layers.perceptual import PerceptualLoss, resnet_weights
@@ -67,12 +75,12 @@ class EDCNN(Network):
     )
     channels_last = True
     presets = {
-        "quick": {"channels": 16, "perceptual_weight": 0.0, "scaling": BELOW_METAL, "training": {"steps": 650}},
+        "quick": {"channels": 16, "perceptual_weight": 0.0, "scaling": METAL_LIMIT, "training": {"steps": 650}},
         "published": {
             "final_activation": True,
             "identity_start": False,
             "scaling": UNIT_SCALING,
-            "training": PUBLISHED | {"epochs": 200, "batch": 128, "patches_per_slice": 4, "weight_decay": 0.01},
+            "training": PLAIN_TRAINING | {"epochs": 200, "batch": 128, "patches_per_slice": 4, "weight_decay": 0.01},
         },
     }
     variants = {"mse": {"perceptual_weight": 0.0}}

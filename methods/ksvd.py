@@ -9,10 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from ldct_bench import Scan, register
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.contract.scan import Image
-from ldct_bench.training.calibration import Tuned, TunedSettings
+from ldct_bench import Citation, Image, Scan, Tuned, TunedSettings, register
 
 from .layers.pursuit import omp, update_atom
 

@@ -13,12 +13,22 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 from scipy import fft, ndimage
 
-from ldct_bench import Pair, Scan, register
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.contract.scan import BODY_HU, Image
-from ldct_bench.simulation.fanbeam import SOURCE_MM, WATER_PER_MM, FanBeam, Grid, hounsfield
-from ldct_bench.training.calibration import Tuned, TunedSettings
-from ldct_bench.training.validation import spread
+from ldct_bench import (
+    BODY_HU,
+    SOURCE_MM,
+    WATER_PER_MM,
+    Citation,
+    FanBeam,
+    Grid,
+    Image,
+    Pair,
+    Scan,
+    Tuned,
+    TunedSettings,
+    attenuation_to_hu,
+    evenly_spaced,
+    register,
+)
 
 UNIT_FREQUENCY = 0.25
 """A is scaled so that AᵀA has unit gain at this many cycles per pixel. λ is then in HU, and ρ near 1."""
@@ -129,7 +139,7 @@ class MBIRTV(Tuned):
 
     def tuning_pairs(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
         """Whole slices, since a crop has no projections."""
-        return spread(pairs, self.settings.tuning_slices)
+        return evenly_spaced(pairs, self.settings.tuning_slices)
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
         self.reprojected = validation[0].low.projections is None
@@ -159,21 +169,16 @@ class MBIRTV(Tuned):
         if not self.settings.match_kernel:
             return solution
         # The scan is the FBP of y, so this is the FBP of A·solution.
-        kernel = kernel_of(start, hounsfield(fan.reconstruct(measured, grid)), grid)
+        kernel = kernel_of(start, attenuation_to_hu(fan.reconstruct(measured, grid)), grid)
         shown: Image = start + fan.reconstruct(fan.project(solution + 1000, grid) - y, grid, kernel)
         return shown
 
     def labels(self) -> list[str]:
-        return ["re-projected"] * self.reprojected
+        return ["re-projected"] if self.reprojected else []
 
     def departures(self) -> list[str]:
         data = "The data has no projections, so the low-dose image is re-projected: this is no true reconstruction."
-        how = (
-            f"fixed at {self.settings.sigma_hu:g} HU"
-            if self.settings.sigma_hu
-            else "a multiple of each slice's noise, tuned per dose"
-        )
         own = "It uses the data's own projections."
         if self.settings.match_kernel:
             own += " Its result is shown through the scan's own kernel, so that it is as sharp as the reference."
-        return [data if self.reprojected else own, f"λ is {how}.", *self.changes()]
+        return [data if self.reprojected else own, f"λ is {self.strength_rule()}.", *self.changes()]

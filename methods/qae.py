@@ -11,10 +11,8 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import relu
 
-from ldct_bench import Network, NetworkSettings, Recipe, register
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import PUBLISHED
-from ldct_bench.training.tiling import crop_like, pad_to
+from ldct_bench import PLAIN_TRAINING, Citation, Network, NetworkSettings, Recipe, register
+from ldct_bench.nn import crop_like, pad_to
 
 EXPLODED_HU = 600.0
 """No noise is so large. A pixel that the network moves by more has met the polynomial's steep side."""
@@ -102,7 +100,7 @@ class QAE(Network):
             "saturation": None,
             "identity_start": False,
             "scaling": {"offset_hu": -300.0, "scale_hu": 600.0, "clip": True},
-            "training": PUBLISHED | {"steps": 38_400, "batch": 50, "schedule": "halving", "halve_at": (12_800,)},
+            "training": PLAIN_TRAINING | {"steps": 38_400, "batch": 50, "schedule": "halving", "halve_at": (12_800,)},
         },
     }
     variants = {"wide": {"channels": 32}}

@@ -8,10 +8,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import relu
 
-from ldct_bench import Network, NetworkSettings, register
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import PUBLISHED, UNIT_SCALING
-from ldct_bench.training.tiling import crop_like, pad_to
+from ldct_bench import PLAIN_TRAINING, UNIT_SCALING, Citation, Network, NetworkSettings, register
+from ldct_bench.nn import crop_like, pad_to
 
 
 class REDCNNSettings(NetworkSettings):
@@ -68,7 +66,7 @@ class REDCNN(Network):
             "final_relu": True,
             "identity_start": False,
             "scaling": UNIT_SCALING,
-            "training": PUBLISHED
+            "training": PLAIN_TRAINING
             | {
                 "steps": 100_000,
                 "batch": 160,

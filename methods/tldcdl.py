@@ -16,13 +16,23 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ldct_bench import Batch, Network, NetworkSettings, Pair, Recipe, register
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.contract.scan import Image
-from ldct_bench.training.calibration import added_noise_hu, dose_row, value_at
-from ldct_bench.training.recipe import PUBLISHED, UNIT_SCALING
-from ldct_bench.training.tiling import crop_like, pad_to
-from ldct_bench.training.validation import by_dose
+from ldct_bench import (
+    PLAIN_TRAINING,
+    UNIT_SCALING,
+    Batch,
+    Citation,
+    Image,
+    Network,
+    NetworkSettings,
+    Pair,
+    Recipe,
+    added_noise_hu,
+    dose_table_row,
+    pairs_by_dose,
+    register,
+    value_at_dose,
+)
+from ldct_bench.nn import crop_like, pad_to
 
 from .layers.natural_images import NaturalImages, image_files
 from .layers.priors import AtomPrior, MapPrior
@@ -195,7 +205,7 @@ class TLDCDL(Network):
             "identity_start": False,
             "limit_hu": None,
             "scaling": UNIT_SCALING,
-            "training": PUBLISHED
+            "training": PLAIN_TRAINING
             | {
                 "steps": 10_000,
                 "batch": 4,
@@ -214,8 +224,8 @@ class TLDCDL(Network):
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
         """σ is one constant per dose, from training pairs: taken from a test pair it would leak."""
-        doses = by_dose(train, most=16).values()
-        self.dose_table = np.array([dose_row(pairs, added_noise_hu(pairs)) for pairs in doses])
+        doses = pairs_by_dose(train, most=16).values()
+        self.dose_table = np.array([dose_table_row(pairs, added_noise_hu(pairs)) for pairs in doses])
         if self.settings.pretrain:
             self._pretrain(self.settings.pretrain_steps or self.settings.training.total_steps(len(train)))
         super().fit(train, validation)
@@ -241,7 +251,7 @@ class TLDCDL(Network):
         scaling = self.settings.scaling
         scale_hu = scaling.scale_hu * self.scale_factors(low, doses)
         slices_hu = (low.detach() * scale_hu + scaling.offset_hu).cpu().numpy()
-        sigma_hu = [[value_at(self.dose_table, dose, hu)] for dose, hu in zip(doses, slices_hu, strict=True)]
+        sigma_hu = [[value_at_dose(self.dose_table, dose, hu)] for dose, hu in zip(doses, slices_hu, strict=True)]
         held = self.limited(low, self.settings.limit_hu) if self.settings.limit_hu else low
         outputs: list[Tensor] = self.module(held, low.new_tensor(sigma_hu) / scale_hu.flatten(1))
         facts, failed, self.module.failed_factorisations = self.context.facts, self.module.failed_factorisations, 0

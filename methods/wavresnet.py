@@ -17,9 +17,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from ldct_bench import Batch, Network, NetworkSettings, Recipe, Scaling, register
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.training.recipe import BELOW_METAL, PUBLISHED
+from ldct_bench import METAL_LIMIT, PLAIN_TRAINING, Batch, Citation, Network, NetworkSettings, Recipe, Scaling, register
 
 from .layers import contourlet
 
@@ -106,11 +104,11 @@ class WavResNet(Network):
     )
     channels_last = True
     presets = {
-        "quick": {"channels": 16, "modules": 2, "scaling": BELOW_METAL, "training": {"steps": 540, "augment": "none"}},
+        "quick": {"channels": 16, "modules": 2, "scaling": METAL_LIMIT, "training": {"steps": 540, "augment": "none"}},
         "published": {
             "optimizer": "clipped-sgd",
             "clamp_negative": True,
-            "training": PUBLISHED
+            "training": PLAIN_TRAINING
             | {
                 "epochs": 500,
                 "batch": 10,

@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from ldct_bench import Report, register
-from ldct_bench.contract.denoiser import Citation
+from ldct_bench.core.citation import Citation
 from ldct_bench.store.results import Results
 
 from .parts.content import content, drawing

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from ldct_bench import Report, register
-from ldct_bench.data.spreadsheet import as_text
+from ldct_bench.core.spreadsheet import as_text
 from ldct_bench.store.results import Results
 
 from .parts.content import content

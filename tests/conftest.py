@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import ldct_bench
+from ldct_bench import registry
 from ldct_bench.cli.main import main
-from ldct_bench.contract import registry
 
 AWKWARD_NAMES = ("a_b & <i>50%", "=1+1", "$x$ \\é肝")
 TINY_SIMULATION = {"size_px": 80, "doses": [0.5, 0.25], "train_subjects": 3, "validation_subjects": 1}

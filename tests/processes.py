@@ -44,8 +44,8 @@ def started(*arguments, launcher=(), **options):
 def finished(*arguments, **options):
     """The exit status, and standard error."""
     with started(*arguments, **options) as process:
-        told = process.communicate(timeout=400)[1]
-    return process.returncode, told
+        message = process.communicate(timeout=400)[1]
+    return process.returncode, message
 
 
 def wait_until(condition, process=None, seconds=200):

@@ -5,10 +5,11 @@ from scipy import ndimage
 from sklearn.linear_model import orthogonal_mp
 
 from ldct_bench import Scan
+from ldct_bench.denoisers.dose_tables import value_at_dose
+from ldct_bench.denoisers.tuned import Tuned
 from ldct_bench.methods.ksvd import KSVD, overcomplete_dct, sweep
 from ldct_bench.methods.layers.pursuit import omp
-from ldct_bench.scoring.noise import uniform_noise_hu
-from ldct_bench.training.calibration import Tuned, value_at
+from ldct_bench.metrics.noise import uniform_noise_hu
 
 
 def unit_rows(rng, shape):
@@ -61,9 +62,9 @@ def test_noise_is_measured_in_uniform_tissue_even_if_correlated(correlation_px):
 def test_an_unseen_dose_scales_as_quantum_noise_and_an_unknown_one_is_told_from_the_noise():
     table = np.array([[0.5, 10, 12.0], [0.1, 40, 50.0]])
     noisy = pairs([0], (128, 128), noise_hu=38)[0].low.hu
-    assert value_at(table, 0.5, noisy) == 12
-    assert value_at(table, 0.025, noisy) == pytest.approx(100)
-    assert value_at(table, None, noisy) == 50
+    assert value_at_dose(table, 0.5, noisy) == 12
+    assert value_at_dose(table, 0.025, noisy) == pytest.approx(100)
+    assert value_at_dose(table, None, noisy) == 50
 
 
 @pytest.mark.parametrize("best_factor", [0.65, 1.15, 2.7])

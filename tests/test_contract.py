@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from scans import low_and_full, pairs
 
-from ldct_bench import Denoiser, Network, Scan, UsageError, register
-from ldct_bench.contract import denoiser, registry
-from ldct_bench.contract.denoiser import Context
-from ldct_bench.jobs.config import RunConfig
-from ldct_bench.jobs.plan import Choice, choose, settings_of
-from ldct_bench.scoring import metrics
-from ldct_bench.training.validation import mean_psnr
+from ldct_bench import Denoiser, Network, Scan, UsageError, register, registry
+from ldct_bench.denoisers import denoiser
+from ldct_bench.denoisers.denoiser import Context
+from ldct_bench.denoisers.validation import mean_psnr
+from ldct_bench.metrics import scores
+from ldct_bench.registry.choices import Choice, choose
+from ldct_bench.workflows.steps.config import RunConfig
+from ldct_bench.workflows.steps.methods import settings_of
 
 KINDS = registry.methods()
 CHOICES = [Choice(kind, variant) for kind in KINDS for variant in ("", *kind.variants)]
@@ -94,7 +95,7 @@ def test_the_contract_imports_without_torch():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-@pytest.mark.parametrize("module", [denoiser, metrics])
+@pytest.mark.parametrize("module", [denoiser, scores])
 def test_docstring_examples(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted

@@ -10,10 +10,10 @@ from pydicom import uid
 from scans import dicom, low_and_full, mayo_tree, save, save_array
 
 from ldct_bench import UsageError
-from ldct_bench.data.discovery import open_dataset
 from ldct_bench.data.index import ROLES, Pairs
 from ldct_bench.data.inspection import fault_of, inspect
 from ldct_bench.data.splits import make_splits
+from ldct_bench.registry.discovery import open_dataset
 
 
 def index_of(path, **settings):

@@ -13,9 +13,9 @@ from scans import dicom, enhanced, low_and_full, save, save_array
 
 import ldct_bench
 from ldct_bench import Denoiser, Scan
-from ldct_bench.data.scans import read_scan
+from ldct_bench.data.io.scans import read_scan
 from ldct_bench.data.survey import ArraySettings, survey_path
-from ldct_bench.tools.denoise import denoise_files
+from ldct_bench.workflows.denoise import denoise_files
 
 STACK = np.stack([low_and_full(seed, (40, 48))[0] for seed in range(3)])
 

@@ -6,16 +6,15 @@ import torch
 from scans import pairs
 from torch import nn
 
-from ldct_bench import Network, Pair, Scan, register, score
-from ldct_bench.contract import registry
-from ldct_bench.contract.scan import Projections
+from ldct_bench import Network, Pair, Scan, register, registry, score
+from ldct_bench.core.scan import Projections
 from ldct_bench.datasets.simulated import FIELD_OF_VIEW_MM, Simulated
-from ldct_bench.jobs.fitting import store_and_load
+from ldct_bench.denoisers.tuned import Tuned
+from ldct_bench.execution.job.fitting import store_and_load
+from ldct_bench.imaging.fanbeam import Grid, attenuation_to_hu
 from ldct_bench.methods import ecdaw, mbir
-from ldct_bench.scoring.noise import tissue_noise_hu
-from ldct_bench.simulation.fanbeam import Grid, hounsfield
+from ldct_bench.metrics.noise import tissue_noise_hu
 from ldct_bench.store.weights import WeightsRecord
-from ldct_bench.training.calibration import Tuned
 
 TWO_DOSES = pairs([0, 1], (96, 96), dose=0.5, noise_hu=10) + pairs([2, 3], (96, 96), dose=0.0625, noise_hu=40)
 
@@ -139,7 +138,9 @@ def test_a_scans_kernel_is_found_from_its_projections(projected):
     fan, grid, by_dose = projected
     per_mm = np.array([0.2, 0.5, 0.8]) * 0.5 / grid.spacing_mm[0]
     for scan in (pair.low for pair in by_dose.values()):
-        kernel = mbir.kernel_of(scan.hu[0], hounsfield(fan.reconstruct(scan.projections.line_integrals[0], grid)), grid)
+        kernel = mbir.kernel_of(
+            scan.hu[0], attenuation_to_hu(fan.reconstruct(scan.projections.line_integrals[0], grid)), grid
+        )
         assert kernel(per_mm) == pytest.approx(np.exp(-((np.array([0.2, 0.5, 0.8]) / 0.8) ** 3)), abs=0.06)
 
 
@@ -165,7 +166,7 @@ def test_ecdaw_takes_steps_as_stable_without_its_window_as_with_it():
 
 
 @pytest.mark.parametrize(
-    ("name", "preset", "told"),
+    ("name", "preset", "message"),
     [
         ("qae", "published", "clipped to [−300, 300] HU"),
         ("noise2sim", "published", "clipped to [−160, 240] HU"),
@@ -177,8 +178,8 @@ def test_ecdaw_takes_steps_as_stable_without_its_window_as_with_it():
         ("tld-cdl", "quick", "Starts as the identity"),
     ],
 )
-def test_a_departure_is_declared(name, preset, told):
+def test_a_departure_is_declared(name, preset, message):
     kind = registry.method(name)
     method = kind(kind.configure(kind.preset(preset)))
-    assert told in " ".join([*method.departures(), *method.common_departures()])
-    assert ("clipped to [" in told) <= (told in method.common_labels())
+    assert message in " ".join([*method.departures(), *method.common_departures()])
+    assert ("clipped to [" in message) <= (message in method.common_labels())

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from ldct_bench import Scan
-from ldct_bench.contract import registry
+from ldct_bench import Scan, registry
 
 NAMES = ("cncl", "ctformer", "edcnn", "nafnet", "noise2sim", "qae", "redcnn", "tld-cdl", "wavresnet")
 

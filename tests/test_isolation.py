@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 import ldct_bench
 from ldct_bench import Results
-from ldct_bench.jobs import hardware
+from ldct_bench.execution import devices
 
 FAULTY = """
 import ctypes, os, resource, signal
@@ -129,7 +129,7 @@ def test_jobs_spread_over_gpus_and_never_share_one(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(hardware, "device_name", str)
     monkeypatch.setattr("ldct_bench.scoring.metrics.on_device", lambda image, _: image)
-    assert hardware.resolve_devices("auto") == ["cuda:0", "cuda:1", "cuda:2"]
+    assert devices.resolve_devices("auto") == ["cuda:0", "cuda:1", "cuda:2"]
     (tmp_path / "placed.py").write_text(ON_A_GPU)
     file = config(tmp_path, 'plugins = "placed.py"\nseeds = 3')
     assert not ldct_bench.run("placed,alone", config=file, out=tmp_path / "run", device="cuda:0,2", quiet=True).failed
@@ -151,9 +151,9 @@ def test_two_ranks_train_what_one_does_and_a_lost_rank_fails_one_job(tmp_path):
     torchrun = ("-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d")
     torchrun += ("--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1")
     methods = ("--methods", "loses-a-rank,two-optimisers,cncl")
-    status, told = finished("run", "--config", file, "--out", tmp_path / "two", *methods, launcher=torchrun)
+    status, message = finished("run", "--config", file, "--out", tmp_path / "two", *methods, launcher=torchrun)
     two = Results(tmp_path / "two")
-    assert (status, [job.method for job in two.failed]) == (1, ["loses-a-rank"]), told
+    assert (status, [job.method for job in two.failed]) == (1, ["loses-a-rank"]), message
     assert [(job.method, job.ranks) for job in two.jobs if job.ranks > 1 and job.costs] == [
         ("cncl", 2),
         ("two-optimisers", 2),

@@ -73,7 +73,7 @@ OTHER = ("other", "validation", 9, {})
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "told"),
+    ("first", "second", "message"),
     [
         (("L506_1mm", "train", 1, {}), ("L506_3mm", "test", 2, {}), "are one patient, L506"),
         (("a", "train", 1, {"PatientName": "L143_QD_3"}), ("b", "test", 2, {"PatientName": "L143_QD_3_SHARP"}), "L143"),
@@ -89,11 +89,11 @@ OTHER = ("other", "validation", 9, {})
         ),
     ],
 )
-def test_one_patient_under_two_names_is_refused(tmp_path, refusal, first, second, told):
+def test_one_patient_under_two_names_is_refused(tmp_path, refusal, first, second, message):
     found = refusal(
         "--methods", "input", "--keep-suspect-pairs", "--data", manifest(tmp_path / "data", first, second, OTHER)
     )
-    assert found is None if told is None else told in found
+    assert found is None if message is None else message in found
 
 
 def test_an_anonymisers_one_id_makes_nobody_the_same_and_one_patient_is_not_tested_twice(tmp_path, refusal):
@@ -122,7 +122,7 @@ def seen(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("tested", "told"),
+    ("tested", "message"),
     [
         (("case-x", "test", 20, {"PatientName": "L192_FD_3_SHARP"}), "L192 (here case-x)"),
         (("x", "test", 20, {"PatientID": "H-2231"}), "H-2231 (here x)"),
@@ -132,13 +132,13 @@ def seen(tmp_path_factory):
         (("x", "test", 3, {}), None),
     ],
 )
-def test_starting_weights_may_not_have_seen_a_test_subject(seen, tmp_path, refusal, tested, told):
+def test_starting_weights_may_not_have_seen_a_test_subject(seen, tmp_path, refusal, tested, message):
     folder, weights = seen
     data = manifest(tmp_path / "data", ("first", "train", 8, {}), OTHER, tested)
     found = refusal(
         "--data", data, "--plugin", folder / "plugin.py", "--methods", "self-taught", "--start-from", weights
     )
-    assert found is None if told is None else told in found
+    assert found is None if message is None else message in found
 
 
 def test_a_generic_name_counts_within_its_data_set_wherever_that_lies_and_weights_hold_no_name(seen, tmp_path, refusal):
@@ -151,13 +151,13 @@ def test_a_generic_name_counts_within_its_data_set_wherever_that_lies_and_weight
 
 
 @pytest.mark.parametrize(
-    ("path", "told"), [("un/p005/x.npy", "p005"), ("un/P5_0.npy", "p005"), ("un/p001/x.npy", None)]
+    ("path", "message"), [("un/p005/x.npy", "p005"), ("un/P5_0.npy", "p005"), ("un/p001/x.npy", None)]
 )
-def test_unpaired_scans_may_not_be_a_test_subjects(tmp_path, refusal, path, told):
+def test_unpaired_scans_may_not_be_a_test_subjects(tmp_path, refusal, path, message):
     data = arrays(tmp_path / "data", {f"p00{n}": n for n in (1, 2, 5)})
     file = save_array(tmp_path / path, low_and_full(50)[0])
     found = refusal("--data", data, "--methods", "input", "--unpaired", file.parent)
-    assert found is None if told is None else f"is of a test subject, {told}" in found
+    assert found is None if message is None else f"is of a test subject, {message}" in found
 
 
 def test_tuned_settings_may_not_have_seen_a_test_subject(tmp_path, refusal):

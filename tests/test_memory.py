@@ -11,8 +11,8 @@ import pytest
 from processes import config, tiny_pairs
 
 import ldct_bench
-from ldct_bench.jobs import hardware, runner
-from ldct_bench.scoring import table
+from ldct_bench.evaluation import score_table
+from ldct_bench.workflows import run
 
 FEW, MANY, SIDE_PX = 4, 40, 384
 ONE_COPY_MB = (MANY - FEW) * SIDE_PX**2 * 4 / 1e6
@@ -38,7 +38,7 @@ def peaks_mb(parent, slices, *, reports=True):
     """Of the command up to its scoring, in it and in its reports, and of each job's process."""
     tiny_pairs((folder := parent / str(slices)) / "data", slices, (SIDE_PX, SIDE_PX))
     (parent / "hoards.py").write_text(HOARDS)
-    peaks, score_run = {}, runner.score_run
+    peaks, score_run = {}, run.score_run
 
     def close(phase):
         peaks[phase] = tracemalloc.get_traced_memory()[1] / 1e6
@@ -74,7 +74,7 @@ def test_peak_memory_stays_flat_when_the_test_set_grows_tenfold_and_a_planted_le
     assert growth.pop("hoards") > 2 * ALLOWED_MB, growth
     assert max(growth.values()) < ALLOWED_MB, growth
 
-    kept, read_array = [], table.read_array
+    kept, read_array = [], score_table.read_array
     monkeypatch.setattr(table, "read_array", lambda path: kept.append(read_array(path)) or kept[-1])
     for scores in tmp_path.glob(f"{MANY}/run/jobs/input.*/scores-*.csv"):
         scores.unlink()

@@ -9,7 +9,7 @@ from scans import low_and_full
 from skimage.metrics import structural_similarity
 
 from ldct_bench import UsageError, score
-from ldct_bench.scoring.metrics import METRICS
+from ldct_bench.metrics.scores import METRICS
 
 
 def test_every_metric_matches_its_authors_program(shared):

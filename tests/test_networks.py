@@ -8,11 +8,12 @@ from skimage.metrics import structural_similarity
 from torch.nn import functional
 
 from ldct_bench import Batch, Scan
-from ldct_bench.contract.denoiser import Context
-from ldct_bench.jobs.config import RunConfig
-from ldct_bench.jobs.plan import choose, settings_of
+from ldct_bench.denoisers.denoiser import Context
 from ldct_bench.methods import ecdaw, tldcdl, wavresnet
 from ldct_bench.methods.layers import contourlet, solves
+from ldct_bench.registry.choices import choose
+from ldct_bench.workflows.steps.config import RunConfig
+from ldct_bench.workflows.steps.methods import settings_of
 
 PARAMETERS = {
     "redcnn": 1_848_865,

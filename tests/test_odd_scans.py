@@ -10,12 +10,12 @@ from scans import anatomy, dicom, low_and_full, mayo_tree, save, save_array
 from scipy import ndimage
 
 from ldct_bench import UsageError
-from ldct_bench.data.discovery import open_dataset
-from ldct_bench.data.hounsfield import why_not_hu
-from ldct_bench.data.images import read_hu
 from ldct_bench.data.inspection import inspect
-from ldct_bench.data.scans import read_scan
+from ldct_bench.data.io.hounsfield import why_not_hu
+from ldct_bench.data.io.images import read_hu
+from ldct_bench.data.io.scans import read_scan
 from ldct_bench.data.survey import ArraySettings, survey_path
+from ldct_bench.registry.discovery import open_dataset
 
 
 def every_slice(shape=(64, 64)):
@@ -154,8 +154,8 @@ def test_an_undecodable_jpeg_is_not_called_truncated(tmp_path, cli):
     header = dicom(LOW)
     header.file_meta.TransferSyntaxUID = uid.JPEGExtended12Bit
     header.add_new("PixelData", "OB", encaps.encapsulate([b"\xff\xd8\xff\xcb\x00\x02\xff\xd9"]))
-    told = cli("data", save(header, tmp_path / "a.dcm")).err
-    assert ("JPEG Extended" in told, "truncated" in told.replace(tmp_path.name, "")) == (True, False)
+    message = cli("data", save(header, tmp_path / "a.dcm")).err
+    assert ("JPEG Extended" in message, "truncated" in message.replace(tmp_path.name, "")) == (True, False)
 
 
 @pytest.mark.parametrize("affine", [np.eye(4), None, nibabel.affines.from_matvec(np.eye(3), [1, 1, 1])])

@@ -11,17 +11,18 @@ from scipy import fft, ndimage, special, stats
 
 import ldct_bench
 from ldct_bench import Pair, Scan
-from ldct_bench.physics import observers, on_anatomy, phantoms
-from ldct_bench.physics.matching import match
-from ldct_bench.physics.on_anatomy import Host
-from ldct_bench.physics.on_phantoms import Counts, measure_detection, measure_phantoms
-from ldct_bench.physics.phantoms import Disc, Sites
-from ldct_bench.physics.resampling import Estimate, draws
-from ldct_bench.physics.scanner import Scanner
-from ldct_bench.physics.spectrum import Spectrum, power_of_repeats, ring_means
-from ldct_bench.physics.table import dose_reduction
-from ldct_bench.physics.transfer import Edges, falls_to
-from ldct_bench.simulation.fanbeam import Grid
+from ldct_bench.evaluation.physics import on_anatomy
+from ldct_bench.evaluation.physics.matching import match
+from ldct_bench.evaluation.physics.on_anatomy import LesionSlice
+from ldct_bench.evaluation.physics.on_phantoms import Counts, measure_detection, measure_phantoms
+from ldct_bench.evaluation.physics.scanner import Scanner
+from ldct_bench.evaluation.physics.table import dose_reduction
+from ldct_bench.imaging import observers, phantoms
+from ldct_bench.imaging.fanbeam import Grid
+from ldct_bench.imaging.nps import Spectrum, power_of_repeats, ring_means
+from ldct_bench.imaging.phantoms import Disc, Sites
+from ldct_bench.imaging.ttf import Edges, falls_to
+from ldct_bench.metrics.bootstrap import Estimate, draws
 from ldct_bench.store.physics import Measurement, ScannerRecord
 
 SCANNER = ScannerRecord(pixel_mm=1.6, kernel=[-0.8, 0, 0], quantum=2e-5)
@@ -212,12 +213,12 @@ def test_a_blur_leaves_a_lesion_the_contrast_that_its_kernel_predicts():
     scanner, grid, sigma_mm = Scanner(SCANNER.model_copy(update={"pixel_mm": 0.8})), Grid((160, 160), (0.8, 0.8)), 2.0
     reference = np.where(Disc(0, 0, 120, 0).radii_mm(grid) < 60, 100.0, -1000)
     reference[:, 70:76] += 200  # a vessel
-    hosts = [Host.of(0, Pair(Scan(reference, grid.spacing_mm), Scan(reference)), 0.8)]
-    assert all(column < 70 - 8 or column > 75 + 8 for _, column in hosts[0].sites)
+    lesion_slices = [LesionSlice.of(0, Pair(Scan(reference, grid.spacing_mm), Scan(reference)), 0.8)]
+    assert all(column < 70 - 8 or column > 75 + 8 for _, column in lesion_slices[0].sites)
     on_anatomy.measure_lesions(
         found := Measurement(),
         lambda _, hu, sharp=None: ndimage.gaussian_filter(reference + hu, sigma_mm / 0.8),
-        hosts,
+        lesion_slices,
         scanner,
     )
 

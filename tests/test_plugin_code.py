@@ -9,10 +9,9 @@ import pytest
 from processes import config
 
 import ldct_bench
-from ldct_bench import Scan
-from ldct_bench.contract import registry
-from ldct_bench.jobs.fingerprints import behaviour
-from ldct_bench.jobs.sources import _source_files
+from ldct_bench import Scan, registry
+from ldct_bench.registry.fingerprints import behaviour
+from ldct_bench.registry.sources import _source_files
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 

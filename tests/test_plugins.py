@@ -19,15 +19,14 @@ from scans import anatomy, low_and_full, mayo_tree, pairs, save_array
 from torch import nn
 
 import ldct_bench
-from ldct_bench import Batch, Denoiser, Network, Pair, Results, Scan, UsageError, register
-from ldct_bench.contract import registry
-from ldct_bench.contract.denoiser import Context
-from ldct_bench.data.discovery import open_dataset
+from ldct_bench import Batch, Denoiser, Network, Pair, Results, Scan, UsageError, register, registry
 from ldct_bench.data.index import Pairs
-from ldct_bench.jobs.sources import source_hash
+from ldct_bench.denoisers.denoiser import Context
+from ldct_bench.denoisers.validation import mean_psnr
 from ldct_bench.methods.noise2sim import Noise2Sim
-from ldct_bench.training.tiling import tiled
-from ldct_bench.training.validation import mean_psnr
+from ldct_bench.nn.tiling import tiled
+from ldct_bench.registry.discovery import open_dataset
+from ldct_bench.registry.sources import source_hash
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 

@@ -9,12 +9,11 @@ from processes import config
 from scans import low_and_full, pairs, save_array
 
 import ldct_bench
-from ldct_bench import Denoiser, Results, Scan
-from ldct_bench.contract import registry
-from ldct_bench.contract.outputs import OutputError, checked_denoise
+from ldct_bench import Denoiser, Results, Scan, registry
+from ldct_bench.denoisers.outputs import OutputError, checked_denoise
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.imaging.toy_scans import hard_scans
 from ldct_bench.methods.qae import QAE, Quadratic
-from ldct_bench.plugins.phantoms import hard_scans
-from ldct_bench.statistics.summary import Summary
 
 EXPLODES = """
 import numpy as np

@@ -10,10 +10,11 @@ from playwright.sync_api import expect
 from sklearn.metrics import cohen_kappa_score
 
 from ldct_bench import UsageError
-from ldct_bench.readers.page import write_reader_page
-from ldct_bench.readers.ratings import CRITERIA, add_ratings, unblinded, weighted_kappa
-from ldct_bench.statistics.summary import Summary
+from ldct_bench.evaluation.reader_study.ratings import CRITERIA, add_ratings, unblinded
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.metrics.agreement import weighted_kappa
 from ldct_bench.store.results import Results
+from ldct_bench.workflows.readers import write_reader_page
 
 HEADER = "reader,image,noise,artefacts,detail,overall\n"
 

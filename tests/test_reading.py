@@ -12,8 +12,8 @@ from scans import dicom, enhanced, low_and_full, save, save_array
 
 from ldct_bench import UsageError
 from ldct_bench.data import survey as surveying
-from ldct_bench.data.images import read_hu
-from ldct_bench.data.scans import consecutive, read_scan
+from ldct_bench.data.io.images import read_hu
+from ldct_bench.data.io.scans import consecutive, read_scan
 from ldct_bench.data.survey import ArraySettings, survey_path
 
 STACK = np.stack([low_and_full(seed, (40, 48))[0] for seed in range(3)])

@@ -11,11 +11,11 @@ from playwright.sync_api import expect
 from scans import anatomy
 
 import ldct_bench
+from ldct_bench.evaluation.regions import pick_regions
+from ldct_bench.evaluation.summary import Summary
 from ldct_bench.reports.latex import tex
 from ldct_bench.reports.parts import findings
 from ldct_bench.reports.parts.cases import choose_cases
-from ldct_bench.scoring.regions import pick_regions
-from ldct_bench.statistics.summary import Summary
 from ldct_bench.store.results import Results
 
 

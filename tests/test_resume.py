@@ -14,10 +14,9 @@ from processes import config, finished, record, results_of, saved_steps, started
 from scans import pairs
 
 import ldct_bench
-from ldct_bench import Network, UsageError
-from ldct_bench.contract import registry
-from ldct_bench.contract.denoiser import Context
-from ldct_bench.training.checkpoints import Checkpoints
+from ldct_bench import Network, UsageError, registry
+from ldct_bench.denoisers.denoiser import Context
+from ldct_bench.denoisers.training.checkpoints import Checkpoints
 
 CNCL = """
 methods = "cncl"
@@ -96,9 +95,9 @@ def test_signals_a_full_disk_and_a_damaged_checkpoint_lose_nothing(unbroken, tmp
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
-    status, told = finished("run", "--config", original, "--out", run, preexec_fn=small_disk)
+    status, message = finished("run", "--config", original, "--out", run, preexec_fn=small_disk)
     assert (status, saved_steps(run, "cncl"), record(run, "cncl")["status"]) == (1, [older, newer], "pending")
-    assert "is full" in told.splitlines()[-1]
+    assert "is full" in message.splitlines()[-1]
 
     damaged = next(run.glob(f"jobs/{JOB}/checkpoints/*0{newer}.safetensors"))
     content = bytearray(damaged.read_bytes())
@@ -211,11 +210,11 @@ def test_weights_that_fit_no_checkpoint_are_trained_without_one(tmp_path):
         def predict(self, low, doses):
             return low + torch.fft.ifft2(torch.fft.fft2(low) * self.module[0]).real.float()
 
-    told, settings = [], Spectral.configure({"training": {"steps": 3, "patch_px": 48, "gradient_norm": 0}})
-    method = Spectral(settings, Context(checkpoints=Checkpoints(tmp_path, 0, told.append)))
+    message, settings = [], Spectral.configure({"training": {"steps": 3, "patch_px": 48, "gradient_norm": 0}})
+    method = Spectral(settings, Context(checkpoints=Checkpoints(tmp_path, 0, message.append)))
     method.fit(pairs([0], (48, 48)), [])
     assert method.module[0].abs().max() > 0
-    assert (told, list(tmp_path.iterdir())) == (
+    assert (message, list(tmp_path.iterdir())) == (
         ["its weights fit no checkpoint, so an interruption starts it again"],
         [],
     )

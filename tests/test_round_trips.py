@@ -20,9 +20,9 @@ from scipy.io import loadmat, savemat
 
 import ldct_bench
 from ldct_bench import Denoiser, UsageError
-from ldct_bench.data import output_folder
-from ldct_bench.data.quantising import quantised
-from ldct_bench.data.scans import read_scan
+from ldct_bench.data.io import output_folder
+from ldct_bench.data.io.quantising import quantised
+from ldct_bench.data.io.scans import read_scan
 from ldct_bench.data.survey import ArraySettings, survey_path
 
 SHAPE = (72, 80)

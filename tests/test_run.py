@@ -14,14 +14,14 @@ from conftest import TINY_SIMULATION
 from scans import dicom, low_and_full, mayo_tree, save, save_array
 
 import ldct_bench
-from ldct_bench import Scan, UsageError
-from ldct_bench.contract import registry
-from ldct_bench.jobs.config import resolve_config
-from ldct_bench.jobs.plan import choose, chosen_methods, settings_of
-from ldct_bench.jobs.queue import enqueue
-from ldct_bench.scoring.regions import users_regions
-from ldct_bench.statistics.summary import Summary
+from ldct_bench import Scan, UsageError, registry
+from ldct_bench.evaluation.regions import users_regions
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.execution.resume import enqueue
+from ldct_bench.registry.choices import choose
 from ldct_bench.store.results import Results
+from ldct_bench.workflows.steps.config import resolve_config
+from ldct_bench.workflows.steps.methods import chosen_methods, settings_of
 
 PLUGIN = """
 import os
@@ -198,7 +198,9 @@ def test_a_users_scans_with_plugins_folds_and_scans_without_reference(tmp_path, 
     assert applied.noise_hu["median"] < applied.noise_hu["input"] / 2
 
     page = (results.path / "report/report.tex").read_text()
-    assert all(told in page for told in ("killed by SIGABRT", "median by +", "supports no claim", "figures/removed"))
+    assert all(
+        message in page for message in ("killed by SIGABRT", "median by +", "supports no claim", "figures/removed")
+    )
     for path in (path for path in (results.path / "report").rglob("*") if path.is_file()):
         text = re.sub(r"[\w+/=]{200,}", "", path.read_text(errors="ignore"))
         assert not [secret for secret in (*secrets, str(tmp_path)) if secret in text], path
@@ -315,7 +317,7 @@ def test_the_command_works_outside_the_checkout(tmp_path):
     mayo_tree(tmp_path / "mayo")
     printed = command("run", "--methods", "RED-CNN", "--steps", "5", "--data", "mayo").stdout
     (page,) = tmp_path.glob("runs/mayo-quick-*/report/index.html")
-    assert all(told in printed for told in ("RED-CNN (compact)", "[−160, 240] HU", str(page)))
+    assert all(message in printed for message in ("RED-CNN (compact)", "[−160, 240] HU", str(page)))
     assert set(Results(page.parent.parent).scores.region) == {"whole"}  # too small for regions
 
 

@@ -7,12 +7,12 @@ import pytest
 from scans import anatomy, dicom, save
 from scipy import ndimage
 
-from ldct_bench.data.discovery import open_dataset
 from ldct_bench.data.index import Pairs
 from ldct_bench.datasets.simulated import Simulated
-from ldct_bench.scoring.noise import soft_tissue
-from ldct_bench.simulation import photons
-from ldct_bench.simulation.fanbeam import SOURCE_MM, WATER_PER_MM, FanBeam, Grid, attenuation, hounsfield
+from ldct_bench.imaging import photons
+from ldct_bench.imaging.fanbeam import SOURCE_MM, WATER_PER_MM, FanBeam, Grid, attenuation_to_hu, hu_to_attenuation
+from ldct_bench.metrics.noise import soft_tissue
+from ldct_bench.registry.discovery import open_dataset
 
 GRID = Grid((128, 150), (2.0, 1.8))
 FAN = FanBeam.covering(GRID)
@@ -34,7 +34,7 @@ def from_centre_mm():
 
 
 def test_fbp_of_an_analytic_disc_is_water_in_air():
-    hu = hounsfield(FAN.reconstruct(disc_sinogram(), GRID))
+    hu = attenuation_to_hu(FAN.reconstruct(disc_sinogram(), GRID))
     assert np.abs(hu[from_centre_mm() < RADIUS_MM - 8]).max() < 2
     assert hu[from_centre_mm() > RADIUS_MM + 8].mean() == pytest.approx(-1000, abs=2)
     assert ((hu > -500) == (from_centre_mm() < RADIUS_MM))[np.abs(from_centre_mm() - RADIUS_MM) > 0.5].all()
@@ -92,11 +92,11 @@ def test_inserted_noise_is_like_mayos(shared, kernel):
 def test_simulate_takes_each_slices_own_noise_level_and_run_reads_the_result(tmp_path, cli):
     grid = Grid((160, 160), (1.5, 1.5))
     fan, rng = FanBeam.covering(grid), np.random.default_rng(0)
-    exact = fan.project(attenuation(anatomy(0, grid.shape)), grid)
+    exact = fan.project(hu_to_attenuation(anatomy(0, grid.shape)), grid)
     noise_hu = []
     for z, incident in enumerate((2e5, 8e5)):
         noisy, clean = (
-            hounsfield(fan.reconstruct(sinogram, grid, lambda per_mm: np.exp(-((per_mm / 0.3) ** 2))))
+            attenuation_to_hu(fan.reconstruct(sinogram, grid, lambda per_mm: np.exp(-((per_mm / 0.3) ** 2))))
             for sinogram in (next(photons.measure(exact, incident * photons.bowtie(fan), [1], rng)), exact)
         )
         tissue = ndimage.binary_erosion(clean > -200, iterations=4)

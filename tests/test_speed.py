@@ -7,17 +7,16 @@ from scans import low_and_full, pairs
 from torch import nn
 from torch.nn import functional
 
-from ldct_bench import Network
-from ldct_bench.contract import network as network_module
-from ldct_bench.contract import registry
+from ldct_bench import Network, registry
+from ldct_bench.denoisers import network as network_module
+from ldct_bench.denoisers.precision import bfloat16_drift
 from ldct_bench.methods.ksvd import overcomplete_dct
 from ldct_bench.methods.layers.pursuit import omp
 from ldct_bench.methods.layers.solves import solve_atoms
-from ldct_bench.scoring.metrics import METRICS
-from ldct_bench.scoring.protocols import PROTOCOLS
-from ldct_bench.speed import winograd
-from ldct_bench.speed.layers import accelerated
-from ldct_bench.speed.precision import bfloat16_drift
+from ldct_bench.metrics.protocols import PROTOCOLS
+from ldct_bench.metrics.scores import METRICS
+from ldct_bench.nn import winograd
+from ldct_bench.nn.acceleration import accelerated
 
 NETWORKS = [kind.name for kind in registry.methods() if issubclass(kind, Network)]
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from ldct_bench.statistics.paired import compare, holm, sign_flip_p, subjects_needed
+from ldct_bench.metrics.paired import compare, holm, sign_flip_p, subjects_needed
 
 
 def table(values):

@@ -6,12 +6,11 @@ from processes import config, finished, tiny_pairs
 from scans import low_and_full, pairs
 
 import ldct_bench
-from ldct_bench import Scan
-from ldct_bench.contract import registry
+from ldct_bench import Scan, registry
 from ldct_bench.data.index import as_scan
-from ldct_bench.jobs.storing import NotStoredError
-from ldct_bench.statistics.summary import Summary
+from ldct_bench.evaluation.summary import Summary
 from ldct_bench.store.folder import read_array
+from ldct_bench.store.model_state import NotStoredError
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 

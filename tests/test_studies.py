@@ -13,15 +13,16 @@ from skimage.restoration import denoise_tv_chambolle
 
 import ldct_bench
 from ldct_bench import Scan, UsageError
-from ldct_bench.contract.denoiser import Context
-from ldct_bench.contract.scan import Projections
+from ldct_bench.core.scan import Projections
 from ldct_bench.data.index import ROLES, Entry, Index
-from ldct_bench.jobs.config import RunConfig, resolve_config, splits_of
-from ldct_bench.jobs.plan import choose, plan_methods, settings_of
+from ldct_bench.denoisers.denoiser import Context
+from ldct_bench.imaging.fanbeam import FanBeam, Grid, attenuation_to_hu, hu_to_attenuation
 from ldct_bench.methods import mbir
 from ldct_bench.methods.layers.dictionary_figures import power_spectra
-from ldct_bench.simulation.fanbeam import FanBeam, Grid, attenuation, hounsfield
-from ldct_bench.studies import built_in, read_study
+from ldct_bench.registry.choices import choose
+from ldct_bench.workflows.steps.config import RunConfig, resolve_config, splits_of
+from ldct_bench.workflows.steps.methods import plan_methods, settings_of
+from ldct_bench.workflows.steps.study_files import built_in, read_study
 
 STUDY = """
 title = "Mine & <i>"
@@ -124,8 +125,13 @@ def test_a_users_study_from_file_to_report(tmp_path):
         pytest.approx(psnr["ecdaw-net"].mean()),
     )
     page = (results.path / "report/index.html").read_text(encoding="utf-8")
-    for told in ("Mine &amp; &lt;i&gt;", "these 2 are all there are", "neither confirm nor refute", "Stage by stage"):
-        assert told in page
+    for message in (
+        "Mine &amp; &lt;i&gt;",
+        "these 2 are all there are",
+        "neither confirm nor refute",
+        "Stage by stage",
+    ):
+        assert message in page
     assert len(list(results.path.glob("report/figures/inside-1-*.pdf"))) == 4
 
 
@@ -152,8 +158,8 @@ def test_with_a_as_the_identity_admm_and_the_proximal_step_are_tv_denoising():
 def test_mbir_reconstructs_from_the_projections_and_not_from_the_image():
     grid, truth = Grid((48, 48), (4.0, 4.0)), anatomy(0, (48, 48))
     fan = FanBeam.covering(grid)
-    exact = Projections(fan.project(attenuation(truth), grid)[None], fan.pitch_rad)
-    fbp = hounsfield(fan.reconstruct(exact.line_integrals[0], grid))
+    exact = Projections(fan.project(hu_to_attenuation(truth), grid)[None], fan.pitch_rad)
+    fbp = attenuation_to_hu(fan.reconstruct(exact.line_integrals[0], grid))
     wrong = Scan(anatomy(1, (48, 48)), grid.spacing_mm, projections=exact)
     method = mbir.MBIRTV(mbir.MBIRSettings(sigma_hu=0.2, rho=0.2, match_kernel=False))
     assert (method.denoise(wrong)[0] - truth).std() < (fbp - truth).std() / 3

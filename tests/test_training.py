@@ -7,8 +7,8 @@ from scans import pairs
 from torch import nn
 
 from ldct_bench import Network, Pair, Recipe, Scan
-from ldct_bench.training import patches
-from ldct_bench.training.patches import PatchSampler
+from ldct_bench.denoisers.training import patches
+from ldct_bench.denoisers.training.patches import PatchSampler
 
 
 def encode(pair):

@@ -9,8 +9,8 @@ from processes import config
 
 import ldct_bench
 from ldct_bench import Results
+from ldct_bench.evaluation.summary import Summary
 from ldct_bench.reports.parts import findings
-from ldct_bench.statistics.summary import Summary
 
 
 def edited(run, job, **values):
@@ -36,7 +36,7 @@ def test_failed_seeds_unequal_steps_and_variants_show_wherever_the_number_does(r
     scores = (report / "tables/scores-abdomen-dose25.md").read_text(encoding="utf-8")
     assert ("12 steps" in scores, "700 steps" in scores) == (True, True)
     methods = (report / "methods.tex").read_text()
-    assert all(told in methods for told in ("only 1 of 2 seeds", "RED-CNN and Tied are variants", "700 steps"))
+    assert all(message in methods for message in ("only 1 of 2 seeds", "RED-CNN and Tied are variants", "700 steps"))
     assert "No method had a search" not in methods
     captions = [line for line in (report / "report.tex").read_text().splitlines() if "Mean score against dose" in line]
     assert "only 1 of 2 seeds" in captions[0]
@@ -54,8 +54,8 @@ def test_failed_seeds_unequal_steps_and_variants_show_wherever_the_number_does(r
     ],
 )
 def test_no_part_of_a_path_reaches_the_report(cause):
-    told = findings.without_paths(cause)
-    assert (told.startswith(cause.partition(":")[0]), "Jane" in told) == (True, False)
+    message = findings.without_paths(cause)
+    assert (message.startswith(cause.partition(":")[0]), "Jane" in message) == (True, False)
 
 
 def test_a_cause_without_a_path_is_kept():
@@ -83,10 +83,10 @@ def test_a_run_that_trains_nothing_says_so_and_the_inputs_bias_is_blamed_on_the_
 def test_a_verdict_names_the_pair_that_was_tested(run_copy):
     summary = Summary(ldct_bench.report(run_copy, baseline="input", quiet=True))
     leader, second, _ = summary.home.ranking()
-    told = findings.answer(summary, summary.home).text
+    message = findings.answer(summary, summary.home).text
     assert "input" not in (leader, second)
-    assert "its lead over Input holds" in told
-    assert f"Its lead over {summary.methods[second].card.title} was not tested" in told
+    assert "its lead over Input holds" in message
+    assert f"Its lead over {summary.methods[second].card.title} was not tested" in message
 
 
 def test_a_later_command_keeps_the_projections_of_the_jobs_that_stay(tmp_path):

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 import ldct_bench
 from ldct_bench.cli.options import Baseline, DataFlags, FitFlags, Json, Plugins, Protocols, Rois
-from ldct_bench.errors import UsageError
+from ldct_bench.core.errors import UsageError
 
 
 def run(
@@ -26,7 +26,7 @@ def run(
     executor: str | None = None,
     dry_run: bool = False,
 ) -> int:
-    """Fit, score and report. The same command again goes on from where it stopped.
+    """Fit, score and report. The same command again resumes it.
 
     Args:
         seeds: Repeat every method with this many seeds.
@@ -36,8 +36,8 @@ def run(
         executor: local (default), or slurm to submit each job to a cluster.
         dry_run: Show the jobs and the time and disk that they need, and write nothing.
     """
+    from ldct_bench import registry
     from ldct_bench.cli.ranking import print_ranking
-    from ldct_bench.contract import registry
 
     folders = {name: folder for name, _, folder in (given.rpartition("=") for given in outputs or ())}
     if len(folders) < len(outputs or ()) or not all((*folders, *folders.values())):
@@ -167,7 +167,7 @@ def export(run: Path, file: Path, /, *, method: str, fold: int = 0, seed: int | 
 def studies(*, json: Json = False) -> None:
     """List the built-in studies. Copy one's file to write your own."""
     from ldct_bench.cli.output import print_json, print_table
-    from ldct_bench.studies import built_in, read_study
+    from ldct_bench.workflows.steps.study_files import built_in, read_study
 
     found = [{"name": name, "title": read_study(path).title, "file": str(path)} for name, path in built_in().items()]
     if json:
@@ -178,8 +178,8 @@ def studies(*, json: Json = False) -> None:
 
 def methods(*, json: Json = False, plugin: Plugins = None) -> None:
     """List the methods, with their parameters at the published size."""
+    from ldct_bench import registry
     from ldct_bench.cli.output import print_json, print_table
-    from ldct_bench.contract import registry
 
     registry.load_plugins(plugin or ())
     found = ldct_bench.list_methods().to_dict("records")
@@ -202,7 +202,7 @@ def new(name: str, /, *, function: bool = False) -> None:
     Args:
         function: Start from a method that learns nothing instead.
     """
-    from ldct_bench.plugins.scaffold import new_plugin
+    from ldct_bench.workflows.plugin import new_plugin
 
     path = new_plugin(name, function=function)
     print(f"Written: {path}\nTry it with: ldct-bench run --plugin {path} --methods {name},redcnn")

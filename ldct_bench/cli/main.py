@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from ldct_bench import __version__
 from ldct_bench.cli import comparing, scans
-from ldct_bench.errors import MethodError, UsageError
-from ldct_bench.speed.memory import reuse_pages
+from ldct_bench.core.errors import MethodError, UsageError
+from ldct_bench.core.memory import reuse_pages
+from ldct_bench.core.version import __version__
 
 app = App(
     name="ldct-bench",
@@ -57,14 +57,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(str(error), 2)
     except MethodError as error:
         return _fail(f"{error}. Nothing was written", 1)
+    except BrokenPipeError:  # the reader of the output, such as `head`, has had enough
+        sys.stdout = None
+        return 141  # as after SIGPIPE
     except OSError as error:
-        from ldct_bench.store.files import is_disk_full
+        from ldct_bench.core.files import is_disk_full
 
-        fix = ". The disk or your quota is full. What was saved is intact: make room, and the same command goes on"
-        told = ": ".join(filter(None, (str(error.strerror or error), str(error.filename or ""))))
-        return _fail(told + fix * is_disk_full(error), 1)
+        message = ": ".join(filter(None, (str(error.strerror or error), str(error.filename or ""))))
+        if is_disk_full(error):
+            message += ". The disk or your quota is full. Saved work is intact: make room, and the same command resumes"
+        return _fail(message, 1)
     except KeyboardInterrupt:
-        return _fail("interrupted. The work of a run so far is saved, and the same command goes on from there", 130)
+        return _fail("interrupted. The work of a run so far is saved, and the same command resumes it", 130)
     return int(status or 0)
 
 

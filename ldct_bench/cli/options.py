@@ -91,7 +91,7 @@ class FitFlags:
         device: auto (default), cpu, cuda for all GPUs, or some of them, such as cuda:0,2.
         unpaired: Low-dose scans, for methods that train without references.
         start_from: Exported weights that their network starts from. Repeatable.
-        keep_suspect_pairs: Go on although some pairs look identical, mismatched, a slice apart, swapped or copied.
+        keep_suspect_pairs: Run although some pairs look identical, mismatched, a slice apart, swapped or copied.
     """
 
     methods: str | None = None

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ldct_bench.data.index import ROLES, dose_label
-from ldct_bench.scoring.metrics import METRICS
-from ldct_bench.scoring.protocols import protocol_named
+from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.metrics.scores import METRICS
 
 
 def print_json(value: Any) -> None:

@@ -2,9 +2,9 @@
 
 from ldct_bench.cli.output import number, print_table
 from ldct_bench.data.index import dose_label
-from ldct_bench.scoring.metrics import METRICS
-from ldct_bench.scoring.protocols import protocol_named
-from ldct_bench.statistics.summary import Summary
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.results import Results
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import ldct_bench
 from ldct_bench.cli.options import ArrayFlags, DataFlags, Dose, Json, Plugins
-from ldct_bench.errors import UsageError
+from ldct_bench.core.errors import UsageError
 
 
 def data(
@@ -33,7 +33,7 @@ def score(
         protocol: abdomen, lung, brain, wide, full-range or reference-peak.
     """
     from ldct_bench.cli.output import print_json, print_scores
-    from ldct_bench.data.discovery import array_settings
+    from ldct_bench.data.survey import array_settings
 
     scores = ldct_bench.score_files(reference, test, protocol, array_settings(arrays.table()))
     if json:
@@ -69,17 +69,14 @@ def denoise(
         seed: Which seed's fit to use. Default: the lowest.
         device: auto, cpu, cuda or cuda:N.
     """
-    from ldct_bench.contract import registry
-    from ldct_bench.data.discovery import array_settings
-    from ldct_bench.tools.denoise import unfitted
+    from ldct_bench import registry
+    from ldct_bench.data.survey import array_settings
+    from ldct_bench.workflows.denoise import choose_denoiser
 
     if (run and weights) or not (method or weights):
         raise UsageError("give --method NAME, with --run if it has to be trained, or else --weights FILE")
     registry.load_plugins(plugin or ())
-    source = weights or run
-    denoiser = ldct_bench.load(source, method, fold=fold, seed=seed, device=device) if source else unfitted(method)
-    if sigma_hu is not None:
-        denoiser.settings = denoiser.configure(denoiser.settings.model_dump(), {"sigma_hu": sigma_hu})
+    denoiser = choose_denoiser(method, weights or run, fold=fold, seed=seed, device=device, sigma_hu=sigma_hu)
     written = ldct_bench.denoise_files(input, output, denoiser, dose=dose, settings=array_settings(arrays.table()))
     print(f"Files written to {output}: {len(written)}")
 
@@ -101,7 +98,7 @@ def simulate(
         seed: Seeds the inserted noise.
         pixel_mm: The pixel size, for files that state none.
     """
-    from ldct_bench.data.discovery import array_settings
+    from ldct_bench.data.survey import array_settings
 
     try:
         fractions = [float(dose) for dose in doses.split(",")]

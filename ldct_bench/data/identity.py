@@ -1,7 +1,7 @@
-"""Whom a slice belongs to. Every guard against leakage asks `who`, and nothing else.
+"""Whom a slice belongs to. Every guard against leakage asks `identify`, and nothing else.
 
-Its answers are marks: hashes, so that weights and reports can carry them without a name. Two slices are one
-subject's if they share a mark.
+It answers with hashes, so that weights and reports can carry them without a name. Two slices are one
+subject's if they share a hash.
 """
 
 import re
@@ -10,11 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ldct_bench.data import dicom
-from ldct_bench.data.images import reading
+from ldct_bench.core.files import digest
+from ldct_bench.data.io import dicom
+from ldct_bench.data.io.images import reading
+from ldct_bench.data.io.slices import PATIENT_NAME, ImageRef
 from ldct_bench.data.naming import is_anonymous, same_name
-from ldct_bench.data.slices import PATIENT_NAME, ImageRef
-from ldct_bench.store.files import digest
 
 _GOES_ON = r"\d|[ _.-]\d{2,}(?![\d.]*[a-z%])"
 """After a name, as in `P01-002`: that was a site or a year, and this is the patient."""
@@ -26,8 +26,8 @@ _GENERIC_NAME = re.compile(r"(?:p|pt|pat|patient|sub|subj|subject|case|id|anon[a
 
 
 @dataclass(frozen=True)
-class Who:
-    """Marks, each with what the user's files call that patient.
+class Identity:
+    """Hashes, each with what the user's files call that patient.
 
     Attributes:
         anywhere: Those that hold in any data set: public patients' names, and DICOM's patient.
@@ -37,11 +37,11 @@ class Who:
     anywhere: dict[str, str] = field(default_factory=dict)
     here: dict[str, str] = field(default_factory=dict)
 
-    def __or__(self, other: "Who") -> "Who":
-        return Who(other.anywhere | self.anywhere, other.here | self.here)
+    def __or__(self, other: "Identity") -> "Identity":
+        return Identity(other.anywhere | self.anywhere, other.here | self.here)
 
     @property
-    def marks(self) -> dict[str, str]:
+    def hashes(self) -> dict[str, str]:
         return self.here | self.anywhere
 
     @property
@@ -79,26 +79,26 @@ class Evidence:
         return name[0].upper() if found and (name := PUBLIC_NAME.match(*found[-1])) else ""
 
 
-def _public(name: str) -> Who:
-    return Who({digest(name.upper()): name.upper()})
+def _public(name: str) -> Identity:
+    return Identity({digest(name.upper()): name.upper()})
 
 
-def _local(name: str) -> Who:
-    return Who(here={digest("name", same_name(name)): name})
+def _local(name: str) -> Identity:
+    return Identity(here={digest("name", same_name(name)): name})
 
 
-def who(evidence: Evidence, everyones: Iterable[str] = ()) -> Who:
-    """The marks of a series. `everyones` are names that all subjects of its data set share."""
-    found, everyones = Who(), set(everyones)
+def identify(evidence: Evidence, shared_names: Iterable[str] = ()) -> Identity:
+    """The hashes of a series. `shared_names` are names that all subjects of its data set share."""
+    found, shared_names = Identity(), set(shared_names)
     header = [text for text in (evidence.patient_id, evidence.patient_name) if not is_anonymous(text)]
     public = [name[0] for text in header if (name := PUBLIC_NAME.match(text))]
     public += [name[0] for label in evidence.labels if (name := PUBLIC_NAME.search(label))]
-    for text in (*public, *{evidence.public_name_in_path()} - {"", *everyones - set(evidence.path.parts)}):
+    for text in (*public, *{evidence.public_name_in_path()} - {"", *shared_names - set(evidence.path.parts)}):
         found |= _public(text)
     # Two people may share a name, so it counts only where the ID says nothing.
-    if patient := next((text for text in header if text not in everyones), ""):
-        mark = {digest("header", same_name(patient)): patient}
-        found |= Who(here=mark) if _GENERIC_NAME.fullmatch(patient) else Who(mark)
+    if patient := next((text for text in header if text not in shared_names), ""):
+        hashed = {digest("header", same_name(patient)): patient}
+        found |= Identity(here=hashed) if _GENERIC_NAME.fullmatch(patient) else Identity(hashed)
     for label in evidence.labels:
         found |= _local(label)
         name = PATIENT_NAME.match(label)
@@ -117,13 +117,15 @@ def shared_by_all(evidence: Mapping[str, Sequence[Evidence]]) -> set[str]:
     return {text for text, count in counts.items() if count == len(evidence) > 1}
 
 
-def subjects_who(series: Iterable[tuple[str, ImageRef]], root: Path | None) -> tuple[dict[str, Who], set[str]]:
-    """For a data set, given a file of each series under its subject's label: each subject's marks, and `everyones`."""
+def identify_subjects(
+    series: Iterable[tuple[str, ImageRef]], root: Path | None
+) -> tuple[dict[str, Identity], set[str]]:
+    """Given a file of each series under its subject's label: each subject's identity, and `shared_by_all`."""
     evidence = defaultdict(list)
     for subject, ref in series:
         evidence[subject].append(Evidence.of([subject], ref, root))
-    everyones, found = shared_by_all(evidence), dict.fromkeys(evidence, Who())
+    shared_names, found = shared_by_all(evidence), dict.fromkeys(evidence, Identity())
     for subject, some in evidence.items():
         for one in some:
-            found[subject] |= who(one, everyones)
-    return found, everyones
+            found[subject] |= identify(one, shared_names)
+    return found, shared_names

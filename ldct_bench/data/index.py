@@ -7,10 +7,10 @@ from typing import Literal, TypeAlias, overload
 
 import numpy as np
 
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.contract.scan import Image, Pair, Projections, Scan
-from ldct_bench.data.images import read_hu
-from ldct_bench.data.slices import ImageRef, natural_order
+from ldct_bench.core.citation import Citation
+from ldct_bench.core.scan import Image, Pair, Projections, Scan
+from ldct_bench.data.io.images import read_hu
+from ldct_bench.data.io.slices import ImageRef, natural_order
 
 Origin: TypeAlias = Literal["scanned", "inserted by the provider", "simulated here", "of unstated origin"]
 Role: TypeAlias = Literal["train", "validation", "test"]
@@ -112,7 +112,7 @@ def dose_label(dose: float | None) -> str:
     return f"{100 * dose:g}% dose" if dose and dose > 0 else "unstated dose"
 
 
-def from_quarter(dose: float | None) -> float:
+def distance_from_quarter(dose: float | None) -> float:
     """A sort key. Where one dose has to stand for all, it is the one nearest the customary quarter."""
     return abs((dose or 0.25) - 0.25)
 

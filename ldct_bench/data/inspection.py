@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ldct_bench.contract.scan import BODY_HU, Image
-from ldct_bench.data.images import pixel_hash, read_hu, tells_a_subject
+from ldct_bench.core.scan import BODY_HU, Image
+from ldct_bench.core.threads import in_threads
 from ldct_bench.data.index import Entry
-from ldct_bench.jobs.hardware import in_threads
-from ldct_bench.scoring.metrics import psnr
-from ldct_bench.scoring.protocols import protocol_named
+from ldct_bench.data.io.images import pixel_hash, read_hu, tells_a_subject
+from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.metrics.scores import psnr
 
 Fault = Literal["identical", "misaligned", "mismatched", "swapped", "copied", "a slice ahead", "a slice behind"]
 FAULTS: dict[Fault, str] = {

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ldct_bench.data import arrays
 from ldct_bench.data.index import Role
-from ldct_bench.data.slices import DOSE_IN_NAME, PATIENT_NAME, Side, Slice
+from ldct_bench.data.io import arrays
+from ldct_bench.data.io.slices import DOSE_IN_NAME, PATIENT_NAME, Side, Slice
 
 LOW_WORDS = ("low", "noisy", "input", "inputs", "ldct", "ld", "quarter", "half", "qd", "denoised")
 FULL_WORDS = ("full", "clean", "target", "targets", "ndct", "nd", "fd", "normal", "standard", "high", "reference", "gt")
@@ -121,7 +121,7 @@ def is_anonymous(header_text: str) -> bool:
 
 
 def patient_of(one: Slice) -> str:
-    """Who a DICOM header says the patient is; empty if it is anonymous."""
+    """Identity a DICOM header says the patient is; empty if it is anonymous."""
     for name in (one.patient_id, one.patient_name):
         if not is_anonymous(name):
             return re.sub(r"^(L\d{3})_[FQ]D_.*", r"\1", name)  # Mayo appends dose, thickness and kernel

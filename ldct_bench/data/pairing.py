@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from ldct_bench.core.errors import UsageError
 from ldct_bench.data.index import Entry, Role
-from ldct_bench.data.slices import Slice, follows, in_order
-from ldct_bench.errors import UsageError
+from ldct_bench.data.io.slices import Slice, follows, in_order
 
 SAME_POSITION_MM = 0.1
 

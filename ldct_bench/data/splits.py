@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from ldct_bench.core.errors import LeakageError, UsageError, unknown
 from ldct_bench.data.index import ROLES, Entry, Index, Role
-from ldct_bench.errors import UsageError, unknown
 
 BLOCK_GAP_MM = 10.0
 UNSTATED_STEP_MM = 0.5
@@ -85,7 +85,7 @@ def _last(index: Index, among: Sequence[str], share: float, leave: int) -> list[
 
 def _by_subject(index: Index, test: Sequence[str], validation: Sequence[str]) -> Split:
     if both := sorted(set(test) & set(validation)):
-        raise UsageError(f"subject {both[0]} is in both the test and the validation split: keep it in one")
+        raise LeakageError(f"subject {both[0]} is in both the test and the validation split: keep it in one")
     rest = [subject for subject in index.subjects if subject not in (*test, *validation)]
     validation = validation or _last(index, rest, 0.1, leave=1)
     if not set(rest) - set(validation):
@@ -135,7 +135,7 @@ def make_splits(
     stated: dict[str, Role] = {}
     for entry in index.entries:
         if entry.role and stated.setdefault(entry.subject, entry.role) != entry.role:
-            raise UsageError(
+            raise LeakageError(
                 f"subject {entry.subject} is in both the {stated[entry.subject]} and the {entry.role} split: "
                 "keep it in one"
             )

@@ -3,21 +3,21 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, field_validator
 
-from ldct_bench.contract.settings import Settings
-from ldct_bench.data import arrays, dicom, hounsfield
-from ldct_bench.data.images import reading
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.settings import Settings, validated
+from ldct_bench.data.io import arrays, dicom, hounsfield
+from ldct_bench.data.io.images import reading
+from ldct_bench.data.io.output_folder import is_half_moved
+from ldct_bench.data.io.slices import PATIENT_NAME, Slice, in_order
 from ldct_bench.data.naming import read_names
-from ldct_bench.data.output_folder import is_half_moved
-from ldct_bench.data.slices import PATIENT_NAME, Slice, in_order
-from ldct_bench.errors import UsageError
 
 MAX_FILES = 500_000
 SIMULATED_LABEL = "simulated-by-ldct-bench.txt"
@@ -124,7 +124,7 @@ def _refuse_borrowed_rescale(slices: list[Slice]) -> None:
     if hounsfield.is_under_a_borrowed_rescale(all_stored, all_hu, intercept):
         raise UsageError(
             f"{slices[0].path} cannot be HU: by its own rescale, its values run from {all_hu.min():.0f} to "
-            f"{all_hu.max():.0f}, which is unlike a scan. Mend its rescale, or vouch for it with --hu-scale 1,0"
+            f"{all_hu.max():.0f}, which is unlike a scan. Fix its rescale, or vouch for it with --hu-scale 1,0"
         )
 
 
@@ -268,3 +268,8 @@ def survey_path(path: Path, settings: ArraySettings | None = None) -> Survey:
         survey.passed_over[f"{file.suffix.lower()} files that are not one scan"] += 1
     _join_lone_slices(survey)
     return survey
+
+
+def array_settings(values: Mapping[str, Any]) -> ArraySettings:
+    given = {key: value for key, value in values.items() if key in ArraySettings.model_fields}
+    return validated(ArraySettings, given, "data")

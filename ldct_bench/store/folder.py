@@ -1,21 +1,21 @@
 """Where everything lies in a run folder. docs/run-folder.md describes the format."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import numpy as np
-from filelock import BaseFileLock, FileLock, Timeout
-from pydantic import ValidationError
+from filelock import FileLock, Timeout
 
-from ldct_bench.contract.scan import Image
+from ldct_bench.core.errors import BusyError, UsageError
+from ldct_bench.core.files import write_text
+from ldct_bench.core.scan import Image
 from ldct_bench.data.index import Entry
-from ldct_bench.errors import UsageError
-from ldct_bench.store.files import write_text
+from ldct_bench.store.migrations import upgraded_job
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import (
     FORMAT_VERSION,
@@ -41,10 +41,10 @@ _FILES: dict[type[Record], str] = {
 }
 
 
-def read_record(kind: type[R], path: Path) -> R:
+def read_record(kind: type[R], path: Path, upgraded: Callable[[Any], Any] = dict) -> R:
     try:
-        return kind.model_validate_json(path.read_bytes())
-    except (OSError, ValidationError) as error:
+        return kind.model_validate(upgraded(json.loads(path.read_bytes())))
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{path} is missing or damaged: restore it, or run again into a new folder") from error
 
 
@@ -56,13 +56,15 @@ def read_array(path: Path) -> Image:
     return array
 
 
-def read_progress(path: Path) -> tuple[str, int, int] | None:
-    """What a process is doing, how much of that is done, and of how much."""
+@contextmanager
+def _locked(folder: Path, wait_seconds: float) -> Iterator[None]:
+    """The operating system frees the lock when its holder dies."""
     try:
-        phase, done, total = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return None
-    return phase, done, total
+        held = FileLock(folder / ".lock").acquire(wait_seconds)
+    except Timeout:
+        raise BusyError(folder) from None
+    with held:
+        yield
 
 
 @dataclass(frozen=True)
@@ -85,15 +87,15 @@ class JobFolder:
     def progress(self) -> Path:
         return self.path / "progress.json"
 
-    def lock(self, wait_seconds: float) -> BaseFileLock:
+    def locked(self, wait_seconds: float) -> AbstractContextManager[None]:
         """Held by the job's process."""
-        return FileLock(self.path / ".lock", timeout=wait_seconds)
+        return _locked(self.path, wait_seconds)
 
     def is_running(self, wait_seconds: float = 0) -> bool:
         try:
-            with self.lock(wait_seconds):
+            with self.locked(wait_seconds):
                 return False
-        except Timeout:
+        except BusyError:
             return True
         except OSError:  # a folder that this user may only read
             return self.progress.exists()
@@ -107,11 +109,12 @@ class JobFolder:
         latest = max(self.checkpoints.glob("phase*-step*.safetensors"), default=None)
         return int(latest.stem.partition("-step")[2]) if latest else 0
 
-    def holds_work(self) -> bool:
-        return bool(self.saved_step() or (job := self.read()).costs or job.fit_costs)
+    @property
+    def outputs(self) -> Path:
+        return self.path / "outputs"
 
     def output(self, number: int) -> Path:
-        return self.path / "outputs" / f"{number:05d}.npy"
+        return self.outputs / f"{number:05d}.npy"
 
     def applied(self, number: int) -> Path:
         return self.path / "applied" / f"{number:03d}.npy"
@@ -136,7 +139,7 @@ class JobFolder:
         return (self.path / "job.json").exists()
 
     def read(self) -> JobRecord:
-        return read_record(JobRecord, self.path / "job.json")
+        return read_record(JobRecord, self.path / "job.json", upgraded_job)
 
     def write(self, record: JobRecord) -> None:
         write_text(self.path / "job.json", record.model_dump_json(indent=2))
@@ -157,14 +160,8 @@ class RunFolder:
             raise UsageError(f"{path} has format {version}, newer than {FORMAT_VERSION}: upgrade ldct-bench")
         return cls(Path(path).absolute())
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The operating system frees the lock when its holder dies."""
-        try:
-            with FileLock(self.path / ".lock", blocking=False):
-                yield
-        except Timeout:
-            raise UsageError(f"another process is working in {self.path}: wait for it, or use another --out") from None
+    def locked(self) -> AbstractContextManager[None]:
+        return _locked(self.path, 0)
 
     def has(self, kind: type[Record]) -> bool:
         return (self.path / _FILES[kind]).exists()

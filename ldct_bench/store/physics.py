@@ -8,9 +8,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from ldct_bench.contract.scan import Image
-from ldct_bench.errors import UsageError
-from ldct_bench.store.files import digest, write_bytes
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import digest, write_bytes
+from ldct_bench.core.scan import Image
 from ldct_bench.store.records import Record
 
 
@@ -74,8 +74,8 @@ class Match(Record):
             f"by {unlike:.0%} of its spectrum's area": unlike > 0.08,
             "in how it grows as the dose falls": not self.scanner.quantum,
         }
-        told = " and ".join(fault for fault, holds in faults.items() if holds)
-        return told and f"the phantom's noise differs from the data's {told}"
+        differences = " and ".join(fault for fault, holds in faults.items() if holds)
+        return differences and f"the phantom's noise differs from the data's {differences}"
 
 
 class PhysicsRecord(Record):

@@ -5,18 +5,21 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict
 
-from ldct_bench import __version__
-from ldct_bench.contract.denoiser import Citation
+from ldct_bench.core.citation import Citation
+from ldct_bench.core.version import __version__
 from ldct_bench.data.index import Entry, Index, Region
 from ldct_bench.data.splits import Split
-from ldct_bench.studies import Study
+from ldct_bench.store.study import Study
 
 FORMAT_VERSION = 2
+INPUT = "input"
+"""The control that leaves the low dose as it is, against which every gain is measured."""
 
 
 def method_key(method: str, variant: str, train_dose: str = "all") -> str:
     """A method as the user names it: `redcnn`, `redcnn:tied`, or `redcnn@0.5` if trained at that dose alone."""
-    return method + f":{variant}" * bool(variant) + f"@{train_dose}" * (train_dose != "all")
+    key = f"{method}:{variant}" if variant else method
+    return key if train_dose == "all" else f"{key}@{train_dose}"
 
 
 class Record(BaseModel):
@@ -46,7 +49,7 @@ class DataRecord(Record):
     Attributes:
         digests: Per pair, a hash of its reference.
         unpaired: Low-dose slices for methods that train without references.
-        seen: Per fold, the marks (`data.identity`) of what is trained and validated on.
+        seen: Per fold, the hashes (`data.identity`) of what is trained and validated on.
         seen_unpaired: Those of `unpaired`.
         seen_in_tuning: Those of the data that tuned settings were chosen on.
     """
@@ -124,10 +127,12 @@ class MethodCard(Record):
 
     Attributes:
         size: `full` for the method's default architecture, else `compact` or `enlarged`. Empty if it has none.
+        only_tuned: Its fit set a strength, and trained nothing.
     """
 
     title: str
     control: bool = False
+    only_tuned: bool = False
     size: Literal["", "full", "compact", "enlarged"] = ""
     citation: Citation | None = None
     reconstructed: str = ""
@@ -152,12 +157,12 @@ class JobRecord(JobSpec):
     """job.json.
 
     Attributes:
-        outputs_checked: Its outputs passed `contract.outputs`. Those of format 1 were not put to it.
+        outputs_checked: Its outputs passed `denoisers.outputs`. Those of format 1 were not put to it.
         source_folder: Where the method's file lay when the job was planned.
         threads: How many its libraries use.
-        fitted_on: Which of `train` and `validation` its fit read. None in format 1, which did not record it.
+        fitted_on: Which of `train` and `validation` its fit read.
         fit_costs: What is known of `costs` once it is fitted, until it is tested.
-        notes: What happened in its last attempt, such as going on from a checkpoint.
+        notes: What happened in its last attempt, such as resuming from a checkpoint.
         validation_psnr: On whole validation slices, for the `input` and the `output`.
         exhibits: The caption of each of the method's own figures, by name, in the order of their files.
         unstored: In format 1: why the fitted method could not be stored, if it could not.
@@ -172,7 +177,7 @@ class JobRecord(JobSpec):
     card: MethodCard
     source_folder: str = ""
     threads: int = 0
-    fitted_on: list[str] | None = None
+    fitted_on: list[str] = []
     fit_costs: Costs | None = None
     costs: Costs | None = None
     notes: list[str] = []

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from ldct_bench.contract.outputs import why_impossible
-from ldct_bench.contract.scan import Image
+from ldct_bench.core.scan import Image
+from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord, RunRecord, ScoringRecord

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from ldct_bench.data.spreadsheet import as_text, from_text
-from ldct_bench.store.files import write_text
+from ldct_bench.core.files import write_text
+from ldct_bench.core.spreadsheet import as_text, from_text
 
 JOB_COLUMNS = ["method", "variant", "train_dose", "fold", "seed"]
 SLICE_COLUMNS = ["subject", "series", "slice", "dose", "region", "protocol", "metric", "value"]

@@ -7,9 +7,9 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
-from ldct_bench.contract.denoiser import State
-from ldct_bench.errors import UsageError
-from ldct_bench.store.files import write_bytes
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import write_bytes
+from ldct_bench.denoisers.denoiser import State
 from ldct_bench.store.records import FORMAT_VERSION, Record
 
 _HEADER_KEY = "ldct_bench"
@@ -21,9 +21,9 @@ class WeightsRecord(Record):
     """The header.
 
     Attributes:
-        seen: The marks (`data.identity`) of all that the weights were fitted, validated or tuned on.
+        seen: The hashes (`data.identity`) of all that the weights were fitted, validated or tuned on.
         precision: The lowest in which they passed the check against float32.
-        attributes: What the prediction uses beside the method's `state()`, as `training.packing` writes it.
+        attributes: What the prediction uses beside the method's `state()`, as `denoisers.training.packing` writes it.
         left_out: The method's other modules, such as a discriminator.
     """
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ldct_bench.contract.scan import Image
+from ldct_bench import Image
 
 
 def pursue(dictionary: Image, signals: Image, excess: Image, most: int, device: str) -> tuple[np.ndarray, Image]:

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from ldct_bench.contract.denoiser import Exhibit
-from ldct_bench.contract.scan import Image
+from ldct_bench import Exhibit, Image
 
 WIDTH_IN = 7.2
 MOST_ATOMS = 16

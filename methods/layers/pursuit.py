@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 
-from ldct_bench.contract.scan import Image
+from ldct_bench import Image
 
 SIGNALS_AT_ONCE = 2048
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ldct_bench.contract.scan import Image
+from ldct_bench.core.scan import Image
 from ldct_bench.data.index import Entry, Region, dose_label
-from ldct_bench.scoring.protocols import protocol_named
-from ldct_bench.statistics.summary import PLACE, Block, Summary
+from ldct_bench.evaluation.summary import PLACE, Block, Summary
+from ldct_bench.metrics.protocols import protocol_named
 
 MOST_CASES = 6
 

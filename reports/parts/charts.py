@@ -9,12 +9,14 @@ from matplotlib.figure import Figure as Drawing
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
+from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
-from ldct_bench.scoring.metrics import METRICS
-from ldct_bench.statistics.summary import Block, Summary
+from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.metrics.scores import METRICS
+from ldct_bench.store.records import INPUT
 
 from .document import Figure
-from .style import WIDTH_IN, block_label, colours, counted, markers, metric_label, protocol_label, tab_label
+from .style import WIDTH_IN, block_label, colours, markers, metric_label, protocol_label, tab_label
 from .tables import cost_means
 
 MOST_REGIONS = 6
@@ -78,7 +80,7 @@ def dose_curves(summary: Summary, blocks: Sequence[Block], name: str) -> Figure:
     percent, means = [100 * (block.dose or np.nan) for block in blocks], [block.means() for block in blocks]
     for key, colour in colours(summary).items():
         psnr, ssim = ([mean[metric][key] for mean in means] for metric in ("psnr", "ssim"))
-        gain = [mean["psnr"][key] - mean["psnr"].get("input", np.nan) for mean in means]
+        gain = [mean["psnr"][key] - mean["psnr"].get(INPUT, np.nan) for mean in means]
         for axes, values in zip(panels, (psnr, gain, ssim), strict=True):
             axes.plot(percent, values, color=colour, marker=markers(summary)[key])
     for axes, title in zip(

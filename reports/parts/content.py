@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from ldct_bench.scoring.metrics import METRICS
-from ldct_bench.statistics.summary import Block, Summary
+from ldct_bench.core.names import counted
+from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.results import Results
 
 from . import charts, findings, methodology, pictures, tables
@@ -18,7 +19,7 @@ from .paper import paper_items
 from .physics import physics_items
 from .provenance import caveat
 from .reader_study import reader_items
-from .style import counted, figure_style, tab_label
+from .style import figure_style, tab_label
 
 MOST_BOXPLOTS, MOST_REGION_TABLES, MOST_EXHIBITORS = 8, 48, 5
 TITLE = "Low-dose CT denoisers compared"
@@ -68,8 +69,9 @@ def _statistics(summary: Summary, home: Block) -> list[Item]:
             if seeded
             else "With one seed, a test speaks of these weights, not of the method."
         )
-        + " Folds share training data, so their tests are somewhat optimistic." * (len(summary.results.data.splits) > 1)
     )
+    if len(summary.results.data.splits) > 1:
+        intro += " Folds share training data, so their tests are somewhat optimistic."
     found = [
         tables.comparison_table(summary, home, metric, file_name(f"differences-{metric}", home)) for metric in METRICS
     ]
@@ -131,12 +133,15 @@ def _exhibits(summary: Summary) -> list[Item]:
     for count, key in enumerate(offering[:MOST_EXHIBITORS], start=1):
         job, method = summary.first_job(key), summary.methods[key]
         for number, (name, caption) in enumerate(job.exhibits.items()):
-            file, told = summary.results.folder.job(job).exhibit(number, ".pdf"), f"{method.label}, seed {job.seed}."
+            file, text = summary.results.folder.job(job).exhibit(number, ".pdf"), f"{method.label}, seed {job.seed}."
             by_name[name].append(
-                Figure(f"inside-{count}-{number + 1}", f"{told} {caption}", file, tab=method.card.title)
+                Figure(f"inside-{count}-{number + 1}", f"{text} {caption}", file, tab=method.card.title)
             )
-    more = [Text(f"Of {len(offering)} methods, the first {MOST_EXHIBITORS}. Each job's folder has its figures.")]
-    return [*more * (len(offering) > MOST_EXHIBITORS), *(item for like in by_name.values() for item in tabs(like))]
+    items = [item for like in by_name.values() for item in tabs(like)]
+    if len(offering) > MOST_EXHIBITORS:
+        more = f"Of {len(offering)} methods, the first {MOST_EXHIBITORS}. Each job's folder has its figures."
+        return [Text(more), *items]
+    return items
 
 
 def _methods(summary: Summary, paragraph: str) -> list[Item]:
@@ -145,8 +150,8 @@ def _methods(summary: Summary, paragraph: str) -> list[Item]:
         card, facts = method.card, method.jobs[0].facts
         fitted = "; ".join(f"{name.replace('_', ' ')}: {value:g}" for name, value in facts.items())
         rebuilt = f"Our reconstruction. {card.reconstructed}" if card.reconstructed else ""
-        if told := " ".join(filter(None, (rebuilt, *card.departures, fitted and f"Fit: {fitted}."))):
-            items.append(Text(told, f"{card.title}."))
+        if text := " ".join(filter(None, (rebuilt, *card.departures, fitted and f"Fit: {fitted}."))):
+            items.append(Text(text, f"{card.title}."))
     run = summary.results.run
     software = ", ".join(f"{name} {version}" for name, version in run.versions.items())
     return [

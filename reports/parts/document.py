@@ -8,8 +8,8 @@ from typing import Literal, TypeAlias, TypeVar
 
 from matplotlib.figure import Figure as Drawing
 
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.statistics.summary import Block
+from ldct_bench.core.citation import Citation
+from ldct_bench.evaluation.summary import Block
 
 MISSING = "–"
 T = TypeVar("T")
@@ -32,7 +32,9 @@ def number(value: float | None, pattern: str) -> Cell:
     if value is None or not math.isfinite(value):
         return Cell(MISSING, math.nan)
     text = format(value, pattern)
-    return Cell(text.replace("-", "−") if text.strip("-+0.%") else text.replace("-", "+" * ("+" in pattern)), value)
+    if not text.strip("-+0.%"):  # a zero has no minus sign
+        text = format(0 * abs(value), pattern)
+    return Cell(text.replace("-", "−"), value)
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def tabs(items: Sequence[Table | Figure], first: int = 0) -> list[Item]:
 
 
 def file_name(kind: str, block: Block) -> str:
-    part = f"-on-{block.part}" * (block.part not in ("", block.protocol))
+    part = "" if block.part in ("", block.protocol) else f"-on-{block.part}"
     return f"{kind}-{block.protocol}{part}" + (f"-dose{100 * block.dose:g}".replace(".", "p") if block.dose else "")
 
 

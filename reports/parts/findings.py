@@ -3,13 +3,14 @@
 import math
 import re
 
+from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
-from ldct_bench.statistics.paired import ALPHA, subjects_needed
-from ldct_bench.statistics.summary import Block, Summary
-from ldct_bench.store.records import JobRecord
+from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.metrics.paired import ALPHA, subjects_needed
+from ldct_bench.store.records import INPUT, JobRecord
 
 from .document import Text, number
-from .style import block_label, counted, tab_label
+from .style import block_label, tab_label
 from .tables import shift_means
 
 SHIFT_HU = 2.0
@@ -71,8 +72,8 @@ def _certainty(summary: Summary, block: Block, leader: str) -> str:
 def answer(summary: Summary, block: Block) -> Text:
     psnr, (leader, *others) = block.means()["psnr"], block.ranking()
     margins = [
-        f"{psnr[leader] - psnr[key]:.2f} dB above {'the input' if key == 'input' else summary.methods[key].label}"
-        for key in dict.fromkeys([*others[:1], "input"])
+        f"{psnr[leader] - psnr[key]:.2f} dB above {'the input' if key == INPUT else summary.methods[key].label}"
+        for key in dict.fromkeys([*others[:1], INPUT])
         if key in others
     ]
     lead = f"{summary.methods[leader].label} leads at {dose_label(block.dose)} with {psnr[leader]:.2f} dB PSNR"
@@ -114,8 +115,8 @@ def notices(summary: Summary) -> list[Text]:
             Text(f"(fold {job.fold}, seed {job.seed}) {how}. It is left out of the results.", job.card.title, True)
         )
     for job in (job for job in results.jobs if job.name in results.impossible):
-        told = f"(fold {job.fold}, seed {job.seed}) is not ranked: {results.impossible[job.name]}."
-        found.append(Text(told, job.card.title, True))
+        text = f"(fold {job.fold}, seed {job.seed}) is not ranked: {results.impossible[job.name]}."
+        found.append(Text(text, job.card.title, True))
     for job in (job for job in results.failed if job.status == "done"):
         found.append(
             Text(f"failed on the scans without a reference: {without_paths(job.cause)}.", job.card.title, True)
@@ -141,8 +142,8 @@ def _warning_signs(summary: Summary) -> dict[str, list[str]]:
             f"{title} at {' and '.join(where)}" for title, where in worse.items() if where
         ]
     shifts, own_bias = shift_means(summary), []
-    if "input" in titles:
-        input_hu = shifts.T["input"]
+    if INPUT in titles:
+        input_hu = shifts.T[INPUT]
         worst = str(input_hu.abs().fillna(0).idxmax())
         if abs(input_hu[worst]) > SHIFT_HU:
             own_bias.append(f"by {number(input_hu[worst], '+.1f').text} HU at {worst}")

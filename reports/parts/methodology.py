@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ldct_bench.contract.denoiser import Citation
-from ldct_bench.statistics.summary import Method, Summary
+from ldct_bench.core.citation import Citation
+from ldct_bench.core.names import counted
+from ldct_bench.evaluation.summary import Method, Summary
 
-from .provenance import budget
-from .style import counted, protocol_label
+from .provenance import budget, left_out
+from .style import protocol_label
 
 _TIP = "IEEE Transactions on Image Processing"
 METRIC_CITATIONS = (
@@ -84,7 +85,7 @@ def data_paragraph(summary: Summary) -> str:
         "as given": "as its folders give it, which name no subjects, so a patient may lie in two parts",
     }[folds[0]["kind"]]
     used = {role for method in summary.methods.values() for role in method.fitted_on}
-    trained = any(method.fitted_on and not method.only_tuned for method in summary.methods.values())
+    trained = any(method.fitted_on and not method.card.only_tuned for method in summary.methods.values())
     if trained:
         sizes = _listed(f"{part(role)} for {purpose}" for role, purpose in _ROLES.items() if role in {*used, "test"})
     else:
@@ -109,16 +110,18 @@ def _searches(summary: Summary) -> list[str]:
     alike = [method for method in methods if variants[method.jobs[0].method] > 1]
     replaced = {path.name.partition(".fold")[0] for path in summary.results.path.glob("superseded/*")}
     redone = [method for method in methods if method.jobs[0].family in replaced]
-    told = []
+    sentences = []
     if tuned:
-        told.append(f"Settings were searched on validation slices for {', '.join(tuned)}, and for no other method.")
+        sentences.append(
+            f"Settings were searched on validation slices for {', '.join(tuned)}, and for no other method."
+        )
     if alike:
-        told.append(
+        sentences.append(
             f"{_titles(alike)} are variants, each scored on the test slices, so the best one's lead is optimistic."
         )
     if redone:
-        told.append(f"For {_titles(redone)}, earlier settings or code had been run on the same split.")
-    return told
+        sentences.append(f"For {_titles(redone)}, earlier settings or code had been run on the same split.")
+    return sentences
 
 
 def _choices(methods: Sequence[Method]) -> list[str]:
@@ -132,7 +135,7 @@ def _choices(methods: Sequence[Method]) -> list[str]:
             best = job.settings["training"].get("keep") == "best"
             which = "with the best validation PSNR were" if best else "of the last step were"
             sentence = f"For {{}}, the weights {which} kept."
-        elif method.only_tuned:
+        elif method.card.only_tuned:
             sentence = "The strength of {} was tuned on slices that are not tested."
         elif method.fitted_on:
             sentence = "The fit of {} was given no test slice; what it brought from elsewhere is not known."
@@ -157,8 +160,7 @@ def _methods(summary: Summary) -> str:
     sentences[0] += f"{', '.join(listed)}."
     if short := [method for method in methods if method.seeds < method.planned_seeds]:
         sentences.append(f"The other seeds of {_titles(short)} failed or are unfinished, and are left out.")
-    if summary.left_out:
-        sentences.append(f"Left out, since they failed or are unfinished: {', '.join(summary.left_out.values())}.")
+    sentences += left_out(summary)
     if any(method.jobs[0].train_dose != "all" for method in methods):
         sentences.append("A dose after @ is the only one that a method was fitted on.")
     elif len(summary.results.data.index.doses) > 1 and any(method.fitted_on for method in methods):
@@ -167,12 +169,12 @@ def _methods(summary: Summary) -> str:
 
 
 def _departures(summary: Summary) -> str:
-    told = [
+    sentences = [
         f"{method.card.title}: {' '.join(filter(None, (method.card.reconstructed, *method.card.departures)))}"
         for method in summary.methods.values()
         if method.card.departures or method.card.reconstructed
     ]
-    return f"Departures from the papers. {' '.join(told)}" if told else ""
+    return f"Departures from the papers. {' '.join(sentences)}" if sentences else ""
 
 
 def methods_paragraphs(summary: Summary) -> list[str]:

@@ -2,11 +2,11 @@
 
 import math
 
-from ldct_bench.contract.registry import canonical
+from ldct_bench.core.names import canonical
 from ldct_bench.data.index import dose_label
-from ldct_bench.scoring.metrics import METRICS
-from ldct_bench.statistics.summary import Block, Summary
-from ldct_bench.studies import Paper, PublishedRow
+from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.metrics.scores import METRICS
+from ldct_bench.store.study import Paper, PublishedRow
 
 from .document import MISSING, Cell, Item, Table, Text, file_name, number, tabs
 from .methodology import data_paragraph
@@ -85,19 +85,20 @@ def _costs(summary: Summary, paper: Paper) -> list[Item]:
 
 def _differences(summary: Summary, paper: Paper) -> list[Item]:
     results = summary.results
-    budgets = "; ".join(f"{m.card.title}, {told}" for m in summary.methods.values() if (told := budget(m)))
+    budgets = "; ".join(f"{m.card.title}, {text}" for m in summary.methods.values() if (text := budget(m)))
     ours = f"{data_paragraph(summary)} Preset {results.run.settings['preset']}" + (f": {budgets}." if budgets else ".")
-    limits = [
-        *[f"data other than the paper's ({paper.dataset})"] * (paper.dataset not in ("", results.data.index.dataset)),
-        *["one test subject"] * (summary.home.subjects == 1),
-        *["compact networks"] * summary.has_compact,
-    ]
-    warning = f"With {' and '.join(limits)}, this run can neither confirm nor refute the paper's claims."
-    return [
-        Text(f"{paper.source}. {paper.setup}", "The paper."),
-        Text(ours, "This run."),
-        *[Text(warning, warning=True)] * bool(limits),
-    ]
+    items: list[Item] = [Text(f"{paper.source}. {paper.setup}", "The paper."), Text(ours, "This run.")]
+    limits = []
+    if paper.dataset not in ("", results.data.index.dataset):
+        limits.append(f"data other than the paper's ({paper.dataset})")
+    if summary.home.subjects == 1:
+        limits.append("one test subject")
+    if summary.has_compact:
+        limits.append("compact networks")
+    if limits:
+        warning = f"With {' and '.join(limits)}, this run can neither confirm nor refute the paper's claims."
+        items.append(Text(warning, warning=True))
+    return items
 
 
 def paper_items(summary: Summary) -> list[Item]:
@@ -109,5 +110,7 @@ def paper_items(summary: Summary) -> list[Item]:
         if rows := [row for row in paper.rows if (row.dose or paper.dose or block.dose) == block.dose]:
             figures.append(_side_by_side(summary, paper, block, rows))
             claims += filter(None, [_claims(summary, paper, block, rows)])
-    none = [Text("This run has no scores at the paper's doses, so none are set beside its figures.")] * (not figures)
-    return [*_differences(summary, paper), *none, *tabs(figures), *tabs(claims), *_costs(summary, paper)]
+    items = _differences(summary, paper)
+    if not figures:
+        items.append(Text("This run has no scores at the paper's doses, so none are set beside its figures."))
+    return [*items, *tabs(figures), *tabs(claims), *_costs(summary, paper)]

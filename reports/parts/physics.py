@@ -4,22 +4,22 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from ldct_bench.physics import on_anatomy
-from ldct_bench.physics.observers import BLUR_GAIN, LEAST_CROPS
-from ldct_bench.physics.phantoms import ALL_INSERTS, size_and_contrast
-from ldct_bench.physics.table import UNPROCESSED
-from ldct_bench.statistics.summary import Summary
+from ldct_bench.evaluation.physics import on_anatomy
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.imaging.observers import BLUR_GAIN, LEAST_CROPS
+from ldct_bench.imaging.phantoms import ALL_INSERTS, size_and_contrast
+from ldct_bench.store.records import INPUT
 
 from . import physics_figures as figures
 from . import physics_tables as tables
 from .document import Item, Table, Text, number, tabs
 from .findings import without_paths
-from .physics_data import Entrant, Physics
+from .physics_data import MeasuredMethod, Physics
 
 TYPICAL_HU = -20.0
 
 
-def _survival(physics: Physics, one: Entrant) -> str:
+def _survival(physics: Physics, one: MeasuredMethod) -> str:
     kept = {
         mm: physics.get(one, "contrast_recovery", size_and_contrast(mm, TYPICAL_HU)).value
         for mm in on_anatomy.DIAMETERS_MM
@@ -28,11 +28,11 @@ def _survival(physics: Physics, one: Entrant) -> str:
     return f"Of a −20 HU lesion's contrast in the test slices, it keeps {', '.join(shares)}." if shares else ""
 
 
-def _detection(physics: Physics, one: Entrant) -> str:
+def _detection(physics: Physics, one: MeasuredMethod) -> str:
     change, saved = (physics.get(one, measure, ALL_INSERTS) for measure in ("cho_dprime_difference", "dose_reduction"))
     if not math.isfinite(change.value):
         return ""
-    margin = BLUR_GAIN * physics.get(Entrant(UNPROCESSED, one.fraction), "cho_dprime", ALL_INSERTS).value
+    margin = BLUR_GAIN * physics.get(MeasuredMethod(INPUT, one.fraction), "cho_dprime", ALL_INSERTS).value
     if change.low > margin:
         finding = "It makes the phantom's faint inserts easier to find"
     elif change.high < 0:
@@ -46,8 +46,8 @@ def _detection(physics: Physics, one: Entrant) -> str:
 
 
 def _opening(physics: Physics) -> list[Item]:
-    record, methods, low = physics.record, physics.summary.methods, Entrant(UNPROCESSED, physics.home)
-    given, normal = (physics.get(one, "cho_dprime", ALL_INSERTS).value for one in (low, Entrant(UNPROCESSED, 1)))
+    record, methods, low = physics.record, physics.summary.methods, MeasuredMethod(INPUT, physics.home)
+    given, normal = (physics.get(one, "cho_dprime", ALL_INSERTS).value for one in (low, MeasuredMethod(INPUT, 1)))
     scene = f"All of this is at {physics.dose_label(physics.home)}, with 95% intervals in brackets."
     if math.isfinite(given) and math.isfinite(normal):
         scene += (
@@ -66,13 +66,13 @@ def _opening(physics: Physics) -> list[Item]:
         ),
         Text(scene),
     ]
-    for key in (key for key in physics.keys if key != UNPROCESSED):
+    for key in (key for key in physics.keys if key != INPUT):
         one = min((e for e in physics.measured if e.key == key), key=lambda e: abs(e.fraction - physics.home))
-        elsewhere = f"Measured at {physics.dose_label(one.fraction)}." * (one.fraction != physics.home)
+        elsewhere = "" if one.fraction == physics.home else f"Measured at {physics.dose_label(one.fraction)}."
         if methods[key].jobs[0].train_dose not in ("all", f"{one.fraction:g}"):
             elsewhere += " It was trained at another dose, so this noise is foreign to it."
-        if told := " ".join(filter(None, (elsewhere, _survival(physics, one), _detection(physics, one)))):
-            items.append(Text(told, f"{methods[key].label}."))
+        if text := " ".join(filter(None, (elsewhere, _survival(physics, one), _detection(physics, one)))):
+            items.append(Text(text, f"{methods[key].label}."))
     return items
 
 
@@ -84,8 +84,8 @@ def _limits(physics: Physics) -> list[Item]:
         if key in methods
     ]
     for key in dict.fromkeys(one.key for one, found in physics.measured.items() if "failed_on_dense" in found.arrays):
-        told = "gave no finite image of the phantom with bone and lung inserts, and is measured without them there."
-        items.append(Text(told, methods[key].card.title, True))
+        text = "gave no finite image of the phantom with bone and lung inserts, and is measured without them there."
+        items.append(Text(text, methods[key].card.title, True))
     if shortfall := record.match.shortfall():
         items.append(Text(f"{shortfall}. The phantom's figures may not hold for this data.", "A poor match:", True))
     rest = [method.card.title for key, method in methods.items() if key not in (*physics.keys, *record.failures)]

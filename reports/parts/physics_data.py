@@ -5,15 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from ldct_bench.data.index import dose_label, from_quarter
-from ldct_bench.physics.resampling import Estimate
-from ldct_bench.physics.table import UNPROCESSED, stored
-from ldct_bench.statistics.summary import Summary
+from ldct_bench.data.index import distance_from_quarter, dose_label
+from ldct_bench.evaluation.physics.table import stored
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.store.physics import Measurement, PhysicsRecord
+from ldct_bench.store.records import INPUT
 
 
 @dataclass(frozen=True)
-class Entrant:
+class MeasuredMethod:
     """A method at a dose fraction. The normal dose is the input at 1."""
 
     key: str
@@ -29,38 +30,39 @@ class Physics:
         self.summary, self.record = summary, record
         files = stored(summary.results.folder, record)
         self.measured = {
-            Entrant(key, fraction): Measurement.read(path)
+            MeasuredMethod(key, fraction): Measurement.read(path)
             for key in summary.methods
             for fraction, path in files.get(key, {}).items()
         }
         self.keys = list(dict.fromkeys(one.key for one in self.measured))
         # The input has more doses than were asked for, to draw its curve.
-        self.fractions = sorted({one.fraction for one in self.measured if one.key != UNPROCESSED}, reverse=True)
+        self.fractions = sorted({one.fraction for one in self.measured if one.key != INPUT}, reverse=True)
 
     @cached_property
     def home(self) -> float:
         """The dose that the section leads with: that with the most methods, and of those the nearest a quarter."""
-        return min(self.fractions, key=lambda fraction: (-len(self.at(fraction)), from_quarter(fraction)))
+        return min(self.fractions, key=lambda fraction: (-len(self.at(fraction)), distance_from_quarter(fraction)))
 
     @cached_property
     def _estimates(self) -> dict[tuple[str, float, str, str], Estimate]:
         rows = self.summary.results.physics.fillna({"dose": 0}).to_numpy()
         return {(key, round(dose, 9), measure, name): Estimate(*values) for key, dose, measure, name, *values in rows}
 
-    def get(self, one: Entrant, measure: str, condition: str) -> Estimate:
+    def get(self, one: MeasuredMethod, measure: str, condition: str) -> Estimate:
         dose = round(self.record.stated_dose(one.fraction) or 0, 9)
         return self._estimates.get((one.key, dose, measure, condition), Estimate(np.nan))
 
-    def at(self, fraction: float, *, normal_dose: bool = True) -> list[Entrant]:
-        wanted = [Entrant(UNPROCESSED, 1)] * normal_dose + [Entrant(key, fraction) for key in self.keys]
+    def at(self, fraction: float, *, normal_dose: bool = True) -> list[MeasuredMethod]:
+        wanted = [MeasuredMethod(INPUT, 1)] if normal_dose else []
+        wanted += [MeasuredMethod(key, fraction) for key in self.keys]
         return [one for one in wanted if one in self.measured]
 
-    def having(self, array: str, fraction: float) -> list[Entrant]:
+    def having(self, array: str, fraction: float) -> list[MeasuredMethod]:
         """Never the normal dose alone."""
         found = [one for one in self.at(fraction) if array in self.measured[one].arrays]
-        return found * any(not one.is_normal_dose for one in found)
+        return [] if all(one.is_normal_dose for one in found) else found
 
-    def title(self, one: Entrant) -> str:
+    def title(self, one: MeasuredMethod) -> str:
         return "Normal dose" if one.is_normal_dose else self.summary.methods[one.key].card.title
 
     def dose_label(self, fraction: float) -> str:

@@ -7,15 +7,16 @@ import numpy as np
 from matplotlib.figure import Figure as Drawing
 from matplotlib.ticker import MaxNLocator
 
-from ldct_bench.contract.scan import Image
-from ldct_bench.physics import on_anatomy, phantoms
-from ldct_bench.physics.spectrum import Spectrum, ring_means
-from ldct_bench.physics.table import UNPROCESSED
-from ldct_bench.physics.transfer import LEAST_CNR
+from ldct_bench.core.scan import Image
+from ldct_bench.evaluation.physics import on_anatomy
+from ldct_bench.imaging import phantoms
+from ldct_bench.imaging.nps import Spectrum, ring_means
+from ldct_bench.imaging.ttf import LEAST_CNR
+from ldct_bench.store.records import INPUT
 
 from .charts import log_x, method_legend, panels_of
 from .document import Figure
-from .physics_data import Entrant, Physics, printed
+from .physics_data import MeasuredMethod, Physics, printed
 from .pictures import even_columns, mosaic, window_label
 from .style import WIDTH_IN, colours, markers
 
@@ -23,14 +24,14 @@ PICTURED = ((10.0, -20.0), (6.0, -40.0), (3.0, -40.0))
 LESION_WINDOW_HU = 150.0
 
 
-def _look(physics: Physics, one: Entrant, every: int = 1) -> dict[str, Any]:
+def _look(physics: Physics, one: MeasuredMethod, every: int = 1) -> dict[str, Any]:
     if one.is_normal_dose:
         return {"color": "#222222", "linestyle": ":"}
     colour, marker = colours(physics.summary)[one.key], markers(physics.summary)[one.key]
     return {"color": colour, "marker": marker, "markevery": every, "markersize": 3}
 
 
-def _legend(drawing: Drawing, physics: Physics, shown: Sequence[Entrant]) -> None:
+def _legend(drawing: Drawing, physics: Physics, shown: Sequence[MeasuredMethod]) -> None:
     method_legend(drawing, physics.summary, list(dict.fromkeys(one.key for one in shown)))
 
 
@@ -45,8 +46,8 @@ def detection_against_dose(physics: Physics, observer: str, title: str) -> list[
             own = [one for one in shown if one.key == key]
             percent = np.array([100 * one.fraction for one in own])
             value, low, high = np.reshape([physics.get(one, f"{observer}_dprime", name) for one in own], (-1, 3)).T
-            look = _look(physics, Entrant(key, 0))
-            if key == UNPROCESSED:
+            look = _look(physics, MeasuredMethod(key, 0))
+            if key == INPUT:
                 axes.fill_between(percent, low, high, color="#dddddd", linewidth=0)
             else:
                 percent *= 1.012 ** (place - len(physics.keys) / 2)  # apart, so that no bar hides another

@@ -4,14 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ldct_bench.physics import observers, on_anatomy, phantoms
-from ldct_bench.physics.on_phantoms import Counts
-from ldct_bench.physics.resampling import Estimate
-from ldct_bench.physics.transfer import LEAST_CNR
+from ldct_bench.core.names import counted
+from ldct_bench.evaluation.physics import on_anatomy
+from ldct_bench.evaluation.physics.on_phantoms import Counts
+from ldct_bench.imaging import observers, phantoms
+from ldct_bench.imaging.ttf import LEAST_CNR
+from ldct_bench.metrics.bootstrap import Estimate
 
 from .document import Cell, Table, number
-from .physics_data import Entrant, Physics, printed
-from .style import counted
+from .physics_data import MeasuredMethod, Physics, printed
 from .tables import name_cell
 
 Column = tuple[str, str, str]
@@ -23,7 +24,7 @@ def interval(estimate: Estimate, pattern: str) -> str:
     return f"{low} to {high}" if math.isfinite(estimate.low) and math.isfinite(estimate.high) else ""
 
 
-def _cell(physics: Physics, one: Entrant, column: Column, intervals: bool) -> Cell:
+def _cell(physics: Physics, one: MeasuredMethod, column: Column, intervals: bool) -> Cell:
     measure, condition, pattern = column
     estimate = physics.get(one, measure, condition)
     if measure.startswith("ttf_f") and physics.get(one, "ttf_cnr", condition).value < LEAST_CNR:
@@ -40,11 +41,13 @@ def _table(
         cells = [_cell(physics, one, column, intervals) for column in columns.values()]
         if any(cell.value is not None and math.isfinite(cell.value) for cell in cells):
             rows.append([Cell("Normal dose") if one.is_normal_dose else name_cell(physics.summary, one.key), *cells])
-    told = f"At {physics.dose_label(fraction)}. {caption}" + " Small figures are 95% intervals." * intervals
+    if not any(row[0].colour for row in rows):  # at most the normal dose
+        return []
+    caption = f"At {physics.dose_label(fraction)}. {caption}"
+    if intervals:
+        caption += " Small figures are 95% intervals."
     file = f"physics-{name}-dose{100 * fraction:.4g}".replace(".", "p")
-    return [Table(file, told, ["Method", *columns], rows, physics.dose_label(fraction))] * any(
-        row[0].colour for row in rows
-    )
+    return [Table(file, caption, ["Method", *columns], rows, physics.dose_label(fraction))]
 
 
 def _heading(condition: str) -> str:

@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Drawing
 from matplotlib.patches import Rectangle
 
-from ldct_bench.contract.scan import Image
-from ldct_bench.scoring.metrics import METRICS
-from ldct_bench.statistics.summary import Summary
+from ldct_bench.core.scan import Image
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.folder import read_array
+from ldct_bench.store.records import INPUT
 
 from .cases import Case
 from .document import MISSING, Figure
@@ -70,12 +71,12 @@ def _under(axes: Axes, case: Case, key: str, region: str, lines: Sequence[Sequen
 
 def _titled(summary: Summary, images: Mapping[str, Image]) -> list[tuple[str, Image]]:
     cards = {key: summary.methods[key].card for key in images}
-    return [(cards[key].title + "*" * (cards[key].size == "compact"), hu) for key, hu in images.items()]
+    return [(cards[key].title + ("*" if cards[key].size == "compact" else ""), hu) for key, hu in images.items()]
 
 
 def _footnote(summary: Summary) -> str:
     seeds = any(method.seeds > 1 for method in summary.methods.values())
-    return " Lowest seed." * seeds + " * compact." * summary.has_compact
+    return (" Lowest seed." if seeds else "") + (" * compact." if summary.has_compact else "")
 
 
 def side_by_side(summary: Summary, case: Case, name: str) -> Figure:
@@ -153,7 +154,7 @@ def applied(summary: Summary, window_hu: tuple[float, float]) -> list[Figure]:
         if job.applied == results.applied.fingerprint
     }
     where = f"{scans[number].name}, slice {scans[number].first_slice + middle}: the middle of the first scan."
-    removed = {key: inputs[middle] - hu for key, hu in outputs.items() if key != "input"}
+    removed = {key: inputs[middle] - hu for key, hu in outputs.items() if key != INPUT}
     figures = []
     for name, what, images, window in (
         ("applied", "Outputs", outputs, window_hu),

@@ -1,8 +1,7 @@
 """What a table or figure must say about the run, since it is often read alone."""
 
-from ldct_bench.statistics.summary import Method, Summary
-
-from .style import counted
+from ldct_bench.core.names import counted
+from ldct_bench.evaluation.summary import Method, Summary
 
 
 def _steps(method: Method) -> str:
@@ -32,22 +31,27 @@ def marks(summary: Summary, method: Method) -> list[str]:
     return found
 
 
+def left_out(summary: Summary) -> list[str]:
+    """A sentence on the methods that have no scores, if there are any."""
+    titles = ", ".join(summary.left_out.values())
+    return [f"Left out, since they failed or are unfinished: {titles}."] if titles else []
+
+
 def caveat(summary: Summary, *, names_are_marked: bool) -> str:
     """For the end of a caption. Where names stand without their `marks`, as in a figure, it gives those too."""
-    methods, told = list(summary.methods.values()), []
+    methods, sentences = list(summary.methods.values()), []
     if not names_are_marked:
         marked = [f"{one.card.title}: {', '.join(own)}" for one in methods if (own := marks(summary, one))]
-        told += [f"{'; '.join(marked)}."] if marked else []
+        sentences += [f"{'; '.join(marked)}."] if marked else []
     budgets = {budget(method).partition(" of ")[2] for method in methods if method.steps}
     if len(budgets) > 1:
-        told.append("Batches or patches differ between the networks.")
+        sentences.append("Batches or patches differ between the networks.")
     if any(method.card.citation and method.card.departures for method in methods):
-        told.append("Methods depart from their papers as the report's methods section lists.")
-    if summary.left_out:
-        told.append(f"Left out, since they failed or are unfinished: {', '.join(summary.left_out.values())}.")
+        sentences.append("Methods depart from their papers as the report's methods section lists.")
+    sentences += left_out(summary)
     index = summary.results.data.index
     if index.origin == "simulated here":
-        told.append("The low doses are simulated.")
+        sentences.append("The low doses are simulated.")
     if index.leaks:
-        told.append("The split leaks.")
-    return " ".join(told)
+        sentences.append("The split leaks.")
+    return " ".join(sentences)

@@ -4,12 +4,13 @@ from itertools import combinations
 
 import pandas as pd
 
+from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
-from ldct_bench.readers.ratings import CRITERIA, REFERENCE, unblinded, weighted_kappa
-from ldct_bench.statistics.summary import Summary
+from ldct_bench.evaluation.reader_study.ratings import CRITERIA, REFERENCE, unblinded
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.metrics.agreement import weighted_kappa
 
 from .document import Cell, Item, Table, Text, number
-from .style import counted
 from .tables import mean_and_spread, name_cell
 
 
@@ -22,7 +23,7 @@ def reader_items(summary: Summary) -> list[Item]:
         f"{counted(len(readers), 'reader')} rated single images, blinded and in random order, from 1 (unacceptable) "
         "to 5 (excellent). The figures describe these cases and readers; no test is made."
     )
-    stale = f" {counted(outdated, 'rating')} of methods that have since been fitted anew are left out." * bool(outdated)
+    stale = f" {counted(outdated, 'rating')} of methods that were since refitted are left out." if outdated else ""
     items: list[Item] = [Text(intro + stale)]
     entries = summary.results.data.index.entries
     kinds = [

@@ -9,9 +9,9 @@ import matplotlib
 import seaborn
 
 from ldct_bench.data.index import dose_label
-from ldct_bench.scoring.metrics import METRICS
-from ldct_bench.scoring.protocols import protocol_named
-from ldct_bench.statistics.summary import Block, Summary
+from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.metrics.scores import METRICS
 
 WIDTH_IN = 7.2
 # Paul Tol's muted scheme, then colours of Okabe and Ito; both are made for colour-blind readers.
@@ -45,7 +45,8 @@ def markers(summary: Summary) -> dict[str, str]:
 
 def metric_label(metric: str) -> str:
     about = METRICS[metric]
-    return f"{about.title}{' (dB)' * (metric == 'psnr')} {'↑' if about.higher_is_better else '↓'}"
+    unit = " (dB)" if metric == "psnr" else ""
+    return f"{about.title}{unit} {'↑' if about.higher_is_better else '↓'}"
 
 
 def protocol_label(protocol: str) -> str:
@@ -53,18 +54,18 @@ def protocol_label(protocol: str) -> str:
 
 
 def block_label(block: Block) -> str:
-    return f"{dose_label(block.dose)}, {protocol_label(block.protocol)}" + f", {block.part} scans" * bool(block.part)
+    label = f"{dose_label(block.dose)}, {protocol_label(block.protocol)}"
+    return f"{label}, {block.part} scans" if block.part else label
 
 
 def tab_label(summary: Summary, block: Block) -> str:
-    several = len({other.protocol for other in summary.blocks}) > 1
-    parts = [block.region] * (block.region != "whole") + [dose_label(block.dose)] + [block.protocol] * several
-    parts += [f"{block.part} scans"] * (block.part not in ("", block.protocol))
+    parts = [] if block.region == "whole" else [block.region]
+    parts.append(dose_label(block.dose))
+    if len({other.protocol for other in summary.blocks}) > 1:
+        parts.append(block.protocol)
+    if block.part not in ("", block.protocol):
+        parts.append(f"{block.part} scans")
     return ", ".join(parts)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 @contextmanager

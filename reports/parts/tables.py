@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import pandas as pd
 
+from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
-from ldct_bench.scoring.metrics import METRICS
-from ldct_bench.scoring.protocols import PROTOCOLS
-from ldct_bench.statistics.paired import Comparison
-from ldct_bench.statistics.summary import Block, Summary, at_dose, blocks_of
+from ldct_bench.evaluation.summary import Block, Summary, at_dose, blocks_of
+from ldct_bench.metrics.paired import Comparison
+from ldct_bench.metrics.protocols import PROTOCOLS
+from ldct_bench.metrics.scores import METRICS
 
 from .document import MISSING, Cell, Table, number
 from .provenance import marks
-from .style import block_label, colours, counted, metric_label, protocol_label, tab_label
+from .style import block_label, colours, metric_label, protocol_label, tab_label
 
 
 def name_cell(summary: Summary, key: str) -> Cell:
@@ -75,10 +76,12 @@ def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> 
                 name_cell(summary, one.method),
                 number(one.subjects, "d"),
                 number(one.difference, pattern),
-                *inference * tested,
+                *(inference if tested else []),
             ]
         )
-    header = ["Method", "Subjects", f"Δ {metric_label(metric)}", *["95% CI from", "to", "p", "p (Holm)"] * tested]
+    header = ["Method", "Subjects", f"Δ {metric_label(metric)}"]
+    if tested:
+        header += ["95% CI from", "to", "p", "p (Holm)"]
     how = (
         "Student's interval, uncorrected; two-sided sign-flip test, with Holm's correction over this table."
         if tested
@@ -179,7 +182,7 @@ def cost_table(summary: Summary) -> Table:
         [
             name_cell(summary, key),
             *(number(means[c][key], p) for c, p in patterns.items()),
-            *[Cell(devices.get(key, ""))] * several,
+            *([Cell(devices.get(key, ""))] if several else []),
         ]
         for key in summary.methods
     ]
@@ -187,7 +190,7 @@ def cost_table(summary: Summary) -> Table:
     sizes = ", ".join(sorted({"{}×{}".format(*data.index.entries[n].shape) for n in data.tested}))
     caption = (
         f"Cost on slices of {sizes}{'' if several else f' ({devices.iloc[0]})'}. Parameters are those used at "
-        "inference, and what could not be counted is blank. GMAC counts convolutions and matrix products. "
+        "inference, and what could not be counted is blank. GMAC counts convolutions and matrix multiplications. "
         "Fitting includes validation and tuning; the "
         "time per slice is a median after warm-up. Peak memory is the whole job's: on a CPU the process with its "
         "libraries, on a GPU the allocated tensors."
@@ -200,7 +203,7 @@ def cost_table(summary: Summary) -> Table:
         "Fitting (s)",
         "s/slice",
         "Peak memory (MB)",
-        *["Device"] * several,
+        *(["Device"] if several else []),
     ]
     return Table("costs", caption, header, rows)
 

@@ -7,9 +7,15 @@ from typing import Any
 
 import jinja2
 
-from ldct_bench.contract.denoiser import Citation
+from ldct_bench.core.citation import Citation
+
+from .document import Figure, Table, Tabs
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
+
+
+def _is(kind: type) -> Callable[[object], bool]:
+    return lambda item: isinstance(item, kind)
 
 
 def environment(**options: Any) -> jinja2.Environment:
@@ -17,7 +23,7 @@ def environment(**options: Any) -> jinja2.Environment:
     env = jinja2.Environment(
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, **options
     )
-    env.filters["kind"] = lambda item: type(item).__name__
+    env.tests.update(tabs=_is(Tabs), table=_is(Table), figure=_is(Figure))
     env.filters["authors"] = lambda names: names.replace(" and others", " et al.").replace(" and ", ", ")
     return env
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ldct_bench.contract.scan import Image
-from ldct_bench.statistics.summary import Summary
+from ldct_bench.core.scan import Image
+from ldct_bench.evaluation.summary import Summary
 
 from .cases import Case
 

@@ -79,9 +79,9 @@ def test_a_job_that_is_preempted_and_timed_out_gives_the_local_scores(file, tmp_
         slurm("scancel", "--signal=USR2", number)  # as SLURM does before the time limit
         release()
         assert len(saved_steps(run, "cncl")) == 2
-        told = process.communicate(timeout=300)[1]
+        message = process.communicate(timeout=300)[1]
     assert process.returncode == 1
-    assert f"CNCL: done as SLURM job {number}" in told
+    assert f"CNCL: done as SLURM job {number}" in message
     assert record(run, "crash")["cause"] == "its process was killed by SIGSEGV"
     assert results_of(run) == results_of(local.path) | {"crash.fold0.seed0": []}
 
@@ -90,8 +90,8 @@ def test_a_refused_or_cancelled_job_is_told(file, tmp_path):
     run = tmp_path / "run"
     command = ("run", "--config", file, "--out", run, "--methods", "input", "--executor", "slurm")
     file.write_text((text := file.read_text()) + '[slurm]\npartition = "nowhere"')
-    status, told = finished(*command)
-    assert (status, "nvalid partition" in told.splitlines()[-1]) == (2, True)
+    status, message = finished(*command)
+    assert (status, "nvalid partition" in message.splitlines()[-1]) == (2, True)
 
     file.write_text(text + "[slurm]\nsbatch.hold = true")
     with started(*command) as process:

@@ -1,1 +1,0 @@
-"""What plugins implement, and the registry through which the engine finds them."""

@@ -1,0 +1,1 @@
+"""What every layer uses: scans, settings, errors, progress, files and threads."""

@@ -1,0 +1,105 @@
+"""Progress with time left, on standard error: live bars in a terminal, and a line now and then in a log."""
+
+import json
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from ldct_bench.core.files import replacing
+
+LOG_EVERY_S = 20.0
+WARNINGS_SHOWN = 20
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes}:{rest:02d}"
+
+
+def duration(seconds: float) -> str:
+    """As roughly as an estimate deserves."""
+    for unit, length in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{max(1, seconds):.0f} s"
+
+
+class Display:
+    def __init__(self, quiet: bool = False) -> None:
+        from rich.console import Console  # a job's process shows nothing, and starts sooner without it
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        self.quiet = quiet
+        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+        columns = (TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[left]}"))
+        live = self._console.is_terminal and not quiet
+        self._bars = Progress(*columns, console=self._console, transient=True, disable=not live, refresh_per_second=2)
+        self._bar = self._bars.add_task("starting", total=None, left="")
+        self._phase, self._phase_start = "", (0.0, 0)
+        self._jobs, self._jobs_start, self._job_start = (0, 0), 0.0, 0.0
+        self._logged = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def say(self, line: str) -> None:
+        self._console.print(line, soft_wrap=True)
+
+    def warn(self, warnings: Sequence[str]) -> None:
+        for warning in warnings[:WARNINGS_SHOWN]:
+            self.say(f"note: {warning}")
+        if len(warnings) > WARNINGS_SHOWN:
+            self.say(f"note: and {len(warnings) - WARNINGS_SHOWN} more, which `ldct-bench data` lists")
+
+    def jobs(self, done: int, total: int) -> None:
+        """A job starts, after `done` others."""
+        self._jobs, self._job_start = (done, total), time.monotonic()
+        if not done:
+            self._jobs_start = self._job_start
+
+    def step(self, phase: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if phase != self._phase:
+            self._phase, self._phase_start = phase, (now, done)
+        since, first = self._phase_start
+        left_s = (now - since) / (done - first) * (total - done) if done > first else None
+        left = f"{done}/{total}" + ("" if left_s is None else f", {_clock(left_s)} left")
+        jobs_done, jobs_total = self._jobs
+        if jobs_total:
+            left += f"; job {jobs_done + 1} of {jobs_total}"
+            if left_s is not None:  # later jobs are taken to last as long as the mean so far, this one included
+                mean_s = (now + left_s - self._jobs_start) / (jobs_done + 1)
+                left += f", about {_clock(left_s + mean_s * (jobs_total - jobs_done - 1))} left in all"
+        self._bars.update(self._bar, description=phase, completed=done, total=total, left=left)
+        if self._bars.disable and now > self._logged + LOG_EVERY_S and left_s is not None:
+            self._logged = now
+            self.say(f"{phase} {left}")
+
+
+class ProgressFile:
+    """Tells whoever looks, a few times a second, how far the job is."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._last = path, ("", 0.0)
+
+    def __call__(self, phase: str, done: int, total: int) -> None:
+        if phase != self._last[0] or time.monotonic() > self._last[1] + 0.5:
+            self._last = (phase, time.monotonic())
+            with replacing(self._path) as temporary:
+                temporary.write_text(json.dumps([phase, done, total]))
+
+
+def read_progress(path: Path) -> tuple[str, int, int] | None:
+    """What a process is doing, how much of that is done, and of how much."""
+    try:
+        phase, done, total = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return phase, done, total

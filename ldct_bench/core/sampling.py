@@ -1,0 +1,12 @@
+"""Choosing a few of many slices."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
+    """At most `most` items, from the middles of equal parts of the sequence."""
+    count = min(most, len(items))
+    return [items[(2 * part + 1) * len(items) // (2 * count)] for part in range(count)]

@@ -1,0 +1,60 @@
+"""Typed, frozen settings, and how presets, variants and files are laid over each other."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ldct_bench.core.errors import UsageError, unknown
+
+
+class Settings(BaseModel):
+    """Base of all settings: frozen, and unknown keys are refused."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge nested tables. Later layers win, key by key."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            below = merged.get(key)
+            both_tables = isinstance(value, Mapping) and isinstance(below, Mapping)
+            merged[key] = overlay(merged[key], value) if both_tables else value
+    return merged
+
+
+def without(values: Mapping[str, Any], removed: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested tables, less the keys that `removed` has."""
+    kept = {}
+    for key, value in values.items():
+        if key not in removed:
+            kept[key] = value
+        elif isinstance(value, Mapping) and isinstance(removed[key], Mapping):
+            kept[key] = without(value, removed[key])
+    return kept
+
+
+def validated(model: type[S], values: Mapping[str, Any], where: str) -> S:
+    """Build `model` from `values`, or raise a one-line error that begins with `where`."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = [str(part) for part in problem["loc"]]
+        if problem["type"] == "extra_forbidden":
+            table: Any = model
+            for part in path[:-1]:
+                table = getattr(table, "model_fields", {}).get(part, table)
+                table = getattr(table, "annotation", table)
+            detail = str(unknown("setting", path[-1], getattr(table, "model_fields", ())))
+        else:
+            detail = problem["msg"].removeprefix("Value error, ")
+            if path:
+                given = "" if problem["type"] == "missing" else f" = {problem['input']!r}"
+                detail = f"{'.'.join(path)}{given}: {detail[0].lower()}{detail[1:]}"
+        raise UsageError(f"{where}: {detail}") from None

@@ -1,0 +1,1 @@
+"""Files to HU and back: DICOM, arrays and volumes."""

@@ -1,0 +1,165 @@
+"""Every format but DICOM: files of values that may or may not be HU."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ldct_bench.core.errors import UsageError
+from ldct_bench.data.io import containers, volumes
+from ldct_bench.data.io.slices import DOSE_IN_NAME, PATIENT_NAME, Format, ImageRef, Side, Slice
+
+SUFFIXES: dict[str, Format] = {
+    ".nii.gz": "nifti",
+    ".nii": "nifti",
+    ".mha": "itk",
+    ".mhd": "itk",
+    ".nrrd": "itk",
+    ".nhdr": "itk",
+    ".tiff": "tiff",
+    ".tif": "tiff",
+    ".png": "png",
+    ".npy": "npy",
+    ".npz": "npz",
+    ".mat": "mat",
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
+}
+VOLUMES, CONTAINERS = ("nifti", "itk"), ("npz", "mat", "hdf5")
+
+
+def _suffix(path: Path) -> str:
+    return next((suffix for suffix in SUFFIXES if path.name.lower().endswith(suffix)), "")
+
+
+def array_format(path: Path) -> Format | None:
+    kind = SUFFIXES.get(_suffix(path))
+    return None if kind == "mat" and not containers.is_matlab(path) else kind
+
+
+def stem(path: Path) -> str:
+    return path.name[: len(path.name) - len(_suffix(path))]
+
+
+def is_picture(path: Path) -> bool:
+    """A PNG of 8 bits or in colour has been through a window, and no scale brings its HU back."""
+    with Image.open(path) as image:
+        return not image.mode.startswith("I")
+
+
+def as_stack(array: np.ndarray, slice_axis: int) -> np.ndarray:
+    """A view of (slices, rows, columns)."""
+    array = array.squeeze() if array.ndim > 2 else array
+    return array[None] if array.ndim == 2 else np.moveaxis(array, slice_axis, 0)
+
+
+def _numbered(ref: ImageRef, shape: tuple[int, ...]) -> Slice:
+    """Slices whose names differ only in their last number share a series. A patient's or a dose's number is not it."""
+    path = Path(ref.path)
+    name = stem(path)
+    taken = [found.span() for pattern in (PATIENT_NAME, DOSE_IN_NAME) for found in pattern.finditer(name)]
+    numbers = [n for n in re.finditer(r"\d+(?![\d.]* ?mm)", name) if not any(a <= n.start() < b for a, b in taken)]
+    patients_end = max((found.end() for found in PATIENT_NAME.finditer(name)), default=0)
+    if not numbers or numbers[-1].start() < patients_end:
+        return Slice(ref, (shape[0], shape[1]), str(path.parent / name))
+    last = numbers[-1]
+    return Slice(
+        ref, (shape[0], shape[1]), str(path.parent / f"{name[: last.start()]}#{name[last.end() :]}"), int(last[0])
+    )
+
+
+def _slice_axis(ref: ImageRef, shape: tuple[int, ...], stated: int | None) -> int:
+    lie_first = shape[1] == shape[2] != shape[0] or 2 * shape[0] < min(shape[1:])
+    lie_last = shape[0] == shape[1] != shape[2] or 2 * shape[2] < min(shape[:2])
+    if ref.format == "tiff":
+        if lie_last and 2 * shape[2] < shape[1]:
+            raise ValueError(f"its shape is {shape}, so its slices lie last instead of in pages")
+        return 0
+    if stated is not None:
+        return stated
+    if ref.format == "mat" and lie_first != lie_last:  # MATLAB's custom is last, and that of Python's writers first
+        return 2 if lie_last else 0
+    if lie_last or ref.format == "mat":
+        raise UsageError(f"{ref.path} has shape {shape}, so its slices may lie last: state --slice-axis 2, or 0")
+    return 0
+
+
+def _cut(ref: ImageRef, shape: tuple[int, ...], slice_axis: int | None) -> list[Slice]:
+    shape = tuple(side for side in shape if side > 1) if len(shape) > 2 else shape
+    if len(shape) < 2:
+        return []
+    if len(shape) > 3:
+        raise ValueError(f"its shape is {shape}, not a slice or a stack of slices")
+    if len(shape) == 2:
+        return [_numbered(ref, shape)]
+    sides = list(shape)
+    count = sides.pop(axis := _slice_axis(ref, shape, slice_axis))
+    return [Slice(replace(ref, frame=n, slice_axis=axis), (sides[0], sides[1]), ref.path, n) for n in range(count)]
+
+
+def _named_arrays(path: Path, kind: Format, slice_axis: int | None, wanted: Sequence[str]) -> list[Slice]:
+    shapes = containers.image_shapes(path, kind)
+    chosen = [name for one in wanted for name in shapes if name == one.strip("/")]
+    if not chosen and (len(shapes) > 1 or (shapes and len(wanted) == 1)):
+        listed = ", ".join(f"{name} ({'×'.join(map(str, shape))})" for name, shape in shapes.items())
+        raise UsageError(
+            f"{path} holds {listed}: choose with --array NAME, or with --array LOW,FULL if it holds a pair "
+            "(dataset.array in a config file)"
+        )
+    sides: list[Side | None] = ["low", "full"] if len(chosen) == 2 else [None]
+    return [
+        replace(one, side=side)
+        for name, side in zip(chosen or shapes, sides, strict=False)
+        for one in _cut(ImageRef(str(path), kind, array=name), shapes[name], slice_axis)
+    ]
+
+
+def slices_of(path: Path, kind: Format, slice_axis: int | None, wanted: Sequence[str] = ()) -> list[Slice]:
+    """The file's slices. `wanted` names the arrays to take from a file that has several."""
+    ref = ImageRef(str(path), kind)
+    if kind in CONTAINERS:
+        return _named_arrays(path, kind, slice_axis, wanted)
+    if kind in VOLUMES:
+        found = volumes.slices_of(path, kind, slice_axis)
+        return found if len(found) > 1 else [_numbered(found[0].ref, found[0].shape)]
+    if kind == "png":
+        with Image.open(path) as image:
+            return [_numbered(ref, (image.height, image.width))]
+    if kind == "npy":
+        return _cut(ref, np.load(path, mmap_mode="r").shape, slice_axis)
+    from tifffile import TiffFile
+
+    with TiffFile(path) as file:
+        if file.pages.first.samplesperpixel > 1:
+            raise ValueError("it is a colour image, or a stack stored as one")
+        shape = file.series[0].shape
+        return _cut(ref, (len(file.pages), *shape[-2:]) if len(file.series) > 1 else shape, 0)
+
+
+def _stored_slice(path: Path, ref: ImageRef) -> np.ndarray:
+    if ref.format in VOLUMES:
+        return volumes.read_values(path, ref)
+    if ref.format in CONTAINERS:
+        return containers.read_slice(path, ref.format, ref.array, ref.slice_axis, ref.frame)
+    if ref.format == "npy":
+        return np.array(as_stack(np.load(path, mmap_mode="r"), ref.slice_axis)[ref.frame])
+    if ref.format == "png":
+        with Image.open(path) as image:
+            return np.array(image, dtype=np.uint16)
+    from tifffile import TiffFile
+
+    with TiffFile(path) as file:
+        if file.series[0].is_truncated:  # ImageJ describes only the first page of a large stack
+            return np.array(as_stack(file.asarray(out="memmap"), 0)[ref.frame])
+        return np.asarray(file.asarray(key=ref.frame))
+
+
+def read_values(path: Path, ref: ImageRef) -> np.ndarray:
+    """One slice as stored, (rows, columns). A NIfTI header's own scaling is applied."""
+    values = _stored_slice(path, ref)
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"it holds {values.dtype.name} values, not real numbers")
+    return np.ascontiguousarray(values)

@@ -1,0 +1,57 @@
+"""The one way from a stored slice to HU."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.scan import PADDING_HU, Image
+from ldct_bench.data.io import arrays
+from ldct_bench.data.io.slices import ImageRef
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a decoder raises on a damaged file into one line that names the file."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        fix = "Convert it or move it away" if type(error) is ValueError else "If it is truncated, copy it again"
+        raise UsageError(f"cannot read {path}: {cause}. {fix}") from error
+
+
+def array_hu(values: np.ndarray, ref: ImageRef) -> tuple[Image, np.ndarray]:
+    """HU of an array's slice, and which pixels are padding."""
+    hu = (values.astype(np.float64) * ref.hu_scale[0] + ref.hu_scale[1]).astype(np.float32)
+    if not np.isfinite(hu).all():
+        raise UsageError(f"{ref.path} holds NaN or infinite values: replace them, with −1024 HU outside the scan")
+    padding = hu <= -2000
+    hu[padding] = PADDING_HU
+    return hu, padding
+
+
+def read_hu(ref: ImageRef, folder: Path = Path()) -> Image:
+    """float32 HU, (rows, columns), with padding at −1024. A relative path starts at `folder`."""
+    path = folder / ref.path
+    with reading(path):
+        if ref.format == "dicom":
+            from ldct_bench.data.io import dicom  # each decoder is imported on use, so that a job starts sooner
+
+            return dicom.read_hu(path, ref.frame)
+        return array_hu(arrays.read_values(path, ref), ref)[0]
+
+
+def tells_a_subject(hu: Image) -> bool:
+    """Whether its pixels are one subject's alone. Anybody may have a slice of air and padding."""
+    return bool(((hu > hu.min()) & (hu < hu.max())).any())
+
+
+def pixel_hash(hu: Image) -> str:
+    """The same for the same HU, whatever file they came from."""
+    return hashlib.sha256(np.ascontiguousarray(hu).data).hexdigest()[:16]

@@ -1,0 +1,125 @@
+"""Where a slice is stored and what is known about it, whatever its file format."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from ldct_bench.core.errors import UsageError
+
+MAX_SIDE_PX = 4096
+PATIENT_NAME = re.compile(
+    r"(?<![a-z\d])(?:(?:p|pt|pat|patient|sub|subj|subject|case)[ _-]?\d+|[CLN]\d{3})(?!\d)", re.IGNORECASE
+)
+"""Such as `p01`, `patient_3` or `L067`: the number counts patients, not slices."""
+
+DOSE_IN_NAME = re.compile(
+    r"(?<![\d.])(\d+(?:\.\d+)?)[ _]?(?:%|pct|percent)(?:[ _-]?dose)?"
+    r"|(?<![a-z])dose[ _-]?(0\.\d+|(?:100|[1-9]\d|5)(?![\d%]))"
+    r"|(?<=\d_)([1-9]\d?)(?=_\d+_img(?![a-z]))",
+    re.IGNORECASE,
+)
+"""`25%`, `dose25`, `dose-0.25`, or CoreDiff's bare percentage in `L067_25_000_img`."""
+
+Format: TypeAlias = Literal["dicom", "nifti", "itk", "tiff", "png", "npy", "npz", "mat", "hdf5"]
+"""`itk` is MetaImage and NRRD."""
+Side: TypeAlias = Literal["low", "full"]
+
+
+@dataclass(frozen=True)
+class ImageRef:
+    """One slice of a file. For arrays, HU = hu_scale[0] · value + hu_scale[1]; DICOM states its own rescale.
+
+    Attributes:
+        array: Its array's name, in a file that can hold several.
+        as_stored: A volume is cut along `slice_axis`, whatever its header says of its orientation.
+    """
+
+    path: str
+    format: Format
+    frame: int = 0
+    hu_scale: tuple[float, float] = (1.0, 0.0)
+    slice_axis: int = 0
+    array: str = ""
+    as_stored: bool = False
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A slice found on disk. Its strings are header text, which no report may show.
+
+    Attributes:
+        number: Its place in a series that states no positions: the frame, or the number in its file's name.
+        corner_mm: The first pixel's place in the patient.
+        made_here: It is one of this program's own derived images.
+        simulated: It is a low dose that `simulate` made.
+        axes: The directions of rows and columns in the patient.
+        acquired: DICOM's acquisition and instance number, which order the slices that share a position.
+        side: Of a pair, where one file holds both.
+    """
+
+    ref: ImageRef
+    shape: tuple[int, int]
+    series_id: str
+    number: int | None = None
+    spacing_mm: tuple[float, float] | None = None
+    thickness_mm: float | None = None
+    position_mm: float | None = None
+    corner_mm: tuple[float, ...] | None = None
+    axes: tuple[float, ...] | None = None
+    location_mm: float | None = None
+    patient_name: str = ""
+    patient_id: str = ""
+    description: str = ""
+    kernel: str = ""
+    made_here: bool = False
+    simulated: bool = False
+    acquired: tuple[int, int] = (0, 0)
+    instance_uid: str = ""
+    side: Side | None = None
+
+    def __post_init__(self) -> None:
+        if max(self.shape) > MAX_SIDE_PX:
+            raise UsageError(f"{self.path} is {self.shape} pixels: crop it to at most {MAX_SIDE_PX} a side")
+
+    @property
+    def path(self) -> Path:
+        return Path(self.ref.path)
+
+    def at_most_mm(self, limit_mm: float, pixels: float) -> float:
+        """A tolerance for a clinical scan, or so many pixels where that is less, as in micro-CT."""
+        return min(limit_mm, pixels * min(self.spacing_mm)) if self.spacing_mm and min(self.spacing_mm) else limit_mm
+
+    def __str__(self) -> str:
+        return f"{self.path} (frame {self.ref.frame})" if self.ref.frame else str(self.path)
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """A sort key under which `s2` comes before `s10`."""
+    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", name)]
+
+
+def in_order(slices: Sequence[Slice]) -> list[Slice]:
+    """By rising position, or by number where there are no positions."""
+    return sorted(
+        slices, key=lambda one: (one.position_mm or 0.0, one.number or 0, one.acquired, natural_order(str(one)))
+    )
+
+
+def follows(series: Sequence[Slice]) -> list[bool]:
+    """For each slice of an ordered series, whether it lies directly after the previous one.
+
+    A step is a gap if it is half as long again as the series' shortest, or leaves more than a slice's
+    thickness unseen.
+    """
+    places = [one.number if one.position_mm is None else one.position_mm for one in series]
+    steps = [0.0 if a is None or b is None else b - a for a, b in pairwise(places)]
+    same_mm = series[0].at_most_mm(1e-3, 0.01) if series else 0.0
+    shortest = min((step for step in steps if step > same_mm), default=0.0)
+    return [False] + [
+        same_mm < step < 1.5 * min(shortest, 1 if one.position_mm is None else one.thickness_mm or shortest)
+        and one.shape == previous.shape
+        for step, (previous, one) in zip(steps, pairwise(series), strict=True)
+    ]

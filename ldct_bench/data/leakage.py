@@ -1,0 +1,161 @@
+"""The guards against testing on a subject that was seen: in a split, starting weights, tuning or unpaired scans."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ldct_bench.core.errors import LeakageError
+from ldct_bench.core.files import digest
+from ldct_bench.data.dataset import Dataset
+from ldct_bench.data.identity import Evidence, identify, identify_subjects
+from ldct_bench.data.index import ROLES, Entry, Index
+from ldct_bench.data.inspection import Inspection
+from ldct_bench.data.io.images import pixel_hash, read_hu, tells_a_subject
+from ldct_bench.data.io.slices import PATIENT_NAME, Slice
+from ldct_bench.data.naming import read_names, subjects_of
+from ldct_bench.data.pairing import Pairing
+from ldct_bench.data.splits import Split
+from ldct_bench.data.survey import Survey
+
+
+@dataclass(frozen=True)
+class Unpaired:
+    """The scans under `--unpaired`, as entries that are their own references, with a hash of each slice."""
+
+    root: Path | None = None
+    series: Sequence[Sequence[Slice]] = ()
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        pairing = Pairing()
+        for count, slices in enumerate(self.series, start=1):
+            pairing.add(slices, slices, f"unpaired-{count}", "1", None)
+        return pairing.entries
+
+    @cached_property
+    def hashes(self) -> list[tuple[str, bool]]:
+        """Per entry: its hash, and whether that tells a subject."""
+        return [(pixel_hash(hu), tells_a_subject(hu)) for hu in (read_hu(entry.low) for entry in self.entries)]
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([pixels for pixels, _ in self.hashes]) if self.series else ""
+
+    def evidence(self) -> Iterator[Evidence]:
+        """No data set has named their subjects, so any folder's name may be one's."""
+        for one in (slices[0] for slices in self.series):
+            path = Evidence.of((), one.ref, self.root).path
+            named = read_names([path])[path]
+            innermost = [found[0] for part in path.parts for found in PATIENT_NAME.finditer(part)][-1:]
+            folders = [name for name in named.folders if not name.isdecimal() and not PATIENT_NAME.search(name)]
+            labels = [*innermost, *folders] if innermost else [*subjects_of([(one, named)]), *folders]
+            yield Evidence.of(labels, one.ref, self.root)
+
+
+class Identities:
+    """Identity each pair of a data set is."""
+
+    def __init__(self, dataset: Dataset, survey: Survey, index: Index, inspection: Inspection) -> None:
+        root = survey.root.parent if survey.root and survey.root.is_file() else survey.root
+        home: object = (index.dataset, getattr(dataset.settings, "seed", None))  # tells it from other data sets
+        if root:  # the folder of its scans, since one folder may hold the manifests of several
+            folders = {Path(ref.path).parent for entry in index.entries for ref in (entry.low, entry.reference)}
+            resolved = sorted(folder.resolve() for folder in folders)
+            home = os.path.commonpath([folder for folder in resolved if folder.drive == resolved[0].drive])
+        self._index, self._inspection, self._home = index, inspection, digest("data set", home)
+        firsts = {(entry.subject, entry.series, entry.dose): entry for entry in reversed(index.entries)}
+        series = [(entry.subject, ref) for entry in reversed(firsts.values()) for ref in (entry.reference, entry.low)]
+        self._identities, self._shared_names = identify_subjects(series, root)
+
+    def _pixels(self, number: int) -> set[str]:
+        return {self._inspection.digests[number], self._inspection.low_digests[number]} - {""}
+
+    def _labelled(self, number: int) -> str:
+        """The same slice under the same name shows that two data sets are one, whatever their paths."""
+        subject = self._identities[self._index.entries[number].subject]
+        return digest(sorted(subject.here), self._inspection.digests[number] or self._home)
+
+    def _held_out(self, split: Split) -> str:
+        return digest("held out", [self._inspection.digests[number] for number in split.test])
+
+    def _called(self, subject: str, name: str = "") -> str:
+        name = name or self._identities[subject].name
+        return subject if name.casefold() == subject.casefold() else f"{name} (here {subject})"
+
+    def seen_in(self, split: Split) -> list[str]:
+        """The hashes of all that a fit on this split may see."""
+        hashes, numbers = {self._home}, (*split.train, *split.validation)
+        for subject in {self._index.entries[number].subject for number in numbers}:
+            hashes.update(self._identities[subject].hashes)
+        for number in numbers:
+            hashes.update(self._pixels(number), [self._labelled(number)])
+        if split.kind in ("blocks", "leaking"):
+            hashes.add(self._held_out(split))
+        return sorted(hashes)
+
+    def seen_unpaired(self, unpaired: Unpaired) -> list[str]:
+        hashes = {
+            hashed for evidence in unpaired.evidence() for hashed in identify(evidence, self._shared_names).hashes
+        }
+        return sorted(hashes | {pixels for pixels, tells in unpaired.hashes if tells})
+
+    def tested_among(self, seen: Set[str], splits: Iterable[Split], *, same_data: bool = False) -> str | None:
+        """A test subject that has one of the hashes `seen`, as the user's files call it."""
+        entries = self._index.entries
+        same_data = same_data or self._home in seen or any(self._labelled(n) in seen for n in range(len(entries)))
+        for split in splits:
+            # The only subject is cut into blocks. A fit on the same blocks has seen none of the test slices.
+            same_blocks = self._held_out(split) in seen
+            subjects = split.subjects(self._index, "test")
+            for subject in () if same_blocks else subjects:
+                found = self._identities[subject]
+                hashes = found.anywhere | (found.here if same_data else {})
+                if name := next((name for hashed, name in hashes.items() if hashed in seen), None):
+                    return self._called(subject, name)
+            for number in split.test if same_blocks else (n for n, e in enumerate(entries) if e.subject in subjects):
+                if self._pixels(number) & seen and (len(self._identities) > 1 or number in split.test):
+                    return self._called(entries[number].subject)
+        return None
+
+    def refuse_one_subject_twice(self, splits: Iterable[Split]) -> None:
+        """One patient under two names would leak from one part of a split into another, or count twice in a test."""
+        owners: dict[str, dict[str, str]] = {}
+        for number, entry in enumerate(self._index.entries):
+            found = self._identities[entry.subject]
+            for hashed, name in (found.anywhere | found.here | dict.fromkeys(self._pixels(number), "")).items():
+                owners.setdefault(hashed, {})[entry.subject] = name
+        twins = [names for names in owners.values() if len(names) > 1]
+        for split in splits:
+            roles = {subject: role for role in ROLES for subject in split.subjects(self._index, role)}
+            for names in twins:
+                first, *others = [subject for subject in names if subject in roles] or [""]
+                for other in others:
+                    both = {roles[first], roles[other]}
+                    if "test" in both or (len(both) > 1 and split.kind == "subjects"):
+                        patient = f"one patient, {names[first]}" if names[first] else "one patient, by their pixels"
+                        raise LeakageError(
+                            f"{first} ({roles[first]}) and {other} ({roles[other]}) are {patient}: give both the same "
+                            "subject and split, or leave one out"
+                        )
+
+    def refuse_tuned_on(self, key: str, seen: Set[str], subjects: Sequence[str], splits: Sequence[Split]) -> None:
+        """For a method's tuned settings. Where no hashes are `seen`, the names of the `subjects` are compared."""
+        by_name = {hashed for name in subjects for hashed in identify(Evidence((name,), Path())).hashes}
+        if patient := self.tested_among(seen or by_name, splits, same_data=not seen):
+            raise LeakageError(f"{key} was tuned on {patient}, which this run tests: keep the split of the tuning")
+
+    def refuse_fitted_on(self, weights: Path, seen: Set[str], splits: Sequence[Split]) -> None:
+        if patient := self.tested_among(seen, splits):
+            raise LeakageError(
+                f"{weights} was fitted on subjects that this run tests, such as {patient}: test on others"
+            )
+
+    def refuse_unpaired(self, unpaired: Unpaired, splits: Sequence[Split]) -> None:
+        if not self.tested_among(set(self.seen_unpaired(unpaired)), splits, same_data=True):
+            return
+        for slices in unpaired.series:
+            seen = set(self.seen_unpaired(Unpaired(unpaired.root, [slices])))
+            if patient := self.tested_among(seen, splits, same_data=True):
+                raise LeakageError(f"{slices[0].path} is of a test subject, {patient}: keep it out of --unpaired")

@@ -1,0 +1,1 @@
+"""What a method derives from: `Denoiser`, `Network` and `Tuned`."""

@@ -1,0 +1,230 @@
+"""The contract that every denoiser meets."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ldct_bench.core.citation import Citation
+from ldct_bench.core.import_scopes import scope_of
+from ldct_bench.core.scan import Image, Pair, Scan
+from ldct_bench.core.settings import Settings, overlay, validated
+from ldct_bench.denoisers.dose_tables import likely_dose
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from ldct_bench.denoisers.training.checkpoints import Checkpoints
+
+State = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Range:
+    """Where `tune` may look for a setting. Whole numbers if both ends are."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A figure that a method offers about itself. With `shows_scan`, its caption is told which slice that was."""
+
+    name: str
+    caption: str
+    figure: "Figure"
+    shows_scan: bool = False
+
+
+@dataclass
+class Context:
+    """What a job lends to its method, and what the method leaves for the job to record.
+
+    Attributes:
+        progress: Call with (what is being done, how much is done, of how much).
+        curve: One row per validation, with `step` and `psnr`.
+        facts: Short findings of the fit, such as a tuned value, for job.json.
+        checkpoints: Where the training loop saves, and resumes from.
+        rank: This process's number among the `ranks` that share a network's training.
+    """
+
+    seed: int = 0
+    device: str = "cpu"
+    progress: Callable[[str, int, int], None] = lambda *_: None
+    curve: list[dict[str, float]] = field(default_factory=list)
+    facts: dict[str, float] = field(default_factory=dict)
+    checkpoints: "Checkpoints | None" = None
+    rank: int = 0
+    ranks: int = 1
+
+
+class Denoiser(ABC):
+    """HU in, HU of the same shape out, at any image size.
+
+    Only `denoise` is required. Annotate `settings` with a subclass of `Settings` to declare settings.
+
+    Example:
+        >>> class Floor(Denoiser):
+        ...     def denoise(self, scan):
+        ...         return np.maximum(scan.hu, -1000)
+        >>> float(Floor().denoise(Scan(np.full((4, 4), -1024))).min())
+        -1000.0
+
+    Attributes:
+        title: The name in reports; by default the registered name.
+        presets: Settings per preset, laid over the defaults and over those of base classes.
+        search_space: For `tune`: a `Range` or a list of values per setting, such as `training.batch`.
+        variants: Named sets of settings, chosen as `name:variant` and laid over the preset.
+        requires: Importable modules that the method needs, each with what to tell a user who lacks it.
+        control: Part of every run.
+        in_all: Run by `--methods all`.
+        slicewise: Each slice is denoised alone, so the engine may pass one at a time.
+        seeded: The result depends on the seed, so `--seeds` repeats it.
+        neighbours: How many slices on each side it looks at. Pairs then carry them, and so do test scans.
+        needs_references: If not, training pairs have the low dose as their reference, and include `--unpaired` scans.
+        uses_projections: Its scans carry their projections, where the data has any.
+        uses_device: It computes on `context.device`, so its jobs are spread over GPUs. Others run alone.
+        uses_training_loop: The engine's loop trains it, by `settings.training`. That is true of every `Network`.
+        fit_optional: It has a `fit`, but also works without one.
+        fit_only_tunes: Its `fit` sets a strength per dose, in `dose_table`, and trains nothing.
+        dose_table: For a method that calibrates per dose: rows of `dose_table_row`.
+        sees_neighbours: False once it was fitted on slices that had none. It is then given none later either.
+        reconstructed: What we had to infer because the paper leaves it open.
+        format_1_settings: For settings added since format 1, the values under which its weights were fitted.
+    """
+
+    settings: Settings
+    name: ClassVar[str] = ""
+    title: ClassVar[str] = ""
+    citation: ClassVar[Citation | None] = None
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    requires: ClassVar[Mapping[str, str]] = {}
+    control: ClassVar[bool] = False
+    in_all: ClassVar[bool] = True
+    slicewise: ClassVar[bool] = False
+    seeded: ClassVar[bool] = True
+    search_space: ClassVar[Mapping[str, Range | Sequence[Any]]] = {}
+    neighbours: ClassVar[int] = 0
+    needs_references: ClassVar[bool] = True
+    uses_projections: ClassVar[bool] = False
+    uses_device: ClassVar[bool] = False
+    uses_training_loop: ClassVar[bool] = False
+    fit_optional: ClassVar[bool] = False
+    fit_only_tunes: ClassVar[bool] = False
+    reconstructed: ClassVar[str] = ""
+    format_1_settings: ClassVar[Mapping[str, Any]] = {}
+    dose_table: Image | None = None
+    sees_neighbours: bool = True
+    _is_engine_base: ClassVar[bool] = True
+
+    def __init__(self, settings: Settings | None = None, context: Context | None = None) -> None:
+        self.settings = settings or self.configure()
+        self.context = context or Context()
+
+    @classmethod
+    def overrides(cls, name: str) -> bool:
+        """Whether the method defines `name` itself, and does not take it from `Denoiser` or `Network`."""
+        owner = next(base for base in cls.__mro__ if name in vars(base))
+        return "_is_engine_base" not in vars(owner)
+
+    @classmethod
+    def has_fit(cls) -> bool:
+        return cls.uses_training_loop or cls.overrides("fit")
+
+    @classmethod
+    def needs_fit(cls) -> bool:
+        """Whether it has to be fitted before it can denoise."""
+        return cls.has_fit() and not cls.fit_optional
+
+    @classmethod
+    def preset(cls, name: str) -> dict[str, Any]:
+        return overlay(*(vars(base).get("presets", {}).get(name, {}) for base in reversed(cls.__mro__)))
+
+    @classmethod
+    def configure(cls, *layers: Mapping[str, Any]) -> Settings:
+        """This method's settings: its defaults, with `layers` laid over them in order."""
+        with scope_of(cls):
+            model: type[Settings] = get_type_hints(cls)["settings"]
+        defaults = {
+            key: entry.default.model_dump()
+            for key, entry in model.model_fields.items()
+            if isinstance(entry.default, Settings)
+        }
+        return validated(model, overlay(defaults, *layers), f"settings of {cls.name}")
+
+    @abstractmethod
+    def denoise(self, scan: Scan) -> Image:
+        """Return unclipped HU in the shape of `scan.hu`, and leave `scan` unchanged."""
+
+    def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:  # noqa: B027
+        """Learn or calibrate. Both sequences read their pixels on demand."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise `UsageError` if `fit` could not work here. Called before any job starts."""
+
+    def files_read(self) -> Sequence[Path]:
+        """Files that it reads otherwise than through Python's `open`. Its work is reused while they stay the same."""
+        return ()
+
+    def choose_precision(self, validation: Sequence[Pair]) -> str:
+        """Called after `fit`: go over to a faster precision if that keeps the answer, and name the one in use."""
+        return "float32"
+
+    def use_precision(self, precision: str) -> None:  # noqa: B027
+        """Called after `restore`, with what `choose_precision` had named."""
+
+    def departures(self) -> list[str]:
+        """Every way in which the method, with these settings, differs from its paper."""
+        return []
+
+    def labels(self) -> list[str]:
+        """Departures so large that every table prints them beside the name, in a word or two."""
+        return []
+
+    def common_departures(self) -> list[str]:
+        """Those that come from a base class of the engine's. They are listed whatever `departures` returns."""
+        return []
+
+    def common_labels(self) -> list[str]:
+        return []
+
+    def likely_dose(self, hu: Image) -> float | None:
+        """For slices of unstated dose: the fitted dose whose noise is most like theirs, if that can be told."""
+        return likely_dose(self.dose_table, hu)
+
+    def exhibits(self, scan: Scan) -> list[Exhibit]:
+        """Figures of the fitted method's insides, for the report. `scan` is one low-dose test slice."""
+        return []
+
+    def parameters(self) -> int | None:
+        """The number of trained parameters used at inference. By default, a job counts the torch modules that run."""
+        return None
+
+    def macs(self, scan: Scan) -> int | None:
+        """Multiply-accumulates for denoising `scan`, where they can be counted."""
+        return None
+
+    def state(self) -> State:
+        """What `fit` found, as arrays. By default, every attribute that is a number or an array.
+
+        A job also stores the modules, tensors, text and containers of them that `denoise` uses. Define `state` and
+        `restore` for anything else.
+        """
+        return {
+            key: np.array(value, order="C")
+            for key, value in vars(self).items()
+            if isinstance(value, Real | np.ndarray) and np.asarray(value).dtype.kind in "biuf"
+        }
+
+    def restore(self, state: State) -> None:
+        """Take back what `state` gave."""
+        for key, value in state.items():
+            setattr(self, key, value if value.ndim else value.item())

@@ -1,0 +1,42 @@
+"""Values that a fit finds per dose, such as a noise level. A table has one row per dose."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ldct_bench.core.scan import BODY_HU, Image, Pair
+from ldct_bench.metrics.noise import uniform_noise_hu
+
+
+def added_noise_hu(pairs: Sequence[Pair]) -> float:
+    """The standard deviation of low dose minus reference, inside the body where there is one."""
+    difference = np.concatenate([(pair.low.hu - pair.reference.hu).ravel() for pair in pairs])
+    body = np.concatenate([pair.reference.hu.ravel() > BODY_HU for pair in pairs])
+    return float((difference[body] if body.any() else difference).std(dtype=np.float64))
+
+
+def dose_table_row(pairs: Sequence[Pair], value: float) -> list[float]:
+    """One row of a dose table: the pairs' dose, the noise seen in their uniform regions, and `value`."""
+    seen = [noise for pair in pairs if (noise := uniform_noise_hu(pair.low.hu)) is not None]
+    return [pairs[0].low.dose or np.nan, float(np.median(seen)) if seen else np.nan, value]
+
+
+def likely_dose(table: Image | None, hu: Image) -> float | None:
+    """The dose in a table of `dose_table_row`s whose noise is most like that in `hu`, if that can be told."""
+    if table is None or len(table) == 1 or np.isnan(table[:, 1]).all() or not (noise_hu := uniform_noise_hu(hu)):
+        return None
+    return float(table[np.nanargmin(np.abs(np.log(table[:, 1] / noise_hu))), 0])
+
+
+def value_at_dose(table: Image, dose: float | None, hu: Image) -> float:
+    """Look a noise-like value up in a table of `dose_table_row`s.
+
+    An unseen dose takes the nearest row's value times √(that dose / this dose), as quantum noise scales.
+    An unknown dose is the `likely_dose`, or the median one.
+    """
+    doses, _, values = table.T
+    dose = dose or likely_dose(table, hu)
+    if dose and np.isfinite(dose) and not np.isnan(doses).all():
+        nearest = np.nanargmin(np.abs(np.log(doses / dose)))
+        return float(values[nearest] * np.sqrt(doses[nearest] / dose))
+    return float(np.median(values))

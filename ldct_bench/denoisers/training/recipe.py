@@ -1,0 +1,103 @@
+"""How a network is trained, and the scale on which it sees HU."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from ldct_bench.core.scan import PADDING_HU
+from ldct_bench.core.settings import Settings
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Scaling(Settings):
+    """Network units are (HU − offset_hu) / scale_hu.
+
+    Attributes:
+        clip: Clip network units to [0, 1], as QAE's authors do.
+        per_slice: Take each low-dose slice's mean as offset and its variance as scale, as CNCL's authors do.
+        by_dose: In a fit on several doses, multiply the scale by √(0.25/dose), so that the network meets noise of
+            one size. It has no effect with `clip` or `per_slice`.
+        limit_hu: `denoise` shows the network HU up to this, and adds the rest of a denser pixel back.
+    """
+
+    offset_hu: float = 0.0
+    scale_hu: PositiveFloat = 400.0
+    clip: bool = False
+    per_slice: bool = False
+    by_dose: bool = True
+    limit_hu: PositiveFloat | None = None
+
+    @property
+    def air(self) -> float:
+        """−1024 HU in network units."""
+        return (PADDING_HU - self.offset_hu) / self.scale_hu
+
+
+UNIT_SCALING = {"offset_hu": -1024.0, "scale_hu": 4096.0}
+"""The 12-bit range mapped to [0, 1], which most published recipes use."""
+
+METAL_LIMIT = {"limit_hu": 800.0}
+"""For a network that, briefly trained, smears an edge steeper than any it has seen by up to a third of its height."""
+
+
+class Recipe(Settings):
+    """The defaults are the `standard` preset.
+
+    Attributes:
+        steps: Optimiser steps. Ignored where `epochs` is given.
+        epochs: Sets the steps instead: an epoch draws `patches_per_slice` times as many patches as there are slices.
+        patch_px: The side of a patch; 0 trains on whole slices.
+        inside_body: Centre every patch on tissue.
+        schedule: `cosine` warms up over 5% of the steps and decays to zero. `geometric` falls to
+            `final_learning_rate`. `halving` halves at each of `halve_at`: a step, or below 1 a share of all
+            steps.
+        gradient_norm: Clip the gradient to this norm; 0 does not clip.
+        keep: The weights of the best validation, or of the last step.
+        precision: Of the matrix multiplications in wide layers. Weights, optimisers and losses are always float32.
+    """
+
+    steps: PositiveInt = 20_000
+    epochs: PositiveInt | None = None
+    patches_per_slice: PositiveInt = 1
+    batch: PositiveInt = 16
+    patch_px: int = Field(default=64, ge=0)
+    inside_body: bool = True
+    augment: Literal["none", "flips", "dihedral"] = "dihedral"
+    learning_rate: PositiveFloat = 2e-4
+    schedule: Literal["cosine", "constant", "geometric", "halving"] = "cosine"
+    final_learning_rate: PositiveFloat | None = None
+    halve_at: tuple[PositiveFloat, ...] = ()
+    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    weight_decay: NonNegativeFloat = 0.0
+    gradient_norm: NonNegativeFloat = 1.0
+    validations: PositiveInt = 20
+    keep: Literal["best", "last"] = "best"
+    precision: Literal["float32", "bfloat16"] = "float32"
+
+    @model_validator(mode="after")
+    def _geometric_has_an_end(self) -> Self:
+        if self.schedule == "geometric" and self.final_learning_rate is None:
+            raise ValueError("a geometric schedule needs final_learning_rate")
+        return self
+
+    def total_steps(self, slices: int) -> int:
+        if self.epochs is None:
+            return self.steps
+        return self.epochs * math.ceil(slices * self.patches_per_slice / self.batch)
+
+    def rate_factor(self, step: int, steps: int) -> float:
+        """The learning rate at `step` (from 0) of `steps`, as a multiple of `learning_rate`."""
+        if self.schedule == "cosine":
+            warm_up = min(1.0, (step + 1) / (0.05 * steps))
+            return warm_up * (1 + math.cos(math.pi * step / steps)) / 2
+        if self.schedule == "geometric" and self.final_learning_rate:
+            return math.pow(self.final_learning_rate / self.learning_rate, step / max(1, steps - 1))
+        if self.schedule == "halving":
+            return 0.5 ** sum(step >= (at if at >= 1 else at * steps) for at in self.halve_at)
+        return 1.0
+
+
+PLAIN_TRAINING = {"inside_body": False, "augment": "none", "schedule": "constant", "gradient_norm": 0.0, "keep": "last"}
+"""Switches off this project's training aids. Each network adds its authors' recipe."""

@@ -1,0 +1,1 @@
+"""From a run's stored outputs to scores, physics, ratings and reports."""

@@ -1,0 +1,1 @@
+"""Task-based image quality of fitted methods, on phantoms and on anatomy."""

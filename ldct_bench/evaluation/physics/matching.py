@@ -1,0 +1,164 @@
+"""A scanner whose phantom scans have the pixels and the noise of a run's data, and the record of how well they do.
+
+The texture comes from low dose minus reference, which holds no anatomy. The level cannot, since a pair's noise may be
+shared or independent; it comes from the fine grain of uniform tissue in each image itself.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import optimize, signal
+
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.sampling import evenly_spaced
+from ldct_bench.core.scan import PADDING_HU, Image, Pair
+from ldct_bench.data.index import Entry, Pairs, as_scan, distance_from_quarter
+from ldct_bench.data.io.images import pixel_hash
+from ldct_bench.evaluation.physics.scanner import KERNEL_POWERS, Scanner
+from ldct_bench.imaging.nps import power, ring_means, squares_within
+from ldct_bench.imaging.phantoms import COARSEST_PIXEL_MM, WATER
+from ldct_bench.metrics.noise import blocks, soft_tissue, uniform_blocks
+from ldct_bench.store.folder import read_array
+from ldct_bench.store.physics import Match, NoiseLevel, ScannerRecord
+from ldct_bench.store.results import Results
+
+SLICES_PER_DOSE = 12
+FINE_FROM = 3
+"""In cycles per block of 16 pixels. Below, anatomy rivals the noise."""
+
+
+def _tapered_rings(squares_hu: Image) -> Image:
+    taper = signal.windows.hann(squares_hu.shape[-1] + 2)[1:-1]
+    return ring_means(power((squares_hu - squares_hu.mean(axis=(1, 2), keepdims=True)) * np.outer(taper, taper), 1))
+
+
+def _texture(squares_hu: Image) -> Image:
+    """The radial spectrum's shape, with a sum of one. Noisy and quiet squares count alike."""
+    rings = _tapered_rings(squares_hu / squares_hu.std(axis=(1, 2), keepdims=True)).mean(axis=0)
+    return np.asarray(rings / rings.sum())
+
+
+def _fine_power(blocks_hu: Image) -> float:
+    rings = _tapered_rings(blocks_hu)[:, FINE_FROM:]
+    return float(np.median(rings @ (FINE_FROM + np.arange(rings.shape[1]))))
+
+
+def _noise_squares(pairs: Sequence[Pair]) -> Image:
+    for side_px, least in ((32, 40), (16, 1)):
+        found = [squares_within((p.low.hu - p.reference.hu)[0], soft_tissue(p.reference.hu[0]), side_px) for p in pairs]
+        if len(squares := (every := np.concatenate(found))[every.std(axis=(1, 2)) > 0]) >= least:
+            return np.asarray(squares)
+    raise UsageError("these scans have no 16×16 pixels of noisy soft tissue that a phantom's noise could be matched to")
+
+
+def _phantom_noise(record: ScannerRecord, dose: float, side_px: int) -> Image:
+    scanner = Scanner(record)
+    inside, scans = WATER.radii_mm(scanner.grid) < 95, int(np.clip(1.5e6 // np.prod(scanner.grid.shape), 4, 40))
+    return np.concatenate([squares_within(scanner.noise_hu((), dose, (0, n)), inside, side_px) for n in range(scans)])
+
+
+def _with_kernel(record: ScannerRecord, texture: Image) -> ScannerRecord:
+    """By least squares on the logarithm, in which strong rings count more. Leakage between rings needs a few rounds."""
+    relative, weights = np.linspace(0, 1, len(texture))[1:, None], np.sqrt(texture[1:])
+    design = np.hstack([np.ones_like(relative), 2 * relative**KERNEL_POWERS]) * weights[:, None]
+    for _ in range(4):
+        ours = _texture(_phantom_noise(record, 1, 2 * len(texture) - 2))
+        change = np.linalg.lstsq(design, np.log(texture / ours)[1:] * weights)[0][1:]
+        record = record.model_copy(update={"kernel": (record.kernel + change).tolist()})
+    return record
+
+
+def _uniform(pairs: Sequence[Pair], *, low: bool) -> Image:
+    found = [blocks((p.low if low else p.reference).hu[0])[uniform_blocks(p.reference.hu[0])] for p in pairs]
+    if not sum(map(len, found)):
+        raise UsageError("these scans have no uniform soft tissue that a phantom's noise could be matched to")
+    return np.concatenate(found)
+
+
+def match(pairs: Mapping[float | None, Sequence[Pair]], pixel_mm: float, source: str) -> Match:
+    """`pairs` are by dose. The texture is that of the dose nearest a quarter."""
+    home = pairs[home_dose := min(pairs, key=distance_from_quarter)]
+    texture, lowest_hu = _texture(noise_squares := _noise_squares(home)), min(pair.low.hu.min() for pair in home)
+    floor_hu = PADDING_HU if lowest_hu >= PADDING_HU else None
+    record = _with_kernel(ScannerRecord(pixel_mm=pixel_mm, floor_hu=floor_hu, kernel_name=home[0].low.kernel), texture)
+
+    tissue = {dose: _uniform(some, low=True) for dose, some in pairs.items()} | {1.0: _uniform(home, low=False)}
+    unit_hu = _phantom_noise(record, 1, 16)
+    variances = {dose: _fine_power(some) / _fine_power(unit_hu) for dose, some in tissue.items()}
+    # An unstated dose is taken for the one at which photon noise would be as strong.
+    fractions = {dose: dose or min(0.99, variances[1.0] / variances[None]) for dose in tissue}
+    # The reference counts less: its noise is the hardest to tell from anatomy, and no method is measured on it.
+    weights = np.array([0.1 if dose == 1 else 1 for dose in tissue])
+    terms = np.array([[1 / a / variances[dose], 1 / a**2 / variances[dose]] for dose, a in fractions.items()])
+    quantum, electronic = optimize.nnls(terms * weights[:, None], weights)[0]
+    record = record.model_copy(update={"quantum": quantum, "electronic": electronic})
+
+    def median_sd(blocks_hu: Image) -> float:
+        return float(np.median(blocks_hu.std(axis=(1, 2))))
+
+    ours = _phantom_noise(record, fractions[home_dose], noise_squares.shape[-1])
+    levels = [
+        NoiseLevel(
+            dose=dose,
+            fraction=a,
+            data_hu=median_sd(tissue[dose]),
+            phantom_hu=median_sd(unit_hu) * record.variance(a) ** 0.5,
+        )
+        for dose, a in fractions.items()
+    ]
+    return Match(
+        scanner=record,
+        source=source,
+        levels=sorted(levels, key=lambda level: -level.fraction),
+        data_texture=texture.tolist(),
+        phantom_texture=_texture(ours).tolist(),
+    )
+
+
+def like_the_tested(results: Results, numbers: Sequence[int]) -> list[int]:
+    """Where the data mixes body parts or kernels: those of the commonest kind of test slice near a quarter dose."""
+
+    def kind(entry: Entry) -> tuple[str, str | None]:
+        return entry.protocol, entry.kernel
+
+    entries, tested = results.data.index.entries, results.data.splits[0].test
+    dose = min((entries[number].dose for number in tested), key=distance_from_quarter)
+    ((commonest, _),) = Counter(kind(entries[n]) for n in tested if entries[n].dose == dose).most_common(1)
+    return [number for number in numbers if kind(entries[number]) == commonest] or list(numbers)
+
+
+def _by_dose(results: Results, numbers: Sequence[int]) -> dict[float | None, list[int]]:
+    entries, alike = results.data.index.entries, like_the_tested(results, numbers)
+    doses = dict.fromkeys(entries[number].dose for number in alike)
+    return {dose: evenly_spaced([n for n in alike if entries[n].dose == dose], SLICES_PER_DOSE) for dose in doses}
+
+
+def stored_pair(results: Results, number: int) -> Pair:
+    """A test pair, from the run folder alone."""
+    entry, low_hu = results.data.index.entries[number], read_array(results.folder.input(number))
+    low = as_scan([entry], [low_hu], results.path)
+    return Pair(low, replace(low, hu=results.reference_hu(number), dose=1.0), entry.subject, entry.protocol)
+
+
+def match_run(results: Results, pixel_mm: float | None) -> Match:
+    """To the first fold's training pairs; or to its test pairs, if the run folder has been parted from its data."""
+    data, split = results.data, results.data.splits[0]
+    chosen, source = _by_dose(results, split.train), "training"
+    try:
+        pairs = {dose: list(Pairs(data.index.entries, results.path, some)) for dose, some in chosen.items()}
+        found = [zip(pairs[dose], some, strict=True) for dose, some in chosen.items()]
+        intact = all(data.digests[n] in ("", pixel_hash(pair.reference.hu)) for some in found for pair, n in some)
+    except UsageError:
+        intact = False
+    if not intact:
+        chosen, source = _by_dose(results, split.test), "test"
+        pairs = {dose: [stored_pair(results, number) for number in some] for dose, some in chosen.items()}
+    stated = [np.mean(pair.low.spacing_mm) for some in pairs.values() for pair in some if pair.low.spacing_mm]
+    if bool(stated) == bool(pixel_mm):
+        fix = "leave --pixel-mm out, since they state it" if stated else "give it with --pixel-mm"
+        raise UsageError(f"the phantom needs the scans' pixel size: {fix}")
+    if not 0.1 <= (pixel_mm := pixel_mm or float(np.median(stated))) <= COARSEST_PIXEL_MM:
+        raise UsageError(f"a phantom with inserts of 3 to 25 mm needs pixels of 0.1 to 6.5 mm, not {pixel_mm:g}")
+    return match(pairs, pixel_mm, source)

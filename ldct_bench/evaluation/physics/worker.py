@@ -1,0 +1,168 @@
+"""One method's measurements, in a process of its own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count, repeat
+from pathlib import Path
+
+import numpy as np
+
+from ldct_bench import registry
+from ldct_bench.core.progress import Display, ProgressFile, read_progress
+from ldct_bench.core.sampling import evenly_spaced
+from ldct_bench.core.scan import Image, Projections, Scan
+from ldct_bench.core.threads import default_threads
+from ldct_bench.data.index import as_scan, distance_from_quarter, dose_label, with_neighbours
+from ldct_bench.data.io.images import read_hu
+from ldct_bench.denoisers.denoiser import Context, Denoiser
+from ldct_bench.denoisers.outputs import checked_denoise
+from ldct_bench.denoisers.seeding import seed_globals
+from ldct_bench.evaluation.physics import on_anatomy
+from ldct_bench.evaluation.physics.matching import like_the_tested, stored_pair
+from ldct_bench.evaluation.physics.on_anatomy import LesionSlice
+from ldct_bench.evaluation.physics.on_phantoms import Counts, measure_phantoms
+from ldct_bench.evaluation.physics.scanner import Scanner
+from ldct_bench.execution.job import denoising
+from ldct_bench.execution.process import Process
+from ldct_bench.imaging.fanbeam import WATER_PER_MM, FanBeam, Grid
+from ldct_bench.imaging.phantoms import Disc
+from ldct_bench.registry.models import load_model
+from ldct_bench.registry.sources import Source, source_of
+from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.physics import Measurement, PhysicsRecord
+from ldct_bench.store.records import JobRecord
+from ldct_bench.store.results import Results
+
+SAME_HU = 1.0
+"""RMS. Other hardware, or bfloat16, stays well within it."""
+
+
+@dataclass(frozen=True)
+class PhysicsRequest:
+    """`doses` are fractions. `scratch` holds the phantoms' noise and this process's progress."""
+
+    run: Path
+    job: str
+    source: Source
+    doses: list[float]
+    device: str
+    scratch: Path
+
+
+def lesion_slice_numbers(results: Results, dose: float | None) -> list[int]:
+    """Of the first fold's test slices, whose fit is the one measured."""
+    entries, tested = results.data.index.entries, like_the_tested(results, results.data.splits[0].test)
+    if dose == 1:  # their references stand for the normal dose
+        dose = min((entries[number].dose for number in tested), key=distance_from_quarter)
+    return evenly_spaced([number for number in tested if entries[number].dose == dose], on_anatomy.MOST_SLICES)
+
+
+def _test_scan(results: Results, numbers: Sequence[int]) -> Scan:
+    entries, stored = results.data.index.entries, results.folder.input
+    slices_hu = [
+        read_array(stored(n)) if stored(n).exists() else read_hu(entries[n].low, results.path) for n in numbers
+    ]
+    return as_scan([entries[number] for number in numbers], slices_hu, results.path)
+
+
+def refuse_another_method(results: Results, job: JobRecord, method: Denoiser) -> None:
+    """Its code may have changed since the run, and the report would then put two methods under one name."""
+    numbers = denoising.scans_to_test(results.data, job, method)[0]
+    given = with_neighbours(results.data.index.entries, numbers[0], numbers[-1], method.neighbours)
+    seed_globals(job.seed, 4, numbers[0])
+    output_hu = checked_denoise(method, _test_scan(results, given))[numbers[0] - given.start]
+    stored_hu = results.output_hu(job, numbers[0])
+    if np.sqrt(np.mean(((output_hu - stored_hu) / np.maximum(1, np.abs(stored_hu) / 1000)) ** 2)) > SAME_HU:
+        raise RuntimeError("it no longer gives the outputs that the run scored. Use its code of then, or run again")
+
+
+def _changed(results: Results, method: Denoiser, number: int, added_hu: Image, sharp_hu: Image | None) -> Image:
+    """A lesion is a rod: it runs through the neighbouring slices too."""
+    given = with_neighbours(results.data.index.entries, number, number, method.neighbours)
+    scan = _test_scan(results, given)
+    if raw := scan.projections if method.uses_projections else None:
+        views, channels = raw.line_integrals.shape[1:]
+        assert scan.spacing_mm is not None and sharp_hu is not None
+        grid = Grid((added_hu.shape[0], added_hu.shape[1]), scan.spacing_mm)
+        more = FanBeam(channels, raw.pitch_rad, views).project(sharp_hu * (WATER_PER_MM / 1000), grid)
+        raw = Projections(raw.line_integrals + more, raw.pitch_rad)
+    seed_globals(method.context.seed, 6, number)
+    return np.asarray(
+        checked_denoise(method, replace(scan, hu=scan.hu + added_hu, projections=raw))[number - given.start]
+    )
+
+
+def measure(
+    results: Results,
+    record: PhysicsRecord,
+    method: Denoiser,
+    scanner: Scanner,
+    fraction: float,
+    tick: Callable[[], None],
+) -> Measurement:
+    dose, reach = record.stated_dose(fraction), method.neighbours
+    raw = method.uses_projections and any(entry.projections for entry in results.data.index.entries)
+
+    def unprocessed(discs: Sequence[Disc], seed: Sequence[int], sign: int = 1) -> Image:
+        return np.asarray(scanner.scan(discs, fraction, seed, sign=sign).hu[0])
+
+    def imaging(discs: Sequence[Disc], seed: Sequence[int], sign: int = 1) -> Image:
+        tick()
+        scan = scanner.scan(discs, fraction, seed, sign=sign, slices=2 * reach + 1, raw=raw)
+        seed_globals(method.context.seed, 7, *seed)
+        return np.asarray(checked_denoise(method, replace(scan, dose=dose))[reach])
+
+    def changed(number: int, added_hu: Image, sharp_hu: Image | None = None) -> Image:
+        tick()
+        if fraction == 1:
+            return results.reference_hu(number) + added_hu
+        return _changed(results, method, number, added_hu, sharp_hu)
+
+    found = measure_phantoms(imaging, unprocessed, scanner.grid, Counts(record.crops))
+    slices = [
+        LesionSlice.of(n, stored_pair(results, n), scanner.record.pixel_mm) for n in lesion_slice_numbers(results, dose)
+    ]
+    if with_sites := [one for one in slices if one.sites]:
+        on_anatomy.measure_lesions(found, changed, with_sites, scanner)
+    if fraction < 1 and not (reach or raw):  # the added noise is that of one slice, and has no projections
+        on_anatomy.measure_noise(found, changed, slices, scanner, fraction)
+    return found
+
+
+def anatomy_scans(results: Results, dose: float | None) -> int:
+    slices = len(lesion_slice_numbers(results, dose))
+    return slices * (1 + on_anatomy.ROUNDS) + 2 * min(slices, on_anatomy.NOISE_SLICES)
+
+
+def _work(request: PhysicsRequest) -> None:
+    results, progress = Results(request.run), ProgressFile(request.scratch / "progress.json")
+    job, record = next(job for job in results.jobs if job.name == request.job), results.folder.read(PhysicsRecord)
+    request.source.load(job.method)
+    method = load_model(results.folder.job(job).weights, Context(device=request.device))
+    refuse_another_method(results, job, method)
+    scanner = Scanner(record.match.scanner, request.scratch)
+    for fraction in request.doses:
+        total = Counts(record.crops).scans + anatomy_scans(results, dose := record.stated_dose(fraction))
+        ticks = map(progress, repeat(dose_label(dose)), count(), repeat(total))
+        found = measure(results, record, method, scanner, fraction, partial(next, ticks))
+        found.write(results.folder.job(job).physics(record.stamp, fraction))
+
+
+def measure_job(
+    run: RunFolder, job: JobRecord, doses: list[float], device: str, scratch: Path, display: Display
+) -> str:
+    """Returns the cause of a failure, if there is one."""
+    (scratch / "progress.json").unlink(missing_ok=True)
+    request = PhysicsRequest(
+        run.path, job.name, source_of(registry.method(job.method), scratch), doses, device, scratch
+    )
+    process = Process(_work, request, run.job(job).log, default_threads())
+    try:
+        while not process.has_ended(0.25):
+            phase, done, total = read_progress(scratch / "progress.json") or ("starting", 0, 1)
+            display.step(f"{job.card.title}: {phase}", done, total)
+    finally:
+        process.kill()
+    process.raise_if_blocked(run.path)
+    return process.cause() if process.status else ""

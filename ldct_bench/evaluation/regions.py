@@ -1,0 +1,127 @@
+"""Regions of interest: the user's, the data set's own, or picked from the reference by a stated rule."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from ldct_bench.core.errors import UsageError, unknown
+from ldct_bench.core.scan import Image
+from ldct_bench.core.spreadsheet import Row, heading, read_rows, read_toml
+from ldct_bench.data.index import Region
+from ldct_bench.metrics.noise import SOFT_TISSUE_HU
+from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.records import DataRecord, ScoringRecord
+
+_COLUMNS = {
+    "name": ("name", "region", "roi", "label"),
+    "row": ("row", "top", "y"),
+    "column": ("column", "col", "left", "x"),
+    "height": ("height", "h"),
+    "width": ("width", "w"),
+    "subject": ("subject", "patient"),
+    "series": ("series",),
+    "slice": ("slice",),
+}
+_REQUIRED = ("name", "row", "column", "height", "width")
+_PICKING_RULE = (
+    "Regions are squares of 9/64 of the slice's side (72 pixels of 512), picked from each blurred reference "
+    "alone. 'uniform' is the one that varies least among those whose mean is soft tissue; 'detail' is the one "
+    "with the largest mean gradient in the scoring window."
+)
+
+
+def pick_regions(reference_hu: Image, protocol: str) -> list[Region]:
+    side = round(min(reference_hu.shape) * 9 / 64)
+    if side < 11:
+        return []
+
+    def box_means(image: Image) -> Image:
+        """Indexed by a box's top-left corner."""
+        sums = np.pad(image.cumsum(axis=0).cumsum(axis=1), ((1, 0), (1, 0)))
+        means: Image = (sums[side:, side:] - sums[:-side, side:] - sums[side:, :-side] + sums[:-side, :-side]) / side**2
+        return means
+
+    blurred = ndimage.gaussian_filter(reference_hu.astype(np.float64), 1.5)
+    mean = box_means(blurred)
+    tissue = (mean > -20) & (mean < SOFT_TISSUE_HU[1])
+    gradient = box_means(np.hypot(*np.gradient(protocol_named(protocol).grey(blurred, reference_hu))))
+    merits = {"uniform": np.where(tissue, mean**2 - box_means(blurred**2), -np.inf), "detail": gradient}
+    regions = []
+    for name, merit in merits.items():
+        if np.isfinite(merit.max()) and gradient.any():
+            row, column = divmod(int(merit.argmax()), merit.shape[1])
+            regions.append(Region(name, row, column, side, side))
+    return regions
+
+
+def default_regions(run: RunFolder, data: DataRecord) -> ScoringRecord:
+    tested = {number: data.index.entries[number] for number in data.tested}
+    if any(entry.regions for entry in tested.values()):
+        known = {number: list(entry.regions) for number, entry in tested.items()}
+        return ScoringRecord(regions=known, region_rule="Regions are squares centred on the data's known lesions.")
+    one_dose = {entry.place: entry for entry in tested.values()}
+    picked = {place: pick_regions(read_array(run.reference(e)), e.protocol) for place, e in one_dose.items()}
+    return ScoringRecord(regions={n: picked[e.place] for n, e in tested.items()}, region_rule=_PICKING_RULE)
+
+
+def _toml_rows(path: Path) -> list[Row]:
+    """`[[region]]` tables, with the keys that a CSV file has as columns."""
+    meaning = {alias: column for column, aliases in _COLUMNS.items() for alias in aliases}
+    document = read_toml(path)
+    tables: list[Any] = [
+        table for value in document.values() for table in (value if isinstance(value, list) else [None])
+    ]
+    if not tables or not all(isinstance(table, dict) for table in tables):
+        raise UsageError(f"{path} must hold [[region]] tables alone, each with {', '.join(_REQUIRED)}")
+    rows = []
+    for count, table in enumerate(tables, start=1):
+        where = f"{path}, region {count}"
+        if stray := next((key for key in table if heading(key) not in meaning), None):
+            raise UsageError(f"{where}: {unknown('key', stray, _COLUMNS)}")
+        rows.append(Row(where, {meaning[heading(key)]: str(value).strip() for key, value in table.items()}))
+        if missing := next((key for key in _REQUIRED if not rows[-1][key]), None):
+            raise UsageError(f"{where}: '{missing}' is missing. Add it")
+    return rows
+
+
+def _whole_number(row: Row, column: str, least: int) -> int:
+    found = re.fullmatch(r"\+?(\d+)(?:[.,]0{1,2})?", row[column])
+    if not found or int(found[1]) < least:
+        raise UsageError(f"{row.where}: {column} is {row[column]!r}. Write a whole number of at least {least}")
+    return int(found[1])
+
+
+def users_regions(path: Path, data: DataRecord, names: Mapping[str, str]) -> dict[int, list[Region]]:
+    """Read `--rois`. A row without subject, series or slice holds for all. `names` maps subjects to pseudonyms."""
+    rows = _toml_rows(path) if path.suffix.lower() == ".toml" else read_rows(path, _COLUMNS, _REQUIRED)
+    subjects = {name.casefold(): ours for theirs, ours in names.items() for name in (ours, theirs)}
+    found: dict[int, list[Region]] = {}
+    for row in rows:
+        corner = (_whole_number(row, "row", 0), _whole_number(row, "column", 0))
+        region = Region(row["name"], *corner, _whole_number(row, "height", 1), _whole_number(row, "width", 1))
+        if region.name.lower() == "whole":
+            raise UsageError(f"{row.where}: 'whole' is the whole slice. Give the region another name")
+        number_wanted = _whole_number(row, "slice", 0) if row["slice"] else None
+        covered = [
+            (number, entry)
+            for number in data.tested
+            if (entry := data.index.entries[number])
+            and (not row["subject"] or subjects.get(row["subject"].casefold()) == entry.subject)
+            and row["series"].casefold() in ("", entry.series.casefold())
+            and number_wanted in (None, entry.slice)
+        ]
+        if not covered:
+            first = data.index.entries[data.tested[0]]
+            raise UsageError(f"{row.where}: it names no test slice. The first is {first.subject}, slice {first.slice}")
+        for number, entry in covered:
+            if region.row + region.height > entry.shape[0] or region.column + region.width > entry.shape[1]:
+                raise UsageError(f"{row.where}: the region leaves the {entry.shape} image. Move or shrink it")
+            if any(other.name == region.name for other in found.setdefault(number, [])):
+                raise UsageError(f"{row.where}: slice {entry.slice} has two regions {region.name!r}. Rename one")
+            found[number].append(region)
+    return found

@@ -1,0 +1,41 @@
+"""Writing a run's report/ folder, by every registered report."""
+
+import shutil
+
+from ldct_bench import registry
+from ldct_bench.core.files import digest
+from ldct_bench.core.progress import Display
+from ldct_bench.evaluation.physics import table as physics_table
+from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.physics import PhysicsRecord
+from ldct_bench.store.results import Results
+
+
+def write_reports(run: RunFolder, display: Display, *, always: bool) -> Results:
+    if run.has(PhysicsRecord):
+        physics_table.rebuild(run)
+    results = Results(run.path)
+    made_from = digest(results.run.versions, results.scoring, results.jobs, results.applied, results.physics_record)
+    stamp = run.report / ".made-from"
+    if always or not stamp.exists() or stamp.read_text() != made_from:
+        draft = run.path / ".report"
+        shutil.rmtree(draft, ignore_errors=True)
+        kinds = registry.reports()
+        for done, kind in enumerate(kinds):
+            display.step("writing reports", done, len(kinds))
+            draft.mkdir(exist_ok=True)
+            kind().write(results, draft)
+        stamp.unlink(missing_ok=True)
+        # What earlier reports wrote goes; what the user put beside it, such as a compiled PDF, stays.
+        listing = run.report / ".written"
+        for name in listing.read_text().splitlines() if listing.exists() else ():
+            if (old := (run.report / name).resolve()).is_relative_to(run.report.resolve()):
+                old.unlink(missing_ok=True)
+        written = sorted(path.relative_to(draft) for path in draft.rglob("*") if path.is_file())
+        for path in written:
+            (run.report / path).parent.mkdir(parents=True, exist_ok=True)
+            (draft / path).replace(run.report / path)
+        listing.write_text("\n".join(path.as_posix() for path in written))
+        stamp.write_text(made_from)
+        shutil.rmtree(draft)
+    return results

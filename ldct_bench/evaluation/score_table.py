@@ -1,0 +1,125 @@
+"""Scoring a run folder: every job's stored outputs against the stored references, in one place."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ldct_bench.core.files import digest
+from ldct_bench.core.threads import in_threads
+from ldct_bench.core.version import __version__
+from ldct_bench.data.index import Entry, Region
+from ldct_bench.metrics import noise
+from ldct_bench.metrics.protocols import PROTOCOLS
+from ldct_bench.metrics.scores import METRICS, scorer
+from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.records import AppliedRecord, Costs, DataRecord, JobRecord, ScoringRecord
+from ldct_bench.store.tables import JOB_COLUMNS, SLICE_COLUMNS, read_table, write_table
+
+_TABLES = ("scores", "protocols", "shifts")
+JOBS_AT_ONCE = 16
+"""They share the work on each reference, and an interruption costs no more than their scoring."""
+
+
+def _score_slice(
+    run: RunFolder,
+    entry: Entry,
+    outputs: Sequence[tuple[JobRecord, int, float | None]],
+    regions: Sequence[Region],
+    protocols: Sequence[str],
+    device: str,
+) -> list[tuple[str, tuple[Any, ...]]]:
+    """Rows for all outputs that share one reference, each with the name of its job."""
+    reference = read_array(run.reference(entry))
+    boxes = {"whole": (slice(None), slice(None))} | {region.name: region.box for region in regions}
+    grey = {name: protocol.grey(reference, reference) for name, protocol in PROTOCOLS.items()}
+    scorers = [("protocols", name, "whole", scorer(grey[name], ["psnr"])) for name in PROTOCOLS]
+    for name in dict.fromkeys((entry.protocol, *protocols)):
+        scorers += [
+            ("scores", name, region, scorer(grey[name][box], METRICS, device if region == "whole" else "cpu"))
+            for region, box in boxes.items()
+        ]
+    tissue = noise.soft_tissue(reference)
+
+    rows: list[tuple[str, tuple[Any, ...]]] = []
+    for job, number, dose in outputs:
+        output = read_array(run.job(job).output(number))
+        for table, name, region, measure in scorers:
+            values = measure(PROTOCOLS[name].grey(output[boxes[region]], reference))
+            rows += [(job.name, (table, *entry.place, dose, region, name, *item)) for item in values.items()]
+        shift_hu = float((output - reference)[tissue].mean(dtype=np.float64)) if tissue.any() else math.nan
+        rows.append((job.name, ("shifts", *entry.place, dose, "soft tissue", "", "hu_shift", shift_hu)))
+    return rows
+
+
+def _score_jobs(
+    run: RunFolder,
+    caches: Mapping[str, Path],
+    jobs: Sequence[JobRecord],
+    progress: Callable[[str, int, int], None],
+    device: str,
+) -> None:
+    data, scoring = run.read(DataRecord), run.read(ScoringRecord)
+    entries = data.index.entries
+    by_reference = defaultdict(list)
+    for job in jobs:
+        for number in data.splits[job.fold].test:
+            by_reference[entries[number].place].append((job, number, entries[number].dose))
+
+    def work(outputs: list[tuple[JobRecord, int, float | None]]) -> list[tuple[str, tuple[Any, ...]]]:
+        number = outputs[0][1]
+        return _score_slice(run, entries[number], outputs, scoring.regions.get(number, ()), scoring.protocols, device)
+
+    rows = defaultdict(list)
+    for found in in_threads(work, list(by_reference.values()), partial(progress, "scoring")):
+        for name, row in found:
+            rows[name].append(row)
+    for job in jobs:
+        for stale in run.job(job).path.glob("scores-*.csv"):
+            stale.unlink()
+        write_table(caches[job.name], pd.DataFrame(rows[job.name], columns=["table", *SLICE_COLUMNS]))
+
+
+def _labels(job: JobRecord) -> dict[str, Any]:
+    return {column: getattr(job, column) for column in JOB_COLUMNS}
+
+
+def _applied_rows(run: RunFolder, jobs: Sequence[JobRecord]) -> pd.DataFrame:
+    """Noise and shift in the blocks that are uniform in the input."""
+    applied, rows = run.read(AppliedRecord), []
+    for number, scan in enumerate(applied.scans):
+        inputs = read_array(run.applied_input(number))
+        uniform = [noise.uniform_blocks(hu) for hu in inputs]
+        for job in (job for job in jobs if job.applied == applied.fingerprint):
+            for offset, hu in enumerate(read_array(run.job(job).applied(number))):
+                if uniform[offset].any():
+                    before, after = (noise.blocks(image)[uniform[offset]] for image in (inputs[offset], hu))
+                    measures = (np.median(after.std(axis=(1, 2))), (after - before).mean(), (before - after).std())
+                    rows.append((*_labels(job).values(), scan.name, scan.first_slice + offset, *measures))
+    return pd.DataFrame(rows, columns=[*JOB_COLUMNS, "scan", "slice", "noise_hu", "shift_hu", "removed_hu"])
+
+
+def score_run(run: RunFolder, progress: Callable[[str, int, int], None], device: str = "cpu") -> None:
+    """Rebuild the run's CSV files from its finished jobs. A job keeps its scores until what is asked changes."""
+    jobs = [job for job in run.jobs() if job.status == "done"]
+    asked = digest(__version__, run.read(ScoringRecord).model_dump(include={"protocols", "regions"}))
+    caches = {job.name: run.job(job).path / f"scores-{asked}.csv" for job in jobs}
+    unscored = [job for job in jobs if not caches[job.name].exists()]
+    for first in range(0, len(unscored), JOBS_AT_ONCE):
+        _score_jobs(run, caches, unscored[first : first + JOBS_AT_ONCE], progress, device)
+
+    columns = [*JOB_COLUMNS, *SLICE_COLUMNS]
+    parts = [read_table(caches[job.name]).assign(**_labels(job)) for job in jobs]
+    rows = pd.concat(parts) if parts else pd.DataFrame(columns=["table", *columns])
+    for table in _TABLES:
+        write_table(run.path / f"{table}.csv", rows.loc[rows["table"] == table, columns])
+    costs = [_labels(job) | {"size": job.card.size} | job.costs.model_dump() for job in jobs if job.costs]
+    cost_table = pd.DataFrame(costs, columns=[*JOB_COLUMNS, "size", *Costs.model_fields])
+    write_table(run.path / "costs.csv", cost_table.astype({"steps": "Int64", "parameters": "Int64"}))
+    if run.has(AppliedRecord):
+        write_table(run.path / "applied.csv", _applied_rows(run, jobs))

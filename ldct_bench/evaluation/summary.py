@@ -1,0 +1,211 @@
+"""A run's scores, arranged as every output shows them: in blocks that share a dose and a protocol."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ldct_bench.data.index import distance_from_quarter
+from ldct_bench.metrics.paired import Comparison, compare
+from ldct_bench.metrics.scores import METRICS
+from ldct_bench.store.records import INPUT, JobRecord, MethodCard, method_key
+from ldct_bench.store.results import Results
+
+PLACE = ["subject", "series", "slice"]
+
+
+def keyed(table: pd.DataFrame) -> pd.DataFrame:
+    """With a column `key` that names the method and its variant, as `JobRecord.key` does."""
+    return table.assign(key=list(map(method_key, table["method"], table["variant"], table["train_dose"])))
+
+
+def at_dose(table: pd.DataFrame, dose: float | None) -> pd.DataFrame:
+    return table[table["dose"].isna() if dose is None else np.isclose(table["dose"], dose)]
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method with its finished jobs: one per fold and seed. `planned_seeds` counts those that failed or wait too."""
+
+    key: str
+    jobs: tuple[JobRecord, ...]
+    planned_seeds: int = 1
+
+    @property
+    def card(self) -> MethodCard:
+        return self.jobs[0].card
+
+    @property
+    def marks(self) -> list[str]:
+        """What every table says beside the name."""
+        size = [self.card.size] if self.card.size in ("compact", "enlarged") else []
+        marks = [*size, *(["reconstructed"] if self.card.reconstructed else []), *self.card.labels]
+        if self.brings_weights:
+            marks.append("not trained here")
+        if self.seeds < self.planned_seeds:
+            marks.append(f"only {self.seeds} of {self.planned_seeds} seeds")
+        return marks
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """Of the training loop: the fewest and the most among its folds. Empty if that did not train it."""
+        counts = {job.costs.steps for job in self.jobs if job.costs and job.costs.steps}
+        return tuple(sorted({min(counts), max(counts)})) if counts else ()
+
+    @property
+    def fitted_on(self) -> set[str]:
+        """Which of `train` and `validation` its fit read."""
+        return set(self.jobs[0].fitted_on)
+
+    @property
+    def brings_weights(self) -> bool:
+        costs = self.jobs[0].costs
+        return bool(costs and costs.parameters and "train" not in self.fitted_on)
+
+    @property
+    def label(self) -> str:
+        return f"{self.card.title} ({', '.join(self.marks)})" if self.marks else self.card.title
+
+    @property
+    def seeds(self) -> int:
+        return len({job.seed for job in self.jobs})
+
+    @property
+    def fitted_here(self) -> bool:
+        return bool(self.jobs[0].validation_psnr)
+
+    @property
+    def validation_psnr(self) -> float:
+        return float(np.mean([job.validation_psnr.get("output", np.nan) for job in self.jobs]))
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """All scores of one dose, protocol and region. Nothing is ranked or tested across blocks.
+
+    Where the data mixes body parts, each has its own blocks, and `part` is the protocol that suits it.
+    """
+
+    part: str
+    dose: float | None
+    protocol: str
+    region: str
+    rows: pd.DataFrame
+
+    @property
+    def family(self) -> tuple[str, str]:
+        """Shared by blocks that differ in dose and region alone."""
+        return self.part, self.protocol
+
+    @cached_property
+    def per_slice(self) -> pd.DataFrame:
+        """Indexed by method and slice, a column per metric, averaged over seeds.
+
+        The infinite PSNR of an exact match counts as missing, like any undefined score.
+        """
+        finite = self.rows.assign(value=self.rows["value"].where(np.isfinite(self.rows["value"])))
+        return finite.groupby(["key", *PLACE, "metric"])["value"].mean().unstack().reindex(columns=list(METRICS))
+
+    @property
+    def slices(self) -> int:
+        return len(self.rows[PLACE].drop_duplicates())
+
+    @property
+    def subjects(self) -> int:
+        return int(self.rows["subject"].nunique())
+
+    def means(self) -> pd.DataFrame:
+        """Over slices, as papers report them."""
+        return self.per_slice.groupby("key").mean()
+
+    def seed_means(self) -> pd.DataFrame:
+        """Indexed by method and seed."""
+        finite = self.rows[np.isfinite(self.rows["value"])]
+        means: pd.DataFrame = finite.pivot_table(index=["key", "seed"], columns="metric", values="value")
+        return means.reindex(columns=list(METRICS))
+
+    def deviations(self) -> pd.DataFrame:
+        return self.per_slice.groupby("key").std()
+
+    def missing(self) -> pd.DataFrame:
+        return self.per_slice.isna().groupby("key").sum()
+
+    def ranking(self, metric: str = "psnr") -> list[str]:
+        return list(
+            self.means()[metric].sort_values(ascending=not METRICS[metric].higher_is_better, kind="stable").index
+        )
+
+    def comparisons(self, baseline: str, metric: str = "psnr") -> list[Comparison]:
+        return compare(self.rows[self.rows["metric"] == metric], baseline)
+
+
+def blocks_of(table: pd.DataFrame) -> list[Block]:
+    """From what `Summary.counted` gives. A body part's own protocol comes before those that were added."""
+    groups = table.groupby(["part", "dose", "protocol", "region"], dropna=False, sort=False)
+    found = [
+        Block(str(b), None if pd.isna(d) else float(str(d)), str(p), str(r), rows) for (b, d, p, r), rows in groups
+    ]
+    families = list(dict.fromkeys(block.family for block in found))
+    return sorted(found, key=lambda b: (b.part not in ("", b.protocol), families.index(b.family), -(b.dose or 0)))
+
+
+class Summary:
+    """Controls come first. A method counts only if it has finished in every fold, so that all share their slices."""
+
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        done = [job for job in results.jobs if job.status == "done" and job.name not in results.impossible]
+        folds = len(results.data.splits)
+        seeds_done = Counter((job.key, job.seed) for job in done)
+        whole = [job for job in done if seeds_done[job.key, job.seed] == folds]
+        whole.sort(
+            key=lambda job: (
+                not job.card.control,
+                job.method != INPUT,
+                job.card.citation.year if job.card.citation else 9999,
+            )
+        )
+        planned = Counter(key for key, _ in {(job.key, job.seed) for job in results.jobs})
+        self.methods = {
+            key: Method(key, tuple(job for job in whole if job.key == key), planned[key])
+            for key in dict.fromkeys(job.key for job in whole)
+        }
+        self.left_out = {job.key: job.card.title for job in results.jobs if job.key not in self.methods}
+        """The titles of the methods that have no seed finished in every fold."""
+        everything = blocks_of(self.counted(results.scores))
+        self.blocks = [block for block in everything if block.region == "whole"]
+        self.region_blocks = [block for block in everything if block.region != "whole"]
+
+    def counted(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The rows of the jobs in `methods`, keyed."""
+        wanted = {(job.key, job.seed) for method in self.methods.values() for job in method.jobs}
+        table = keyed(table)
+        parts = {entry.subject: entry.protocol for entry in self.results.data.index.entries}
+        table["part"] = table["subject"].map(parts) if "subject" in table and len(set(parts.values())) > 1 else ""
+        return table.loc[
+            np.array([pair in wanted for pair in zip(table["key"], table["seed"], strict=True)], dtype=bool)
+        ]
+
+    @property
+    def home(self) -> Block:
+        """The block that reports lead with: the first protocol, at the dose nearest a quarter."""
+        first = [block for block in self.blocks if block.family == self.blocks[0].family]
+        return min(first, key=lambda block: distance_from_quarter(block.dose))
+
+    def first_job(self, key: str, number: int | None = None) -> JobRecord:
+        """The method's job of the lowest seed, in the fold that tests the pair `number` or else in the first."""
+        fold = next((fold for fold, split in enumerate(self.results.data.splits) if number in split.test), 0)
+        return min((job for job in self.methods[key].jobs if job.fold == fold), key=lambda job: job.seed)
+
+    @property
+    def has_compact(self) -> bool:
+        return any(method.card.size == "compact" for method in self.methods.values())
+
+    @cached_property
+    def baseline(self) -> str:
+        """The method that the user named, or else the one that leads on validation. Test scores play no part."""
+        if (named := self.results.scoring.baseline) in self.methods:
+            return str(named)
+        return max(self.methods, key=lambda key: np.nan_to_num(self.methods[key].validation_psnr, nan=-np.inf))

@@ -1,0 +1,106 @@
+"""A job's second half: denoise the test slices and the scans without a reference, by the method as it is stored."""
+
+import statistics
+import time
+from typing import Literal
+
+from ldct_bench.core.files import replacing, write_array
+from ldct_bench.core.sampling import evenly_spaced
+from ldct_bench.core.scan import Scan
+from ldct_bench.data.index import as_scan, distance_from_quarter, dose_label, with_neighbours
+from ldct_bench.data.io.images import read_hu
+from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.denoisers.outputs import checked_denoise
+from ldct_bench.denoisers.seeding import seed_globals
+from ldct_bench.execution import devices
+from ldct_bench.execution.job.fitting import has_neighbour
+from ldct_bench.store.folder import JobFolder, RunFolder, read_array
+from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord
+
+SLICES_AT_ONCE = 16
+TIMED_AGAIN = 3
+"""Scans that a job denoises although it has their outputs, so that its median time is one after warm-up."""
+
+
+def scans_to_test(data: DataRecord, job: JobRecord, method: Denoiser) -> list[list[int]]:
+    """The runs of consecutive test slices that the method is given at once. A gap starts a new one."""
+    most = (SLICES_AT_ONCE if method.neighbours else 1) if method.slicewise else None
+    scans: list[list[int]] = []
+    for number in data.splits[job.fold].test:
+        if not scans or len(scans[-1]) == most or scans[-1][-1] != number - 1 or not data.index.entries[number].follows:
+            scans.append([])
+        scans[-1].append(number)
+    return scans
+
+
+def _size(method: Denoiser, variant: str, counted: int | None) -> Literal["", "full", "compact", "enlarged"]:
+    kind, ours = type(method), counted if method.overrides("parameters") else method.parameters()
+    if not ours:
+        return ""
+    full = kind(kind.configure(kind.preset("standard"), kind.variants.get(variant, {}))).parameters() or ours
+    return "full" if ours == full else "compact" if ours < full else "enlarged"
+
+
+def store_exhibits(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> dict[str, str]:
+    """Write the method's own figures, and return their captions."""
+    data = run.read(DataRecord)
+    if not (tested := {number: data.index.entries[number] for number in data.splits[job.fold].test}):
+        return {}
+    dose = min((entry.dose for entry in tested.values()), key=distance_from_quarter)
+    (number,) = evenly_spaced([number for number, entry in tested.items() if entry.dose == dose], 1)
+    entry, captions = tested[number], dict[str, str]()
+    where = f" Subject {entry.subject}, slice {entry.slice}, {dose_label(dose)}: the middle one of the test slices."
+    for exhibit in method.exhibits(as_scan([entry], [read_array(run.input(number))], run.path)):
+        for suffix in (".pdf", ".png"):
+            with replacing(folder.exhibit(len(captions), suffix)) as temporary:
+                exhibit.figure.savefig(temporary, dpi=180)
+        captions[exhibit.name] = exhibit.caption + where if exhibit.shows_scan else exhibit.caption
+    return captions
+
+
+def denoise_test_slices(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> None:
+    """Write the outputs that are not yet there, and fill the job's costs in."""
+    assert job.fit_costs is not None
+    data, context, costs = run.read(DataRecord), method.context, job.fit_costs.model_copy()
+    entries, tested = data.index.entries, data.splits[job.fold].test
+    job.costs, job.fit_costs, job.outputs_checked = costs, None, True
+    if not tested:
+        return
+    scans, done, seconds = scans_to_test(data, job, method), 0, list[float]()
+    for numbers in scans:
+        context.progress("denoising", done, len(tested))
+        done += len(numbers)
+        if folder.output(numbers[-1]).exists() and numbers not in scans[-TIMED_AGAIN:]:
+            continue
+        given = with_neighbours(entries, numbers[0], numbers[-1], method.neighbours)
+        slices_hu = [read_array(run.input(n)) if n in numbers else read_hu(entries[n].low, run.path) for n in given]
+        scan = as_scan([entries[n] for n in given], slices_hu, run.path)
+        seed_globals(job.seed, 4, numbers[0])
+        started = time.perf_counter()
+        output = checked_denoise(method, scan, [entries[n].label for n in given])  # a GPU has then finished
+        seconds += [(time.perf_counter() - started) / len(given)] * len(numbers)
+        for number in numbers:
+            write_array(folder.output(number), output[number - given.start])
+
+    gpu_mb = devices.peak_gpu_mb(context.device)
+    costs.seconds_per_slice, costs.peak_memory_mb = statistics.median(seconds), gpu_mb or devices.peak_resident_mb()
+    costs.device = devices.device_name(context.device if gpu_mb else "cpu")
+    # After the peak is taken: counting needs more memory than denoising, and so does a full-size module.
+    macs = method.macs(next(scan.slices()))
+    costs.gmacs = None if macs is None else macs / 1e9
+    job.card.size = _size(method, job.variant, costs.parameters)
+    wants_neighbours = method.neighbours and method.needs_references and method.sees_neighbours
+    if wants_neighbours and (alone := sum(not has_neighbour(entries, number) for number in tested)):
+        job.card.labels.append(f"{alone} of {len(tested)} test slices lack neighbours")
+
+
+def denoise_applied_scans(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> None:
+    """Denoise the scans that have no reference."""
+    applied = run.read(AppliedRecord)
+    for number, about in enumerate(applied.scans):
+        method.context.progress("applying", number, len(applied.scans))
+        scan = Scan(read_array(run.applied_input(number)), about.spacing_mm, about.positions_mm, None, about.kernel)
+        seed_globals(job.seed, 5, number)
+        names = [f"{about.name}, slice {about.first_slice + n}" for n in range(len(scan.hu))]
+        write_array(folder.applied(number), checked_denoise(method, scan, names))
+    job.applied = applied.fingerprint

@@ -1,0 +1,192 @@
+"""A job's first half: fit the method, store it, and prove that the stored one is the fitted one.
+
+The method is handed training and validation pairs. It is never handed a test reference.
+"""
+
+import time
+from collections.abc import Sequence, Set
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ldct_bench.core.scan import Image, Pair, Scan
+from ldct_bench.data.index import ROLES, Entry, Pairs, dose_label, with_neighbours
+from ldct_bench.denoisers.attributes import attributes_read
+from ldct_bench.denoisers.denoiser import Context, Denoiser
+from ldct_bench.denoisers.outputs import checked_denoise
+from ldct_bench.denoisers.seeding import seed_globals
+from ldct_bench.denoisers.validation import mean_psnr, pairs_by_dose
+from ldct_bench.registry.models import load_model
+from ldct_bench.store import model_state
+from ldct_bench.store.cards import method_card
+from ldct_bench.store.folder import JobFolder, RunFolder
+from ldct_bench.store.records import Costs, DataRecord, JobRecord
+from ldct_bench.store.weights import WeightsRecord, read_weights, write_weights
+
+VALIDATION_SLICES = 8
+SAME_HU = 0.01
+"""RMS, between the fitted method's output and the stored one's."""
+
+
+def has_neighbour(entries: Sequence[Entry], number: int) -> bool:
+    return len(with_neighbours(entries, number, number, 1)) > 1
+
+
+def _training_pairs(run: RunFolder, job: JobRecord, method: Denoiser, read: set[str]) -> tuple[Pairs, Pairs]:
+    """The name of a part goes into `read` once a pair of it is."""
+    data = run.read(DataRecord)
+    entries, split = list(data.index.entries), data.splits[job.fold]
+    train, validation = (
+        [number for number in part if job.train_dose in ("all", f"{entries[number].dose or 0:g}")]
+        for part in (split.train, split.validation)
+    )
+    # Neighbours never come from another part of the split, not even from a leaking one.
+    role = {number: name for name in ROLES for number in getattr(split, name)}
+    entries = [
+        replace(entry, follows=entry.follows and len({role.get(n), role.get(n - 1)} - {None}) < 2)
+        for n, entry in enumerate(entries)
+    ]
+    learns_from_neighbours = method.neighbours and method.needs_references and method.has_fit()
+    if learns_from_neighbours and sum(has_neighbour(entries, number) for number in train) < len(train) / 2:
+        # It would learn that its channels are copies of one slice, and then meet real neighbours in the test.
+        method.sees_neighbours, entries = False, [replace(entry, follows=False) for entry in entries]
+    validating = Pairs(entries, run.path, validation, method.neighbours, partial(read.add, "validation"))
+    if not method.needs_references:
+        unpaired = _unpaired(data, job)
+        train += range(len(entries), len(entries) + len(unpaired))
+        entries = [replace(entry, reference=entry.low) for entry in (*entries, *unpaired)]
+        if method.neighbours:
+            train = [number for number in train if has_neighbour(entries, number)]
+        method.context.facts.update(training_slices=len(train), unpaired_slices=len(unpaired))
+    return Pairs(entries, run.path, train, method.neighbours, partial(read.add, "train")), validating
+
+
+def _unpaired(data: DataRecord, job: JobRecord) -> list[Entry]:
+    """A job's fingerprint is that of the pairs, followed by that of the unpaired scans that it was planned with."""
+    if not (planned := job.data_fingerprint[16:]):
+        return []
+    if planned != data.unpaired_fingerprint:
+        raise RuntimeError("the --unpaired scans have changed since this job was planned. Run again")
+    return data.unpaired
+
+
+def fit(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> float:
+    """Returns the seconds that it took, with those of the processes whose checkpoints it resumed."""
+    read: set[str] = set()
+    if job.start_from:
+        model_state.fill(method, *read_weights(folder.start), to_train=True)
+        vars(method).pop("sees_neighbours", None)
+    pairs = _training_pairs(run, job, method, read)
+    started = time.perf_counter()
+    method.fit(*pairs)
+    job.fitted_on = sorted(read)
+    checkpoints = method.context.checkpoints
+    return time.perf_counter() - started + (checkpoints.earlier_seconds if checkpoints else 0)
+
+
+def _output(method: Denoiser, pair: Pair) -> Image:
+    scan = pair.around or pair.low
+    seed_globals(method.context.seed, 3)
+    name = f"a validation slice of {pair.subject or 'a phantom'}, {dose_label(scan.dose)}"
+    return checked_denoise(method, scan, [name] * len(scan.hu))
+
+
+def _rms_hu(a: Image, b: Image) -> float:
+    return float(np.sqrt(np.mean(np.square(a - b, dtype=np.float64))))
+
+
+def store_and_load(
+    method: Denoiser, pairs: Sequence[Pair], file: Path, about: WeightsRecord
+) -> tuple[Denoiser, list[Image], int]:
+    """Write the weights, and load them into a new method, which must give on `pairs` what the fitted one gives.
+
+    Returns:
+        The loaded method, its outputs, and how many parameters ran in torch modules.
+
+    Raises:
+        NotStoredError: It gives something else. No weights are left behind.
+    """
+    with attributes_read(method) as used, model_state.parameters_run(method) as sizes:
+        expected = [_output(method, pair) for pair in pairs]
+    arrays, header = model_state.contents(method, used | {"sees_neighbours"})
+    write_weights(file, arrays, about.model_copy(update=header))
+    context = Context(device=method.context.device, progress=method.context.progress)
+    try:
+        loaded = load_model(file, context)
+        outputs = _like_the_fitted(method, loaded, pairs, expected, used, {*arrays, *header.get("attributes", ())})
+    except Exception:
+        file.unlink()
+        raise
+    return loaded, outputs, sum(sizes.values())
+
+
+def _like_the_fitted(
+    fitted: Denoiser,
+    loaded: Denoiser,
+    pairs: Sequence[Pair],
+    expected: Sequence[Image],
+    used: Set[str],
+    stored: Set[str],
+) -> list[Image]:
+    outputs = []
+    for pair, expected_hu in zip(pairs, expected, strict=True):
+        try:
+            outputs.append(_output(loaded, pair))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise model_state.NotStoredError(model_state.not_brought_back(fitted, loaded, used, stored)) from error
+        # A method whose result varies from call to call is held to its own spread.
+        apart_hu = _rms_hu(outputs[-1], expected_hu)
+        if apart_hu > SAME_HU and apart_hu > 2 * _rms_hu(_output(fitted, pair), expected_hu):
+            raise model_state.NotStoredError(model_state.not_brought_back(fitted, loaded, used, stored))
+    return outputs
+
+
+def _seen(data: DataRecord, folder: JobFolder, job: JobRecord, method: Denoiser) -> list[str]:
+    seen = set(data.seen[job.fold])
+    if not method.needs_references and _unpaired(data, job):
+        seen.update(data.seen_unpaired)
+    if job.tuning_trials:
+        seen.update(data.seen_in_tuning)
+    if job.start_from:
+        seen.update(read_weights(folder.start)[0].seen)
+    return sorted(seen)
+
+
+def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, train_seconds: float) -> Denoiser:
+    """Write the weights, describe the fit in `job`, and return the method as it is stored."""
+    data = run.read(DataRecord)
+    entries, split = data.index.entries, data.splits[job.fold]
+    validation = Pairs(entries, run.path, split.validation, method.neighbours)
+    per_dose = pairs_by_dose(validation, max(1, VALIDATION_SLICES // len(set(validation.doses)))).values()
+    pairs, proofs = [pair for some in per_dose for pair in some], [some[0] for some in per_dose]
+    method.context.progress("validating", 0, 1)
+    seed_globals(job.seed, 3)
+    about = WeightsRecord(
+        **job.model_dump(include={"method", "variant", "seed"}),
+        settings=method.settings.model_dump(mode="json"),
+        seen=_seen(data, folder, job, method),
+        precision=method.choose_precision(pairs),
+    )
+    loaded, outputs, parameters_run = store_and_load(method, proofs, folder.weights, about)
+
+    known = {id(pair.around or pair.low): output for pair, output in zip(proofs, outputs, strict=True)}
+    of_scan = {id(pair.around or pair.low): pair for pair in pairs}
+
+    def denoised(scan: Scan) -> Image:
+        return known[id(scan)] if id(scan) in known else _output(loaded, of_scan[id(scan)])
+
+    job.validation_psnr = {"input": mean_psnr(lambda scan: scan.hu, pairs), "output": mean_psnr(denoised, pairs)}
+    job.card, job.facts, job.curve = (
+        method_card(method, job, job.card.title),
+        method.context.facts,
+        method.context.curve,
+    )
+    job.fit_costs = Costs(
+        steps=int(job.facts["steps"]) if "steps" in job.facts else None,
+        parameters=method.parameters() if method.overrides("parameters") else parameters_run or method.parameters(),
+        train_seconds=train_seconds,
+        precision=about.precision,
+    )
+    return loaded

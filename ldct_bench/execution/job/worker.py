@@ -1,0 +1,136 @@
+"""One job, in a process of its own: fit, store, denoise the test slices, and then the scans without a reference."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from ldct_bench.core.import_scopes import scope_of
+from ldct_bench.core.progress import ProgressFile
+from ldct_bench.denoisers.denoiser import Context, Denoiser
+from ldct_bench.denoisers.seeding import seed_globals
+from ldct_bench.denoisers.training.checkpoints import Checkpoints
+from ldct_bench.execution.job import denoising, fitting
+from ldct_bench.execution.process import BUSY, DISK_FULL, Process
+from ldct_bench.execution.resume import Stage, discard_unusable, stage_of
+from ldct_bench.registry import dependencies
+from ldct_bench.registry.models import load_model
+from ldct_bench.registry.sources import Source, refuse_changed
+from ldct_bench.store.folder import JobFolder, RunFolder
+from ldct_bench.store.records import AppliedRecord, JobRecord
+
+RANK_PATIENCE = timedelta(hours=2)
+"""For rank 0 to validate, or to save."""
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    """What a job's process is given. All else is in its folder.
+
+    Attributes:
+        rendezvous: The key under which the ranks that share its training meet.
+    """
+
+    folder: str
+    source: Source
+    device: str
+    checkpoint_seconds: float
+    rank: int = 0
+    rendezvous: str = ""
+
+
+class JobProcess(Process):
+    def __init__(self, request: JobRequest) -> None:
+        self.request, self.folder = request, JobFolder(Path(request.folder))
+        super().__init__(work, request, self.folder.log, self.folder.read().threads)
+
+    def result(self, cause_of_a_kill: str = "") -> JobRecord:
+        """Of an ended process. A job that is not done has failed, unless the disk was full or the job taken."""
+        job = self.folder.read()
+        if job.status == "pending" and self.status not in (DISK_FULL, BUSY):
+            self.folder.write(job := job.failing(self.cause(cause_of_a_kill)))
+        return job
+
+
+@contextmanager
+def _process_group(request: JobRequest, ranks: int) -> Iterator[None]:
+    if ranks == 1:
+        yield
+        return
+    from torch import distributed
+
+    store = distributed.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=RANK_PATIENCE)
+    distributed.init_process_group(
+        "gloo" if request.device == "cpu" else "nccl",
+        store=distributed.PrefixStore(f"{request.rendezvous}/group", store),
+        rank=request.rank,
+        world_size=ranks,
+        timeout=RANK_PATIENCE,
+    )
+    yield
+    distributed.destroy_process_group()
+
+
+def _remaining_stages(run: RunFolder, job: JobRecord, request: JobRequest, method: Denoiser) -> None:
+    folder, stage = run.job(job), stage_of(run.job(job), job)
+    if stage < Stage.FITTED:
+        with _process_group(request, job.ranks):
+            train_seconds = fitting.fit(run, folder, job, method)
+    if request.rank:
+        return
+    if stage < Stage.FITTED:
+        stored = fitting.store(run, folder, job, method, train_seconds)
+        folder.write(job)
+        discard_unusable(folder, job)
+    else:
+        method = stored = load_model(folder.weights, method.context)
+    stored.context.facts = job.facts
+    if stage < Stage.TESTED:
+        denoising.denoise_test_slices(run, folder, job, stored)
+        # Figures may show what only the fit knew, such as its history. A resumed job then goes without them.
+        with suppress(AttributeError) if method is stored else nullcontext():
+            job.exhibits = denoising.store_exhibits(run, folder, job, method)
+        folder.write(job)
+    if run.has(AppliedRecord):
+        denoising.denoise_applied_scans(run, folder, job, stored)
+    folder.write(job.model_copy(update={"status": "done"}))
+
+
+def _attempt(folder: JobFolder, request: JobRequest) -> None:
+    run, job = RunFolder(folder.path.parent.parent), folder.read()
+    if job.status != "pending":  # a cluster ran it twice
+        return
+    checkpoints = Checkpoints(folder.checkpoints, request.checkpoint_seconds, job.notes.append)
+    for name in ("SIGINT", "SIGTERM", "SIGUSR2"):  # SLURM sends the last before a time limit
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), checkpoints.interrupt)
+    context = Context(job.seed, request.device, checkpoints=checkpoints, rank=request.rank, ranks=job.ranks)
+    if not request.rank:
+        discard_unusable(folder, job)
+        context.progress = ProgressFile(folder.progress)
+        dependencies.watch(run, job, request.source)
+    kind = request.source.load(job.method)
+    seed_globals(job.seed)
+    with scope_of(kind):
+        method = kind(kind.configure(job.settings), context)
+        refuse_changed(method, job.source_hash)
+        if request.device != "cpu" and (torch := sys.modules.get("torch")):
+            torch.cuda.set_device(request.device)  # for a method that just says "cuda"
+        _remaining_stages(run, job, request, method)
+
+
+def work(request: JobRequest) -> None:
+    folder = JobFolder(Path(request.folder))
+    if request.rank:  # the folder is rank 0's
+        _attempt(folder, request)
+        return
+    with folder.locked(wait_seconds=10):
+        try:
+            _attempt(folder, request)
+        finally:
+            with suppress(OSError):
+                folder.progress.unlink()

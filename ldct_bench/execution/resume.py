@@ -1,0 +1,132 @@
+"""The one place that decides what a run folder keeps when a command is given again.
+
+A job whose settings, code, files and data are unchanged keeps all that its `Stage` has stored. Any other is moved to
+superseded/, with the method's other seeds and folds. A folder of other data is refused.
+"""
+
+import shutil
+import time
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import remove_leftovers, write_bytes
+from ldct_bench.registry.dependencies import changed
+from ldct_bench.store.folder import JobFolder, RunFolder
+from ldct_bench.store.records import JobRecord, RunRecord
+
+
+class Stage(IntEnum):
+    """How far a job has come, by what it has stored."""
+
+    NEW = 0
+    TRAINING = 1  # checkpoints
+    FITTED = 2  # weights, and perhaps the outputs of some test slices
+    TESTED = 3  # all outputs, and the costs
+
+
+def stage_of(folder: JobFolder, job: JobRecord) -> Stage:
+    if job.costs:
+        return Stage.TESTED
+    if job.fit_costs:
+        return Stage.FITTED
+    return Stage.TRAINING if folder.saved_step() else Stage.NEW
+
+
+def saved_work(folder: JobFolder, job: JobRecord) -> str:
+    """In words: what an unfinished job would resume from."""
+    stage = stage_of(folder, job)
+    if stage >= Stage.FITTED:
+        return "fitted"
+    return f"saved at step {folder.saved_step():,}" if stage == Stage.TRAINING else ""
+
+
+def holds_work(run: RunFolder, job: JobRecord) -> bool:
+    return stage_of(run.job(job), job) > Stage.NEW
+
+
+def discard_unusable(folder: JobFolder, job: JobRecord) -> None:
+    """Leaves only what belongs to the job's stage, so that every output found later is that of the stored weights."""
+    remove_leftovers(folder.path)
+    unusable = folder.checkpoints if stage_of(folder, job) >= Stage.FITTED else folder.outputs
+    shutil.rmtree(unusable, ignore_errors=True)
+
+
+def _is_like(run: RunFolder, earlier: JobRecord, job: JobRecord) -> bool:
+    """In all but fold and seed."""
+    same = earlier.spec() | {"fold": job.fold, "seed": job.seed} == job.spec()
+    return same and not changed(run.job(earlier), job.source_folder, job.method)
+
+
+def outdated(run: RunFolder, job: JobRecord) -> list[JobRecord]:
+    """The method's jobs under other settings or code, whatever their seed. None of them may be averaged in."""
+    return [one for one in run.jobs(job.family) if not _is_like(run, one, job)]
+
+
+def earlier_attempt(run: RunFolder, job: JobRecord) -> JobRecord | None:
+    """What the folder holds of this very job."""
+    folder = run.job(job)
+    return earlier if folder.exists() and _is_like(run, earlier := folder.read(), job) else None
+
+
+def _is_finished(earlier: JobRecord, applied: str) -> bool:
+    return earlier.status == "done" and earlier.applied == applied
+
+
+def state_of(run: RunFolder, job: JobRecord, applied: str) -> str:
+    """In words: what `enqueue` would find. `applied` is the fingerprint of the scans without a reference."""
+    earlier = earlier_attempt(run, job)
+    if earlier is None:
+        return "changed" if any(holds_work(run, old) for old in outdated(run, job)) else "new"
+    if _is_finished(earlier, applied):
+        return "done"
+    return "failed before" if earlier.cause else saved_work(run.job(job), earlier) or "new"
+
+
+def _supersede(run: RunFolder, job: JobRecord) -> None:
+    """Work is moved to superseded/, never deleted."""
+    if holds_work(run, job):
+        (run.path / "superseded").mkdir(exist_ok=True)
+        run.job(job).path.rename(run.path / "superseded" / f"{job.name}.{time.time_ns()}")
+    else:
+        shutil.rmtree(run.job(job).path)
+
+
+def enqueue(run: RunFolder, job: JobRecord, applied: str, start_from: Path | None = None) -> bool:
+    """Make the job's folder ready. Returns False if it already holds this very job, finished."""
+    for other in outdated(run, job):
+        _supersede(run, other)
+    folder = run.job(job)
+    if earlier := earlier_attempt(run, job):
+        if _is_finished(earlier, applied):
+            return False
+        # A resumed job keeps its threads, on which its floating-point order depends.
+        threads = earlier.threads if earlier.threads and holds_work(run, earlier) else job.threads
+        again = {"status": "pending", "cause": "", "notes": [], "threads": threads, "source_folder": job.source_folder}
+        folder.write(earlier.model_copy(update=again))
+        return True
+    shutil.rmtree(folder.path, ignore_errors=True)
+    if start_from:
+        write_bytes(folder.start, start_from.read_bytes())
+    folder.write(job)
+    return True
+
+
+def refuse_mixing(run: RunFolder, *, in_use: bool = False, **ours: Any) -> None:
+    """Results belong together only if they share the preset, the budget, the data and the split."""
+    if not run.has(RunRecord) or not (in_use or any(holds_work(run, job) for job in run.jobs())):
+        return
+    earlier = run.read(RunRecord)
+    theirs = earlier.settings | {"data": earlier.data_fingerprint, "split": earlier.split}
+    for what, value in ours.items():
+        if theirs[what] != value:
+            raise UsageError(f"{run.path} holds a run that differs in its {what}: give another --out")
+
+
+def discard_other_data(run: RunFolder, data_fingerprint: str) -> None:
+    """For a folder that `refuse_mixing` has passed, and that so holds no work on other data."""
+    if run.has(RunRecord) and run.read(RunRecord).data_fingerprint != data_fingerprint:
+        for stale in ("images", "jobs"):
+            shutil.rmtree(run.path / stale, ignore_errors=True)
+        (run.path / "scoring.json").unlink(missing_ok=True)

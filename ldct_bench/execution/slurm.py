@@ -1,0 +1,217 @@
+"""Jobs on a SLURM cluster, through submitit. They are known by their names there, so no record of them can be lost."""
+
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from threading import Event
+from typing import Any, NamedTuple
+
+from pydantic import Field, PositiveInt
+
+from ldct_bench import registry
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import digest
+from ldct_bench.core.progress import Display
+from ldct_bench.core.settings import Settings
+from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.execution import devices
+from ldct_bench.execution.job.worker import JobProcess, JobRequest
+from ldct_bench.execution.process import DISK_FULL
+from ldct_bench.execution.reporter import JobReporter
+from ldct_bench.registry.sources import has_file, source_of
+from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.records import JobRecord
+
+_ENDED = {
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+}
+MOST_REQUEUES = 100
+"""At the time limit. Pre-emptions are not counted."""
+FILE_DELAY_SECONDS = 90
+"""A network file system may show a job's verdict this much later than SLURM shows its end."""
+
+
+class SlurmSettings(Settings):
+    """What each job asks a cluster for. `sbatch` holds any other of its options, and `setup` lines of shell."""
+
+    gpu: bool = False
+    minutes: int = Field(default=240, ge=3)
+    memory_gb: PositiveInt | None = None
+    partition: str | None = None
+    account: str | None = None
+    setup: tuple[str, ...] = ()
+    sbatch: dict[str, str | int | bool] = {}
+
+
+class Queued(NamedTuple):
+    number: int
+    state: str
+
+    @property
+    def is_live(self) -> bool:
+        return self.state not in _ENDED
+
+
+def _prefix(run: RunFolder) -> str:
+    return f"ldct-{digest(str(run.path.resolve()))[:8]}-"
+
+
+def queued(run: RunFolder) -> dict[str, Queued]:
+    """What SLURM remembers of the run's jobs, by their names: the latest of each."""
+    if not ((run.path / "slurm").is_dir() and shutil.which("squeue")):
+        return {}
+    command = ["squeue", "--noheader", "--all", "--states=all", "--format=%A %T %j"]
+    answer, prefix = subprocess.run(command, capture_output=True, text=True, errors="replace"), _prefix(run)
+    if answer.returncode:
+        raise UsageError(f"squeue failed ({' '.join(answer.stderr.split())}): try again once SLURM answers")
+    rows = [line.split(maxsplit=2) for line in answer.stdout.splitlines() if f" {prefix}" in line]
+    return {
+        name.removeprefix(prefix): Queued(int(n), state) for n, state, name in sorted(rows, key=lambda r: int(r[0]))
+    }
+
+
+def live(run: RunFolder) -> dict[str, Queued]:
+    """The jobs that may yet write into the run folder."""
+    waiting = {job.name for job in run.jobs() if job.status == "pending"}
+    return {name: one for name, one in queued(run).items() if one.is_live and name in waiting} if waiting else {}
+
+
+def how_to_cancel(jobs: Mapping[str, Queued]) -> str:
+    return f"scancel {' '.join(str(one.number) for one in jobs.values())}"
+
+
+def check(kinds: Sequence[type[Denoiser]], *, submitting: bool) -> None:
+    if lost := next((kind for kind in kinds if not has_file(kind)), None):
+        raise UsageError(f"{lost.name} has no file that a cluster could load: move it into one, and give --plugin")
+    if submitting and not find_spec("submitit"):
+        raise UsageError("--executor slurm needs the `slurm` extra: run `pip install submitit`")
+    if submitting and not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+        raise UsageError("--executor slurm needs sbatch, srun and squeue: run it on the cluster's login node")
+
+
+@dataclass
+class Task:
+    """What runs on a node. It starts the job's process there, as a local run does."""
+
+    request: JobRequest
+
+    def __call__(self) -> None:
+        stopping = Event()
+        device = devices.resolve_device(self.request.device)
+        self._process = process = JobProcess(replace(self.request, device=device))
+
+        def stop(*_: object) -> None:
+            stopping.set()
+            process.ask_to_stop()
+
+        signal.signal(signal.SIGTERM, stop)
+        while not process.has_ended(0.5):
+            pass
+        unfinished = process.folder.read().status == "pending"
+        if unfinished:
+            time.sleep(1)  # SLURM's signal may have reached the job first
+        if stopping.is_set() and unfinished:
+            time.sleep(3600)  # until SLURM kills it: a job that ends by itself in its grace time may not be requeued
+        elif process.status == DISK_FULL:
+            raise OSError(f"the disk of {self.request.folder} is full")
+        else:
+            process.result()
+
+    def checkpoint(self) -> Any:
+        """submitit calls this shortly before the time limit, and requeues what it returns."""
+        from submitit.helpers import DelayedSubmission
+
+        if process := vars(self).get("_process"):
+            process.ask_to_stop()
+            # Its lock tells when it has saved: this runs in a signal's handler, on top of an unfinished `Popen.wait`.
+            process.folder.is_running(wait_seconds=60)
+        return DelayedSubmission(Task(self.request))
+
+
+def _watch(run: RunFolder, jobs: Sequence[JobRecord], display: Display) -> None:
+    reporter, left, started = JobReporter(run, jobs, display), {job.name: job for job in jobs}, time.monotonic()
+    gone_since: dict[str, float] = {}
+    while left:
+        time.sleep(min(30, 1 + (time.monotonic() - started) / 30))  # a controller serves a whole cluster
+        try:
+            states = queued(run)
+        except UsageError:  # it is being restarted
+            continue
+        for name in list(left):
+            state, folder = states.get(name), run.job(left[name])
+            if state and state.is_live:
+                gone_since.pop(name, None)
+                continue
+            if (job := folder.read()).status == "pending":
+                # Between two of its turns, a requeued job is for a moment in no live state.
+                patience = FILE_DELAY_SECONDS if not state or state.state == "COMPLETED" else 2
+                if time.monotonic() < gone_since.setdefault(name, time.monotonic()) + patience:
+                    continue
+                how = f"{state.number} ended as {state.state}" if state else "left the queue"
+                folder.write(job := job.failing(f"its SLURM job {how}; its output is in slurm/"))
+            reporter.ended(job, f"as SLURM job {state.number}" if state else "on the cluster")
+            del left[name]
+        if running := [job for name, job in left.items() if name in states and states[name].state == "RUNNING"]:
+            reporter.running(running[0])
+
+
+@dataclass(frozen=True)
+class SlurmExecutor:
+    """`device` is auto, cpu or cuda. `submitted` are the jobs that an earlier command left at work in SLURM."""
+
+    settings: SlurmSettings
+    device: str
+    checkpoint_seconds: float
+    submitted: Mapping[str, Queued]
+
+    def execute(self, run: RunFolder, jobs: Sequence[JobRecord], display: Display) -> None:
+        """Submit the jobs that are not yet submitted, and wait for all. They continue if this process ends."""
+        try:
+            for job in jobs:
+                if job.name not in self.submitted:
+                    self._submit(run, job)
+            if jobs:
+                display.say(f"Waiting for SLURM. `ldct-bench status {run.path}` shows where the jobs stand.")
+            _watch(run, jobs, display)
+        except KeyboardInterrupt:
+            if remaining := live(run):
+                display.say(f"{len(remaining)} jobs continue in SLURM. To stop them: {how_to_cancel(remaining)}")
+            raise
+
+    def _submit(self, run: RunFolder, job: JobRecord) -> None:
+        import submitit
+
+        asked, folder, kind = self.settings, run.job(job), registry.method(job.method)
+        gpu = kind.uses_device and self.device != "cpu" and (asked.gpu or self.device != "auto")
+        executor = submitit.SlurmExecutor(run.path / "slurm", max_num_timeout=MOST_REQUEUES)
+        executor.update_parameters(
+            job_name=_prefix(run) + job.name,
+            time=asked.minutes,
+            cpus_per_task=folder.read().threads,
+            partition=asked.partition,
+            account=asked.account,
+            mem=asked.memory_gb and f"{asked.memory_gb}G",
+            gres="gpu:1" if gpu and "gres" not in asked.sbatch else None,
+            setup=[f"export SRUN_CPUS_PER_TASK={folder.read().threads}", *asked.setup],
+            stderr_to_stdout=True,
+            wckey=None,
+            additional_parameters={"requeue": True} | asked.sbatch,
+        )
+        request = JobRequest(str(folder.path), source_of(kind), "cuda" if gpu else "cpu", self.checkpoint_seconds)
+        try:
+            executor.submit(Task(request))
+        except submitit.core.utils.FailedJobError as error:
+            reason = " ".join(str(error).split())
+            raise UsageError(f"sbatch refused {job.name} ({reason}): fix the [slurm] table") from None

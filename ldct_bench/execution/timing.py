@@ -1,0 +1,108 @@
+"""For `--dry-run`: times a few steps and a slice of each method, on a toy scan, in a process of its own."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from ldct_bench.core.files import write_bytes
+from ldct_bench.core.scan import Pair
+from ldct_bench.denoisers.denoiser import Context, Denoiser
+from ldct_bench.execution.process import Process
+from ldct_bench.imaging.toy_scans import phantom
+from ldct_bench.registry.sources import Source
+
+LIMIT_SECONDS = 300
+STEPS, CROP_PX = 4, 128
+
+
+@dataclass(frozen=True)
+class MethodToTime:
+    key: str
+    method: str
+    source: Source
+    settings: dict[str, Any]
+    device: str
+    side_px: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    key: str
+    step_seconds: float | None
+    slice_seconds: float
+    weights_bytes: int
+
+
+def _step_seconds(timed: MethodToTime, kind: type[Denoiser]) -> tuple[Denoiser, float]:
+    """On a CPU, a large network takes a small batch, and its time is scaled up."""
+    recipe, marks = timed.settings["training"], dict[str, list[float]]()
+    small = timed.device == "cpu" and (kind(kind.configure(timed.settings)).parameters() or 0) > 75_000
+    batch = min(2, recipe["batch"]) if small else recipe["batch"]
+    side_px = CROP_PX if recipe["patch_px"] or small else timed.side_px
+    brief = {"training": {"steps": STEPS, "epochs": None, "batch": batch}}
+
+    def mark(phase: str, done: int, _: int) -> None:
+        marks.setdefault(phase, []).append(time.perf_counter())
+        if done > STEPS:
+            raise TimeoutError  # a pre-training of its own length
+
+    method = kind(kind.configure(timed.settings, brief), Context(0, timed.device, mark))
+    method.fit([Pair(*phantom(0, (1, side_px, side_px)))], [])
+    scale = recipe["batch"] / batch * (1 if recipe["patch_px"] else (timed.side_px / side_px) ** 2)
+    return method, scale * sum(float(np.diff(times).min()) for times in marks.values())
+
+
+def _slice_seconds(method: Denoiser, side_px: int) -> float:
+    def seconds(side: int) -> float:
+        denoise, started = partial(method.denoise, phantom(1, (1, side, side))[0]), time.perf_counter()
+        denoise()
+        return (time.perf_counter() - started) * (side_px / side) ** 2
+
+    seconds(min(64, side_px))  # the warm-up
+    scaled = seconds(min(CROP_PX, side_px))
+    return seconds(min(2 * CROP_PX, side_px)) if scaled < 8 and side_px > CROP_PX else scaled
+
+
+def _timing(timed: MethodToTime) -> Timing:
+    kind = timed.source.load(timed.method)
+    step_seconds: float | None
+    if kind.uses_training_loop:
+        method, step_seconds = _step_seconds(timed, kind)
+    else:
+        method, step_seconds = kind(kind.configure(timed.settings), Context(0, timed.device)), None
+    return Timing(timed.key, step_seconds, _slice_seconds(method, timed.side_px), 4 * (method.parameters() or 0))
+
+
+@dataclass(frozen=True)
+class _Request:
+    methods: list[MethodToTime]
+    folder: Path
+
+
+def _work(request: _Request) -> None:
+    for number, timed in enumerate(request.methods):
+        with suppress(Exception):  # its job will tell what is wrong
+            write_bytes(request.folder / f"timing-{number}.json", to_json(_timing(timed)))
+
+
+def time_methods(methods: Sequence[MethodToTime], threads: int) -> dict[str, Timing]:
+    """By key. A method that fails, or whose turn has not come within `LIMIT_SECONDS`, is missing."""
+    if not methods:
+        return {}
+    with tempfile.TemporaryDirectory() as scratch:
+        process = Process(_work, _Request(list(methods), Path(scratch)), Path(scratch, "log.txt"), threads)
+        try:
+            process.has_ended(LIMIT_SECONDS)
+        finally:
+            process.kill()
+        found = [TypeAdapter(Timing).validate_json(path.read_bytes()) for path in Path(scratch).glob("timing-*.json")]
+    return {timing.key: timing for timing in found}

@@ -1,0 +1,1 @@
+"""CT physics: the fan beam, phantoms, noise insertion, NPS, TTF and model observers."""

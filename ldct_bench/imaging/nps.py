@@ -1,0 +1,70 @@
+"""The noise power spectrum (NPS)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from scipy import fft, ndimage
+
+from ldct_bench.core.scan import Image
+
+
+def squares_within(images: Image, inside: NDArray[np.bool_], side_px: int) -> Image:
+    """The squares that lie wholly `inside`, at steps of a quarter of their side: (..., squares, side, side)."""
+    step, window = max(1, side_px // 4), (side_px, side_px)
+    if min(inside.shape) < side_px:
+        return np.empty((*images.shape[:-2], 0, *window))
+    fits = sliding_window_view(inside, window)[::step, ::step].all(axis=(2, 3))
+    return sliding_window_view(images, window, axis=(-2, -1))[..., ::step, ::step, :, :][..., fits, :, :]
+
+
+def power(noise_hu: Image, pixel_mm: float) -> Image:
+    """(Δ²/N²)·|DFT|² of each N×N square of noise, in HU²·mm²."""
+    spectra: Image = np.abs(fft.fft2(noise_hu)) ** 2 * (pixel_mm / noise_hu.shape[-1]) ** 2
+    return spectra
+
+
+def power_of_repeats(squares_hu: Image, pixel_mm: float) -> Image:
+    """The NPS of each of R scans, given as (R, squares, N, N). Their mean image is removed, which costs one of R."""
+    mean_hu, repeats = squares_hu.mean(axis=0, dtype=np.float64), len(squares_hu)
+    return np.asarray(
+        np.stack([power(one - mean_hu, pixel_mm).mean(axis=0) for one in squares_hu]) * (repeats / (repeats - 1))
+    )
+
+
+def ring_means(spectra: Image) -> Image:
+    """From (..., N, N) to the radial average, at 0 to N/2 cycles per square."""
+    side = spectra.shape[-1]
+    ring = np.hypot(*np.meshgrid(*[fft.fftfreq(side, 1 / side)] * 2)).round()
+    return np.stack([spectra[..., ring == number].mean(axis=-1) for number in range(side // 2 + 1)], axis=-1)
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """A 2-D NPS, with zero frequency in its first corner. Frequencies are in cycles per mm."""
+
+    values: Image
+    pixel_mm: float
+
+    @property
+    def frequencies(self) -> Image:
+        return np.asarray(fft.rfftfreq(len(self.values), self.pixel_mm))
+
+    @property
+    def noise_sd_hu(self) -> float:
+        """The root of its integral."""
+        return float(np.sqrt(self.values.sum()) / (len(self.values) * self.pixel_mm))
+
+    def summary(self) -> Image:
+        """Noise SD, peak frequency and mean frequency. Without noise, there are no frequencies."""
+        if not (radial := ring_means(self.values)).any():
+            return np.array([0, np.nan, np.nan])
+        # The top of a spectrum is flat, so that its highest ring would be a matter of chance.
+        smooth = ndimage.gaussian_filter1d(radial, 1.0, mode="nearest")
+        if 0 < (top := int(smooth.argmax())) < len(smooth) - 1:
+            before, at, after = smooth[top - 1 : top + 2]
+            peak = top + (before - after) / (2 * (before - 2 * at + after))
+        else:
+            peak = top
+        return np.array([self.noise_sd_hu, peak * self.frequencies[1], np.average(self.frequencies, weights=radial)])

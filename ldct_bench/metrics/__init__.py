@@ -1,0 +1,1 @@
+"""Pure functions: image scores, noise and paired statistics."""

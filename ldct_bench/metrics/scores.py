@@ -1,0 +1,99 @@
+"""The seven metrics. x is the reference and y the image under test, both float64 on 0..255.
+
+Each metric is a function of x that returns a function of y, so that work on the reference is done once for
+all methods. Borders, downsampling and moments follow the metric authors' own programs.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ldct_bench.core.errors import UsageError, unknown
+from ldct_bench.core.scan import Image
+from ldct_bench.metrics.filters import Plane, on_device
+from ldct_bench.metrics.information import vif, vifs
+from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.metrics.similarity import Scorer, fsim, gmsd, ssim
+
+
+def nrmse(x: Plane) -> Scorer:
+    """RMSE over the peak, not over the reference's RMS."""
+    return lambda y: math.sqrt(((x - y) ** 2).mean()) / 255
+
+
+def psnr(x: Plane) -> Scorer:
+    return lambda y: -20 * math.log10(error) if (error := nrmse(x)(y)) else math.inf
+
+
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    against: Callable[[Plane], Scorer]
+    min_side_px: int
+    higher_is_better: bool = True
+    decimals: int = 4
+
+
+METRICS = {
+    "psnr": Metric("PSNR", psnr, 1, decimals=2),
+    "ssim": Metric("SSIM", ssim, 11),
+    "gmsd": Metric("GMSD", gmsd, 4, higher_is_better=False),
+    "fsim": Metric("FSIM", fsim, 4),
+    "vif": Metric("VIF", vif, 72),
+    "vifs": Metric("VIFs", vifs, 41),
+    "nrmse": Metric("NRMSE", nrmse, 1, higher_is_better=False),
+}
+
+
+def scorer(x: Image, metrics: Iterable[str] = METRICS, device: str = "cpu") -> Callable[[Image], dict[str, float]]:
+    """Scores images against x. A metric that is undefined there, or needs a larger image, is NaN."""
+    placed = on_device(x, device)
+    ready = {
+        name: METRICS[name].against(placed) if min(x.shape) >= METRICS[name].min_side_px else None for name in metrics
+    }
+
+    def scores(y: Image) -> dict[str, float]:
+        y = on_device(y, device)
+        return {name: measure(y) if measure else math.nan for name, measure in ready.items()}
+
+    return scores
+
+
+def mean_scores(slices: Iterable[dict[str, float]]) -> dict[str, float]:
+    """Each metric's mean over the slices on which it is defined."""
+    rows = list(slices)
+    defined = {name: [row[name] for row in rows if not math.isnan(row[name])] for name in rows[0]}
+    return {name: float(np.mean(values)) if values else math.nan for name, values in defined.items()}
+
+
+def score(
+    reference: ArrayLike, test: ArrayLike, *, protocol: str = "abdomen", metrics: Iterable[str] = METRICS
+) -> dict[str, float]:
+    """Score HU against HU, slice by slice, and average.
+
+    Args:
+        reference: Normal dose, (rows, columns) or (slices, rows, columns).
+        test: The image under test, of the same shape.
+        protocol: The rule for clipping and peak; `abdomen` is [−160, 240] HU.
+        metrics: Which to compute.
+
+    Returns:
+        Each metric's mean. NaN where it is undefined on every slice.
+
+    Example:
+        >>> round(score(np.zeros((8, 8)), np.full((8, 8), 4.0))["psnr"], 6)
+        40.0
+    """
+    x, y = np.asarray(reference, dtype=np.float64), np.asarray(test, dtype=np.float64)
+    stacks = [hu[None] if hu.ndim == 2 else hu for hu in (x, y)]
+    if stacks[0].shape != stacks[1].shape or stacks[0].ndim != 3 or x.size == 0:
+        raise UsageError(f"cannot score {y.shape} against {x.shape}: give slices or stacks of one shape")
+    if not (np.isfinite(x).all() and np.isfinite(y).all()):
+        raise UsageError("cannot score NaN or infinite pixels: give finite HU")
+    names, rule = list(metrics), protocol_named(protocol)
+    for name in set(names) - set(METRICS):
+        raise unknown("metric", name, METRICS)
+    return mean_scores(scorer(rule.grey(a, a), names)(rule.grey(b, a)) for a, b in zip(*stacks, strict=True))

@@ -1,0 +1,5 @@
+"""Helpers for the layers of a method's torch module."""
+
+from ldct_bench.nn.tiling import crop_like, in_strips, pad_to, tiled
+
+__all__ = ["crop_like", "in_strips", "pad_to", "tiled"]

@@ -1,0 +1,163 @@
+"""The registry: the engine's only way to a method, a data set or a report."""
+
+import hashlib
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from ldct_bench.core import import_scopes
+from ldct_bench.core.errors import UsageError, unknown
+from ldct_bench.core.names import canonical
+from ldct_bench.data.dataset import Dataset
+from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.store.report import Report
+
+P = TypeVar("P", bound=Denoiser | Dataset | Report)
+
+PLUGIN_PREFIX = "ldct_bench_plugin_"
+_FOLDERS: dict[type, str] = {Denoiser: "methods", Dataset: "datasets", Report: "reports"}
+_registered: dict[type, dict[str, Any]] = {base: {} for base in _FOLDERS}
+broken: dict[str, str] = {}
+"""What to tell the user, by the file or entry point that failed to load."""
+
+
+class DuplicateNameError(UsageError):
+    """Unlike a plugin that merely fails to load, this stops everything: nobody could tell which one had run."""
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", name) or canonical(name) == "all":
+        raise UsageError(f"cannot register {name!r}: use letters, digits, '-' and '_', and not 'all'")
+
+
+def is_built_in(plugin: type) -> bool:
+    return plugin.__module__.startswith("ldct_bench.")
+
+
+def _definition(plugin: type) -> tuple[str, str]:
+    """Two plugins' `model.Net` are two classes, and one file imported under two names defines the same ones."""
+    with import_scopes.scope_of(plugin):
+        return getattr(sys.modules.get(plugin.__module__), "__file__", None) or plugin.__module__, plugin.__qualname__
+
+
+def register(name: str) -> Callable[[type[P]], type[P]]:
+    """Class decorator that makes a `Denoiser`, `Network`, `Dataset` or `Report` known under `name`."""
+    check_name(name)
+
+    def add(plugin: type[P]) -> type[P]:
+        base = next((base for base in _FOLDERS if issubclass(plugin, base)), None)
+        if base is None:
+            raise TypeError(f"{plugin.__name__} must derive from Denoiser, Network, Dataset or Report")
+        ours = is_built_in(plugin)  # a plugin may be the first to import a built-in method
+        if (scope := import_scopes.current()) and not ours and vars(plugin).get("_import_scope") is not scope:
+            scope.adopt(plugin)
+        taken = _registered[base].get(canonical(name))
+        if taken and _definition(taken) != _definition(plugin):
+            both = f"{taken.__qualname__} and {plugin.__qualname__}"
+            raise DuplicateNameError(f"the name '{name}' is taken by both {both}: register another name")
+        plugin.name = name
+        if issubclass(plugin, Denoiser) and "title" not in vars(plugin):
+            plugin.title = name
+        _registered[base][canonical(name)] = plugin
+        return plugin
+
+    return add
+
+
+@contextmanager
+def _loading(source: str) -> Iterator[None]:
+    """A plugin that fails to import goes into `broken`, and breaks no other."""
+    broken.pop(source, None)
+    try:
+        yield
+    except DuplicateNameError:
+        raise
+    except (Exception, SystemExit) as error:
+        broken[source] = f"plugin {source} failed to load: {type(error).__name__}: {' '.join(str(error).split())}"
+
+
+def _all(base: type) -> list[Any]:
+    package = importlib.import_module(f"ldct_bench.{_FOLDERS[base]}")
+    for folder in filter(Path.is_dir, map(Path, package.__path__)):
+        for file in sorted(folder.glob("[!._]*.py")):
+            importlib.import_module(f"{package.__name__}.{file.stem}")
+    for point in metadata.entry_points(group=package.__name__):
+        with _loading(point.value):
+            point.load()
+    return sorted(_registered[base].values(), key=lambda plugin: canonical(plugin.name))
+
+
+def methods() -> list[type[Denoiser]]:
+    """Every built-in method and every loaded plugin, by name."""
+    return _all(Denoiser)
+
+
+def datasets() -> list[type[Dataset]]:
+    return _all(Dataset)
+
+
+def reports() -> list[type[Report]]:
+    return _all(Report)
+
+
+def find_method(name: str) -> type[Denoiser] | None:
+    """The built-in files are imported only if `name` is not yet known."""
+    if canonical(name) not in _registered[Denoiser]:
+        methods()
+    return _registered[Denoiser].get(canonical(name))
+
+
+def method(name: str) -> type[Denoiser]:
+    if found := find_method(name):
+        return found
+    raise UsageError("; ".join([*broken.values(), str(unknown("method", name, (kind.name for kind in methods())))]))
+
+
+def missing_requirement(plugin: type[Denoiser]) -> str | None:
+    """What to tell the user if `plugin` needs a package that is not installed."""
+    return next((fix for name, fix in plugin.requires.items() if not importlib.util.find_spec(name)), None)
+
+
+def require(kind: type[Denoiser]) -> None:
+    if fix := missing_requirement(kind):
+        raise UsageError(f"cannot run {kind.name}: {fix}")
+
+
+def _module_for(path: Path) -> ModuleType:
+    name = PLUGIN_PREFIX + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
+    spec = importlib.util.spec_from_file_location(name, path.resolve())
+    assert spec is not None
+    scope = import_scopes.current()
+    for known in _registered.values():  # what an earlier version of the file, or of its helpers, registered
+        for key, plugin in list(known.items()):
+            outdated = (
+                import_scopes.plugin_file(plugin) == path.resolve() and import_scopes.scope_of(plugin) is not scope
+            )
+            if plugin.__module__ == name or (outdated and "_import_scope" in vars(plugin)):
+                del known[key]
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    return module
+
+
+def load_plugins(paths: Iterable[Path]) -> None:
+    """Run users' files, so that what they register becomes known. Those that fail go into `broken`."""
+    for path in paths:
+        if path.suffix != ".py" or not path.is_file():
+            raise UsageError(f"plugin {path} is not a Python file: give --plugin the path of a .py file")
+        with import_scopes.loading(path.resolve()), _loading(str(path)):
+            # Compiled from the text, since cached bytecode misses an edit made within the same second.
+            exec(compile(path.read_bytes(), str(path.resolve()), "exec"), vars(_module_for(path)))
+
+
+def load_plugin(path: Path) -> None:
+    """As `load_plugins`, for a file that the command cannot do without."""
+    load_plugins([path])
+    if str(path) in broken:
+        raise UsageError(broken.pop(str(path)))

@@ -1,0 +1,31 @@
+"""A method and its variant, as a user names them."""
+
+from dataclasses import dataclass
+
+from ldct_bench import registry
+from ldct_bench.core.errors import unknown
+from ldct_bench.core.names import canonical
+from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.store.records import method_key
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A method, and one of its variants or none."""
+
+    kind: type[Denoiser]
+    variant: str = ""
+
+    @property
+    def key(self) -> str:
+        return method_key(self.kind.name, self.variant)
+
+
+def choose(name: str) -> Choice:
+    """Read `redcnn` or `RED-CNN:tied`."""
+    method, _, variant = name.partition(":")
+    kind = registry.method(method)
+    variants = {canonical(known): known for known in kind.variants}
+    if variant and canonical(variant) not in variants:
+        raise unknown(f"variant of {kind.name}", variant, kind.variants)
+    return Choice(kind, variants.get(canonical(variant), ""))

@@ -1,1 +1,0 @@
-"""Fan-beam CT: phantoms, projection, noise and reconstruction."""

@@ -1,1 +1,0 @@
-"""Inference with the subject as the unit."""

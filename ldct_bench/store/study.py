@@ -1,0 +1,70 @@
+"""Studies: TOML files that say what is compared, on which split, and what a paper reported."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from ldct_bench.core.errors import unknown
+from ldct_bench.core.names import canonical
+from ldct_bench.core.settings import Settings
+from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.metrics.scores import METRICS
+
+
+def _metric(name: str) -> str:
+    if name.lower() not in METRICS:
+        raise unknown("metric", name, METRICS)
+    return name.lower()
+
+
+MetricName = Annotated[str, AfterValidator(_metric)]
+Dose = Annotated[float, Field(gt=0, lt=1)]
+
+
+class PublishedRow(Settings):
+    method: str
+    dose: Dose | None = None
+    scores: dict[MetricName, float]
+
+
+class PublishedCost(Settings):
+    method: str
+    million_parameters: float
+    seconds: float
+
+
+class Paper(Settings):
+    """A paper's figures.
+
+    Attributes:
+        dataset: The name of the data set that it used.
+        setup: Its data, sizes and budget, in a sentence or two.
+        dose: That of rows which state none.
+        proposed: The method that it claims is better than each other row, in each of `claim_metrics`.
+    """
+
+    source: str
+    dataset: str = ""
+    setup: str = ""
+    protocol: Annotated[str, AfterValidator(lambda name: protocol_named(name).name)] = "abdomen"
+    dose: Dose | None = None
+    proposed: str = ""
+    claim_metrics: tuple[MetricName, ...] = ("psnr", "ssim")
+    rows: tuple[PublishedRow, ...] = ()
+    cost_note: str = ""
+    costs: tuple[PublishedCost, ...] = ()
+
+    @model_validator(mode="after")
+    def _proposed_has_a_row(self) -> Self:
+        if self.proposed and canonical(self.proposed) not in [canonical(row.method) for row in self.rows]:
+            raise unknown("proposed method", self.proposed, dict.fromkeys(row.method for row in self.rows))
+        return self
+
+
+class Study(Settings):
+    """`run` holds keys of a config file, and `presets` what changes among them under one preset."""
+
+    title: str
+    run: dict[str, Any] = {}
+    presets: dict[Literal["quick", "standard", "published"], dict[str, Any]] = {}
+    paper: Paper | None = None

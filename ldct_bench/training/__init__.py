@@ -1,1 +1,0 @@
-"""Fitting: the one loop for all networks, and the calibration of classical methods."""

@@ -1,0 +1,1 @@
+"""One module per command. Each resolves its settings, and hands the lower layers the values that they use."""

@@ -1,0 +1,138 @@
+"""`ldct-bench data`: what a folder holds, and its split as plain files for programs that are not plugins."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tifffile
+
+from ldct_bench import registry
+from ldct_bench.core.errors import LeakageError, UsageError
+from ldct_bench.core.files import replacing
+from ldct_bench.core.progress import Display
+from ldct_bench.data.dataset import NoPairsError
+from ldct_bench.data.index import ROLES
+from ldct_bench.data.inspection import inspect
+from ldct_bench.data.io.images import read_hu
+from ldct_bench.data.io.output_folder import refuse_overwriting
+from ldct_bench.data.leakage import Identities
+from ldct_bench.data.survey import Survey
+from ldct_bench.evaluation.outside import exchange_name
+from ldct_bench.registry.discovery import open_dataset
+from ldct_bench.store.tables import write_table
+from ldct_bench.workflows.steps.config import RunConfig, resolve_config, splits_of
+from ldct_bench.workflows.steps.staging import describe_splits, pseudonyms, renamed
+
+
+def _unpaired(survey: Survey, advice: str) -> dict[str, Any]:
+    series = survey.series()
+    for slices in series:
+        read_hu(slices[0].ref)
+    return {
+        "dataset": "unpaired",
+        "title": f"{len(survey.slices)} slices in {len(series)} series, with no pairs",
+        "pairs": 0,
+        "doses": [],
+        "subjects": [],
+        "passed_over": dict(survey.passed_over),
+        "warnings": [*survey.notes, advice],
+    }
+
+
+def describe(
+    data: str | os.PathLike[str] | None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """What `ldct-bench data --json` prints, given the settings of a run.
+
+    It reads every pair. Data that cannot be split is still described, with the reason among its warnings.
+    """
+    resolved = resolve_config(config, settings | {"data": data})
+    registry.load_plugins(resolved.plugins)
+    with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
+        return _describe(resolved, Path(scratch), display.step)
+
+
+def _describe(config: RunConfig, scratch: Path, progress: Callable[[str, int, int], None]) -> dict[str, Any]:
+    try:
+        dataset, index, survey = open_dataset(config.data, config.preset, config.dataset)
+    except NoPairsError as error:
+        return _unpaired(error.survey, str(error))
+    warnings, splits = [*registry.broken.values(), *survey.notes, *index.warnings], []
+    try:
+        splits = splits_of(index, config)
+    except LeakageError:
+        raise
+    except UsageError as error:
+        if config.test_subjects or config.validation_subjects or config.folds > 1:
+            raise
+        warnings.append(f"a run would stop: {error}")
+    inspection = inspect(dataset.generate(index, scratch, progress, False).entries, scratch, progress)
+    if "copied" not in inspection.faults:  # those are listed, so that they can be fixed
+        Identities(dataset, survey, index, inspection).refuse_one_subject_twice(splits)
+    groups: dict[tuple[str, float | None, str], list[float]] = {}
+    for entry, psnr in zip(index.entries, inspection.input_psnr, strict=True):
+        groups.setdefault((entry.subject, entry.dose, entry.protocol), []).append(psnr)
+    return {
+        "dataset": index.dataset,
+        "title": index.title,
+        "origin": index.origin,
+        "pairs": len(index.entries),
+        "doses": index.doses,
+        "subjects": index.subjects,
+        "scans": [
+            {
+                "subject": subject,
+                "dose": dose,
+                "protocol": protocol,
+                "pairs": len(values),
+                "input_psnr": float(np.mean(finite)) if (finite := [v for v in values if v < np.inf]) else None,
+            }
+            for (subject, dose, protocol), values in groups.items()
+        ],
+        "split": describe_splits(index, splits),
+        "passed_over": dict(survey.passed_over),
+        "warnings": warnings + inspection.warnings(index.entries),
+    }
+
+
+def export_split(
+    data: str | os.PathLike[str] | None,
+    output: str | os.PathLike[str],
+    *,
+    config: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> None:
+    """float32 TIFF in HU, as ROLE/low and ROLE/full. Test references are held back. split.csv lists every pair."""
+    resolved, folder = resolve_config(config, settings | {"data": data}), Path(output)
+    registry.load_plugins(resolved.plugins)
+    if resolved.folds > 1:
+        raise UsageError("folds cannot be exported together: export each with its own --test-subjects")
+    dataset, index, survey = open_dataset(resolved.data, resolved.preset, resolved.dataset)
+    (split,) = splits_of(index, resolved)
+    refuse_overwriting([folder / name for name in (*ROLES, "split.csv")], folder)
+    rows = []
+    with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
+        index = dataset.generate(index, Path(scratch), display.step, False)
+        inspection = inspect(index.entries, Path(scratch), display.step)
+        Identities(dataset, survey, index, inspection).refuse_one_subject_twice([split])
+        entries = renamed(index, pseudonyms(index)).entries
+        for role in ROLES:
+            for done, entry in enumerate(entries[number] for number in getattr(split, role)):
+                display.step(f"exporting {role} slices", done, len(getattr(split, role)))
+                refs = {"low": entry.low} if role == "test" else {"low": entry.low, "full": entry.reference}
+                files = {side: f"{role}/{side}/{exchange_name(entry)}.tif" for side in refs}
+                for side, ref in refs.items():
+                    with replacing(folder / files[side]) as temporary:
+                        tifffile.imwrite(temporary, read_hu(ref, Path(scratch)))
+                about = {"subject": entry.subject, "series": entry.series, "slice": entry.slice, "dose": entry.dose}
+                rows.append({"split": role} | about | {"pixel_mm": entry.spacing_mm and entry.spacing_mm[0]} | files)
+    write_table(folder / "split.csv", pd.DataFrame(rows))

@@ -1,0 +1,115 @@
+"""`ldct-bench denoise`: a file or folder in, the same format out."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import write_text
+from ldct_bench.core.progress import Display
+from ldct_bench.core.sampling import evenly_spaced
+from ldct_bench.core.scan import Image, Scan
+from ldct_bench.data.io.export import SeriesWriter, check_input, saturation_notes
+from ldct_bench.data.io.images import read_hu
+from ldct_bench.data.io.output_folder import all_or_nothing, refuse_overwriting
+from ldct_bench.data.io.scans import consecutive, read_scan
+from ldct_bench.data.io.slices import Slice
+from ldct_bench.data.survey import SIMULATED_LABEL, ArraySettings, survey_path
+from ldct_bench.denoisers.denoiser import Context, Denoiser
+from ldct_bench.denoisers.outputs import checked_denoise
+from ldct_bench.denoisers.tuned import Tuned
+from ldct_bench.metrics.noise import uniform_noise_hu
+from ldct_bench.registry import require
+from ldct_bench.registry.choices import choose
+from ldct_bench.workflows.steps.models import load
+
+
+def _unfitted(name: str) -> Denoiser:
+    """A method that works without a run."""
+    choice = choose(name)
+    require(choice.kind)
+    if choice.kind.needs_fit():
+        raise UsageError(f"{choice.key} has to be trained first: add --run with a run folder that holds it")
+    return choice.kind(choice.kind.configure(choice.kind.variants.get(choice.variant, {})), Context())
+
+
+def choose_denoiser(
+    name: str, fitted_in: Path | None, *, fold: int, seed: int | None, device: str, sigma_hu: float | None
+) -> Denoiser:
+    """`fitted_in` is a run folder or a weights file."""
+    method = load(fitted_in, name, fold=fold, seed=seed, device=device) if fitted_in else _unfitted(name)
+    if sigma_hu is not None:
+        method.settings = method.configure(method.settings.model_dump(), {"sigma_hu": sigma_hu})
+    return method
+
+
+def _for_series(
+    method: Denoiser, series: Sequence[Slice], dose: float | None, display: Display
+) -> tuple[Denoiser, float | None]:
+    """Settle the dose once per series, and for a classical method that was never fitted, its strength."""
+    sample = Scan(
+        np.stack([read_hu(one.ref) for one in evenly_spaced(series, 16) if one.shape == series[0].shape]), dose=dose
+    )
+    if not isinstance(method, Tuned) or (method.dose_table is not None and not method.settings.sigma_hu):
+        return method, dose or method.likely_dose(sample.hu)
+    sigma_hu = method.sigma_hu(sample)
+    measured = (
+        "" if (noise_hu := uniform_noise_hu(sample.hu)) is None else f"noise {noise_hu:.1f} HU in uniform tissue, "
+    )
+    display.say(f"{series[0].path.parent}: {measured}sigma {sigma_hu:.1f} HU")
+    return type(method)(method.settings.model_copy(update={"sigma_hu": sigma_hu}), method.context), dose
+
+
+def _denoised(
+    method: Denoiser, series: Sequence[Slice], dose: float | None, display: Display, title: str
+) -> Iterator[Image]:
+    done = 0
+    for part in [[one] for one in series] if method.slicewise and not method.neighbours else consecutive(series):
+        display.step(title, done, len(series))
+        yield from checked_denoise(method, read_scan(part, dose), list(map(str, part)))
+        done += len(part)
+
+
+def denoise_files(
+    source: Path | str,
+    output: Path | str,
+    method: Denoiser,
+    *,
+    dose: float | None = None,
+    settings: ArraySettings | None = None,
+    quiet: bool = False,
+) -> list[Path]:
+    """Write every scan under `source` into the folder `output`, under the same names. Nothing is overwritten.
+
+    Args:
+        dose: The scans' dose, for a method that was fitted per dose. By default it is told from their noise.
+
+    Returns:
+        The files written.
+
+    Raises:
+        OutputError: The method returned impossible HU. No file is written.
+    """
+    if dose is not None and not 0 < dose <= 1:
+        raise UsageError(f"the dose {dose:g} is no fraction: write 0.25 for a quarter")
+    source, output, saturated = Path(source), Path(output), 0
+    with Display(quiet) as display, all_or_nothing(output, source) as draft:
+        survey = survey_path(source, settings)
+        series, names = survey.series(), {one.path: survey.relative(one.path) for one in survey.slices}
+        refuse_overwriting((output / name for name in names.values()), output)
+        check_input(series, display.step)
+        display.warn(survey.warnings())
+        drafts = {path: draft / name for path, name in names.items()}
+        for count, slices in enumerate(series, start=1):
+            ready, its_dose = _for_series(method, slices, dose, display)
+            outputs = _denoised(ready, slices, its_dose, display, f"series {count} of {len(series)}")
+            writer = SeriesWriter(slices, drafts, f"Denoised with {method.name}")
+            for one, hu in zip(slices, outputs, strict=True):
+                writer.add(one, hu)
+            saturated += writer.saturated
+        for label in {names[one.path].with_name(SIMULATED_LABEL) for one in survey.slices if one.simulated}:
+            if not (output / label).exists():
+                write_text(draft / label, "The scans in this folder were denoised from a simulated low dose.\n")
+        display.warn(saturation_notes(saturated))
+    return [output / name for name in names.values()]

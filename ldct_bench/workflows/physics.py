@@ -1,0 +1,184 @@
+"""`ldct-bench physics`: which methods and doses to measure, each method's process, and the reports."""
+
+import math
+import os
+import shutil
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ldct_bench import registry
+from ldct_bench.core.errors import UsageError, unknown
+from ldct_bench.core.names import canonical, listed
+from ldct_bench.core.progress import Display, duration
+from ldct_bench.data.index import distance_from_quarter, dose_label
+from ldct_bench.evaluation.physics.matching import match_run
+from ldct_bench.evaluation.physics.on_phantoms import Counts
+from ldct_bench.evaluation.physics.worker import anatomy_scans, measure_job
+from ldct_bench.evaluation.reporting import write_reports
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.execution.devices import resolve_device
+from ldct_bench.imaging.observers import LEAST_CROPS
+from ldct_bench.imaging.phantoms import phantom_grid
+from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.physics import PhysicsRecord
+from ldct_bench.store.records import INPUT, JobRecord
+from ldct_bench.store.results import Results
+
+CROPS = 800
+REVISION = 1
+"""Raise it with any change to the phantoms, their noise or the measures, so that no old one is paired with a new."""
+# For the estimate, on two cores.
+FIXED_SECONDS, ANALYSIS_SECONDS, SIMULATING_SECONDS_PER_PX = 30.0, 5.0, 1.2e-6
+
+
+def _obstacle(job: JobRecord) -> str:
+    if not job.validation_psnr:
+        return "its images were made elsewhere"
+    if job.unstored:
+        return f"it was not stored, since {job.unstored}"
+    if not (kind := registry.find_method(job.method)):
+        return "it is a plugin: name its file with --plugin"
+    return registry.missing_requirement(kind) or ""
+
+
+def _chosen_jobs(results: Results, names: Sequence[str]) -> tuple[list[JobRecord], list[str]]:
+    """The controls' and the named methods' fits of the first fold and lowest seed, and who is left out of `all`."""
+    summary = Summary(results)
+    known = {canonical(key): summary.first_job(key) for key in summary.methods}
+    asked = [canonical(name) for name in names]
+    for name, spelled in zip(asked, names, strict=True):
+        if name != "all" and name not in known:
+            raise unknown(f"method fitted in {results.path}", spelled, summary.methods)
+        if name != "all" and (obstacle := _obstacle(known[name])):
+            raise UsageError(f"cannot measure {spelled}: {obstacle}")
+    if INPUT not in known:
+        raise UsageError(f"{results.path} has no finished run to measure: let `ldct-bench run` end first")
+    jobs = [job for name, job in known.items() if job.card.control or name in asked or "all" in asked]
+    obstacles = {job.key: obstacle for job in jobs if (obstacle := _obstacle(job))}
+    return [job for job in jobs if job.key not in obstacles], [
+        f"{k} is left out: {why}" for k, why in obstacles.items()
+    ]
+
+
+def _chosen_doses(record: PhysicsRecord, names: Sequence[str]) -> list[float]:
+    own = [level for level in record.match.levels if level.fraction < 1]
+    if not names:
+        return [min(own, key=lambda level: distance_from_quarter(level.dose)).fraction]
+    if any(level.dose is None for level in own):
+        raise UsageError("nothing states this data's dose, so there is no curve over doses: leave --doses out")
+    doses = []
+    for name in names:
+        try:
+            if name.lower() == "all":  # a single dose gets one on each side
+                doses += [one.fraction * times for one in own for times in ([1] if own[1:] else [0.5, 1, 2])]
+            elif 0.001 <= float(name) < 1:
+                doses.append(float(name))
+            else:
+                raise ValueError
+        except ValueError:
+            raise UsageError(f"the dose {name!r} is no fraction below 1: write 0.25 for a quarter, or all") from None
+    return sorted({dose for dose in doses if dose < 1}, reverse=True)
+
+
+def _doses_of(job: JobRecord, record: PhysicsRecord, doses: Sequence[float]) -> list[float]:
+    """Unprocessed scans are also measured at the normal dose, and on both sides of the others, for their curve."""
+    if job.key != INPUT:
+        return list(doses)
+    around = [max(doses) * 2, min(doses) / 2] if all(map(record.stated_dose, doses)) else []
+    return sorted({1.0, *doses, *(dose for dose in around if dose < 1)}, reverse=True)
+
+
+def _seconds(results: Results, record: PhysicsRecord, job: JobRecord, doses: Iterable[float]) -> float:
+    assert job.costs is not None
+    slice_px = math.prod(results.data.index.entries[results.data.splits[0].test[0]].shape)
+    phantom_px = Counts(record.crops).scans * math.prod(phantom_grid(record.match.scanner.pixel_mm).shape)
+    simulating = SIMULATING_SECONDS_PER_PX * phantom_px if job.key == INPUT else 0
+    slices = [phantom_px / slice_px + anatomy_scans(results, record.stated_dose(dose)) for dose in doses]
+    return sum(ANALYSIS_SECONDS + simulating + count * (job.costs.seconds_per_slice or 0) for count in slices)
+
+
+def _record(results: Results, crops: int | None, pixel_mm: float | None) -> PhysicsRecord:
+    """The folder's, unless another is asked for, so that methods measured at different times belong together."""
+    if crops is not None and crops < 1:
+        raise UsageError(f"--crops {crops} is no count: give {LEAST_CROPS} or more for a d′")
+    earlier = results.physics_record
+    if earlier and earlier.revision == REVISION and pixel_mm in (None, earlier.match.scanner.pixel_mm):
+        return earlier.model_copy(update={"crops": crops or earlier.crops})
+    return PhysicsRecord(revision=REVISION, match=match_run(results, pixel_mm), crops=crops or CROPS)
+
+
+def _introduce(
+    results: Results, record: PhysicsRecord, doses: Sequence[float], seconds: float, display: Display
+) -> None:
+    labels = ", ".join(dose_label(record.stated_dose(dose)) for dose in doses)
+    display.say(
+        f"{Counts(record.crops).scans} phantom scans per method at {labels}. Estimate: about {duration(seconds)}."
+    )
+    notes = [f"with under {LEAST_CROPS} crops, no d′ is reported"] if record.crops < LEAST_CROPS else []
+    if (earlier := results.physics_record) and earlier.stamp != record.stamp:
+        notes.append("what was measured in another way before stays in the job folders, and leaves the reports")
+    display.warn([*notes, *filter(None, [record.match.shortfall()])])
+
+
+def measure_physics(
+    run: str | os.PathLike[str],
+    methods: str | Sequence[str] | None = None,
+    *,
+    doses: str | float | Sequence[float] | None = None,
+    crops: int | None = None,
+    pixel_mm: float | None = None,
+    plugins: Sequence[str | os.PathLike[str]] = (),
+    device: str = "auto",
+    dry_run: bool = False,
+    quiet: bool = False,
+) -> Results:
+    """Measure task-based image quality, as `ldct-bench physics` does. What is already measured is kept.
+
+    Args:
+        methods: By default every fitted method. The controls are always measured.
+        doses: Fractions, or `"all"` for the curve. By default, the run's dose nearest a quarter.
+        crops: Per class and insert, at least.
+        pixel_mm: For scans that do not state their pixel size.
+        plugins: The files that define the run's plugins. No code is ever taken from the run folder.
+
+    Returns:
+        The run, with the table as `.physics`. A method that failed is in `.physics_record.failures`.
+    """
+    folder, device = RunFolder.existing(Path(run)), resolve_device(device)
+    for plugin in plugins:
+        registry.load_plugin(Path(plugin))
+    with folder.locked(), Display(quiet) as display:
+        results = Results(folder.path)
+        jobs, notes = _chosen_jobs(results, listed(methods or "all"))
+        display.step("matching the phantom's noise", 0, 1)
+        record = _record(results, crops, pixel_mm)
+        chosen = _chosen_doses(record, listed(() if doses is None else doses))
+        missing = {
+            job.key: [
+                d for d in _doses_of(job, record, chosen) if not folder.job(job).physics(record.stamp, d).exists()
+            ]
+            for job in jobs
+        }
+        waiting = [job for job in jobs if missing[job.key]]
+        seconds = FIXED_SECONDS + sum(_seconds(results, record, job, missing[job.key]) for job in waiting)
+        _introduce(results, record, chosen, seconds, display)
+        display.warn(notes)
+        if dry_run:
+            return results
+
+        record.failures, scratch = {}, folder.path / ".phantoms"
+        folder.write(record)
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        try:
+            for done, job in enumerate(waiting, start=1):
+                started = time.monotonic()
+                if cause := measure_job(folder, job, missing[job.key], device, scratch, display):
+                    record.failures[job.key] = cause
+                outcome = f"FAILED, {cause}" if cause else f"done in {time.monotonic() - started:.0f} s"
+                display.say(f"[{done}/{len(waiting)}] {job.card.title}: {outcome}")
+        finally:
+            shutil.rmtree(scratch)
+        folder.write(record)
+        return write_reports(folder, display, always=False)

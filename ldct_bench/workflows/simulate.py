@@ -1,0 +1,156 @@
+"""`ldct-bench simulate`: a paired set from normal-dose scans alone."""
+
+import csv
+import io
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import write_text
+from ldct_bench.core.progress import Display
+from ldct_bench.core.sampling import evenly_spaced
+from ldct_bench.core.scan import Image
+from ldct_bench.core.spreadsheet import as_text
+from ldct_bench.data.index import dose_label
+from ldct_bench.data.io.export import SeriesWriter, check_input, saturation_notes
+from ldct_bench.data.io.images import read_hu
+from ldct_bench.data.io.output_folder import all_or_nothing, refuse_overwriting
+from ldct_bench.data.io.slices import Slice
+from ldct_bench.data.naming import Named, names_a_low_dose, read_names, subjects_of
+from ldct_bench.data.survey import SIMULATED_LABEL, ArraySettings, Survey, survey_path
+from ldct_bench.imaging.noise_insertion import NoiseModel
+
+
+def _normal_dose(survey: Survey) -> tuple[dict[int, Named], list[list[Slice]], list[str]]:
+    """By their place among the survey's series, the names of those that are no low dose; all series; and warnings."""
+    assert survey.root is not None
+    series = survey.series()
+    by_path = read_names(survey.relative(slices[0].path) for slices in series)
+    names = {place: by_path[survey.relative(slices[0].path)] for place, slices in enumerate(series)}
+
+    def is_low(one: Slice, named: Named) -> bool:
+        said = re.search(r"_QD_|low[ _]dose images", f"{one.patient_name} {one.description}", re.IGNORECASE)
+        parts = one.path.relative_to(survey.root.parent).parts if survey.root else ()
+        return bool(
+            said or one.made_here or one.simulated or (named.side != "full" and any(map(names_a_low_dose, parts)))
+        )
+
+    maybe = {place: named for place, named in names.items() if not is_low(series[place][0], named)}
+    if not maybe:
+        raise UsageError(
+            f"{survey.root} holds only scans that headers or paths name as low dose: give it normal-dose ones"
+        )
+    # A wrapper folder called LDCT says nothing; beside a normal dose, a low one is left out.
+    chosen = {place: named for place, named in maybe.items() if named.side != "low"} or maybe
+    left_out = [f"low-dose series, left out: {series[place][0].path.parent}" for place in names if place not in chosen]
+    return chosen, series, left_out
+
+
+def _model(slices: Sequence[Slice], pixel_mm: float | None, seed: int) -> NoiseModel:
+    spacing_mm = (pixel_mm, pixel_mm) if pixel_mm else slices[0].spacing_mm
+    if spacing_mm is None:
+        raise UsageError(f"{slices[0].path} states no pixel size, which the projections need: add --pixel-mm")
+    try:
+        model = NoiseModel.measure([read_hu(one.ref) for one in evenly_spaced(slices, 6)], spacing_mm, seed)
+    except ValueError as error:
+        raise UsageError(f"{slices[0].path}: {error}. Check its pixel size, or state --pixel-mm") from None
+    if model is None:
+        raise UsageError(f"{slices[0].path} has no noise to measure in uniform soft tissue: leave it out")
+    return model
+
+
+def _write_series(
+    slices: Sequence[Slice], folders: Sequence[Path], doses: Sequence[float], lowered: Iterable[Iterable[Image]]
+) -> int:
+    """A copy into the first folder, and each dose into one of the others. Returns how many pixels saturated."""
+    files = dict.fromkeys(one.path for one in slices)
+    clash = len({path.name for path in files}) < len(files)
+    named = {path: f"{n:05d}-{path.name}" if clash else path.name for n, path in enumerate(files)}
+    full, *lows = ({path: folder / name for path, name in named.items()} for folder in folders)
+    folders[0].mkdir(parents=True)
+    if slices[0].ref.format == "itk":  # its pixels may lie in a second file
+        copier = SeriesWriter(slices, full, "")
+        for one in slices:
+            copier.add(one, read_hu(one.ref))
+    else:
+        for path, target in full.items():
+            shutil.copyfile(path, target)
+    writers = [SeriesWriter(slices, low, f"Simulated {dose_label(d)}") for d, low in zip(doses, lows, strict=True)]
+    for one, images in zip(slices, lowered, strict=True):
+        for writer, hu in zip(writers, images, strict=True):
+            writer.add(one, hu)
+    for dose, folder in zip(doses, folders[1:], strict=True):
+        write_text(folder / SIMULATED_LABEL, f"The scans in this folder are a simulated {dose_label(dose)}.\n")
+    return sum(writer.saturated for writer in writers)
+
+
+def _lowered(
+    slices: Sequence[Slice],
+    model: NoiseModel,
+    doses: Sequence[float],
+    seed: Sequence[int],
+    progress: Callable[[int], None],
+) -> Iterator[Iterator[Image]]:
+    for number, one in enumerate(slices):
+        progress(number)
+        yield model.lower(read_hu(one.ref), doses, np.random.default_rng([*seed, number]))
+
+
+def simulate_files(
+    source: Path | str,
+    output: Path | str,
+    doses: Sequence[float],
+    *,
+    seed: int = 0,
+    pixel_mm: float | None = None,
+    settings: ArraySettings | None = None,
+    quiet: bool = False,
+) -> Path:
+    """Write copies of the scans, each lower dose in the same format, and a manifest that `run` reads.
+
+    Returns:
+        The manifest.
+    """
+    if not doses or not all(0 < dose < 1 for dose in doses):
+        raise UsageError("doses are fractions between 0 and 1: write --doses 0.5,0.25")
+    if seed < 0 or (pixel_mm is not None and pixel_mm <= 0):
+        raise UsageError("--seed cannot be negative, and --pixel-mm must be positive")
+    doses, source, output, saturated = sorted(set(doses), reverse=True), Path(source), Path(output), 0
+    tops = ["full", *(f"dose-{dose:g}" for dose in doses)]
+    manifest = csv.writer(table := io.StringIO(), lineterminator="\n")
+    manifest.writerow(
+        ["subject", "low", "full", "dose", "split", "origin", "slope", "intercept", "slice axis", "array"]
+    )
+
+    with Display(quiet) as display, all_or_nothing(output, source) as draft:
+        refuse_overwriting([output / name for name in (*tops, "pairs.csv")], output)
+        names, everything, left_out = _normal_dose(survey := survey_path(source, settings))
+        series = [everything[place] for place in names]
+        subjects = subjects_of([(everything[place][0], named) for place, named in names.items()])
+        check_input(series, display.step)
+        models = []
+        for count, slices in enumerate(series):
+            display.step("measuring the scans' noise", count, len(series))
+            models.append(_model(slices, pixel_mm, seed))
+        display.warn([*survey.warnings(), *left_out])
+        stated = survey.settings
+        how_to_read = [*(stated.hu_scale or (None, None)), stated.slice_axis, as_text(",".join(stated.array))]
+        for count, (slices, model, subject, named) in enumerate(
+            zip(series, models, subjects, names.values(), strict=True), 1
+        ):
+            folders = [f"{top}/series-{count:03d}" for top in tops]
+            progress = partial(display.step, f"series {count} of {len(series)}", total=len(slices))
+            lowered = _lowered(slices, model, doses, (seed, count), progress)
+            saturated += _write_series(slices, [draft / folder for folder in folders], doses, lowered)
+            for dose, folder in zip(doses, folders[1:], strict=True):
+                manifest.writerow(
+                    [as_text(subject), folder, folders[0], dose, named.role, "simulated here", *how_to_read]
+                )
+        write_text(draft / "pairs.csv", table.getvalue())
+        display.warn(saturation_notes(saturated))
+    return output / "pairs.csv"

@@ -1,0 +1,39 @@
+"""`ldct-bench status`: where a run's jobs stand. It changes nothing, and works while they run."""
+
+import os
+from pathlib import Path
+
+import pandas as pd
+
+from ldct_bench.core.progress import read_progress
+from ldct_bench.execution.resume import saved_work
+from ldct_bench.execution.slurm import Queued, queued
+from ldct_bench.store.folder import JobFolder, RunFolder
+from ldct_bench.store.records import JobRecord
+
+
+def _state(folder: JobFolder, job: JobRecord, in_slurm: Queued | None) -> tuple[str, str]:
+    if job.status != "pending":
+        return job.status, job.cause
+    if folder.is_running() or (in_slurm and in_slurm.state == "RUNNING"):
+        return "running", "{} {}/{}".format(*progress) if (progress := read_progress(folder.progress)) else "starting"
+    saved = saved_work(folder, job)
+    if in_slurm and in_slurm.is_live:
+        return "queued", saved
+    return "interrupted" if saved else "waiting", saved
+
+
+def status(run: str | os.PathLike[str]) -> pd.DataFrame:
+    """A row per job.
+
+    Returns:
+        `job`; `state`, which is done, failed, running, queued, interrupted or waiting; `detail`, which is the cause
+        of a failure or how far the job is; and `slurm`, its number and state there.
+    """
+    folder = RunFolder.existing(Path(run))
+    in_slurm = queued(folder)
+    rows = [
+        (job.name, *_state(folder.job(job), job, one := in_slurm.get(job.name)), "{} {}".format(*one) if one else "")
+        for job in folder.jobs()
+    ]
+    return pd.DataFrame(rows, columns=["job", "state", "detail", "slurm"])

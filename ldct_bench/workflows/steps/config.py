@@ -1,0 +1,150 @@
+"""A run's settings. Flags override the file, and the file overrides the preset."""
+
+import os
+import re
+from collections.abc import Mapping
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from ldct_bench.core.errors import unknown
+from ldct_bench.core.names import canonical, listed
+from ldct_bench.core.settings import Settings, overlay, validated, without
+from ldct_bench.core.spreadsheet import read_toml
+from ldct_bench.data.index import Index
+from ldct_bench.data.sampling import limited, validating_on_training_subjects
+from ldct_bench.data.splits import Split, make_splits
+from ldct_bench.execution.slurm import SlurmSettings
+from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.workflows.steps.study_files import read_study, study_file
+
+
+def _train_dose(name: str) -> str:
+    if name.lower() == "all":
+        return "all"
+    if not re.fullmatch(r"0?\.\d+", name):
+        raise ValueError("write fractions such as 0.25, or all")
+    return f"{float(name):g}"
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Protocols = Annotated[Names, AfterValidator(lambda names: tuple(protocol_named(n).name for n in names))]
+TrainDoses = Annotated[Names, AfterValidator(lambda names: tuple(dict.fromkeys(map(_train_dose, names))))]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)]
+
+
+class Tuning(Settings):
+    """What `tune` records of one method: its trials, and the subjects that they were fitted and judged on.
+
+    `seen` holds those subjects' hashes (`data.identity`), with spaces between. Without it, their names are compared.
+    """
+
+    trials: PositiveInt
+    subjects: tuple[str, ...] = ()
+    seen: str = ""
+
+
+def _lower(value: Any) -> str:
+    return str(value).lower()
+
+
+class RunConfig(Settings):
+    """The keys of a config file and the arguments of `ldct_bench.run`. docs/configuration.md explains each."""
+
+    methods: Names = Field(default=("all",), min_length=1)
+    data: Path | None = None
+    out: Path | None = None
+    preset: Annotated[Literal["quick", "standard", "published"], BeforeValidator(_lower)] = "quick"
+    study: str | None = None
+    steps: PositiveInt | None = None
+    seed: NonNegativeInt = 0
+    seeds: PositiveInt = 1
+    folds: PositiveInt = 1
+    device: Annotated[str, AfterValidator(_lower)] = "auto"
+    threads: PositiveInt | None = None
+    executor: Annotated[Literal["local", "slurm"], BeforeValidator(_lower)] = "local"
+    checkpoint_seconds: NonNegativeFloat = 10.0
+    slurm: SlurmSettings = SlurmSettings()
+    test_subjects: Names = ()
+    validation_subjects: Names = ()
+    validation_from_training: bool = False
+    train_pairs: PositiveInt | None = None
+    validation_pairs: PositiveInt | None = None
+    test_slices: PositiveInt | None = None
+    train_doses: TrainDoses = Field(default=("all",), min_length=1)
+    keep_suspect_pairs: bool = False
+    rois: Path | None = None
+    protocols: Protocols = ()
+    baseline: str | None = None
+    apply_to: Path | None = None
+    unpaired: Path | None = None
+    plugins: Paths = ()
+    outputs: dict[str, Path] = {}
+    start_from: Paths = ()
+    tuned: dict[str, Tuning] = {}
+    dataset: dict[str, Any] = {}
+    settings: dict[str, dict[str, Any]] = {}
+
+
+def _absolute(config: RunConfig, start: Path) -> dict[str, Any]:
+    """The keys that were given, with paths taken from `start`."""
+
+    def anchored(value: Any) -> Any:
+        if isinstance(value, SlurmSettings):
+            return value.model_dump(exclude_unset=True)
+        if isinstance(value, dict):
+            return {key: anchored(inner) for key, inner in value.items()}
+        if isinstance(value, tuple):
+            return tuple(map(anchored, value))
+        return (start / value.expanduser()).absolute() if isinstance(value, Path) else value
+
+    return {key: anchored(getattr(config, key)) for key in config.model_fields_set}
+
+
+def _layer(values: Mapping[str, Any], source: Path | None) -> dict[str, Any]:
+    layer = _absolute(validated(RunConfig, values, str(source or "run")), source.parent if source else Path())
+    if source and str(layer.get("study")).lower().endswith(".toml"):
+        layer["study"] = str(source.parent / layer["study"])
+    # Spelled alike, so that a later layer's table for a method is laid over an earlier one's.
+    return layer | {
+        "settings": overlay(*({canonical(name): table} for name, table in layer.get("settings", {}).items()))
+    }
+
+
+def _stacked(*layers: Mapping[str, Any]) -> RunConfig:
+    """A layer's `steps` overrules the methods' own in the layers below it, and not those beside it."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        if layer.get("steps"):
+            budgets = {name: {"training": {"steps": None, "epochs": None}} for name in merged.get("settings", {})}
+            merged = without(merged, {"settings": budgets})
+        merged = overlay(merged, layer)
+    return validated(RunConfig, merged, "run")
+
+
+def resolve_config(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> RunConfig:
+    """The study, then the file, then the flags. Paths in a file start at its folder. A flag of None is not given."""
+    layers = [_layer(read_toml(Path(file)), Path(file))] if file else []
+    layers.append(_layer({key: value for key, value in flags.items() if value is not None}, None))
+    config = _stacked(*layers)
+    if not config.study:
+        return config
+    study = read_study(path := study_file(config.study))
+    preset = _stacked(_layer(study.run, path), *layers).preset
+    below = [_layer(values, path) for values in (study.run, study.presets.get(preset, {}))]
+    return _stacked(*below, *layers)
+
+
+def splits_of(index: Index, config: RunConfig) -> list[Split]:
+    splits = make_splits(index, config.test_subjects, config.validation_subjects, config.folds)
+    if config.validation_from_training and not config.validation_subjects:
+        splits = [validating_on_training_subjects(index, split) for split in splits]
+    splits = [limited(index, s, config.train_pairs, config.validation_pairs, config.test_slices) for s in splits]
+    for split, dose in product(splits, set(config.train_doses) - {"all"}):
+        for role in ("train", "validation"):
+            doses = {f"{index.entries[number].dose or 0:g}" for number in getattr(split, role)}
+            if dose not in doses:
+                raise unknown(f"dose among the {role} pairs", dose, sorted(doses - {"0"} | {"all"}))
+    return splits

@@ -1,0 +1,152 @@
+"""`ldct-bench tune`: the same number of trials for every method, judged on validation slices alone."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import write_text
+from ldct_bench.core.names import canonical
+from ldct_bench.core.progress import Display
+from ldct_bench.core.settings import overlay
+from ldct_bench.denoisers.denoiser import Range
+from ldct_bench.execution import devices, torchrun
+from ldct_bench.execution.local import LocalExecutor
+from ldct_bench.execution.resume import enqueue
+from ldct_bench.store.tables import write_table
+from ldct_bench.store.weights import read_weights
+from ldct_bench.workflows.steps.config import RunConfig, resolve_config
+from ldct_bench.workflows.steps.methods import Method, plan_methods
+from ldct_bench.workflows.steps.workspace import Workspace, workspace
+
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
+
+RANDOM_TRIALS = 5
+
+
+def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """{"training.batch": 8} as {"training": {"batch": 8}}."""
+    return overlay(
+        *(reduce(lambda v, key: {key: v}, reversed(path.split(".")), value) for path, value in values.items())
+    )
+
+
+def _distribution(choices: Range | Sequence[Any]) -> "BaseDistribution":
+    from optuna import distributions
+
+    if not isinstance(choices, Range):
+        return distributions.CategoricalDistribution(choices)
+    if isinstance(choices.low, int) and isinstance(choices.high, int):
+        return distributions.IntDistribution(choices.low, choices.high, choices.log)
+    return distributions.FloatDistribution(choices.low, choices.high, choices.log)
+
+
+def _starting_values(method: Method) -> dict[str, Any]:
+    try:
+        return {path: reduce(getattr, path.split("."), method.settings) for path in method.choice.kind.search_space}
+    except AttributeError as error:
+        raise UsageError(f"{method.choice.key}'s search_space names no setting '{error.name}': fix the name") from None
+
+
+def _trials(
+    method: Method, count: int, config: RunConfig, work: Workspace, device: str, display: Display
+) -> list[dict[str, Any]]:
+    """The first has the settings as they are. Each later one depends only on those before, so a rerun retraces them."""
+    import optuna
+
+    kind, space = method.choice.kind, {key: _distribution(v) for key, v in method.choice.kind.search_space.items()}
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=config.seed)
+    study, rows = optuna.create_study(direction="maximize", sampler=sampler), []
+    for number in range(count):
+        trial = study.ask(space) if number else None
+        values = trial.params if trial else _starting_values(method)
+        psnr = math.nan
+        try:
+            tried = replace(method, settings=kind.configure(method.settings.model_dump(), _nested(values)))
+        except UsageError as error:  # settings that do not go together cost a trial, as a failure does
+            display.say(f"{kind.title}, trial {number + 1}: {error}")
+        else:
+            job = next(tried.jobs(config, work.fingerprints))
+            job.variant, job.card.title = (
+                f"{job.variant}trial{number + 1}",
+                f"{job.card.title}, trial {number + 1} of {count}",
+            )
+            if enqueue(work.run, job, "", method.start_from):
+                LocalExecutor([device], config.checkpoint_seconds).execute(work.run, [job], display)
+            if (job := work.run.job(job).read()).status == "done":
+                psnr = job.validation_psnr["output"]
+        if trial and math.isfinite(psnr):
+            study.tell(trial, psnr)
+        elif trial:
+            study.tell(trial, state=optuna.trial.TrialState.FAIL)
+        rows.append({"method": method.choice.key, "trial": number + 1, "psnr": psnr, "values": values})
+    return rows
+
+
+def tune(
+    methods: str | Sequence[str] | None = None,
+    *,
+    trials: int = 10,
+    config: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Search each method's `search_space`, and write tuned.toml for `run --config`. The same call resumes.
+
+    Args:
+        trials: Per method. The first has the untuned settings.
+        **settings: As for `ldct_bench.run`.
+
+    Returns:
+        A row per trial. `.attrs["config"]` is the path of tuned.toml.
+    """
+    try:
+        import optuna  # noqa: F401
+        import tomli_w
+    except ImportError:
+        raise UsageError("tuning needs the `tune` extra: run `pip install optuna tomli-w`") from None
+    resolved = resolve_config(config, settings | {"methods": methods})
+    if trials < 1 or resolved.folds > 1 or len(resolved.train_doses) > 1:
+        raise UsageError(
+            "tuning takes at least one trial, one split and one training dose: drop --folds and --train-doses"
+        )
+    if resolved.executor != "local" or torchrun.ranks() > 1:
+        raise UsageError("each trial of `tune` follows from the last, in one process: run it inside one cluster job")
+    planned, warnings = plan_methods(resolved)
+    searched = [method for method in planned if _starting_values(method)]
+    if not searched:
+        raise UsageError("none of these methods has a search_space: declare one, or name a network")
+    warnings += [
+        f"{m.choice.key} has no search_space, and stays as it is"
+        for m in planned
+        if m not in searched and not m.choice.kind.control
+    ]
+    device = devices.resolve_device(resolved.device)
+
+    with Display(quiet) as display, workspace(resolved, searched, device, display, tuning=True) as work:
+        display.warn(warnings)
+        table = pd.DataFrame([row for m in searched for row in _trials(m, trials, resolved, work, device, display)])
+        write_table(
+            work.run.path / "trials.csv",
+            pd.concat([table.drop(columns="values"), pd.json_normalize(list(table["values"]))], axis=1),
+        )
+        if hopeless := [str(key) for key, psnr in table.groupby("method")["psnr"] if psnr.isna().all()]:
+            raise UsageError(f"every trial of {hopeless[0]} failed: see the logs in {work.run.path / 'jobs'}")
+        best = table.loc[table.groupby("method")["psnr"].idxmax()]
+        found = {canonical(key): _nested(values) for key, values in zip(best["method"], best["values"], strict=True)}
+        given = resolved.model_dump(mode="json", exclude_defaults=True, exclude={"out", "device"})
+        seen = {*work.data.seen[0], *(work.data.seen_unpaired if resolved.unpaired else ()), *work.data.seen_in_tuning}
+        seen.update(hashed for path in resolved.start_from for hashed in read_weights(path)[0].seen)
+        about = {"trials": trials, "subjects": work.fitted_subjects, "seen": " ".join(sorted(seen))}
+        record = dict.fromkeys(found, about)
+        path = work.run.path / "tuned.toml"
+        write_text(path, tomli_w.dumps(overlay(given, {"settings": found, "tuned": record})))
+    table.attrs["config"] = path
+    return table
