@@ -42,7 +42,7 @@ class BM3D(Tuned):
         rows, columns = hu.shape
         padded = np.pad(hu, [(0, max(0, MIN_SIDE_PX - side)) for side in hu.shape], mode="symmetric")
         profile = bm3d.BM3DProfile()
-        # More than two threads add their shares up in an order that varies, and so does the result.
-        profile.num_threads = 2
+        # With more threads, the floating-point order now and then varies, and so does the result.
+        profile.num_threads = 1
         denoised: Image = bm3d.bm3d(padded / SPAN_HU, sigma_hu / SPAN_HU, profile)[:rows, :columns] * SPAN_HU
         return denoised

@@ -1,17 +1,44 @@
 import os
+
+os.environ["OMP_NUM_THREADS"] = "1"  # before NumPy and torch read it
+
 import shutil
+import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import shortcuts
+from filelock import FileLock
+from matplotlib.figure import Figure
 from playwright.sync_api import sync_playwright
 
 import ldct_bench
 from ldct_bench import registry
 from ldct_bench.cli.main import main
+from ldct_bench.execution import process
 
 AWKWARD_NAMES = ("a_b & <i>50%", "=1+1", "$x$ \\é肝")
 TINY_SIMULATION = {"size_px": 80, "doses": [0.5, 0.25], "train_subjects": 3, "validation_subjects": 1}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shortcuts():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(process, "Popen", shortcuts.start_job)
+        patch.setattr(Figure, "savefig", shortcuts.blank_savefig)
+        yield
+
+
+@pytest.fixture
+def real_processes(monkeypatch):
+    monkeypatch.setattr(process, "Popen", subprocess.Popen)
+
+
+@pytest.fixture
+def real_figures(monkeypatch):
+    monkeypatch.setattr(Figure, "savefig", shortcuts.REAL_SAVEFIG)
 
 
 @pytest.fixture(scope="session")
@@ -39,12 +66,20 @@ def browser(program):
         yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
-@pytest.fixture
-def own_registry(monkeypatch):
-    """Plugins that a test loads are forgotten afterwards."""
+@contextmanager
+def forgetting_plugins():
     registry.methods(), registry.datasets(), registry.reports()
-    monkeypatch.setattr(registry, "broken", {})
-    monkeypatch.setattr(registry, "_registered", {base: dict(known) for base, known in registry._registered.items()})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "broken", {})
+        patch.setattr(registry, "_registered", {base: dict(known) for base, known in registry._registered.items()})
+        yield
+
+
+@pytest.fixture
+def own_registry():
+    """Plugins that a test loads are forgotten afterwards."""
+    with forgetting_plugins():
+        yield
 
 
 @pytest.fixture
@@ -61,12 +96,17 @@ def cli(capsys):
 @pytest.fixture(scope="session")
 def simulated_run(tmp_path_factory):
     """Ten test subjects, two doses, two seeds, and regions with awkward names. Tests must not change it."""
-    folder = tmp_path_factory.mktemp("simulated")
-    rois = "".join(f'"{name}",{10 * n},20,{6 + 18 * n},44\n' for n, name in enumerate(AWKWARD_NAMES))
-    (folder / "rois.csv").write_text("name,row,column,height,width\n" + rois, encoding="utf-8")
-    return ldct_bench.run(
-        "redcnn", out=folder / "run", steps=12, seeds=2, rois=folder / "rois.csv", dataset=TINY_SIMULATION, quiet=True
-    )
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "simulated"  # one for all workers
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / "lock"), pytest.MonkeyPatch.context() as patch:
+        if not (folder / "run/report").exists():
+            patch.setattr(Figure, "savefig", shortcuts.REAL_SAVEFIG)
+            rois = "".join(f'"{name}",{10 * n},20,{6 + 18 * n},44\n' for n, name in enumerate(AWKWARD_NAMES))
+            (folder / "rois.csv").write_text("name,row,column,height,width\n" + rois, encoding="utf-8")
+            options = {"steps": 12, "seeds": 2, "rois": folder / "rois.csv", "dataset": TINY_SIMULATION}
+            ldct_bench.run("redcnn", out=folder / "run", quiet=True, **options)
+    return ldct_bench.Results(folder / "run")
 
 
 @pytest.fixture

@@ -3,13 +3,14 @@
 import json
 import os
 import signal
-import subprocess
-import sys
+import tempfile
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 from scans import low_and_full, save_array
+from shortcuts import start_command
 
 
 def tiny_pairs(folder, test_slices=2, shape=(48, 48)):
@@ -28,12 +29,19 @@ def config(folder, text):
     return folder / "run.toml"
 
 
+def _nothing():
+    pass
+
+
 @contextmanager
-def started(*arguments, launcher=(), **options):
-    """In a process group of its own, as a terminal would start it. Nothing of it outlives the block."""
-    command = [sys.executable, *launcher, "-m", "ldct_bench", *map(str, arguments)]
-    piped = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True, "encoding": "utf-8"}
-    with subprocess.Popen(command, start_new_session=True, **piped, **options) as process:
+def started(*arguments, prepare=_nothing, environment=None):
+    """In a process group of its own, as a terminal would start it. Nothing of it outlives the block.
+
+    `prepare` is called in the new process. The process's `errors()` is what it has written to standard error.
+    """
+    with tempfile.NamedTemporaryFile() as errors, Path(os.devnull).open("wb") as nowhere:
+        process = start_command(list(map(str, arguments)), prepare, os.environ | (environment or {}), nowhere, errors)
+        process.errors = lambda: Path(errors.name).read_text(encoding="utf-8")
         try:
             yield process
         finally:
@@ -44,14 +52,13 @@ def started(*arguments, launcher=(), **options):
 def finished(*arguments, **options):
     """The exit status, and standard error."""
     with started(*arguments, **options) as process:
-        message = process.communicate(timeout=400)[1]
-    return process.returncode, message
+        return process.wait(400), process.errors()
 
 
 def wait_until(condition, process=None, seconds=200):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
-        assert process is None or process.poll() is None, process.stderr.read()
+        assert process is None or process.returncode is None, process.errors()
         assert time.monotonic() < deadline
         time.sleep(0.01)
     return found

@@ -8,7 +8,6 @@ import gc
 import os
 import pkgutil
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
@@ -17,6 +16,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, Popen, TimeoutExpired
 from typing import TypeVar, get_type_hints
 
 from pydantic import TypeAdapter
@@ -52,9 +52,9 @@ class Process:
         self._reply = tempfile.TemporaryFile()  # noqa: SIM115
         self._stated_cause = ""
         with log.open("ab") as output:
-            self._child = subprocess.Popen(
+            self._child = Popen(
                 [sys.executable, "-P", "-m", __name__, *arguments],
-                stdin=subprocess.DEVNULL,
+                stdin=DEVNULL,
                 stdout=self._reply,
                 stderr=output,
                 env=_environment(threads),
@@ -65,7 +65,7 @@ class Process:
         return self._child.returncode
 
     def has_ended(self, wait_seconds: float | None) -> bool:
-        with suppress(subprocess.TimeoutExpired):
+        with suppress(TimeoutExpired):
             self._child.wait(wait_seconds)
         if self.status is not None and not self._reply.closed:
             with self._reply:

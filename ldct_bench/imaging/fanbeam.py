@@ -155,7 +155,7 @@ class FanBeam:
     def project_adjoint(self, sinogram: Image, grid: Grid) -> Image:
         """The transpose of `project`. It does not invert it."""
 
-        def evenly_spaced(rays: Image, values: Image, rows: int, columns: int) -> Image:
+        def smear(rays: Image, values: Image, rows: int, columns: int) -> Image:
             def work(part: slice) -> Image:
                 bordered = np.zeros((rows, columns + 2))
                 _trace(bordered, rays[part], values[part], True)
@@ -166,8 +166,8 @@ class FanBeam:
 
         (steep, steep_rays), (shallow, shallow_rays) = self._rays(grid)
         values = sinogram.astype(np.float64)
-        down = evenly_spaced(steep_rays, values[steep], *grid.shape)
-        return down + evenly_spaced(shallow_rays, values[shallow], *grid.shape[::-1]).T
+        down = smear(steep_rays, values[steep], *grid.shape)
+        return down + smear(shallow_rays, values[shallow], *grid.shape[::-1]).T
 
     def reconstruct(self, sinogram: Image, grid: Grid, kernel: Callable[[Image], Image] | None = None) -> Image:
         """FBP (Kak and Slaney, section 3.4.1).

@@ -1,7 +1,6 @@
 """Against a real SLURM, which cluster.sh starts: `tox -e slurm`."""
 
 import os
-import signal
 import subprocess
 
 import pytest
@@ -65,8 +64,9 @@ def test_a_job_that_is_preempted_and_timed_out_gives_the_local_scores(file, tmp_
         slurm("sbatch", "--partition=urgent", "--cpus-per-task=2", "--output=/dev/null", "--wrap=true")
         wait_until(lambda: standing(run).state == "queued", process)
         assert standing(run).detail == f"saved at step {saved_steps(run, 'cncl')[0]}"
-        process.send_signal(signal.SIGTERM)
-        assert f"go on in SLURM. To stop them: scancel {number}" in process.communicate()[1]
+        process.terminate()
+        process.wait()
+        assert f"continue in SLURM. To stop them: scancel {number}" in process.errors()
 
     with pytest.raises(UsageError, match="has jobs in SLURM"):
         ldct_bench.run("cncl", config=file, out=run)
@@ -79,7 +79,8 @@ def test_a_job_that_is_preempted_and_timed_out_gives_the_local_scores(file, tmp_
         slurm("scancel", "--signal=USR2", number)  # as SLURM does before the time limit
         release()
         assert len(saved_steps(run, "cncl")) == 2
-        message = process.communicate(timeout=300)[1]
+        process.wait(300)
+        message = process.errors()
     assert process.returncode == 1
     assert f"CNCL: done as SLURM job {number}" in message
     assert record(run, "crash")["cause"] == "its process was killed by SIGSEGV"
@@ -98,6 +99,6 @@ def test_a_refused_or_cancelled_job_is_told(file, tmp_path):
         wait_until(lambda: (ldct_bench.status(run).state == "queued").all(), process)
         slurm("scancel", standing(run, "gaussian.fold0.seed0").slurm.split()[0])
         slurm("scontrol", "release", standing(run, "input.fold0.seed0").slurm.split()[0])
-        process.communicate(timeout=200)
+        process.wait(200)
     assert (process.returncode, record(run, "input")["status"]) == (1, "done")
     assert "ended as CANCELLED" in record(run, "gaussian")["cause"]

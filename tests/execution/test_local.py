@@ -1,0 +1,144 @@
+"""Jobs fail alone, spread over devices, and end with their run."""
+
+import json
+import re
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from processes import config, started, wait_until
+from scans import mayo_tree
+
+import ldct_bench
+from ldct_bench import Results
+from ldct_bench.execution import devices
+
+FAULTY = """
+import ctypes, os, resource, signal
+from pathlib import Path
+import numpy as np
+from ldct_bench import Denoiser, register
+
+def exhaust():
+    resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
+    return np.ones(4 << 30)
+
+FAULTS = {
+    "raises": lambda: 1 / 0,
+    "nan": lambda: np.nan,
+    "segfaults": lambda: ctypes.string_at(0),
+    "exhausts": exhaust,
+    "oom-killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
+}
+for name, fault in FAULTS.items():
+    def denoise(self, scan, fault=fault):
+        return scan.hu + (fault() if Path(__file__).with_name("broken").exists() else 1)
+    register(name)(type(name, (Denoiser,), {"denoise": denoise, "__module__": __name__}))
+"""
+ON_A_GPU = """
+import json, time
+from pathlib import Path
+from ldct_bench import Denoiser, register
+
+@register("placed")
+class Placed(Denoiser):
+    uses_device = True
+
+    def fit(self, train, validation):
+        started = time.time()
+        time.sleep(1.5)
+        Path(__file__).with_name(f"{self.name}{self.context.seed}.json").write_text(
+            json.dumps([self.context.device, started, time.time()])
+        )
+
+    def denoise(self, scan):
+        return scan.hu
+
+@register("alone")
+class Alone(Placed):
+    uses_device = seeded = False
+"""
+
+
+@pytest.mark.usefixtures("own_registry")
+@pytest.mark.skipif(sys.platform != "linux", reason="limits memory as Linux does")
+@pytest.mark.slow
+def test_each_fault_fails_one_job_and_only_those_run_again(tmp_path, cli):
+    (tmp_path / "faulty.py").write_text(FAULTY)
+    (tmp_path / "broken").touch()
+    file = config(tmp_path, 'plugins = "faulty.py"\nsteps = 5\nsettings.redcnn.training.learning_rate = 1e30')
+    run, faults = tmp_path / "run", "raises,nan,segfaults,exhausts,oom-killed"
+    assert cli("run", "--config", file, "--out", run, "--methods", f"redcnn,{faults}").status == 1
+
+    causes = {job.method: job.cause for job in Results(run).failed}
+    expected = {
+        "redcnn": "training diverged",
+        "raises": "ZeroDivisionError",
+        "nan": "returned NaN",
+        "segfaults": "killed by SIGSEGV",
+        "exhausts": "out of memory",
+        "oom-killed": "killed by SIGKILL, perhaps for lack of memory",
+    }
+    page = (run / "report/index.html").read_text(encoding="utf-8")
+    assert causes.keys() == expected.keys()
+    assert all(cause in causes[name] and cause in page for name, cause in expected.items())
+    assert set(Results(run).scores.method) == {"input", "gaussian"}
+    assert [job["state"] for job in json.loads(cli("status", run, "--json").out)].count("failed") == 6
+
+    (tmp_path / "broken").unlink()
+    again = cli("run", "--config", file, "--out", run, "--methods", faults)
+    assert re.findall(r"\] (\S+): done", again.err) == faults.split(",")
+    assert [job.method for job in Results(run).failed] == ["redcnn"]
+
+
+@pytest.mark.usefixtures("own_registry", "real_processes")
+@pytest.mark.slow
+def test_jobs_spread_over_gpus_and_never_share_one(tmp_path, monkeypatch):
+    """The GPUs are pretended, and the processes real."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(devices, "device_name", str)
+    monkeypatch.setattr("ldct_bench.workflows.steps.estimate.device_name", str)
+    monkeypatch.setattr("ldct_bench.metrics.scores.on_device", lambda image, _: image)
+    assert devices.resolve_devices("auto") == ["cuda:0", "cuda:1", "cuda:2"]
+    (tmp_path / "placed.py").write_text(ON_A_GPU)
+    file = config(tmp_path, 'plugins = "placed.py"\nseeds = 3')
+    assert not ldct_bench.run("placed,alone", config=file, out=tmp_path / "run", device="cuda:0,2", quiet=True).failed
+    alone, *placed = (json.loads(path.read_bytes()) for path in sorted(tmp_path.glob("*.json")))
+
+    def overlap(a, b):
+        return a[1] < b[2] and b[1] < a[2]
+
+    assert [placed[0][0], placed[1][0], overlap(*placed[:2])] == ["cuda:0", "cuda:2", True]
+    assert not any(overlap(alone, one) for one in placed)
+    assert not any(overlap(placed[2], one) for one in placed[:2] if one[0] == placed[2][0])
+
+
+@pytest.mark.usefixtures("own_registry")
+@pytest.mark.slow
+def test_a_job_whose_code_changed_while_it_waited_does_not_run(tmp_path):
+    (plugin := tmp_path / "placed.py").write_text(ON_A_GPU)
+    with started(
+        "run", "--config", config(tmp_path, 'plugins = "placed.py"'), "--out", tmp_path / "run", "--methods", "alone"
+    ) as process:
+        wait_until((tmp_path / "run/jobs/alone.fold0.seed0/job.json").exists, process)
+        plugin.write_text(ON_A_GPU.replace("return scan.hu", "return scan.hu + 1"))
+        assert process.wait() == 1
+        assert "has changed since this job was planned" in process.errors()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
+def test_a_job_does_not_outlive_its_killed_run(tmp_path):
+    body = f"open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid())); time.sleep(100)"
+    head = "import os, time\nfrom ldct_bench import Denoiser, register\n@register('slow')\nclass Slow(Denoiser):"
+    (tmp_path / "slow.py").write_text(f"{head}\n def denoise(self, scan): {body}")
+    command = ["run", "--plugin", tmp_path / "slow.py", "--methods", "slow", "--data", mayo_tree(tmp_path / "mayo")]
+    with started(*command, "--out", tmp_path / "run") as run:
+        wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text(), run)
+        run.kill()
+        time.sleep(1)
+        status = Path("/proc", (tmp_path / "pid").read_text(), "status")
+        assert not status.exists() or "zombie" in status.read_text()

@@ -1,0 +1,144 @@
+"""Speed never changes an answer."""
+
+import numpy as np
+import pytest
+import torch
+from scans import pairs
+from torch import nn
+from torch.nn import functional
+
+from ldct_bench import Network, registry
+from ldct_bench.denoisers import network as network_module
+from ldct_bench.denoisers.precision import bfloat16_drift
+from ldct_bench.nn import winograd
+from ldct_bench.nn.acceleration import accelerated
+
+NETWORKS = [kind.name for kind in registry.methods() if issubclass(kind, Network)]
+
+
+def relative_error(ours, exact):
+    return float((ours.detach() - exact.detach()).abs().max() / exact.detach().abs().max().clamp(min=1e-12))
+
+
+def quick(name, **settings):
+    kind = registry.method(name)
+    return kind(kind.configure(kind.preset("quick"), settings))
+
+
+def shaken(method):
+    """Weights and norms as after some training: no layer is at zero, or the identity."""
+    torch.manual_seed(0)
+    for name, value in method.module.state_dict().items():
+        if value.is_floating_point() and "positions" not in name:
+            value.add_(0.04 * torch.randn_like(value))
+    method.dose_table = np.array([[0.25, np.nan, 20.0]])
+    return method
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_winograd_and_its_gradients_equal_the_direct_sum(seed):
+    rng = np.random.default_rng(seed)
+    taps, dilation, (inputs, outputs) = int(rng.choice([3, 5])), int(rng.integers(1, 4)), rng.integers(1, 40, 2)
+    pad = int(rng.integers(dilation * (taps - 1) + 1))
+    shapes = ((rng.integers(1, 4), inputs, *rng.integers(13, 50, 2)), (outputs, inputs, taps, taps), (outputs,))
+    exact = [torch.tensor(rng.normal(size=shape), requires_grad=True) for shape in shapes]
+    ours = [tensor.detach().float().requires_grad_() for tensor in exact]
+    wanted, found = functional.conv2d(*exact, 1, pad, dilation), winograd.Convolution.apply(*ours, pad, dilation)
+    errors = torch.tensor(rng.normal(size=wanted.shape))
+    gradients = torch.autograd.grad(found, ours, errors.float()), torch.autograd.grad(wanted, exact, errors)
+    assert max(map(relative_error, (found, *gradients[0]), (wanted, *gradients[1]))) < 5e-5
+
+
+def test_a_gradient_penalty_passes_through_winograd():
+    def penalty_gradient(convolve):
+        torch.manual_seed(0)
+        x, w = torch.randn(1, 4, 12, 12, requires_grad=True), torch.randn(5, 4, 3, 3, requires_grad=True)
+        (slope,) = torch.autograd.grad(convolve(x, w).tanh().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), w)[0]
+
+    ours = penalty_gradient(lambda x, w: winograd.Convolution.apply(x, w, None, 1, 1))
+    assert relative_error(ours, penalty_gradient(lambda x, w: functional.conv2d(x, w, padding=1))) < 1e-3
+
+
+def test_any_module_keeps_its_result_its_layout_and_its_weights(monkeypatch):
+    calls, apply = [], winograd.Convolution.apply
+    monkeypatch.setattr(winograd.Convolution, "apply", lambda *given: calls.append(1) or apply(*given))
+    torch.manual_seed(0)
+    module = nn.Sequential(
+        nn.Conv2d(1, 64, 3, padding="same"),
+        nn.ConvTranspose2d(64, 64, 5, padding=1),
+        nn.BatchNorm2d(64),
+        nn.utils.spectral_norm(nn.Conv2d(64, 64, 3, padding=1)),
+        nn.BatchNorm2d(64, affine=False),
+        nn.Conv2d(64, 64, 3, padding=1, padding_mode="reflect"),
+        nn.Conv2d(64, 64, 5, dilation=2, bias=False),
+        nn.BatchNorm2d(64, affine=False),
+        nn.Conv2d(64, 64, 3, groups=2),
+        nn.BatchNorm2d(64, track_running_stats=False),
+    )
+    x = torch.randn(1, 1, 120, 100)
+    module(x)
+    before, plain = {key: value.clone() for key, value in module.eval().state_dict().items()}, module(x)
+    with torch.no_grad(), accelerated([module], "float32", fold_norms=True):
+        fast = module(x)
+    assert (len(calls), fast.is_contiguous()) == (2, True)
+    assert relative_error(fast, plain) < 1e-4
+    assert torch.equal(module(x), plain)
+    assert all(torch.equal(value, before[key]) for key, value in module.state_dict().items())
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_fast_path_gives_the_plain_ones_image_and_gradients(name):
+    method, (pair,) = shaken(quick(name)), pairs([0], (64, 64))
+    fast_hu = method.denoise(pair.low)
+    method.as_written = True
+    plain_hu = method.denoise(pair.low)
+    assert (plain_hu - pair.low.hu).std() > 1
+    assert np.abs(fast_hu - plain_hu).max() < 1e-5 * np.abs(plain_hu).max()
+
+    def gradients():
+        estimate = method.predict(method.encode_pair(pair)[0][None], [0.25])
+        found = torch.autograd.grad(estimate.square().mean(), list(method.module.parameters()), materialize_grads=True)
+        return torch.cat([gradient.flatten() for gradient in found])
+
+    plain = gradients()
+    with accelerated([method.module], "float32", fold_norms=False):
+        assert relative_error(gradients(), plain) < 1e-3
+
+
+@pytest.mark.parametrize("name", [name for name in NETWORKS if quick(name).reach_px()])
+def test_a_slice_that_does_not_fit_is_denoised_in_strips_alike(name, monkeypatch):
+    method, (pair,) = shaken(quick(name)), pairs([0], (230, 40))
+    whole_hu, predict = method.denoise(pair.low), method.predict
+
+    def small_device(low, doses):
+        if low.shape[-2] > 110:
+            raise torch.OutOfMemoryError
+        return predict(low, doses)
+
+    monkeypatch.setattr(method, "predict", small_device)
+    assert np.abs(method.denoise(pair.low) - whole_hu).max() < 1e-5 * np.abs(whole_hu).max()
+    monkeypatch.setattr(method, "reach_px", lambda: None)
+    with pytest.raises(MemoryError, match="--device cpu"):
+        method.denoise(pair.low)
+
+
+def test_bfloat16_is_used_only_for_weights_that_pass_against_float32(monkeypatch):
+    method, validation = (
+        quick("edcnn", channels=32, blocks=2, training={"steps": 250, "batch": 2, "patch_px": 24}),
+        pairs([7, 8]),
+    )
+    method.fit(pairs(range(4)), [])
+    exact_hu = method.denoise(validation[0].low)
+    assert (exact_hu - validation[0].low.hu).std() > 5
+    monkeypatch.setattr(network_module, "has_bfloat16", lambda _: True)
+    assert method.choose_precision(validation) == "bfloat16"
+    assert 0 < np.abs(method.denoise(validation[0].low) - exact_hu).mean() < 1
+
+    # Features so large that eight bits lose the image in them, and that cancel in float32.
+    first, last = method.module.blocks[1][0], method.module.blocks[0][2]
+    with torch.no_grad():
+        last.bias += 300
+        first.bias -= 300 * first.weight[:, 33:, 0, 0].sum(dim=1)
+    assert not bfloat16_drift(method, validation).passes
+    assert method.choose_precision(validation) == "float32"

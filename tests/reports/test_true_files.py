@@ -1,0 +1,97 @@
+"""What a table, a caption or the methods paragraph says is true of its run."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from processes import config
+
+import ldct_bench
+from ldct_bench import Results
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.reports.parts import findings
+
+
+def edited(run, job, **values):
+    record = json.loads((path := run / "jobs" / job / "job.json").read_bytes())
+    path.write_text(json.dumps(record | values))
+    return record
+
+
+def test_failed_seeds_unequal_steps_and_variants_show_wherever_the_number_does(run_copy):
+    edited(run_copy, "redcnn.fold0.seed1", status="failed", cause="KeyError: 'scans/Jane Doe/1.dcm'")
+    first = edited(run_copy, "redcnn.fold0.seed0")
+    shutil.copytree(run_copy / "jobs/redcnn.fold0.seed0", run_copy / "jobs/redcnn.tied.fold0.seed0")
+    longer = {"costs": first["costs"] | {"steps": 700}, "card": first["card"] | {"title": "Tied"}}
+    edited(run_copy, "redcnn.tied.fold0.seed0", variant="tied", **longer)
+    report = ldct_bench.report(run_copy, quiet=True).path / "report"
+
+    tables = [path for suffix in ("tex", "md", "csv") for path in report.glob(f"tables/*.{suffix}")]
+    with_numbers = [
+        text for path in tables if "Tied" in (text := path.read_text(encoding="utf-8")) and "RED-CNN" in text
+    ]
+    assert len(with_numbers) > 30
+    assert all("only 1 of 2 seeds" in text for text in with_numbers)
+    scores = (report / "tables/scores-abdomen-dose25.md").read_text(encoding="utf-8")
+    assert ("12 steps" in scores, "700 steps" in scores) == (True, True)
+    methods = (report / "methods.tex").read_text()
+    assert all(message in methods for message in ("only 1 of 2 seeds", "RED-CNN and Tied are variants", "700 steps"))
+    assert "No method had a search" not in methods
+    captions = [line for line in (report / "report.tex").read_text().splitlines() if "Mean score against dose" in line]
+    assert "only 1 of 2 seeds" in captions[0]
+    assert not [path for path in report.rglob("*.*") if b"Jane" in path.read_bytes() and path.suffix in (".tex", ".md")]
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "FileNotFoundError: [Errno 2] No such file or directory: 'Jane Doe'",
+        "ValueError: cannot read Jane Doe/scan 1",
+        "ValueError: cannot read Jane Doe.nii.gz",
+        "RuntimeError: ..\\Jane\\1 is odd",
+        "KeyError: '/home/Jane'",
+    ],
+)
+def test_no_part_of_a_path_reaches_the_report(cause):
+    message = findings.without_paths(cause)
+    assert (message.startswith(cause.partition(":")[0]), "Jane" in message) == (True, False)
+
+
+def test_a_cause_without_a_path_is_kept():
+    cause = "RuntimeError: expected torch.Size([1, 3]) at step 3/700: lower training.learning_rate"
+    assert findings.without_paths(cause) == cause
+
+
+def test_a_run_that_trains_nothing_says_so_and_the_inputs_bias_is_blamed_on_the_input(tmp_path):
+    file = config(tmp_path, "")
+    for path in tmp_path.glob("data/low/*.npy"):
+        np.save(path, np.load(path) + 8)
+    results = ldct_bench.run("input", config=file, out=tmp_path / "run", quiet=True)
+    methods = (results.path / "report/methods.tex").read_text()
+    assert ("No method was trained here" in methods, "for training" in methods, "heckpoint" in methods) == (
+        True,
+        False,
+        False,
+    )
+    leads = [notice.lead for notice in findings.notices(Summary(results))]
+    assert [lead for lead in leads if "soft tissue" in lead] == [
+        "The input's own soft tissue differs from the reference's:"
+    ]
+
+
+def test_a_verdict_names_the_pair_that_was_tested(run_copy):
+    summary = Summary(ldct_bench.report(run_copy, baseline="input", quiet=True))
+    leader, second, _ = summary.home.ranking()
+    message = findings.answer(summary, summary.home).text
+    assert "input" not in (leader, second)
+    assert "its lead over Input holds" in message
+    assert f"Its lead over {summary.methods[second].card.title} was not tested" in message
+
+
+@pytest.mark.slow
+def test_a_later_command_keeps_the_projections_of_the_jobs_that_stay(tmp_path):
+    dataset = {"size_px": 64, "doses": [0.25], "train_subjects": 1, "validation_subjects": 1, "test_subjects": 1}
+    for methods in ("mbir-tv", "input"):
+        ldct_bench.run(methods, dataset=dataset, out=tmp_path, quiet=True)
+        assert all(entry.projections for entry in Results(tmp_path).data.index.entries)
