@@ -46,7 +46,9 @@ from .store.results import Results as Results
 from .workflows.data import describe as describe
 from .workflows.data import export_split as export_split
 from .workflows.denoise import denoise_files as denoise_files
+from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import export as export
+from .workflows.import_checkpoint import import_checkpoint as import_checkpoint
 from .workflows.methods import list_methods as list_methods
 from .workflows.physics import measure_physics as measure_physics
 from .workflows.plugin import check_plugin as check_plugin

@@ -4,16 +4,17 @@ M. Geng, X. Meng, J. Yu et al., "Content-noise complementary learning for medica
 41(2):407–419, 2022. Departures are listed in `CNCL.departures`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, l1_loss, max_pool2d
 
-from ldct_bench import METAL_LIMIT, PLAIN_TRAINING, Batch, Citation, Network, NetworkSettings, Recipe, register
+from ldct_bench import METAL_LIMIT, PLAIN_TRAINING, Batch, Citation, Network, NetworkSettings, Recipe, Scaling, register
 from ldct_bench.nn import crop_like, pad_to
 
 
@@ -109,6 +110,19 @@ def patch_discriminator(channels: int) -> nn.Sequential:
     return net
 
 
+def _authors_keys() -> dict[str, str | None]:
+    keys: dict[str, str | None] = {"final_conv": "fusion"}
+    down = {1: "encoder.0", 2: "encoder.1", 3: "encoder.2", 4: "encoder.3", 5: "bridge"}
+    for number, net in (("01", "content"), ("02", "noise")):
+        for half in (1, 2):
+            for path, levels in (("", down), ("up", {4: "decoder.0", 3: "decoder.1", 2: "decoder.2"})):
+                for level, stage in levels.items():
+                    keys[f"{path}conv{level}_{half}_{number}"] = f"{net}.{stage}.{3 * half - 3}"
+                    keys[f"{path}bn{level}_{half}_{number}"] = f"{net}.{stage}.{3 * half - 2}"
+            keys |= {f"upconv1_{half}_{number}": f"{net}.head.{half - 1}", f"upbn1_{half}_{number}": None}
+    return keys
+
+
 @register("cncl")
 class CNCL(Network):
     settings: CNCLSettings
@@ -131,6 +145,17 @@ class CNCL(Network):
             "training": PLAIN_TRAINING | {"epochs": 300, "batch": 2, "patch_px": 0, "learning_rate": 2e-5},
         },
     }
+    checkpoint_keys = _authors_keys()
+    checkpoint_choices = {
+        "slice_statistics": "batch norm takes each slice's own, as its authors' test script does, only under their "
+        "scale, which is --hu-range=per-slice"
+    }
+
+    @classmethod
+    def checkpoint_settings(cls, tensors: Mapping[str, Tensor], scaling: Scaling) -> dict[str, Any]:
+        levels = 1 + len({key.split(".")[2] for key in tensors if key.startswith("content.encoder.")})
+        channels = len(tensors["content.encoder.0.0.weight"])
+        return {"channels": channels, "levels": levels, "slice_statistics": scaling.per_slice}
 
     def build(self) -> nn.Module:
         return Generator(self.settings)

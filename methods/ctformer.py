@@ -6,14 +6,15 @@ transformer for low-dose CT denoising", Phys. Med. Biol. 68(6):065012, 2023. Dep
 """
 
 import math
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ldct_bench import PLAIN_TRAINING, UNIT_SCALING, Batch, Citation, Network, NetworkSettings, register
+from ldct_bench import PLAIN_TRAINING, UNIT_SCALING, Batch, Citation, Network, NetworkSettings, Scaling, register
 
 TILE_PX = 64
 
@@ -136,6 +137,25 @@ class TokenTransformer(nn.Module):
         return x - functional.fold(z.mT, TILE_PX, 7, stride=2)
 
 
+def _authors_keys() -> dict[str, str | None]:
+    performers = {
+        "tokens_to_token.attention1": "encode_29",
+        "tokens_to_token.attention2": "encode_25",
+        "dconv1.attention2": "decode_25",
+        "dconv1.attention1": "decode_29",
+    }
+    in_a_performer = {"w": "features", "norm1": "kqv.0", "kqv": "kqv.1", "proj": "project.0", "norm2": "mlp.0"}
+    in_a_performer |= {"mlp.0": "mlp.1", "mlp.2": "mlp.3"}
+    in_the_block = {"norm1": "qkv.0", "attn.qkv": "qkv.1", "attn.proj": "project.0", "norm2": "mlp.0"}
+    in_the_block |= {"mlp.fc1": "mlp.1", "mlp.fc2": "mlp.4"}
+    return (
+        {"cls_token": None, "head": None, "pos_embed": "positions", "norm": "middle.2"}
+        | {"tokens_to_token.project": "embed", "dconv1.project": "middle.3"}
+        | {f"blocks.0.{theirs}": f"middle.1.{ours}" for theirs, ours in in_the_block.items()}
+        | {f"{a}.{theirs}": f"{b}.{ours}" for a, b in performers.items() for theirs, ours in in_a_performer.items()}
+    )
+
+
 @register("ctformer")
 class CTformer(Network):
     settings: CTformerSettings
@@ -170,6 +190,12 @@ class CTformer(Network):
             },
         },
     }
+    checkpoint_keys = _authors_keys()
+    checkpoint_choices = {"heads": "its authors' number"}
+
+    @classmethod
+    def checkpoint_settings(cls, tensors: Mapping[str, Tensor], scaling: Scaling) -> dict[str, Any]:
+        return {"width": len(tensors["embed.weight"]), "heads": 8}
 
     def build(self) -> nn.Module:
         return TokenTransformer(self.settings)

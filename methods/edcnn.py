@@ -4,7 +4,9 @@ T. Liang, Y. Jin, Y. Li, T. Wang, "EDCNN: Edge enhancement-based densely connect
 for low-dose CT denoising", IEEE ICSP 2020, 193–198. Departures are listed in `EDCNN.departures`.
 """
 
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -20,6 +22,7 @@ from ldct_bench import (
     Network,
     NetworkSettings,
     Recipe,
+    Scaling,
     register,
 )
 
@@ -84,6 +87,20 @@ class EDCNN(Network):
         },
     }
     variants = {"mse": {"perceptual_weight": 0.0}}
+    checkpoint_keys = {
+        "conv_sobel": "edges",
+        "conv_sobel.sobel_factor": "edges.gain",
+        "conv_sobel.sobel_weight": "edges.templates",
+        **{f"conv_p{n + 1}": f"blocks.{n}.0" for n in range(32)},
+        **{f"conv_f{n + 1}": f"blocks.{n}.2" for n in range(32)},
+    }
+    checkpoint_choices = {"final_activation": "its authors' code ends in a LeakyReLU"}
+    final_activation_setting = "final_activation"
+
+    @classmethod
+    def checkpoint_settings(cls, tensors: Mapping[str, Tensor], scaling: Scaling) -> dict[str, Any]:
+        blocks = {key.split(".")[1] for key in tensors if key.startswith("blocks.")}
+        return {"channels": len(tensors["edges.gain"]), "blocks": len(blocks), "final_activation": True}
 
     def build(self) -> nn.Module:
         return EdgeDenseNet(self.settings)

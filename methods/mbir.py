@@ -8,6 +8,7 @@ reconstruction**. Departures are listed in `MBIRTV.departures`.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -135,7 +136,7 @@ class MBIRTV(Tuned):
     factors = (0.07, 0.1, 0.15, 0.22, 0.33, 0.5, 0.75, 1.1, 1.7, 2.5, 3.8)
     start_factor = 0.5
     format_1_settings = {"match_kernel": False}
-    reprojected = True
+    reprojected: bool | None = None  # until it is fitted
 
     def tuning_pairs(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
         """Whole slices, since a crop has no projections."""
@@ -148,6 +149,8 @@ class MBIRTV(Tuned):
     def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:
         start = scan.hu[0].astype(np.float64)
         grid = Grid((start.shape[0], start.shape[1]), scan.spacing_mm or (UNSTATED_FIELD_MM / max(start.shape),) * 2)
+        if self.reprojected:  # λ was tuned for that
+            scan = replace(scan, projections=None)
         if scan.projections is None:
             fan = FanBeam.covering(grid, self.settings.views_per_px)
         else:
@@ -181,4 +184,6 @@ class MBIRTV(Tuned):
         own = "It uses the data's own projections."
         if self.settings.match_kernel:
             own += " Its result is shown through the scan's own kernel, so that it is as sharp as the reference."
+        if self.reprojected is None:
+            own += " Where the data has none, the low-dose image is re-projected, which is no true reconstruction."
         return [data if self.reprojected else own, f"λ is {self.strength_rule()}.", *self.changes()]

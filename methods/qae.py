@@ -4,18 +4,24 @@ F. Fan et al., "Quadratic autoencoder (Q-AE) for low-dose CT denoising", IEEE TM
 Departures are listed in `QAE.departures`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import relu
 
-from ldct_bench import PLAIN_TRAINING, Citation, Network, NetworkSettings, Recipe, register
+from ldct_bench import PLAIN_TRAINING, Citation, Network, NetworkSettings, Recipe, Scaling, register
 from ldct_bench.nn import crop_like, pad_to
 
 EXPLODED_HU = 600.0
 """No noise is so large. A pixel that the network moves by more has met the polynomial's steep side."""
+
+
+_PORTED_LAYERS = {f"{half}.{n}": f"{half}.{n}" for half in ("encoder", "decoder") for n in range(5)} | {
+    "decoder.4": "last"
+}
 
 
 class QAESettings(NetworkSettings):
@@ -105,6 +111,22 @@ class QAE(Network):
     }
     variants = {"wide": {"channels": 32}}
     format_1_settings = {"saturation": None}
+    # ldct-benchmark's port. Its authors' own code is TensorFlow.
+    checkpoint_keys = {
+        f"{theirs}.{letter}_{part}": f"{ours}.{part}.{tensor}"
+        for theirs, ours in _PORTED_LAYERS.items()
+        for part in "rgb"
+        for letter, tensor in (("W", "weight"), ("b", "bias"))
+    }
+    checkpoint_choices = {
+        "final_relu": "the PyTorch port has none",
+        "saturation": f"a pixel that the network would move by over {EXPLODED_HU:g} HU is guarded, and no other",
+    }
+    final_activation_setting = "final_relu"
+
+    @classmethod
+    def checkpoint_settings(cls, tensors: Mapping[str, Tensor], scaling: Scaling) -> dict[str, Any]:
+        return {"channels": len(tensors["encoder.0.r.weight"]), "final_relu": False, "saturation": None}
 
     def build(self) -> nn.Module:
         return QuadraticAutoencoder(self.settings)

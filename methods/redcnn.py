@@ -4,11 +4,14 @@ H. Chen et al., "Low-dose CT with a residual encoder-decoder convolutional neura
 36(12):2524–2535, 2017. Departures are listed in `REDCNN.departures`.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import relu
 
-from ldct_bench import PLAIN_TRAINING, UNIT_SCALING, Citation, Network, NetworkSettings, register
+from ldct_bench import PLAIN_TRAINING, UNIT_SCALING, Citation, Network, NetworkSettings, Scaling, register
 from ldct_bench.nn import crop_like, pad_to
 
 
@@ -77,6 +80,27 @@ class REDCNN(Network):
         },
     }
     variants = {"tied": {"tied": True}}
+    # SSinyu's RED-CNN, which ldct-benchmark follows, and its earlier form with tied kernels.
+    checkpoint_keys = {
+        "conv1": "first",
+        **{f"conv{n + 2}": f"encoder.{n}" for n in range(4)},
+        **{f"tconv{n + 1}": f"decoder.{n}" for n in range(4)},
+        "tconv5": "last",
+        "conv_first": "first",
+        "conv": "encoder.0",
+        "conv_t": "decoder.0",
+        "conv_t_last": "last",
+    }
+    checkpoint_choices = {"final_relu": "by default only if LOW is −1000 HU or less, since it would erase air"}
+    final_activation_setting = "final_relu"
+
+    @classmethod
+    def checkpoint_settings(cls, tensors: Mapping[str, Tensor], scaling: Scaling) -> dict[str, Any]:
+        return {
+            "channels": len(tensors["first.weight"]),
+            "tied": not any(key.startswith(("encoder.1.", "decoder.1.")) for key in tensors),
+            "final_relu": scaling.offset_hu <= -1000 and not scaling.per_slice,
+        }
 
     def build(self) -> nn.Module:
         return EncoderDecoder(self.settings)

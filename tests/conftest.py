@@ -2,14 +2,21 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # before NumPy and torch read it
 
+import argparse
+import hashlib
+import http.server
 import shutil
 import subprocess
+import threading
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import foreign
 import pytest
 import shortcuts
+import torch
 from filelock import FileLock
 from matplotlib.figure import Figure
 from playwright.sync_api import sync_playwright
@@ -18,6 +25,7 @@ import ldct_bench
 from ldct_bench import registry
 from ldct_bench.cli.main import main
 from ldct_bench.execution import process
+from ldct_bench.workflows.steps import hub
 
 AWKWARD_NAMES = ("a_b & <i>50%", "=1+1", "$x$ \\é肝")
 TINY_SIMULATION = {"size_px": 80, "doses": [0.5, 0.25], "train_subjects": 3, "validation_subjects": 1}
@@ -112,3 +120,22 @@ def simulated_run(tmp_path_factory):
 @pytest.fixture
 def run_copy(simulated_run, tmp_path):
     return Path(shutil.copytree(simulated_run, tmp_path / "moved"))
+
+
+@pytest.fixture
+def hub_server(tmp_path, monkeypatch):
+    """Files of the hub's structure on a local port. It yields their networks, by name."""
+    (files := tmp_path / "served").mkdir()
+    torch.manual_seed(0)
+    networks = {"redcnn": foreign.redcnn(), "qae": foreign.qae()}
+    for name, (state, _) in networks.items():
+        torch.save({"args": argparse.Namespace(lr=1), "iteration": 5, "model_state_dict": state}, files / f"{name}.pt")
+        monkeypatch.setitem(hub.SHA256, name, hashlib.sha256((files / f"{name}.pt").read_bytes()).hexdigest())
+    handler = type("Quiet", (http.server.SimpleHTTPRequestHandler,), {"log_message": lambda *_: None})
+    with http.server.HTTPServer(("127.0.0.1", 0), partial(handler, directory=files)) as serving:
+        threading.Thread(target=serving.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("LDCT_BENCH_HUB_URL", f"http://127.0.0.1:{serving.server_port}")
+        monkeypatch.setenv("LDCT_BENCH_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield {name: forward for name, (_, forward) in networks.items()}
+        serving.shutdown()

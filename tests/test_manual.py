@@ -9,20 +9,23 @@ import shlex
 from itertools import pairwise
 from pathlib import Path
 
+import foreign
 import nibabel
 import numpy as np
 import pytest
+import torch
 from scans import dicom, low_and_full, mayo_tree, save, save_array
 
 import ldct_bench
 from ldct_bench import registry
 from ldct_bench.core.spreadsheet import read_toml
-from ldct_bench.workflows import physics
+from ldct_bench.workflows import evaluate, physics
 from ldct_bench.workflows.steps import config
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TINY = {"size_px": 64, "doses": [0.5, 0.25], "train_subjects": 1, "validation_subjects": 1, "test_subjects": 1}
+RESOLVE_EVALUATION = evaluate.resolve_evaluation
 STACKED, MATCH_RUN, MATCHES = config._stacked, physics.match_run, []
 
 
@@ -31,6 +34,12 @@ def shrunk(*layers):
     own = [name for name in full.methods if name.split(":")[0] in ("mine", "median", "residual", "tv")]
     less = {"methods": (*own, "redcnn"), "steps": 2, "preset": "quick", "seeds": 1, "dataset": full.dataset}
     return full.model_copy(update=less if full.data else less | {"dataset": TINY})
+
+
+def with_tiny_simulation(*layers):
+    full = RESOLVE_EVALUATION(*layers)
+    simulates = any(given.what == "simulated" for given in full.data)
+    return full.model_copy(update={"dataset": TINY}) if simulates else full
 
 
 def matched_once(*arguments):
@@ -52,6 +61,8 @@ def folder(tmp_path_factory):
             nibabel.Nifti1Image(hu[..., None], np.eye(4)).to_filename(folder / f"p0{number}/{side}.nii.gz")
         normal = dicom(low_and_full(10 + number)[1], series=str(number), PatientID=f"H-{number}")
         save(normal, folder / f"normal-dose/{number}/1")
+    torch.manual_seed(0)
+    torch.save(foreign.redcnn()[0], folder / "checkpoint.pth")
     ldct_bench.simulate_files(folder / "normal-dose", folder / "other", [0.25], quiet=True)
     ldct_bench.run("redcnn", data=folder / "scans", steps=2, out=folder / "runs/first", quiet=True)
     return folder
@@ -82,11 +93,12 @@ def run_command(words, cli):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("own_registry")
+@pytest.mark.usefixtures("own_registry", "hub_server")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_example_runs(page, folder, monkeypatch, cli):
     monkeypatch.chdir(folder)
     monkeypatch.setattr(config, "_stacked", shrunk)
+    monkeypatch.setattr(evaluate, "resolve_evaluation", with_tiny_simulation)
     monkeypatch.setattr(physics, "match_run", matched_once)
     if page.stem == "long-runs":  # which times its methods in every dry run
         monkeypatch.setattr("ldct_bench.workflows.steps.estimate.time_methods", lambda *_: {})

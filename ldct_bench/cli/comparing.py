@@ -8,8 +8,19 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import ldct_bench
-from ldct_bench.cli.options import Baseline, DataFlags, FitFlags, Json, Plugins, Protocols, Rois
-from ldct_bench.core.errors import UsageError
+from ldct_bench.cli.options import (
+    ApplyTo,
+    Baseline,
+    DataFlags,
+    Executor,
+    FitFlags,
+    Json,
+    Outputs,
+    Plugins,
+    Protocols,
+    Rois,
+    named_folders,
+)
 
 
 def run(
@@ -18,12 +29,12 @@ def run(
     split: DataFlags = DataFlags(),
     seeds: int | None = None,
     train_doses: str | None = None,
-    outputs: list[str] | None = None,
-    apply_to: Path | None = None,
+    outputs: Outputs = None,
+    apply_to: ApplyTo = None,
     rois: Rois = None,
     protocol: Protocols = None,
     baseline: Baseline = None,
-    executor: str | None = None,
+    executor: Executor = None,
     dry_run: bool = False,
 ) -> int:
     """Fit, score and report. The same command again resumes it.
@@ -31,23 +42,16 @@ def run(
     Args:
         seeds: Repeat every method with this many seeds.
         train_doses: Fit once per dose, such as 0.5,0.25,all. Default: one fit for all doses.
-        outputs: NAME=FOLDER of test slices that another program has denoised. Repeatable.
-        apply_to: Low-dose scans with no reference, on which to show every fitted method.
-        executor: local (default), or slurm to submit each job to a cluster.
         dry_run: Show the jobs and the time and disk that they need, and write nothing.
     """
-    from ldct_bench import registry
-    from ldct_bench.cli.ranking import print_ranking
+    from ldct_bench.cli.ranking import print_outcome
 
-    folders = {name: folder for name, _, folder in (given.rpartition("=") for given in outputs or ())}
-    if len(folders) < len(outputs or ()) or not all((*folders, *folders.values())):
-        raise UsageError("write --outputs NAME=FOLDER, with each name once")
     settings = dict(
         **asdict(fit),
         **split.settings(),
         seeds=seeds,
         train_doses=train_doses,
-        outputs=folders or None,
+        outputs=named_folders(outputs),
         apply_to=apply_to,
         rois=rois,
         protocols=protocol,
@@ -57,11 +61,7 @@ def run(
     if dry_run:
         ldct_bench.dry_run(**settings)
         return 0
-    print_ranking(results := ldct_bench.run(**settings))
-    broken = [registry.broken[path] for path in results.run.settings["plugins"] if path in registry.broken]
-    for message in broken:
-        print(f"FAILED {message}")
-    return 1 if results.failed or broken else 0
+    return print_outcome(ldct_bench.run(**settings))
 
 
 def status(run: Path, /, *, json: Json = False) -> None:
@@ -85,6 +85,7 @@ def physics(
     doses: str | None = None,
     crops: int | None = None,
     pixel_mm: float | None = None,
+    dataset: str | None = None,
     plugin: Plugins = None,
     device: str = "auto",
     dry_run: bool = False,
@@ -96,13 +97,22 @@ def physics(
         doses: `all` for the curve over the run's doses, or fractions such as 0.5,0.25. Default: the one nearest 0.25.
         crops: Per class and insert, at least. Default: 800. Under 200, no d′ is reported.
         pixel_mm: The pixel size, for scans that do not state theirs.
+        dataset: Which of an evaluation's data sets. Default: the first.
         device: auto (default), cpu, cuda or cuda:N.
         dry_run: Show the time that it needs, and stop.
     """
     from ldct_bench.cli.ranking import print_physics
 
     results = ldct_bench.measure_physics(
-        run, methods, doses=doses, crops=crops, pixel_mm=pixel_mm, plugins=plugin or (), device=device, dry_run=dry_run
+        run,
+        methods,
+        doses=doses,
+        crops=crops,
+        pixel_mm=pixel_mm,
+        dataset=dataset,
+        plugins=plugin or (),
+        device=device,
+        dry_run=dry_run,
     )
     return 0 if dry_run else print_physics(results)
 
@@ -141,27 +151,21 @@ def report(
     print_ranking(ldct_bench.report(run, rois=rois, protocols=protocol, baseline=baseline, ratings=ratings or ()))
 
 
-def readers(run: Path, /, *, methods: str = "", cases: int = 5, dose: float | None = None) -> None:
+def readers(
+    run: Path, /, *, methods: str = "", cases: int = 5, dose: float | None = None, dataset: str | None = None
+) -> None:
     """Write an offline page on which readers rate a run's images, blinded.
 
     Args:
         methods: Names separated by commas. Default: all. The input and the reference are always shown.
         cases: How many test slices.
         dose: Which dose. Default: the one nearest 0.25.
+        dataset: Which of an evaluation's data sets. Default: the first.
     """
-    page = ldct_bench.write_reader_page(run, [name for name in methods.split(",") if name.strip()], cases, dose)
+    page = ldct_bench.write_reader_page(
+        run, [name for name in methods.split(",") if name.strip()], cases, dose, dataset
+    )
     print(f"Give readers this file alone: {page}\nAdd what they save with: ldct-bench report RUN --ratings FILE.csv")
-
-
-def export(run: Path, file: Path, /, *, method: str, fold: int = 0, seed: int | None = None) -> None:
-    """Write a fitted method as one safetensors file.
-
-    Args:
-        method: The method's name.
-        fold: Which fold's fit.
-        seed: Which seed's fit. Default: the lowest.
-    """
-    print(f"Written: {ldct_bench.export(run, method, file, fold=fold, seed=seed)}")
 
 
 def studies(*, json: Json = False) -> None:

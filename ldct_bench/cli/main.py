@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from ldct_bench.cli import comparing, scans
+from ldct_bench.cli import comparing, models, scans
 from ldct_bench.core.errors import MethodError, UsageError
 from ldct_bench.core.memory import reuse_pages
 from ldct_bench.core.version import __version__
@@ -29,9 +29,11 @@ for _command in (
     comparing.physics,
     comparing.tune,
     comparing.readers,
-    comparing.export,
 ):
     app.command(_command, group="Comparing methods")
+app.command(models.evaluate, group="Trained models")
+app.command(models.export, group="Trained models")
+app.command(models.import_checkpoint, name="import", group="Trained models")
 for _function in (scans.data, scans.score, scans.denoise, scans.simulate):
     app.command(_function, group="Working with scans")
 app.command(comparing.methods)

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from ldct_bench.core.errors import UsageError
+
 Json = Annotated[bool, Parameter(help="Print JSON.")]
 Plugins = Annotated[list[Path] | None, Parameter(help="A Python file that registers a method. Repeatable.")]
 Dose = Annotated[float | None, Parameter(help="The low dose as a fraction, where the files do not state it.")]
@@ -16,6 +18,18 @@ Protocols = Annotated[
 Baseline = Annotated[
     str | None, Parameter(help="The method that all are tested against. Default: the best on validation.")
 ]
+Outputs = Annotated[
+    list[str] | None, Parameter(help="NAME=FOLDER of test slices that another program has denoised. Repeatable.")
+]
+ApplyTo = Annotated[Path | None, Parameter(help="Low-dose scans with no reference, on which to show every method.")]
+Executor = Annotated[str | None, Parameter(help="local (default), or slurm to submit each job to a cluster.")]
+
+
+def named_folders(outputs: list[str] | None) -> dict[str, str] | None:
+    folders = {name: folder for name, _, folder in (given.rpartition("=") for given in outputs or ())}
+    if len(folders) < len(outputs or ()) or not all((*folders, *folders.values())):
+        raise UsageError("write --outputs NAME=FOLDER, with each name once")
+    return folders or None
 
 
 @Parameter(name="*")
@@ -90,7 +104,7 @@ class FitFlags:
         seed: The first training seed. Default: 0.
         device: auto (default), cpu, cuda for all GPUs, or some of them, such as cuda:0,2.
         unpaired: Low-dose scans, for methods that train without references.
-        start_from: Exported weights that their network starts from. Repeatable.
+        start_from: A weights file or hub:NAME that its network starts from. Repeatable.
         keep_suspect_pairs: Run although some pairs look identical, mismatched, a slice apart, swapped or copied.
     """
 

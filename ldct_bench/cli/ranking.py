@@ -1,18 +1,22 @@
 """The tables with which `run`, `report` and `physics` end."""
 
+import math
+from collections.abc import Mapping
+
+from ldct_bench import registry
 from ldct_bench.cli.output import number, print_table
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.metrics.scores import METRICS
+from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
 
 
-def print_ranking(results: Results) -> None:
-    summary = Summary(results)
+def _print_blocks(summary: Summary, heading: str) -> None:
     for block in summary.blocks:
         means, window = block.means(), protocol_named(block.protocol).description
-        print(f"\n{dose_label(block.dose)}, {block.protocol} protocol ({window}); test slices: {block.slices}")
+        print(f"\n{heading}{dose_label(block.dose)}, {block.protocol} protocol ({window}); test slices: {block.slices}")
         rows = [
             [
                 f"{rank:>2} {summary.methods[key].label}",
@@ -21,6 +25,24 @@ def print_ranking(results: Results) -> None:
             for rank, key in enumerate(block.ranking(), start=1)
         ]
         print_table(["   method", *(metric.title for metric in METRICS.values())], rows)
+
+
+def _print_gains(summaries: Mapping[str, Summary]) -> None:
+    means = [summary.home.means()["psnr"] for summary in summaries.values()]
+    print("\nPSNR in dB, and its gain over each data set's input")
+    rows = [
+        [method.card.title, *(f"{psnr[key]:.2f} ({psnr[key] - psnr.get(INPUT, math.nan):+.2f})" for psnr in means)]
+        for key, method in next(iter(summaries.values())).methods.items()
+    ]
+    print_table(["model", *(f"{name}, {dose_label(one.home.dose)}" for name, one in summaries.items())], rows)
+
+
+def print_ranking(results: Results) -> None:
+    summaries = {name: Summary(own) for name, own in results.by_dataset.items()}
+    for name, summary in summaries.items():
+        _print_blocks(summary, f"{name}: " if len(summaries) > 1 else "")
+    if len(summaries) > 1 and summary.blocks:
+        _print_gains(summaries)
     if summary.has_compact:
         print("\nCompact networks are shrunken for a CPU: their ranking is not that of the published networks.")
     for job in results.failed:
@@ -28,6 +50,15 @@ def print_ranking(results: Results) -> None:
     for name, cause in results.impossible.items():
         print(f"NOT RANKED {name}: {cause}")
     _print_reports(results)
+
+
+def print_outcome(results: Results) -> int:
+    """Of `run` or `evaluate`. Returns the exit status."""
+    print_ranking(results)
+    broken = [registry.broken[path] for path in results.run.settings["plugins"] if path in registry.broken]
+    for message in broken:
+        print(f"FAILED {message}")
+    return 1 if results.failed or broken else 0
 
 
 def print_physics(results: Results) -> int:

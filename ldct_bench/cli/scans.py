@@ -63,7 +63,7 @@ def denoise(
     Args:
         method: The method's name.
         run: The run folder in which it was fitted. Classical methods need none.
-        weights: A file that `export` wrote, in place of --method and --run.
+        weights: A weights file or hub:NAME, in place of --method and --run.
         sigma_hu: The noise level for a classical method. Default: measured in the scan.
         fold: Which fold's fit to use.
         seed: Which seed's fit to use. Default: the lowest.

@@ -87,6 +87,19 @@ def _local(name: str) -> Identity:
     return Identity(here={digest("name", same_name(name)): name})
 
 
+def stated_hash(name: str) -> str:
+    """Of a training subject that a user names. Unlike a data set's own `p01`, it counts in any data set."""
+    return digest("stated", same_name(name))
+
+
+def stated_hashes(names: Iterable[str]) -> list[str]:
+    found = set()
+    for name in names:
+        identity = identify(Evidence((name,), Path()))
+        found |= {*identity.anywhere, *map(stated_hash, identity.hashes.values())}
+    return sorted(found)
+
+
 def identify(evidence: Evidence, shared_names: Iterable[str] = ()) -> Identity:
     """The hashes of a series. `shared_names` are names that all subjects of its data set share."""
     found, shared_names = Identity(), set(shared_names)

@@ -43,6 +43,7 @@ class Entry:
         role: Where the data set itself puts it, if anywhere.
         regions: Those that the data set knows, such as simulated lesions.
         projections: A .npy file of the low dose's line integrals, and the angle between its channels in radians.
+        dataset: In an evaluation, the name of its data set.
     """
 
     subject: str
@@ -60,6 +61,7 @@ class Entry:
     role: Role | None = None
     regions: tuple[Region, ...] = ()
     projections: tuple[str, float] | None = None
+    dataset: str = ""
 
     @property
     def place(self) -> tuple[str, str, int]:
@@ -67,8 +69,14 @@ class Entry:
         return self.subject, self.series, self.slice
 
     @property
+    def reference_id(self) -> tuple[str, str, str, int]:
+        """Its `place`, told apart from the same place in another data set."""
+        return self.dataset, *self.place
+
+    @property
     def label(self) -> str:
-        return f"{self.subject}, slice {self.slice}, {dose_label(self.dose)}"
+        label = f"{self.subject}, slice {self.slice}, {dose_label(self.dose)}"
+        return f"{label}, of {self.dataset}" if self.dataset else label
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,7 @@ class Index:
         leaks: The entries' roles put neighbouring slices in training and test.
         warnings: What the user should know, such as unmatched slices. They may name files, so they go to the
             terminal and to no report.
+        selected: Where it holds several data sets: the one that all but `entries` speaks of.
     """
 
     dataset: str
@@ -94,18 +103,27 @@ class Index:
     leaks: bool = False
     citation: Citation | None = None
     warnings: tuple[str, ...] = ()
+    selected: str = ""
 
     def __post_init__(self) -> None:
-        ordered = sorted(self.entries, key=lambda e: (natural_order(e.subject), e.series, -(e.dose or 0), e.slice))
-        object.__setattr__(self, "entries", tuple(ordered))
+        datasets = list(dict.fromkeys(entry.dataset for entry in self.entries))
+
+        def order(e: Entry) -> tuple[object, ...]:
+            return datasets.index(e.dataset), natural_order(e.subject), e.series, -(e.dose or 0), e.slice
+
+        object.__setattr__(self, "entries", tuple(sorted(self.entries, key=order)))
+
+    @property
+    def selected_entries(self) -> list[Entry]:
+        return [entry for entry in self.entries if self.selected in ("", entry.dataset)]
 
     @property
     def subjects(self) -> list[str]:
-        return list(dict.fromkeys(entry.subject for entry in self.entries))
+        return list(dict.fromkeys(entry.subject for entry in self.selected_entries))
 
     @property
     def doses(self) -> list[float | None]:
-        return sorted({entry.dose for entry in self.entries}, key=lambda dose: -(dose or 0))
+        return sorted({entry.dose for entry in self.selected_entries}, key=lambda dose: -(dose or 0))
 
 
 def dose_label(dose: float | None) -> str:

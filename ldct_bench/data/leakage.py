@@ -9,7 +9,7 @@ from pathlib import Path
 from ldct_bench.core.errors import LeakageError
 from ldct_bench.core.files import digest
 from ldct_bench.data.dataset import Dataset
-from ldct_bench.data.identity import Evidence, identify, identify_subjects
+from ldct_bench.data.identity import Evidence, identify, identify_subjects, stated_hash
 from ldct_bench.data.index import ROLES, Entry, Index
 from ldct_bench.data.inspection import Inspection
 from ldct_bench.data.io.images import pixel_hash, read_hu, tells_a_subject
@@ -101,23 +101,36 @@ class Identities:
         }
         return sorted(hashes | {pixels for pixels, tells in unpaired.hashes if tells})
 
+    @cached_property
+    def _of_this_data_set(self) -> set[str]:
+        return {self._home, *map(self._labelled, range(len(self._index.entries)))}
+
+    def seen_subjects(self, seen: Set[str], split: Split, *, same_data: bool = False) -> dict[str, str]:
+        """The test subjects that have one of the hashes `seen`, each with what the user's files call it."""
+        entries, found = self._index.entries, dict[str, str]()
+        same_data = same_data or not self._of_this_data_set.isdisjoint(seen)
+        # The only subject is cut into blocks. A fit on the same blocks has seen none of the test slices.
+        same_blocks = self._held_out(split) in seen
+        subjects = split.subjects(self._index, "test")
+        for subject in () if same_blocks else subjects:
+            identity = self._identities[subject]
+            hashes = identity.anywhere | (identity.here if same_data else {})
+            hashes |= {stated_hash(name): name for name in identity.hashes.values()}
+            if name := next((name for hashed, name in hashes.items() if hashed in seen), None):
+                found[subject] = self._called(subject, name)
+        if same_blocks or len(self._identities) == 1:
+            numbers = list(split.test)
+        else:
+            numbers = [number for number, entry in enumerate(entries) if entry.subject in subjects]
+        for number in numbers:
+            if not self._pixels(number).isdisjoint(seen):
+                found.setdefault(entries[number].subject, self._called(entries[number].subject))
+        return found
+
     def tested_among(self, seen: Set[str], splits: Iterable[Split], *, same_data: bool = False) -> str | None:
-        """A test subject that has one of the hashes `seen`, as the user's files call it."""
-        entries = self._index.entries
-        same_data = same_data or self._home in seen or any(self._labelled(n) in seen for n in range(len(entries)))
-        for split in splits:
-            # The only subject is cut into blocks. A fit on the same blocks has seen none of the test slices.
-            same_blocks = self._held_out(split) in seen
-            subjects = split.subjects(self._index, "test")
-            for subject in () if same_blocks else subjects:
-                found = self._identities[subject]
-                hashes = found.anywhere | (found.here if same_data else {})
-                if name := next((name for hashed, name in hashes.items() if hashed in seen), None):
-                    return self._called(subject, name)
-            for number in split.test if same_blocks else (n for n, e in enumerate(entries) if e.subject in subjects):
-                if self._pixels(number) & seen and (len(self._identities) > 1 or number in split.test):
-                    return self._called(entries[number].subject)
-        return None
+        """The first of `seen_subjects` in any split."""
+        names = (name for split in splits for name in self.seen_subjects(seen, split, same_data=same_data).values())
+        return next(names, None)
 
     def refuse_one_subject_twice(self, splits: Iterable[Split]) -> None:
         """One patient under two names would leak from one part of a split into another, or count twice in a test."""
@@ -146,7 +159,7 @@ class Identities:
         if patient := self.tested_among(seen or by_name, splits, same_data=not seen):
             raise LeakageError(f"{key} was tuned on {patient}, which this run tests: keep the split of the tuning")
 
-    def refuse_fitted_on(self, weights: Path, seen: Set[str], splits: Sequence[Split]) -> None:
+    def refuse_fitted_on(self, weights: str, seen: Set[str], splits: Sequence[Split]) -> None:
         if patient := self.tested_among(seen, splits):
             raise LeakageError(
                 f"{weights} was fitted on subjects that this run tests, such as {patient}: test on others"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, Self, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -181,6 +181,10 @@ class Denoiser(ABC):
     def use_precision(self, precision: str) -> None:  # noqa: B027
         """Called after `restore`, with what `choose_precision` had named."""
 
+    def precision_in_use(self, chosen: str) -> str:
+        """What `use_precision(chosen)` has come to on this device."""
+        return chosen
+
     def departures(self) -> list[str]:
         """Every way in which the method, with these settings, differs from its paper."""
         return []
@@ -199,6 +203,10 @@ class Denoiser(ABC):
     def likely_dose(self, hu: Image) -> float | None:
         """For slices of unstated dose: the fitted dose whose noise is most like theirs, if that can be told."""
         return likely_dose(self.dose_table, hu)
+
+    def for_series(self, sample: Callable[[], Scan]) -> Self:
+        """The method as it denoises one series. `sample` reads some of its slices, for one that measures them first."""
+        return self
 
     def exhibits(self, scan: Scan) -> list[Exhibit]:
         """Figures of the fitted method's insides, for the report. `scan` is one low-dose test slice."""

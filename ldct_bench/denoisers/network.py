@@ -61,6 +61,10 @@ class Network(Denoiser):
         margin_px: How much of each tile's edge is thrown away.
         matmul_precision: Of the matrix multiplications in wide layers, in `denoise`.
         as_written: Run the module's layers by torch's own kernels, with nothing folded or rounded.
+        checkpoint_keys: For `import`: other programs' names of its layers or tensors, each with ours. None marks one
+            that they store and never use.
+        checkpoint_choices: For `import`: the settings that no key tells, each with the reason for our choice.
+        final_activation_setting: The one that `import --final-relu` sets.
         dose_scales: After a fit on several doses: rows of `dose_table_row`, with each dose's `scale_factor`.
     """
 
@@ -77,6 +81,9 @@ class Network(Denoiser):
     multiple_px: ClassVar[int] = 1
     tile_px: ClassVar[int | None] = None
     margin_px: ClassVar[int] = 8
+    checkpoint_keys: ClassVar[Mapping[str, str | None]] = {}
+    checkpoint_choices: ClassVar[Mapping[str, str]] = {}
+    final_activation_setting: ClassVar[str] = ""
     uses_device: ClassVar[bool] = True
     uses_training_loop: ClassVar[bool] = True
     _is_engine_base: ClassVar[bool] = True
@@ -94,6 +101,11 @@ class Network(Denoiser):
         if layers and isinstance(settings, NetworkSettings) and cls.tile_px not in (None, settings.training.patch_px):
             raise UsageError(f"settings of {cls.name}: its tiles fix training.patch_px at {cls.tile_px}")
         return settings
+
+    @classmethod
+    def checkpoint_settings(cls, tensors: Mapping[str, Tensor], scaling: Scaling) -> dict[str, Any]:
+        """For `import`: its sizes, from the shapes of `tensors` under our names, and its `checkpoint_choices`."""
+        return {}
 
     @abstractmethod
     def build(self) -> nn.Module:
@@ -289,6 +301,9 @@ class Network(Denoiser):
         self.matmul_precision = (
             "bfloat16" if precision == "bfloat16" and has_bfloat16(self.context.device) else "float32"
         )
+
+    def precision_in_use(self, chosen: str) -> str:
+        return self.matmul_precision
 
     def parameters(self) -> int:
         return sum(weight.numel() for weight in self.module.parameters() if weight.requires_grad)

@@ -1,9 +1,9 @@
 """The base of classical methods, whose fit tunes one strength."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import PositiveFloat
@@ -119,6 +119,12 @@ class Tuned(Denoiser):
             same[0] = True
         return sigma_hu * _noise_ratio(scan.hu, typical_hu[same][0]) if same.any() else sigma_hu
 
+    def for_series(self, sample: Callable[[], Scan]) -> Self:
+        """Without a fit, σ is settled once for the whole series."""
+        if self.dose_table is not None or self.settings.sigma_hu:
+            return self
+        return type(self)(self.settings.model_copy(update={"sigma_hu": self.sigma_hu(sample())}), self.context)
+
     def parameters(self) -> int:
         return 0
 
@@ -133,6 +139,8 @@ class Tuned(Denoiser):
         """How σ is chosen, for `departures`."""
         if self.settings.sigma_hu:
             return f"fixed at {self.settings.sigma_hu:g} HU"
+        if self.dose_table is None:
+            return f"{self.start_factor:g} times the noise measured in each series, and not tuned"
         return "a multiple of each slice's noise, tuned per dose"
 
     def departures(self) -> list[str]:

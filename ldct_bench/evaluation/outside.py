@@ -39,7 +39,7 @@ def find_outputs(name: str, folder: Path, settings: ArraySettings) -> list[Slice
 
 
 def match_outputs(data: DataRecord, data_folder: Path, folder: Path, slices: Sequence[Slice]) -> dict[int, Slice]:
-    """For each test pair, the slice with its exported name, or else at its position, that shows its anatomy."""
+    """For each test pair, the slice that shows its anatomy and has its exported name, position or input's name."""
     by_name = defaultdict(list)
     for one in slices:
         by_name[arrays.stem(one.path).casefold()].append(one)
@@ -50,9 +50,16 @@ def match_outputs(data: DataRecord, data_folder: Path, folder: Path, slices: Seq
         entry = data.index.entries[number]
         low = read_hu(entry.low, data_folder)
         name, at_mm = exchange_name(entry), np.nan if entry.position_mm is None else entry.position_mm
-        candidates = by_name[name.casefold()] or [
-            slices[int(n)] for n in np.flatnonzero(np.abs(positions - at_mm) <= tolerances_mm)
-        ]
+        candidates = (
+            by_name[name.casefold()]
+            or [slices[int(n)] for n in np.flatnonzero(np.abs(positions - at_mm) <= tolerances_mm)]
+            or [
+                one for one in by_name[arrays.stem(Path(entry.low.path)).casefold()] if one.ref.frame == entry.low.frame
+            ]
+        )
+        if len(data.datasets) > 1:  # the same patient may lie in two of them
+            own = [one for one in candidates if entry.dataset.casefold() in map(str.casefold, one.path.parts)]
+            candidates = own or candidates
         fitting = [
             one for one in candidates if one.shape == entry.shape and fault_of(read_hu(one.ref), low) != "mismatched"
         ]
@@ -67,7 +74,8 @@ def match_outputs(data: DataRecord, data_folder: Path, folder: Path, slices: Seq
         if len(fitting) != 1 or fitting[0] in found.values():
             raise UsageError(
                 f"{folder} has {'no image' if not fitting else 'no single image'} for test slice {name}: give one per "
-                "test slice and dose, named as by `ldct-bench data --export`, or as DICOM at the same position"
+                "test slice and dose, named as its input or as by `ldct-bench data --export`, or as DICOM at the "
+                "same position"
             )
         if cause := why_impossible(read_hu(fitting[0].ref), low):
             raise UsageError(f"{fitting[0]}, for test slice {name}, holds {cause}: fix it, or leave the method out")

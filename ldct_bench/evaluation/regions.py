@@ -1,7 +1,6 @@
 """Regions of interest: the user's, the data set's own, or picked from the reference by a stated rule."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from ldct_bench.data.index import Region
 from ldct_bench.metrics.noise import SOFT_TISSUE_HU
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.pseudonyms import Pseudonyms
 from ldct_bench.store.records import DataRecord, ScoringRecord
 
 _COLUMNS = {
@@ -23,6 +23,7 @@ _COLUMNS = {
     "column": ("column", "col", "left", "x"),
     "height": ("height", "h"),
     "width": ("width", "w"),
+    "dataset": ("dataset",),
     "subject": ("subject", "patient"),
     "series": ("series",),
     "slice": ("slice",),
@@ -61,12 +62,14 @@ def pick_regions(reference_hu: Image, protocol: str) -> list[Region]:
 
 def default_regions(run: RunFolder, data: DataRecord) -> ScoringRecord:
     tested = {number: data.index.entries[number] for number in data.tested}
-    if any(entry.regions for entry in tested.values()):
-        known = {number: list(entry.regions) for number, entry in tested.items()}
-        return ScoringRecord(regions=known, region_rule="Regions are squares centred on the data's known lesions.")
-    one_dose = {entry.place: entry for entry in tested.values()}
+    with_lesions = {entry.dataset for entry in tested.values() if entry.regions}
+    one_dose = {entry.reference_id: entry for entry in tested.values() if entry.dataset not in with_lesions}
     picked = {place: pick_regions(read_array(run.reference(e)), e.protocol) for place, e in one_dose.items()}
-    return ScoringRecord(regions={n: picked[e.place] for n, e in tested.items()}, region_rule=_PICKING_RULE)
+    regions = {number: picked.get(entry.reference_id, list(entry.regions)) for number, entry in tested.items()}
+    if not with_lesions:
+        return ScoringRecord(regions=regions, region_rule=_PICKING_RULE)
+    rule = "Regions are squares centred on the data's known lesions."
+    return ScoringRecord(regions=regions, region_rule=f"{rule} In data with none: {_PICKING_RULE}" if picked else rule)
 
 
 def _toml_rows(path: Path) -> list[Row]:
@@ -96,10 +99,10 @@ def _whole_number(row: Row, column: str, least: int) -> int:
     return int(found[1])
 
 
-def users_regions(path: Path, data: DataRecord, names: Mapping[str, str]) -> dict[int, list[Region]]:
-    """Read `--rois`. A row without subject, series or slice holds for all. `names` maps subjects to pseudonyms."""
+def users_regions(path: Path, data: DataRecord, pseudonyms: Pseudonyms) -> dict[int, list[Region]]:
+    """Read `--rois`. A row without data set, subject, series or slice holds for all."""
     rows = _toml_rows(path) if path.suffix.lower() == ".toml" else read_rows(path, _COLUMNS, _REQUIRED)
-    subjects = {name.casefold(): ours for theirs, ours in names.items() for name in (ours, theirs)}
+    own_names = {(dataset, ours): theirs for dataset, names in pseudonyms.items() for theirs, ours in names.items()}
     found: dict[int, list[Region]] = {}
     for row in rows:
         corner = (_whole_number(row, "row", 0), _whole_number(row, "column", 0))
@@ -111,7 +114,9 @@ def users_regions(path: Path, data: DataRecord, names: Mapping[str, str]) -> dic
             (number, entry)
             for number in data.tested
             if (entry := data.index.entries[number])
-            and (not row["subject"] or subjects.get(row["subject"].casefold()) == entry.subject)
+            and row["dataset"].casefold() in ("", (entry.dataset or data.index.dataset).casefold())
+            and row["subject"].casefold()
+            in ("", entry.subject.casefold(), own_names.get((entry.dataset, entry.subject), "").casefold())
             and row["series"].casefold() in ("", entry.series.casefold())
             and number_wanted in (None, entry.slice)
         ]

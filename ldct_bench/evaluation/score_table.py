@@ -68,12 +68,13 @@ def _score_jobs(
     entries = data.index.entries
     by_reference = defaultdict(list)
     for job in jobs:
-        for number in data.splits[job.fold].test:
-            by_reference[entries[number].place].append((job, number, entries[number].dose))
+        for number in data.tested_by(job):
+            by_reference[entries[number].reference_id].append((job, number, entries[number].dose))
 
     def work(outputs: list[tuple[JobRecord, int, float | None]]) -> list[tuple[str, tuple[Any, ...]]]:
         number = outputs[0][1]
-        return _score_slice(run, entries[number], outputs, scoring.regions.get(number, ()), scoring.protocols, device)
+        found = _score_slice(run, entries[number], outputs, scoring.regions.get(number, ()), scoring.protocols, device)
+        return [(name, (*row, entries[number].dataset or data.index.dataset)) for name, row in found]
 
     rows = defaultdict(list)
     for found in in_threads(work, list(by_reference.values()), partial(progress, "scoring")):
@@ -107,7 +108,7 @@ def _applied_rows(run: RunFolder, jobs: Sequence[JobRecord]) -> pd.DataFrame:
 def score_run(run: RunFolder, progress: Callable[[str, int, int], None], device: str = "cpu") -> None:
     """Rebuild the run's CSV files from its finished jobs. A job keeps its scores until what is asked changes."""
     jobs = [job for job in run.jobs() if job.status == "done"]
-    asked = digest(__version__, run.read(ScoringRecord).model_dump(include={"protocols", "regions"}))
+    asked = digest(__version__, SLICE_COLUMNS, run.read(ScoringRecord).model_dump(include={"protocols", "regions"}))
     caches = {job.name: run.job(job).path / f"scores-{asked}.csv" for job in jobs}
     unscored = [job for job in jobs if not caches[job.name].exists()]
     for first in range(0, len(unscored), JOBS_AT_ONCE):

@@ -10,7 +10,7 @@ import pandas as pd
 from ldct_bench.data.index import distance_from_quarter
 from ldct_bench.metrics.paired import Comparison, compare
 from ldct_bench.metrics.scores import METRICS
-from ldct_bench.store.records import INPUT, JobRecord, MethodCard, method_key
+from ldct_bench.store.records import INPUT, UNKNOWN_SUBJECTS, JobRecord, MethodCard, method_key
 from ldct_bench.store.results import Results
 
 PLACE = ["subject", "series", "slice"]
@@ -73,8 +73,8 @@ class Method:
         return len({job.seed for job in self.jobs})
 
     @property
-    def fitted_here(self) -> bool:
-        return bool(self.jobs[0].validation_psnr)
+    def has_unknown_training(self) -> bool:
+        return self.jobs[0].is_made_elsewhere or self.brings_weights or UNKNOWN_SUBJECTS in self.card.labels
 
     @property
     def validation_psnr(self) -> float:
@@ -155,11 +155,12 @@ class Summary:
     """Controls come first. A method counts only if it has finished in every fold, so that all share their slices."""
 
     def __init__(self, results: Results) -> None:
-        self.results = results
+        """Of an evaluation's data sets, it takes the first. `Results.by_dataset` gives the others."""
+        self.results = results = results.of_dataset()
         done = [job for job in results.jobs if job.status == "done" and job.name not in results.impossible]
         folds = len(results.data.splits)
         seeds_done = Counter((job.key, job.seed) for job in done)
-        whole = [job for job in done if seeds_done[job.key, job.seed] == folds]
+        whole = [job for job in done if seeds_done[job.key, job.seed] == (job.model.folds if job.model else folds)]
         whole.sort(
             key=lambda job: (
                 not job.card.control,
@@ -182,7 +183,7 @@ class Summary:
         """The rows of the jobs in `methods`, keyed."""
         wanted = {(job.key, job.seed) for method in self.methods.values() for job in method.jobs}
         table = keyed(table)
-        parts = {entry.subject: entry.protocol for entry in self.results.data.index.entries}
+        parts = {entry.subject: entry.protocol for entry in self.results.data.index.selected_entries}
         table["part"] = table["subject"].map(parts) if "subject" in table and len(set(parts.values())) > 1 else ""
         return table.loc[
             np.array([pair in wanted for pair in zip(table["key"], table["seed"], strict=True)], dtype=bool)
@@ -194,10 +195,17 @@ class Summary:
         first = [block for block in self.blocks if block.family == self.blocks[0].family]
         return min(first, key=lambda block: distance_from_quarter(block.dose))
 
+    @cached_property
+    def _tested_by(self) -> dict[str, set[int]]:
+        return {job.name: set(self.results.data.tested_by(job)) for one in self.methods.values() for job in one.jobs}
+
     def first_job(self, key: str, number: int | None = None) -> JobRecord:
-        """The method's job of the lowest seed, in the fold that tests the pair `number` or else in the first."""
-        fold = next((fold for fold, split in enumerate(self.results.data.splits) if number in split.test), 0)
-        return min((job for job in self.methods[key].jobs if job.fold == fold), key=lambda job: job.seed)
+        """The method's job of the lowest seed, in the first fold that tests the pair `number`, or any pair."""
+
+        def tests(job: JobRecord) -> bool:
+            return bool(self._tested_by[job.name]) if number is None else number in self._tested_by[job.name]
+
+        return min(self.methods[key].jobs, key=lambda job: (not tests(job), job.fold, job.seed))
 
     @property
     def has_compact(self) -> bool:
@@ -205,7 +213,7 @@ class Summary:
 
     @cached_property
     def baseline(self) -> str:
-        """The method that the user named, or else the one that leads on validation. Test scores play no part."""
+        """The method that is on record, or else the one that leads on validation. Test scores play no part."""
         if (named := self.results.scoring.baseline) in self.methods:
             return str(named)
         return max(self.methods, key=lambda key: np.nan_to_num(self.methods[key].validation_psnr, nan=-np.inf))

@@ -36,14 +36,16 @@ class LocalExecutor:
     def execute(self, run: RunFolder, jobs: Sequence[JobRecord], display: Display) -> None:
         """A job that fails is recorded, and the others continue. An interrupt or a full disk stops them all."""
         reporter = JobReporter(run, jobs, display)
-        side_by_side = [job for job in jobs if len(self.devices) > 1 and registry.method(job.method).uses_device]
+        side_by_side = [
+            job for job in jobs if len(self.devices) > 1 and registry.method(job.registered_name).uses_device
+        ]
         alone = [job for job in jobs if job not in side_by_side]
         with tempfile.TemporaryDirectory() as scratch:
             self._drain(run, deque(alone), self.devices[:1], Path(scratch), reporter)
             self._drain(run, deque(side_by_side), self.devices, Path(scratch), reporter)
 
     def _start(self, run: RunFolder, job: JobRecord, device: str, scratch: Path) -> _Running:
-        source = source_of(registry.method(job.method), scratch)
+        source = source_of(registry.method(job.registered_name), scratch)
         request = JobRequest(str(run.job(job).path), source, device, self.checkpoint_seconds)
         if self.group and job.ranks > 1:
             request = self.group.start(request)

@@ -24,6 +24,8 @@ class JobReporter:
         self._ended += 1
         if job.cause:
             outcome = f"FAILED, {job.cause} (see {self._run.job(job).log})"
+        elif job.model:
+            outcome = f"done {where}"
         else:
             gain_db = job.validation_psnr["output"] - job.validation_psnr["input"]
             outcome = f"done {where}, {gain_db:+.2f} dB on validation"

@@ -14,7 +14,7 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import remove_leftovers, write_bytes
 from ldct_bench.registry.dependencies import changed
 from ldct_bench.store.folder import JobFolder, RunFolder
-from ldct_bench.store.records import JobRecord, RunRecord
+from ldct_bench.store.records import DataRecord, JobRecord, RunRecord
 
 
 class Stage(IntEnum):
@@ -22,7 +22,7 @@ class Stage(IntEnum):
 
     NEW = 0
     TRAINING = 1  # checkpoints
-    FITTED = 2  # weights, and perhaps the outputs of some test slices
+    FITTED = 2  # weights, fitted or given, and perhaps the outputs of some test slices
     TESTED = 3  # all outputs, and the costs
 
 
@@ -37,13 +37,15 @@ def stage_of(folder: JobFolder, job: JobRecord) -> Stage:
 def saved_work(folder: JobFolder, job: JobRecord) -> str:
     """In words: what an unfinished job would resume from."""
     stage = stage_of(folder, job)
+    if job.model:
+        return "partly denoised" if folder.outputs.exists() else ""
     if stage >= Stage.FITTED:
         return "fitted"
     return f"saved at step {folder.saved_step():,}" if stage == Stage.TRAINING else ""
 
 
 def holds_work(run: RunFolder, job: JobRecord) -> bool:
-    return stage_of(run.job(job), job) > Stage.NEW
+    return bool(job.costs or saved_work(run.job(job), job))
 
 
 def discard_unusable(folder: JobFolder, job: JobRecord) -> None:
@@ -56,7 +58,7 @@ def discard_unusable(folder: JobFolder, job: JobRecord) -> None:
 def _is_like(run: RunFolder, earlier: JobRecord, job: JobRecord) -> bool:
     """In all but fold and seed."""
     same = earlier.spec() | {"fold": job.fold, "seed": job.seed} == job.spec()
-    return same and not changed(run.job(earlier), job.source_folder, job.method)
+    return same and not changed(run.job(earlier), job.source_folder, job.registered_name)
 
 
 def outdated(run: RunFolder, job: JobRecord) -> list[JobRecord]:
@@ -93,8 +95,11 @@ def _supersede(run: RunFolder, job: JobRecord) -> None:
         shutil.rmtree(run.job(job).path)
 
 
-def enqueue(run: RunFolder, job: JobRecord, applied: str, start_from: Path | None = None) -> bool:
-    """Make the job's folder ready. Returns False if it already holds this very job, finished."""
+def enqueue(run: RunFolder, job: JobRecord, applied: str, weights: Path | None = None) -> bool:
+    """Make the job's folder ready. Returns False if it already holds this very job, finished.
+
+    `weights` are its model's, or else those that its training starts from.
+    """
     for other in outdated(run, job):
         _supersede(run, other)
     folder = run.job(job)
@@ -107,20 +112,23 @@ def enqueue(run: RunFolder, job: JobRecord, applied: str, start_from: Path | Non
         folder.write(earlier.model_copy(update=again))
         return True
     shutil.rmtree(folder.path, ignore_errors=True)
-    if start_from:
-        write_bytes(folder.start, start_from.read_bytes())
+    if weights:
+        write_bytes(folder.weights if job.model else folder.start, weights.read_bytes())
     folder.write(job)
     return True
 
 
-def refuse_mixing(run: RunFolder, *, in_use: bool = False, **ours: Any) -> None:
+def refuse_mixing(run: RunFolder, *, in_use: bool, evaluating: bool = False, **ours: Any) -> None:
     """Results belong together only if they share the preset, the budget, the data and the split."""
     if not run.has(RunRecord) or not (in_use or any(holds_work(run, job) for job in run.jobs())):
         return
     earlier = run.read(RunRecord)
     theirs = earlier.settings | {"data": earlier.data_fingerprint, "split": earlier.split}
+    if run.has(DataRecord) and run.read(DataRecord).is_evaluation != evaluating:
+        raise UsageError(f"{run.path} was made by `{'run' if evaluating else 'evaluate'}`: give another --out")
     for what, value in ours.items():
         if theirs[what] != value:
+            what = "data or test subjects" if evaluating else what
             raise UsageError(f"{run.path} holds a run that differs in its {what}: give another --out")
 
 

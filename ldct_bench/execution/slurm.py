@@ -193,7 +193,7 @@ class SlurmExecutor:
     def _submit(self, run: RunFolder, job: JobRecord) -> None:
         import submitit
 
-        asked, folder, kind = self.settings, run.job(job), registry.method(job.method)
+        asked, folder, kind = self.settings, run.job(job), registry.method(job.registered_name)
         gpu = kind.uses_device and self.device != "cpu" and (asked.gpu or self.device != "auto")
         executor = submitit.SlurmExecutor(run.path / "slurm", max_num_timeout=MOST_REQUEUES)
         executor.update_parameters(

@@ -94,7 +94,7 @@ class _Watcher:
         elif name in self._handled or name in self._files or not path.is_file():
             return
         else:
-            self._files[name] = fingerprint(path, self._job.method)
+            self._files[name] = fingerprint(path, self._job.registered_name)
         write_text(self._folder.dependencies, json.dumps(self._files, indent=2))
 
     def _imported(self, file: str, frame: FrameType) -> None:
@@ -135,6 +135,6 @@ def watch(run: RunFolder, job: JobRecord, source: Source) -> None:
     if package == "ldct_bench" or not job.source_folder:
         return
     for sibling in run.jobs(job.family):  # one seed must not run other code than the rest
-        if name := changed(run.job(sibling), job.source_folder, job.method):
+        if name := changed(run.job(sibling), job.source_folder, job.registered_name):
             raise RuntimeError(f"{name} has changed since this job was planned. Run again")
     sys.addaudithook(_Watcher(run.job(job), job, package))

@@ -9,7 +9,7 @@ def title_of(kind: type[Denoiser], variant: str, train_dose: str) -> str:
     return title if train_dose == "all" else f"{title} @{100 * float(train_dose):g}%"
 
 
-def method_card(method: Denoiser, job: JobSpec, title: str) -> MethodCard:
+def method_card(method: Denoiser, title: str, job: JobSpec | None = None) -> MethodCard:
     """A method may know more about itself after its fit, so a job asks before and after."""
     labels, departures = (
         [*method.labels(), *method.common_labels()],
@@ -18,11 +18,11 @@ def method_card(method: Denoiser, job: JobSpec, title: str) -> MethodCard:
     if not method.sees_neighbours:
         labels.append("no neighbours")
         departures.append("Most training slices have no neighbours, so it was trained and tested on single slices.")
-    if job.tuning_trials:
+    if job and job.tuning_trials:
         labels.append("tuned")
-    if job.start_from:
+    if job and job.start_from:
         labels.append("warm start")
-    if job.ranks > 1:
+    if job and job.ranks > 1:
         labels.append(f"{job.ranks} ranks")
     return MethodCard(
         title=title,

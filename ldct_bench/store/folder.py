@@ -12,7 +12,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from ldct_bench.core.errors import BusyError, UsageError
-from ldct_bench.core.files import write_text
+from ldct_bench.core.files import digest, write_text
 from ldct_bench.core.scan import Image
 from ldct_bench.data.index import Entry
 from ldct_bench.store.migrations import upgraded_job
@@ -188,7 +188,8 @@ class RunFolder:
         return self.path / "images" / f"input-{number:05d}.npy"
 
     def reference(self, entry: Entry) -> Path:
-        return self.path / "images" / quote("reference-{}-{}-{}.npy".format(*entry.place), safe="")
+        of_dataset = f"{digest(entry.dataset)[:8]}-" if entry.dataset else ""
+        return self.path / "images" / quote("reference-{}{}-{}-{}.npy".format(of_dataset, *entry.place), safe="")
 
     def applied_input(self, number: int) -> Path:
         return self.path / "images" / f"applied-{number:03d}.npy"

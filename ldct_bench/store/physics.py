@@ -83,6 +83,7 @@ class PhysicsRecord(Record):
 
     Attributes:
         revision: Of the way of measuring.
+        dataset: Which of an evaluation's was matched.
         crops: Per class and insert, at least.
         failures: Their causes, by method.
         measured: The files that physics.csv was made from.
@@ -91,13 +92,14 @@ class PhysicsRecord(Record):
     revision: int
     match: Match
     crops: int
+    dataset: str = ""
     failures: dict[str, str] = {}
     measured: list[str] = []
 
     @property
     def stamp(self) -> str:
         """Shared by measurements that belong together."""
-        return digest(self.revision, self.match.scanner, self.crops)[:8]
+        return digest(self.revision, self.match.scanner, self.crops, *filter(None, [self.dataset]))[:8]
 
     def stated_dose(self, fraction: float) -> float | None:
         """None where the fraction only stands in for a dose that nothing states."""

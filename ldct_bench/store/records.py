@@ -1,5 +1,6 @@
 """The JSON files of a run folder."""
 
+from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -7,13 +8,17 @@ from pydantic import BaseModel, ConfigDict
 
 from ldct_bench.core.citation import Citation
 from ldct_bench.core.version import __version__
-from ldct_bench.data.index import Entry, Index, Region
-from ldct_bench.data.splits import Split
+from ldct_bench.data.index import Entry, Index, Origin, Region
+from ldct_bench.data.splits import Kind, Split
 from ldct_bench.store.study import Study
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 INPUT = "input"
 """The control that leaves the low dose as it is, against which every gain is measured."""
+
+
+UNKNOWN_SUBJECTS, LACK_NEIGHBOURS = "training subjects unknown", "test slices lack neighbours"
+"""Labels of a card."""
 
 
 def method_key(method: str, variant: str, train_dose: str = "all") -> str:
@@ -43,6 +48,25 @@ class RunRecord(Record):
     suspect_pairs: dict[str, int] = {}
 
 
+class DatasetRecord(Record):
+    """One of an evaluation's data sets.
+
+    Attributes:
+        kind: The registered name of what read it.
+        split: `subjects`, unless only the held-out slices of a single subject are tested.
+        noise_hu: Per dose, the median SD in the uniform tissue of its test inputs.
+    """
+
+    name: str
+    kind: str
+    title: str
+    origin: Origin
+    public: bool
+    citation: Citation | None
+    split: Kind
+    noise_hu: list[tuple[float | None, float]]
+
+
 class DataRecord(Record):
     """data.json: every pair, under the names that reports use, and the folds as places in that list.
 
@@ -52,6 +76,7 @@ class DataRecord(Record):
         seen: Per fold, the hashes (`data.identity`) of what is trained and validated on.
         seen_unpaired: Those of `unpaired`.
         seen_in_tuning: Those of the data that tuned settings were chosen on.
+        datasets: Those of an evaluation, which has one split, of test pairs alone. Empty for a run.
     """
 
     index: Index
@@ -62,10 +87,31 @@ class DataRecord(Record):
     seen: list[list[str]] = []
     seen_unpaired: list[str] = []
     seen_in_tuning: list[str] = []
+    datasets: list[DatasetRecord] = []
 
     @property
     def tested(self) -> list[int]:
         return sorted({number for split in self.splits for number in split.test})
+
+    @property
+    def is_evaluation(self) -> bool:
+        return bool(self.datasets)
+
+    def tested_by(self, job: "JobRecord") -> list[int]:
+        if not job.model:
+            return list(self.splits[job.fold].test)
+        entries, seen = self.index.entries, set(job.seen_subjects)
+        return [n for n in self.splits[0].test if (entries[n].dataset, entries[n].subject) not in seen]
+
+    def only(self, dataset: DatasetRecord) -> "DataRecord":
+        """As if no other data set were tested. Every pair keeps its number."""
+        about = {key: getattr(dataset, key) for key in ("title", "origin", "public", "citation")}
+        index = replace(
+            self.index, dataset=dataset.kind, selected=dataset.name, leaks=dataset.split == "leaking", **about
+        )
+        test = tuple(number for number in self.splits[0].test if index.entries[number].dataset == dataset.name)
+        split = Split(dataset.split, (), (), test)
+        return self.model_copy(update={"index": index, "splits": [split], "datasets": [dataset]})
 
 
 class ScoringRecord(Record):
@@ -74,14 +120,31 @@ class ScoringRecord(Record):
     Attributes:
         protocols: Those scored beside each pair's own.
         regions: By the place of a test pair in the index.
-        baseline: The method that all others are compared with, if the user named one.
+        baseline: The method that all others are compared with, unless it is the best on validation.
+        baseline_rule: How `baseline` was chosen.
     """
 
     protocols: list[str] = []
     regions: dict[int, list[Region]] = {}
     region_rule: str = ""
     baseline: str | None = None
+    baseline_rule: str = "named by the user"
     study: Study | None = None
+
+
+class ModelSpec(Record):
+    """The model that a job of an evaluation is given, in place of a fit.
+
+    Attributes:
+        method: Its registered name. The job's own `method` is what this evaluation calls it.
+        fingerprint: Of the weights of all its seeds and folds.
+        folds: How many of its folds have something to test.
+    """
+
+    method: str
+    variant: str
+    fingerprint: str
+    folds: int
 
 
 class JobSpec(Record):
@@ -104,6 +167,11 @@ class JobSpec(Record):
     start_from: str = ""
     tuning_trials: int = 0
     ranks: int = 1
+    model: ModelSpec | None = None
+
+    @property
+    def registered_name(self) -> str:
+        return self.model.method if self.model else self.method
 
     @property
     def key(self) -> str:
@@ -128,6 +196,8 @@ class MethodCard(Record):
     Attributes:
         size: `full` for the method's default architecture, else `compact` or `enlarged`. Empty if it has none.
         only_tuned: Its fit set a strength, and trained nothing.
+        provenance: Where a given model came from, as a sentence about `{}`.
+        fitted_noise_hu: The least and the most noise that a given model's strength was tuned on.
     """
 
     title: str
@@ -138,6 +208,10 @@ class MethodCard(Record):
     reconstructed: str = ""
     labels: list[str] = []
     departures: list[str] = []
+    provenance: str = ""
+    weights_citation: Citation | None = None
+    fitted_noise_hu: tuple[float, float] | None = None
+    uses_projections: bool = False
 
 
 class Costs(Record):
@@ -168,6 +242,7 @@ class JobRecord(JobSpec):
         unstored: In format 1: why the fitted method could not be stored, if it could not.
         cause: Why it failed; or, if it is done, why it failed on the low-dose-only scans alone.
         applied: The fingerprint of the low-dose-only scans that it has denoised.
+        seen_subjects: The data sets and subjects that this fold of a given model has seen, and leaves to other folds.
     """
 
     version: str = __version__
@@ -187,9 +262,18 @@ class JobRecord(JobSpec):
     exhibits: dict[str, str] = {}
     unstored: str = ""
     applied: str = ""
+    seen_subjects: list[tuple[str, str]] = []
+
+    @property
+    def is_made_elsewhere(self) -> bool:
+        """Of a finished job: it has images, and no method that made them."""
+        return not (self.validation_psnr or self.model)
 
     def spec(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", include=set(JobSpec.model_fields))
+        """A reader study tells its images by a hash of this, so a fit's stays as format 1 had it."""
+        return self.model_dump(
+            mode="json", include=set(JobSpec.model_fields), exclude=None if self.model else {"model"}
+        )
 
     def failing(self, cause: str) -> "JobRecord":
         """Failing on the scans without a reference takes nothing from its test scores."""

@@ -1,10 +1,12 @@
 """A run folder as reports and Python users read it."""
 
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
+from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.scan import Image
 from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.store.folder import RunFolder, read_array
@@ -14,7 +16,11 @@ from ldct_bench.store.tables import read_table
 
 
 class Results:
-    """What `ldct_bench.run` returns. It is also the run folder's path, wherever a path is taken."""
+    """What `ldct_bench.run` returns. It is also the run folder's path, wherever a path is taken.
+
+    Attributes:
+        whole: For one of `by_dataset`, the results of all data sets.
+    """
 
     def __init__(self, path: Path | str) -> None:
         self.folder = RunFolder.existing(path)
@@ -25,12 +31,53 @@ class Results:
         self.applied = self.folder.read(AppliedRecord) if self.folder.has(AppliedRecord) else AppliedRecord()
         self.physics_record = self.folder.read(PhysicsRecord) if self.folder.has(PhysicsRecord) else None
         self.jobs = self.folder.jobs()
+        self.whole = self
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     def __repr__(self) -> str:
         return f"Results({str(self.path)!r})"
+
+    @cached_property
+    def by_dataset(self) -> dict[str, "Results"]:
+        """The results on each data set alone, by its name. Nothing is ever averaged or tested across them."""
+        if len(self.data.datasets) < 2:
+            return {self.data.index.selected or self.data.index.dataset: self}
+        views = {}
+        for dataset in self.data.datasets:
+            views[dataset.name] = view = copy(self)
+            for name in ("scores", "protocol_scores", "shifts"):
+                vars(view).pop(name, None)
+            view.data = self.data.only(dataset)
+        return views
+
+    def of_dataset(self, name: str | None = None) -> "Results":
+        """One of `by_dataset`; by default the first."""
+        known = {key.casefold(): view for key, view in self.by_dataset.items()}
+        if name and name.casefold() not in known:
+            raise unknown("data set", name, self.by_dataset)
+        return known[name.casefold()] if name else next(iter(known.values()))
+
+    def _per_slice(self, file: str) -> pd.DataFrame:
+        table = read_table(self.path / file)
+        if "dataset" not in table:  # before format 3
+            return table.assign(dataset=self.data.index.dataset)
+        return table if self.whole is self else table[table["dataset"] == self.data.index.selected]
+
+    @cached_property
+    def first_fold_test(self) -> list[int]:
+        """The test pairs that the first fit of no method has seen."""
+        if not self.data.is_evaluation:
+            return list(self.data.splits[0].test)
+        shared, keys = set(self.data.tested), set()
+        for job in sorted(self.jobs, key=lambda job: job.fold):
+            if job.key not in keys and (tested := self.data.tested_by(job)):
+                keys.add(job.key)
+                shared.intersection_update(tested)
+        if not shared:
+            raise UsageError("these models' first folds share no test subject: evaluate them on other data")
+        return sorted(shared)
 
     @property
     def failed(self) -> list[JobRecord]:
@@ -42,7 +89,7 @@ class Results:
         """By job, the cause: those that format 1 let finish although they wrote impossible HU. None is ranked."""
         found: dict[str, str] = {}
         for job in (job for job in self.jobs if job.status == "done" and not job.outputs_checked):
-            for number in self.data.splits[job.fold].test:
+            for number in self.data.tested_by(job):
                 if cause := why_impossible(self.output_hu(job, number), read_array(self.folder.input(number))):
                     found[job.name] = f"on {self.data.index.entries[number].label}, denoise returned {cause}"
                     break
@@ -51,17 +98,17 @@ class Results:
     @cached_property
     def scores(self) -> pd.DataFrame:
         """One row per job, slice, dose, region, protocol and metric."""
-        return read_table(self.path / "scores.csv")
+        return self._per_slice("scores.csv")
 
     @cached_property
     def protocol_scores(self) -> pd.DataFrame:
         """Whole-slice PSNR under every protocol, in the columns of `scores`."""
-        return read_table(self.path / "protocols.csv")
+        return self._per_slice("protocols.csv")
 
     @cached_property
     def shifts(self) -> pd.DataFrame:
         """Mean soft-tissue HU, output minus reference, in the columns of `scores`."""
-        return read_table(self.path / "shifts.csv")
+        return self._per_slice("shifts.csv")
 
     @cached_property
     def costs(self) -> pd.DataFrame:

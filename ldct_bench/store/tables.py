@@ -8,7 +8,7 @@ from ldct_bench.core.files import write_text
 from ldct_bench.core.spreadsheet import as_text, from_text
 
 JOB_COLUMNS = ["method", "variant", "train_dose", "fold", "seed"]
-SLICE_COLUMNS = ["subject", "series", "slice", "dose", "region", "protocol", "metric", "value"]
+SLICE_COLUMNS = ["subject", "series", "slice", "dose", "region", "protocol", "metric", "value", "dataset"]
 _TEXT_COLUMNS = (
     "method",
     "variant",
@@ -27,6 +27,7 @@ _TEXT_COLUMNS = (
     "image",
     "measure",
     "condition",
+    "dataset",
 )
 
 

@@ -1,5 +1,7 @@
 """A fitted method as one safetensors file, whose header says all that is needed to use it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,31 @@ from safetensors.numpy import load_file, save
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_bytes
 from ldct_bench.denoisers.denoiser import State
-from ldct_bench.store.records import FORMAT_VERSION, Record
+from ldct_bench.store.records import FORMAT_VERSION, LACK_NEIGHBOURS, JobRecord, MethodCard, Record
 
 _HEADER_KEY = "ldct_bench"
 ATTRIBUTE_PREFIX = "attribute/"
 """Of the tensors that belong to `WeightsRecord.attributes`. All others are the method's `state()`."""
+
+
+class FitSummary(Record):
+    """What a report needs to say of a fit that was made somewhere else. The fields are a job's."""
+
+    card: MethodCard
+    train_dose: str = "all"
+    steps: int | None = None
+    fitted_on: list[str] = []
+    facts: dict[str, float] = {}
+
+    @classmethod
+    def of(cls, job: JobRecord, data_title: str) -> "FitSummary":
+        card = job.card.model_copy(deep=True)
+        card.labels = [label for label in card.labels if not label.endswith(LACK_NEIGHBOURS)]
+        if not card.provenance and job.fitted_on:
+            verb = "tuned" if card.only_tuned else "fitted"
+            card.provenance = f"An earlier run on {data_title} {verb} {{}}."
+        steps = job.costs.steps if job.costs else None
+        return cls(card=card, train_dose=job.train_dose, steps=steps, fitted_on=job.fitted_on, facts=job.facts)
 
 
 class WeightsRecord(Record):
@@ -22,6 +44,8 @@ class WeightsRecord(Record):
 
     Attributes:
         seen: The hashes (`data.identity`) of all that the weights were fitted, validated or tuned on.
+        seen_is_complete: False if they were trained elsewhere, on subjects that nobody has named.
+        summary: In an exported or imported file.
         precision: The lowest in which they passed the check against float32.
         attributes: What the prediction uses beside the method's `state()`, as `denoisers.training.packing` writes it.
         left_out: The method's other modules, such as a discriminator.
@@ -33,6 +57,8 @@ class WeightsRecord(Record):
     seed: int
     settings: dict[str, Any]
     seen: list[str]
+    seen_is_complete: bool = True
+    summary: FitSummary | None = None
     precision: str = "float32"
     attributes: dict[str, Any] = {}
     left_out: list[str] = []
@@ -42,15 +68,26 @@ def write_weights(path: Path, state: State, record: WeightsRecord) -> None:
     write_bytes(path, save(state, {_HEADER_KEY: record.model_dump_json()}))
 
 
-def read_weights(path: Path) -> tuple[WeightsRecord, State]:
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with safe_open(path, "numpy") as file:
-            record = WeightsRecord.model_validate_json((file.metadata() or {}).get(_HEADER_KEY, ""))
-        state = load_file(path)
+        yield
     except (OSError, SafetensorError, ValidationError) as error:
         raise UsageError(
-            f"{path} is missing, damaged or not from ldct-bench: make it with `ldct-bench export`"
+            f"{path} is missing, damaged or not from ldct-bench: make it with `ldct-bench export`, or from another "
+            "program's checkpoint with `ldct-bench import`"
         ) from error
+
+
+def read_header(path: Path) -> WeightsRecord:
+    with _reading(path), safe_open(path, "numpy") as file:
+        record = WeightsRecord.model_validate_json((file.metadata() or {}).get(_HEADER_KEY, ""))
     if record.format_version > FORMAT_VERSION:
         raise UsageError(f"{path} has format {record.format_version}, newer than {FORMAT_VERSION}: upgrade ldct-bench")
-    return record, state
+    return record
+
+
+def read_weights(path: Path) -> tuple[WeightsRecord, State]:
+    record = read_header(path)
+    with _reading(path):
+        return record, load_file(path)

@@ -23,9 +23,10 @@ from ldct_bench.data.leakage import Identities
 from ldct_bench.data.survey import Survey
 from ldct_bench.evaluation.outside import exchange_name
 from ldct_bench.registry.discovery import open_dataset
+from ldct_bench.store.pseudonyms import pseudonymised
 from ldct_bench.store.tables import write_table
 from ldct_bench.workflows.steps.config import RunConfig, resolve_config, splits_of
-from ldct_bench.workflows.steps.staging import describe_splits, pseudonyms, renamed
+from ldct_bench.workflows.steps.staging import describe_splits
 
 
 def _unpaired(survey: Survey, advice: str) -> dict[str, Any]:
@@ -124,7 +125,7 @@ def export_split(
         index = dataset.generate(index, Path(scratch), display.step, False)
         inspection = inspect(index.entries, Path(scratch), display.step)
         Identities(dataset, survey, index, inspection).refuse_one_subject_twice([split])
-        entries = renamed(index, pseudonyms(index)).entries
+        entries = pseudonymised(index).entries
         for role in ROLES:
             for done, entry in enumerate(entries[number] for number in getattr(split, role)):
                 display.step(f"exporting {role} slices", done, len(getattr(split, role)))

@@ -51,14 +51,12 @@ def _for_series(
     sample = Scan(
         np.stack([read_hu(one.ref) for one in evenly_spaced(series, 16) if one.shape == series[0].shape]), dose=dose
     )
-    if not isinstance(method, Tuned) or (method.dose_table is not None and not method.settings.sigma_hu):
-        return method, dose or method.likely_dose(sample.hu)
-    sigma_hu = method.sigma_hu(sample)
-    measured = (
-        "" if (noise_hu := uniform_noise_hu(sample.hu)) is None else f"noise {noise_hu:.1f} HU in uniform tissue, "
-    )
-    display.say(f"{series[0].path.parent}: {measured}sigma {sigma_hu:.1f} HU")
-    return type(method)(method.settings.model_copy(update={"sigma_hu": sigma_hu}), method.context), dose
+    ready = method.for_series(lambda: sample)
+    if isinstance(ready, Tuned) and ready.settings.sigma_hu:
+        noise_hu = uniform_noise_hu(sample.hu)
+        measured = "" if noise_hu is None else f"noise {noise_hu:.1f} HU in uniform tissue, "
+        display.say(f"{series[0].path.parent}: {measured}sigma {ready.settings.sigma_hu:.1f} HU")
+    return ready, dose or method.likely_dose(sample.hu)
 
 
 def _denoised(

@@ -33,11 +33,11 @@ FIXED_SECONDS, ANALYSIS_SECONDS, SIMULATING_SECONDS_PER_PX = 30.0, 5.0, 1.2e-6
 
 
 def _obstacle(job: JobRecord) -> str:
-    if not job.validation_psnr:
+    if job.is_made_elsewhere:
         return "its images were made elsewhere"
     if job.unstored:
         return f"it was not stored, since {job.unstored}"
-    if not (kind := registry.find_method(job.method)):
+    if not (kind := registry.find_method(job.registered_name)):
         return "it is a plugin: name its file with --plugin"
     return registry.missing_requirement(kind) or ""
 
@@ -91,7 +91,7 @@ def _doses_of(job: JobRecord, record: PhysicsRecord, doses: Sequence[float]) -> 
 
 def _seconds(results: Results, record: PhysicsRecord, job: JobRecord, doses: Iterable[float]) -> float:
     assert job.costs is not None
-    slice_px = math.prod(results.data.index.entries[results.data.splits[0].test[0]].shape)
+    slice_px = math.prod(results.data.index.entries[results.first_fold_test[0]].shape)
     phantom_px = Counts(record.crops).scans * math.prod(phantom_grid(record.match.scanner.pixel_mm).shape)
     simulating = SIMULATING_SECONDS_PER_PX * phantom_px if job.key == INPUT else 0
     slices = [phantom_px / slice_px + anatomy_scans(results, record.stated_dose(dose)) for dose in doses]
@@ -102,10 +102,11 @@ def _record(results: Results, crops: int | None, pixel_mm: float | None) -> Phys
     """The folder's, unless another is asked for, so that methods measured at different times belong together."""
     if crops is not None and crops < 1:
         raise UsageError(f"--crops {crops} is no count: give {LEAST_CROPS} or more for a d′")
-    earlier = results.physics_record
-    if earlier and earlier.revision == REVISION and pixel_mm in (None, earlier.match.scanner.pixel_mm):
+    earlier, dataset = results.physics_record, results.data.index.selected
+    same_way = earlier and (earlier.revision, earlier.dataset) == (REVISION, dataset)
+    if earlier and same_way and pixel_mm in (None, earlier.match.scanner.pixel_mm):
         return earlier.model_copy(update={"crops": crops or earlier.crops})
-    return PhysicsRecord(revision=REVISION, match=match_run(results, pixel_mm), crops=crops or CROPS)
+    return PhysicsRecord(revision=REVISION, match=match_run(results, pixel_mm), crops=crops or CROPS, dataset=dataset)
 
 
 def _introduce(
@@ -128,6 +129,7 @@ def measure_physics(
     doses: str | float | Sequence[float] | None = None,
     crops: int | None = None,
     pixel_mm: float | None = None,
+    dataset: str | None = None,
     plugins: Sequence[str | os.PathLike[str]] = (),
     device: str = "auto",
     dry_run: bool = False,
@@ -140,6 +142,7 @@ def measure_physics(
         doses: Fractions, or `"all"` for the curve. By default, the run's dose nearest a quarter.
         crops: Per class and insert, at least.
         pixel_mm: For scans that do not state their pixel size.
+        dataset: Which of an evaluation's the phantom is matched to. By default the one last used, or the first.
         plugins: The files that define the run's plugins. No code is ever taken from the run folder.
 
     Returns:
@@ -149,7 +152,8 @@ def measure_physics(
     for plugin in plugins:
         registry.load_plugin(Path(plugin))
     with folder.locked(), Display(quiet) as display:
-        results = Results(folder.path)
+        whole = Results(folder.path)
+        results = whole.of_dataset(dataset or (whole.physics_record and whole.physics_record.dataset) or None)
         jobs, notes = _chosen_jobs(results, listed(methods or "all"))
         display.step("matching the phantom's noise", 0, 1)
         record = _record(results, crops, pixel_mm)
@@ -165,7 +169,7 @@ def measure_physics(
         _introduce(results, record, chosen, seconds, display)
         display.warn(notes)
         if dry_run:
-            return results
+            return whole
 
         record.failures, scratch = {}, folder.path / ".phantoms"
         folder.write(record)

@@ -15,7 +15,11 @@ MOST_IMAGES = 600
 
 
 def write_reader_page(
-    run: str | os.PathLike[str], methods: Sequence[str] = (), cases: int = 5, dose: float | None = None
+    run: str | os.PathLike[str],
+    methods: Sequence[str] = (),
+    cases: int = 5,
+    dose: float | None = None,
+    dataset: str | None = None,
 ) -> Path:
     """Write readers/index.html. The key to its images stays beside that folder, in readers.json.
 
@@ -23,8 +27,9 @@ def write_reader_page(
         methods: By default all. The input and the reference are always among the images.
         cases: How many test slices.
         dose: By default the one nearest a quarter.
+        dataset: Which of an evaluation's. By default the first.
     """
-    results = Results(Path(run))
+    results = Results(Path(run)).of_dataset(dataset)
     summary, folder = Summary(results), results.folder
     if cases < 1 or not summary.blocks:
         raise UsageError("there is nothing to show: ask for at least one case, of a run that has finished")

@@ -9,9 +9,8 @@ from ldct_bench.evaluation.reader_study.ratings import add_ratings
 from ldct_bench.evaluation.reporting import write_reports
 from ldct_bench.evaluation.score_table import score_run
 from ldct_bench.store.folder import RunFolder
-from ldct_bench.store.records import DataRecord
+from ldct_bench.store.pseudonyms import read_pseudonyms
 from ldct_bench.store.results import Results
-from ldct_bench.store.tables import read_table
 from ldct_bench.workflows.steps.config import resolve_config
 from ldct_bench.workflows.steps.scoring import baseline_key, what_to_score
 
@@ -29,10 +28,8 @@ def report(
     folder = RunFolder.existing(Path(run))
     config = resolve_config(None, {"rois": rois, "protocols": protocols, "baseline": baseline})
     with folder.locked(), Display(quiet) as display:
-        names = {subject: subject for subject in folder.read(DataRecord).index.subjects}
-        if (key := folder.path / "pseudonyms.csv").exists():
-            names = dict(read_table(key).itertuples(index=False, name=None))
-        folder.write(what_to_score(folder, config, names, baseline_key(baseline, (job.key for job in folder.jobs()))))
+        keys = [job.key for job in folder.jobs()]
+        folder.write(what_to_score(folder, config, read_pseudonyms(folder), baseline_key(baseline, keys)))
         if ratings:
             add_ratings(folder, [Path(file) for file in ratings])
         score_run(folder, display.step)

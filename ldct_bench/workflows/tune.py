@@ -19,10 +19,11 @@ from ldct_bench.execution import devices, torchrun
 from ldct_bench.execution.local import LocalExecutor
 from ldct_bench.execution.resume import enqueue
 from ldct_bench.store.tables import write_table
-from ldct_bench.store.weights import read_weights
+from ldct_bench.store.weights import read_header
 from ldct_bench.workflows.steps.config import RunConfig, resolve_config
 from ldct_bench.workflows.steps.methods import Method, plan_methods
-from ldct_bench.workflows.steps.workspace import Workspace, workspace
+from ldct_bench.workflows.steps.run_folder import Workspace
+from ldct_bench.workflows.steps.workspace import workspace
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
@@ -90,6 +91,14 @@ def _trials(
     return rows
 
 
+def _fitted_subjects(work: Workspace) -> list[str]:
+    """Those that methods learn from, by their own names; none if the only subject is cut into blocks."""
+    index, split = work.data.index, work.data.splits[0]
+    own_names = {ours: name for name, ours in work.pseudonyms[""].items()}
+    fitted = {*split.subjects(index, "train"), *split.subjects(index, "validation")}
+    return [own_names.get(name, name) for name in index.subjects if name in fitted and len(index.subjects) > 1]
+
+
 def tune(
     methods: str | Sequence[str] | None = None,
     *,
@@ -143,8 +152,8 @@ def tune(
         found = {canonical(key): _nested(values) for key, values in zip(best["method"], best["values"], strict=True)}
         given = resolved.model_dump(mode="json", exclude_defaults=True, exclude={"out", "device"})
         seen = {*work.data.seen[0], *(work.data.seen_unpaired if resolved.unpaired else ()), *work.data.seen_in_tuning}
-        seen.update(hashed for path in resolved.start_from for hashed in read_weights(path)[0].seen)
-        about = {"trials": trials, "subjects": work.fitted_subjects, "seen": " ".join(sorted(seen))}
+        seen.update(hashed for m in planned if m.start_from for hashed in read_header(m.start_from).seen)
+        about = {"trials": trials, "subjects": _fitted_subjects(work), "seen": " ".join(sorted(seen))}
         record = dict.fromkeys(found, about)
         path = work.run.path / "tuned.toml"
         write_text(path, tomli_w.dumps(overlay(given, {"settings": found, "tuned": record})))

@@ -15,7 +15,7 @@ MOST_CASES = 6
 
 @dataclass(frozen=True)
 class Case:
-    """`outputs` and `scores` are those of each method's lowest seed."""
+    """`outputs` and `scores` are those of each method's first fold that tests it, and lowest seed."""
 
     entry: Entry
     rule: str
@@ -45,8 +45,8 @@ def _case(summary: Summary, block: Block, place: tuple[str, str, int], rule: str
     for other in (block, *summary.region_blocks):
         if (other.dose, other.family) == (block.dose, block.family):
             rows = other.rows[other.rows[PLACE].eq(pd.Series(place, PLACE)).all(axis=1)]
-            for key, seed, metric, value in rows[["key", "seed", "metric", "value"]].itertuples(index=False):
-                if seed == jobs[key].seed:
+            for key, fold, seed, metric, value in rows[["key", "fold", "seed", "metric", "value"]].to_numpy():
+                if (fold, seed) == (jobs[key].fold, jobs[key].seed):
                     scores[key, other.region, metric] = value
     outputs = {key: results.output_hu(job, number) for key, job in jobs.items()}
     window_hu = protocol_named(block.protocol).window_hu or (-160, 240)
@@ -54,7 +54,7 @@ def _case(summary: Summary, block: Block, place: tuple[str, str, int], rule: str
     return Case(entries[number], rule, window_hu, results.reference_hu(number), outputs, scores, regions)
 
 
-def choose_cases(summary: Summary) -> list[Case]:
+def choose_cases(summary: Summary, most: int = MOST_CASES) -> list[Case]:
     """The typical and the noisiest slice of the home block; the typical one at other doses; other body parts."""
 
     def by_input(block: Block) -> list[tuple[str, str, int]]:
@@ -64,7 +64,7 @@ def choose_cases(summary: Summary) -> list[Case]:
     home = summary.home
     order = by_input(home)
     entries, regions = summary.results.data.index.entries, summary.results.scoring.regions
-    marked = {entries[number].place for number, found in regions.items() if found}
+    marked = {entries[number].place for number in summary.results.data.tested if regions.get(number)}
     among = [place for place in order if place in marked] or order
     which = "test slice" if len(among) == len(order) else "test slice with regions"
     typical = among[len(among) // 2]
@@ -80,4 +80,4 @@ def choose_cases(summary: Summary) -> list[Case]:
             wanted.append((block, others[len(others) // 2], "the test slice of median input PSNR for this body part"))
     distinct = {(block.dose, place): (block, place, rule) for block, place, rule in reversed(wanted)}
     first_mentions = [choice for choice in wanted if distinct[choice[0].dose, choice[1]][2] == choice[2]]
-    return [case for choice in first_mentions[:MOST_CASES] if (case := _case(summary, *choice))]
+    return [case for choice in first_mentions[:most] if (case := _case(summary, *choice))]

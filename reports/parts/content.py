@@ -2,18 +2,19 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import zip_longest
 
 from ldct_bench.core.names import counted
-from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.results import Results
 
-from . import charts, findings, methodology, pictures, tables
-from .cases import Case, choose_cases
+from . import charts, datasets, findings, methodology, pictures, tables
+from .cases import MOST_CASES, Case, choose_cases
 from .document import Document, Figure, Item, Section, Table, Tabs, Text, file_name, tabs
 from .paper import paper_items
 from .physics import physics_items
@@ -30,7 +31,7 @@ class Content:
     summary: Summary
     document: Document
     cases: Sequence[Case] = ()
-    rankings: Tabs | None = None
+    rankings: Item | None = None
 
 
 @contextmanager
@@ -41,8 +42,8 @@ def drawing() -> Iterator[None]:
         yield
 
 
-def _scores(summary: Summary, home: Block) -> list[Item]:
-    blocks, first = summary.blocks, summary.blocks.index(home)
+def _scores(summary: Summary) -> list[Item]:
+    blocks, first = summary.blocks, summary.blocks.index(summary.home)
     items = tabs([tables.score_table(summary, block, file_name("scores", block)) for block in blocks], first)
     items += tabs(
         [charts.boxplots(summary, b, file_name("boxplots", b)) for b in blocks[:MOST_BOXPLOTS]],
@@ -55,10 +56,11 @@ def _scores(summary: Summary, home: Block) -> list[Item]:
     return items + tabs([charts.dose_curves(summary, some, names[f]) for f, some in families.items() if len(some) > 1])
 
 
-def _statistics(summary: Summary, home: Block) -> list[Item]:
-    chosen = (
-        "named by the user" if summary.results.scoring.baseline == summary.baseline else "the best on validation slices"
-    )
+def _statistics(summary: Summary) -> list[Item]:
+    scoring, home = summary.results.scoring, summary.home
+    chosen = "the first method" if summary.results.data.is_evaluation else "the best on validation slices"
+    if scoring.baseline == summary.baseline:
+        chosen = scoring.baseline_rule
     seeded = any(method.seeds > 1 for method in summary.methods.values())
     intro = (
         f"The baseline is {summary.methods[summary.baseline].label}, {chosen}. The subject is the unit, since slices "
@@ -102,7 +104,8 @@ def _images(summary: Summary, cases: Sequence[Case]) -> list[Item]:
     return [*items, pictures.differences(summary, cases[0], "differences")]
 
 
-def _regions(summary: Summary, home: Block) -> list[Item]:
+def _regions(summary: Summary) -> list[Item]:
+    home = summary.home
     at_home = [b for b in summary.region_blocks if (b.dose, b.family) == (home.dose, home.family)]
     blocks = [*at_home, *(block for block in summary.region_blocks if block not in at_home)]
     if not blocks:
@@ -163,56 +166,82 @@ def _methods(summary: Summary, paragraph: str) -> list[Item]:
     ]
 
 
-def _standing_alone(summary: Summary, item: Item) -> Item:
+def _with_caveat(summary: Summary, item: Item, *, across_datasets: bool = False) -> Item:
     """A table or figure whose caption says what it must, if it is taken out of the report."""
     if isinstance(item, Tabs):
-        inner = [_standing_alone(summary, one) for one in item.items]
+        inner = [_with_caveat(summary, one, across_datasets=across_datasets) for one in item.items]
         return replace(item, items=[one for one in inner if isinstance(one, Table | Figure)])
     if isinstance(item, Text):
         return item
-    return replace(item, caption=f"{item.caption} {caveat(summary, names_are_marked=isinstance(item, Table))}".strip())
+    text = caveat(summary, names_are_marked=isinstance(item, Table), across_datasets=across_datasets)
+    return replace(item, caption=f"{item.caption} {text}".strip())
+
+
+def _answers(summary: Summary) -> list[Item]:
+    home = summary.home
+    return [findings.answer(summary, block) for block in (home, *(b for b in summary.blocks if b is not home))]
+
+
+def _protocols(summary: Summary) -> list[Item]:
+    return [tables.protocol_tables(summary, summary.home)[0], tables.shift_table(summary)]
+
+
+def _rankings(summary: Summary) -> list[Item]:
+    rankings = tables.protocol_tables(summary, summary.home)[1]
+    return [Tabs(rankings, [table.tab for table in rankings].index(summary.home.protocol))]
+
+
+def _costs(summary: Summary) -> list[Item]:
+    figures = [charts.quality_against_cost(summary, summary.home), charts.validation_curves(summary)]
+    return [tables.cost_table(summary), *filter(None, figures)]
 
 
 @lru_cache(maxsize=1)
 def content(results: Results) -> Content:
     """Made once, however many formats ask for it."""
-    summary, subtitle = Summary(results), results.data.index.title
+    summaries = {name: Summary(own) for name, own in results.by_dataset.items()}
+    first, subtitle = next(iter(summaries.values())), results.data.index.title
     title = results.scoring.study.title if results.scoring.study else TITLE
-    if not summary.blocks:
+    if not first.blocks:
         failures = [Text(f"{job.status}.", job.card.title, True) for job in results.jobs]
-        return Content(summary, Document(title, subtitle, [Section("answer", "No job has finished", failures)], ""))
-    home, cases = summary.home, choose_cases(summary)
-    paragraphs = methodology.methods_paragraphs(summary)
-    protocols, rankings = tables.protocol_tables(summary, home)
-    answers = [findings.answer(summary, block) for block in (home, *(b for b in summary.blocks if b is not home))]
+        return Content(first, Document(title, subtitle, [Section("answer", "No job has finished", failures)], ""))
+    cases = {summary: choose_cases(summary, max(1, MOST_CASES // len(summaries))) for summary in summaries.values()}
+    paragraphs = methodology.methods_paragraphs(list(summaries.values()))
+
+    def once(items_of: Callable[[Summary], list[Item]], summary: Summary = first) -> list[Item]:
+        return [_with_caveat(summary, item) for item in items_of(summary)]
+
+    def per_dataset(items_of: Callable[[Summary], list[Item]]) -> list[Item]:
+        return datasets.side_by_side({name: once(items_of, summary) for name, summary in summaries.items()})
+
+    overview = datasets.overview(summaries) if len(summaries) > 1 else []
+    answer = [*findings.caveats(summaries), *(_with_caveat(first, item, across_datasets=True) for item in overview)]
     with drawing():
-        curves = charts.validation_curves(summary)
         sections = [
-            Section("answer", "Result", [*findings.caveats(summary), *answers]),
-            Section("notices", "Notices", findings.notices(summary)),
-            Section("paper", "Beside the paper", paper_items(summary)),
-            Section("scores", "Scores", _scores(summary, home)),
-            Section("images", "Images", _images(summary, cases)),
-            Section("regions", "Regions", _regions(summary, home)),
-            Section("statistics", "Statistics", _statistics(summary, home)),
-            Section("protocols", "Protocols and HU", [protocols, tables.shift_table(summary)]),
-            Section("physics", "Lesions and physics", physics_items(summary)),
-            Section("readers", "Readers", reader_items(summary)),
-            Section("inside", "Inside the methods", _exhibits(summary)),
-            Section("applied", "Without a reference", _applied(summary, cases[0])),
+            Section("answer", "Result", [*answer, *per_dataset(_answers)]),
+            Section("notices", "Notices", per_dataset(lambda summary: [*findings.notices(summary)])),
+            Section("paper", "Beside the paper", once(paper_items)),
+            Section("scores", "Scores", per_dataset(_scores)),
+            Section("images", "Images", per_dataset(lambda summary: _images(summary, cases[summary]))),
+            Section("regions", "Regions", per_dataset(_regions)),
+            Section("statistics", "Statistics", per_dataset(_statistics)),
+            Section("protocols", "Protocols and HU", per_dataset(_protocols)),
             Section(
-                "costs",
-                "Cost and training",
-                [tables.cost_table(summary), *filter(None, [charts.quality_against_cost(summary, home), curves])],
+                "physics", "Lesions and physics", [i for one in summaries.values() for i in once(physics_items, one)]
             ),
-            Section("methods", "Methods", _methods(summary, paragraphs[0])),
+            Section("readers", "Readers", per_dataset(reader_items)),
+            Section("inside", "Inside the methods", _exhibits(first)),
+            Section(
+                "applied",
+                "Without a reference",
+                [_with_caveat(first, i, across_datasets=len(summaries) > 1) for i in _applied(first, cases[first][0])],
+            ),
+            Section("costs", "Cost and training", once(_costs)),
+            Section("methods", "Methods", _methods(first, paragraphs[0])),
         ]
-    filled = [
-        section
-        if section.name == "inside"
-        else replace(section, items=[_standing_alone(summary, i) for i in section.items])
-        for section in sections
-        if section.items
-    ]
-    document = Document(title, subtitle, filled, " ".join(paragraphs), methodology.references(summary))
-    return Content(summary, document, cases, Tabs(rankings, [table.tab for table in rankings].index(home.protocol)))
+    filled, references = [section for section in sections if section.items], methodology.references(list(cases))
+    document = Document(title, subtitle, filled, " ".join(paragraphs), references)
+    # Each data set's typical slice comes first, since the viewer takes only as many as fit.
+    in_turn = [case for turn in zip_longest(*cases.values()) for case in turn if case]
+    (rankings,) = datasets.side_by_side({name: _rankings(summary) for name, summary in summaries.items()})
+    return Content(first, document, in_turn, rankings)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping, Sequence
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
@@ -10,6 +11,7 @@ from ldct_bench.metrics.paired import ALPHA, subjects_needed
 from ldct_bench.store.records import INPUT, JobRecord
 
 from .document import Text, number
+from .provenance import outside_fitted_noise
 from .style import block_label, tab_label
 from .tables import shift_means
 
@@ -17,20 +19,32 @@ SHIFT_HU = 2.0
 STILL_RISING_DB = 0.1
 
 
-def caveats(summary: Summary) -> list[Text]:
-    """What limits every number below it."""
+def caveats(summaries: Mapping[str, Summary]) -> list[Text]:
+    """What limits every number below it. `summaries` are by data set."""
+    summary = next(iter(summaries.values()))
     results, found = summary.results, []
+    indexes = {name: one.results.data.index for name, one in summaries.items()}
+
+    def of(names: Sequence[str]) -> str:
+        return f" of {' and '.join(names)}" if len(summaries) > 1 else ""
+
     if summary.has_compact:
         found.append(
             "Networks marked compact are narrower or shallower than published, and briefly trained. Their ranking "
             "is not that of the published networks."
         )
-    if results.data.index.leaks:
+    if leaking := [name for name, index in indexes.items() if index.leaks]:
         found.append(
-            "This split leaks: test slices lie next to training slices, so the scores of trained methods are too high."
+            f"This split{of(leaking)} leaks: test slices lie next to training slices, so the scores of trained methods "
+            "are too high."
         )
-    if results.data.index.origin == "simulated here":
-        found.append("The low doses are simulated, and may rank methods otherwise than scanned ones.")
+    if simulated := [name for name, index in indexes.items() if index.origin == "simulated here"]:
+        found.append(f"The low doses{of(simulated)} are simulated, and may rank methods otherwise than scanned ones.")
+    if unknown := [method.card.title for method in summary.methods.values() if method.has_unknown_training]:
+        found.append(
+            f"The training subjects of {', '.join(unknown)} are unknown. If they include test subjects, those scores "
+            "are too high."
+        )
     if rebuilt := [method.card.title for method in summary.methods.values() if method.card.reconstructed]:
         found.append(f"Wholly or partly our reconstruction, not their authors' code: {', '.join(rebuilt)}.")
     if failed := len(results.failed) + len(results.impossible):
@@ -122,10 +136,14 @@ def notices(summary: Summary) -> list[Text]:
             Text(f"failed on the scans without a reference: {without_paths(job.cause)}.", job.card.title, True)
         )
     if suspects := ", ".join(f"{count} {fault}" for fault, count in results.run.suspect_pairs.items()):
-        found.append(
-            Text(f"Among all pairs, {suspects}. Scores on such pairs say little about denoising.", "Data", True)
-        )
+        among = "the tested" if results.data.is_evaluation else "all"
+        text = f"Among {among} pairs, {suspects}. Scores on such pairs say little about denoising."
+        found.append(Text(text, "Data", True))
     return found + [Text(f"{'; '.join(cases)}.", lead) for lead, cases in _warning_signs(summary).items() if cases]
+
+
+def _span(ends_hu: Sequence[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{hu:.0f}" for hu in ends_hu))
 
 
 def _warning_signs(summary: Summary) -> dict[str, list[str]]:
@@ -155,6 +173,12 @@ def _warning_signs(summary: Summary) -> dict[str, list[str]]:
         f"{titles[key]} by {number(hu, '+.1f').text} HU at {dose}"
         for key, (hu, dose) in largest.items()
         if abs(hu) > SHIFT_HU
+    ]
+    signs["Noise outside what the strength was tuned on:"] = [
+        f"{titles[key]} had {_span(method.card.fitted_noise_hu)} HU and meets "
+        + " and ".join(f"{hu:.0f} HU at {dose_label(dose)}" for dose, hu in foreign)
+        for key, method in summary.methods.items()
+        if method.card.fitted_noise_hu and (foreign := outside_fitted_noise(summary, method))
     ]
     gains = {titles[key]: max(map(_still_improving, method.jobs)) for key, method in summary.methods.items()}
     signs["Still improving over the last third of its budget:"] = [

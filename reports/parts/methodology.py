@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ldct_bench.core.citation import Citation
 from ldct_bench.core.names import counted
+from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Method, Summary
 
 from .provenance import budget, left_out
@@ -63,9 +64,26 @@ def _titles(methods: Iterable[Method]) -> str:
     return _listed(method.card.title for method in methods)
 
 
-def references(summary: Summary) -> list[Citation]:
-    cited = [summary.results.data.index.citation, *(method.card.citation for method in summary.methods.values())]
+def references(summaries: Sequence[Summary]) -> list[Citation]:
+    cards = [method.card for method in summaries[0].methods.values()]
+    cited = [summary.results.data.index.citation for summary in summaries]
+    cited += [citation for card in cards for citation in (card.citation, card.weights_citation)]
     return list({citation.key: citation for citation in (*cited, *METRIC_CITATIONS) if citation}.values())
+
+
+def _tested_data(summary: Summary) -> str:
+    """Of one of an evaluation's data sets."""
+    data = summary.results.data
+    index, split = data.index, data.splits[0]
+    subjects = split.subjects(index, "test")
+    who = ", ".join(subjects) if len(subjects) <= 3 else counted(len(subjects), "subject")
+    doses = ", ".join(dict.fromkeys(dose_label(index.entries[number].dose) for number in split.test))
+    which = (
+        "" if split.kind == "subjects" else " They are the slices that the models' run held out of its only subject."
+    )
+    name = "Test data" if summary.results.whole is summary.results else f"Test data “{index.selected}”"
+    size = counted(len(split.test), "pair")
+    return f"{name}: {index.title}{cite(index.citation)}; {size} ({who}) at {doses}.{which} {_ORIGINS[index.origin]}."
 
 
 def data_paragraph(summary: Summary) -> str:
@@ -129,7 +147,9 @@ def _choices(methods: Sequence[Method]) -> list[str]:
     groups: dict[str, list[Method]] = {}
     for method in methods:
         job = method.jobs[0]
-        if not method.fitted_here:
+        if method.card.provenance:
+            sentence = method.card.provenance
+        elif job.is_made_elsewhere:
             sentence = "How the results of {} were trained and tuned is not known."
         elif budget(method) and job.curve:
             best = job.settings["training"].get("keep") == "best"
@@ -144,26 +164,35 @@ def _choices(methods: Sequence[Method]) -> list[str]:
         else:
             continue
         groups.setdefault(sentence, []).append(method)
-    return [sentence.format(_titles(some)) for sentence, some in groups.items()]
+    return [sentence.replace("{}", _titles(some)) for sentence, some in groups.items()]
 
 
 def _methods(summary: Summary) -> str:
     methods, listed = list(summary.methods.values()), []
     for method in methods:
         all_seeds = method.seeds == method.planned_seeds
-        seeds = counted(method.seeds, "seed") if all_seeds and (method.seeds > 1 or method.jobs[0].curve) else ""
+        seeds = counted(method.seeds, "seed") if all_seeds and (method.seeds > 1 or method.steps) else ""
         unpaired = "also on unpaired scans" if method.jobs[0].facts.get("unpaired_slices") else ""
         details = "; ".join(filter(None, (", ".join(method.marks), budget(method), unpaired, seeds)))
         listed.append(method.card.title + cite(method.card.citation) + (f" ({details})" if details else ""))
     versions = " and ".join(sorted({job.version for method in methods for job in method.jobs}))
-    sentences = [f"With ldct-bench {versions} (preset {summary.results.run.settings['preset']}) we compared "]
-    sentences[0] += f"{', '.join(listed)}."
+    is_evaluation = summary.results.data.is_evaluation
+    preset = "" if is_evaluation else f" (preset {summary.results.run.settings['preset']})"
+    sentences = [f"With ldct-bench {versions}{preset} we compared {', '.join(listed)}."]
+    if is_evaluation:
+        whole_subjects = all(dataset.split == "subjects" for dataset in summary.results.whole.data.datasets)
+        what = "subject" if whole_subjects else "slice"
+        sentences.append(f"Nothing was trained or tuned here, and no model met a {what} that it is known to have seen.")
+    if folded := [method for method in methods if len(method.jobs) > method.seeds and method.jobs[0].model]:
+        sentences.append(f"For {_titles(folded)}, a slice's score is the mean over the folds that did not see it.")
     if short := [method for method in methods if method.seeds < method.planned_seeds]:
         sentences.append(f"The other seeds of {_titles(short)} failed or are unfinished, and are left out.")
     sentences += left_out(summary)
     if any(method.jobs[0].train_dose != "all" for method in methods):
         sentences.append("A dose after @ is the only one that a method was fitted on.")
-    elif len(summary.results.data.index.doses) > 1 and any(method.fitted_on for method in methods):
+    elif (
+        not is_evaluation and len(summary.results.data.index.doses) > 1 and any(method.fitted_on for method in methods)
+    ):
         sentences.append("One fit serves all doses.")
     return " ".join([*sentences, *_choices(methods), *_searches(summary)])
 
@@ -177,12 +206,15 @@ def _departures(summary: Summary) -> str:
     return f"Departures from the papers. {' '.join(sentences)}" if sentences else ""
 
 
-def methods_paragraphs(summary: Summary) -> list[str]:
-    """How the run was made, and then the departures."""
-    protocols = " and the ".join(map(protocol_label, dict.fromkeys(block.protocol for block in summary.blocks)))
+def methods_paragraphs(summaries: Sequence[Summary]) -> list[str]:
+    """How the run was made, and then the departures. `summaries` are those of its data sets."""
+    summary = summaries[0]
+    data = " ".join(map(_tested_data, summaries)) if summary.results.data.is_evaluation else data_paragraph(summary)
+    used = dict.fromkeys(block.protocol for one in summaries for block in one.blocks)
+    protocols = " and the ".join(map(protocol_label, used))
     scoring = (
         f"Each slice was scored against its normal-dose reference under the {protocols}, by PSNR, SSIM "
         "[@wang2004ssim], GMSD [@xue2014gmsd], FSIM [@zhang2011fsim], VIF in the wavelet and the pixel domain (VIFs) "
         "[@sheikh2006vif], and RMSE over the peak (NRMSE)."
     )
-    return [f"{data_paragraph(summary)} {_methods(summary)} {scoring}", _departures(summary)]
+    return [f"{data} {_methods(summary)} {scoring}", _departures(summary)]

@@ -108,7 +108,8 @@ def _limits(physics: Physics) -> list[Item]:
 
 
 def physics_items(summary: Summary) -> list[Item]:
-    if not (record := summary.results.physics_record):
+    record = summary.results.physics_record
+    if not record or record.dataset != summary.results.data.index.selected:
         return []
     physics = Physics(summary, record)
     if not physics.fractions:

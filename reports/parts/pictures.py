@@ -76,7 +76,12 @@ def _titled(summary: Summary, images: Mapping[str, Image]) -> list[tuple[str, Im
 
 def _footnote(summary: Summary) -> str:
     seeds = any(method.seeds > 1 for method in summary.methods.values())
-    return (" Lowest seed." if seeds else "") + (" * compact." if summary.has_compact else "")
+    folds = any(len(method.jobs) > method.seeds and method.jobs[0].model for method in summary.methods.values())
+    return (
+        (" Lowest seed." if seeds else "")
+        + (" First fold that tests it." if folds else "")
+        + (" * compact." if summary.has_compact else "")
+    )
 
 
 def side_by_side(summary: Summary, case: Case, name: str) -> Figure:

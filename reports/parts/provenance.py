@@ -3,6 +3,9 @@
 from ldct_bench.core.names import counted
 from ldct_bench.evaluation.summary import Method, Summary
 
+NOISE_MARGIN = 1.25
+"""A fit on one dose has a single noise level, so that of another data set counts as the same within this factor."""
+
 
 def _steps(method: Method) -> str:
     return " to ".join(f"{count:,}" for count in method.steps) + (" step" if method.steps == (1,) else " steps")
@@ -31,13 +34,25 @@ def marks(summary: Summary, method: Method) -> list[str]:
     return found
 
 
+def outside_fitted_noise(summary: Summary, method: Method) -> list[tuple[float | None, float]]:
+    """The doses of an evaluation's data set, with their noise in HU, that lie outside what a strength was tuned on."""
+    if not (fitted_hu := method.card.fitted_noise_hu):
+        return []
+    (dataset,) = summary.results.data.datasets
+    return [
+        (dose, hu)
+        for dose, hu in dataset.noise_hu
+        if not fitted_hu[0] / NOISE_MARGIN <= hu <= fitted_hu[1] * NOISE_MARGIN
+    ]
+
+
 def left_out(summary: Summary) -> list[str]:
     """A sentence on the methods that have no scores, if there are any."""
     titles = ", ".join(summary.left_out.values())
     return [f"Left out, since they failed or are unfinished: {titles}."] if titles else []
 
 
-def caveat(summary: Summary, *, names_are_marked: bool) -> str:
+def caveat(summary: Summary, *, names_are_marked: bool, across_datasets: bool = False) -> str:
     """For the end of a caption. Where names stand without their `marks`, as in a figure, it gives those too."""
     methods, sentences = list(summary.methods.values()), []
     if not names_are_marked:
@@ -49,7 +64,18 @@ def caveat(summary: Summary, *, names_are_marked: bool) -> str:
     if any(method.card.citation and method.card.departures for method in methods):
         sentences.append("Methods depart from their papers as the report's methods section lists.")
     sentences += left_out(summary)
+    if unknown := [one.card.title for one in methods if one.has_unknown_training]:
+        sentences.append(f"The training subjects of {', '.join(unknown)} are unknown, and may include these.")
+    if across_datasets:
+        return " ".join(sentences)
     index = summary.results.data.index
+    if summary.results.whole is not summary.results:
+        sentences.insert(0, f"Data set: {index.selected}.")
+    if foreign := [one.card.title for one in methods if outside_fitted_noise(summary, one)]:
+        sentences.append(f"Some of this data's noise lies outside what {', '.join(foreign)} had for tuning.")
+    reprojecting = [one.card.title for one in methods if one.card.uses_projections]
+    if reprojecting and not any(entry.projections for entry in index.selected_entries):
+        sentences.append(f"This data has no projections for {', '.join(reprojecting)}.")
     if index.origin == "simulated here":
         sentences.append("The low doses are simulated.")
     if index.leaks:

@@ -18,6 +18,12 @@ def reader_items(summary: Summary) -> list[Item]:
     if not (summary.results.path / "ratings.csv").exists():
         return []
     ratings, outdated = unblinded(summary)
+    data = summary.results.data
+    own_cases = {f"test {number}" for number in data.tested}
+    is_first = summary.results is summary.results.whole.of_dataset()
+    ratings = ratings[ratings["case"].isin(own_cases) | (ratings["case"].str.startswith("applied") & is_first)]
+    if ratings.empty and not (outdated and is_first):
+        return []
     readers = list(dict.fromkeys(ratings["reader"]))
     intro = (
         f"{counted(len(readers), 'reader')} rated single images, blinded and in random order, from 1 (unacceptable) "

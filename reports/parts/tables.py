@@ -28,7 +28,7 @@ def mean_and_spread(mean: float, spread: float, decimals: int) -> Cell:
     return replace(cell, text=text, spread=spread)
 
 
-def _marked(column: list[Cell], decimals: int, higher_is_better: bool = True) -> list[Cell]:
+def marked(column: list[Cell], decimals: int, higher_is_better: bool = True) -> list[Cell]:
     """Best and second best as printed, so that equal digits get equal marks."""
     shown = [round(cell.value, decimals) if cell.value is not None else math.nan for cell in column]
     top = sorted({value for value in shown if math.isfinite(value)}, reverse=higher_is_better)[:2]
@@ -36,7 +36,7 @@ def _marked(column: list[Cell], decimals: int, higher_is_better: bool = True) ->
     return [replace(cell, rank=ranks.get(value, "")) for cell, value in zip(column, shown, strict=True)]  # type: ignore[arg-type]
 
 
-def _by_columns(summary: Summary, keys: list[str], columns: list[list[Cell]]) -> list[list[Cell]]:
+def by_columns(summary: Summary, keys: list[str], columns: list[list[Cell]]) -> list[list[Cell]]:
     return [[name_cell(summary, key), *cells] for key, *cells in zip(keys, *columns, strict=True)]
 
 
@@ -48,7 +48,7 @@ def score_table(summary: Summary, block: Block, name: str) -> Table:
         for place, key in enumerate(keys):
             if count := missing[metric][key]:
                 cells[place] = replace(cells[place], note=f"{count} missing")
-        columns.append(_marked(cells, about.decimals, about.higher_is_better))
+        columns.append(marked(cells, about.decimals, about.higher_is_better))
     where = "Whole slices" if block.region == "whole" else f"Region “{block.region}”"
     caption = (
         f"{where}, {block_label(block)}. {summary.results.data.index.title}. Mean ± SD over "
@@ -58,7 +58,7 @@ def score_table(summary: Summary, block: Block, name: str) -> Table:
     if missing.to_numpy().any():
         caption += " A score is missing where it is undefined: too small or flat an image, or an exact match."
     header = ["Method", *map(metric_label, METRICS)]
-    return Table(name, caption, header, _by_columns(summary, keys, columns), tab_label(summary, block))
+    return Table(name, caption, header, by_columns(summary, keys, columns), tab_label(summary, block))
 
 
 def p_cell(p: float) -> Cell:
@@ -117,7 +117,7 @@ def protocol_tables(summary: Summary, home: Block) -> tuple[Table, list[Table]]:
     keys, before, rankings, columns = list(summary.methods), blocks[home.protocol].ranking(), [], []
     for protocol in PROTOCOLS:
         order, psnr = blocks[protocol].ranking(), blocks[protocol].means()["psnr"]
-        cells = _marked([number(psnr[key], ".2f") for key in keys], 2)
+        cells = marked([number(psnr[key], ".2f") for key in keys], 2)
         columns.append([replace(c, text=f"{c.text} ({order.index(k) + 1})") for c, k in zip(cells, keys, strict=True)])
         rows = []
         for rank, key in enumerate(order):
@@ -129,7 +129,7 @@ def protocol_tables(summary: Summary, home: Block) -> tuple[Table, list[Table]]:
         rankings.append(Table(f"ranking-{protocol}", caption, header, rows, protocol))
     windows = "; ".join(f"{name}: {protocol.description}" for name, protocol in PROTOCOLS.items())
     caption = f"Whole-slice PSNR in dB (and rank) at {dose_label(home.dose)}. Compare within a column only. {windows}."
-    return Table("protocols", caption, ["Method", *PROTOCOLS], _by_columns(summary, keys, columns)), rankings
+    return Table("protocols", caption, ["Method", *PROTOCOLS], by_columns(summary, keys, columns)), rankings
 
 
 def transfer_table(summary: Summary) -> Table:
@@ -140,10 +140,10 @@ def transfer_table(summary: Summary) -> Table:
         Cell(dose_label(float(dose)) if dose != "all" else "all doses" if summary.methods[key].fitted_on else MISSING)
         for key, dose in zip(keys, doses, strict=True)
     ]
-    columns = [_marked([number(block.means()["psnr"][key], ".2f") for key in keys], 2) for block in blocks]
+    columns = [marked([number(block.means()["psnr"][key], ".2f") for key in keys], 2) for block in blocks]
     caption = f"Mean PSNR in dB by training dose and test dose, {protocol_label(summary.home.protocol)}."
     header = ["Method", "Trained at", *(f"Tested at\n{dose_label(block.dose)} ↑" for block in blocks)]
-    return Table("train-by-test-dose", caption, header, _by_columns(summary, keys, [trained, *columns]))
+    return Table("train-by-test-dose", caption, header, by_columns(summary, keys, [trained, *columns]))
 
 
 def shift_means(summary: Summary) -> pd.DataFrame:
@@ -195,6 +195,8 @@ def cost_table(summary: Summary) -> Table:
         "time per slice is a median after warm-up. Peak memory is the whole job's: on a CPU the process with its "
         "libraries, on a GPU the allocated tensors."
     )
+    if data.is_evaluation:
+        caption += " Nothing was fitted here, so that time is blank."
     header = [
         "Method",
         "Parameters",

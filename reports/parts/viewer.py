@@ -39,7 +39,8 @@ def viewer_data(summary: Summary, cases: Sequence[Case], leader: str) -> dict[st
             break
         cut = f" Cut to the central {MOST_SIDE_PX} pixels." if top or left else ""
         rows, columns = images[0].shape
-        about = {"title": case.title, "caption": case.caption + cut, "window": case.window_hu}
+        title = f"{case.entry.dataset}: {case.title}" if summary.results.whole is not summary.results else case.title
+        about = {"title": title, "caption": case.caption + cut, "window": case.window_hu}
         packed.append(about | {"rows": rows, "columns": columns, "top": top, "left": left, "images": pixels})
     names = ["Reference", *(method.label for method in summary.methods.values())]
     return {"names": names, "leader": 1 + list(summary.methods).index(leader), "cases": packed}

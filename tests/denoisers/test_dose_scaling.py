@@ -84,5 +84,5 @@ def test_the_scale_by_dose_is_stored_beside_a_state_of_the_plugins_own(own_regis
 
     method = fitted(OwnState, TWO_DOSES)
     about = WeightsRecord(method="own-state", variant="", seed=0, settings=method.settings.model_dump(), seen=[])
-    loaded, *_ = store_and_load(method, TWO_DOSES[:1], tmp_path / "w.safetensors", about)
+    loaded, _ = store_and_load(method, TWO_DOSES[:1], tmp_path / "w.safetensors", about)
     assert unit_hu(loaded, TWO_DOSES[2].low) == pytest.approx(800)

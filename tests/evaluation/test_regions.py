@@ -19,6 +19,4 @@ from ldct_bench.evaluation.regions import users_regions
 def test_a_bad_region_is_named(simulated_run, tmp_path, rows, message):
     (tmp_path / "r.csv").write_text(f"name,row,column,height,width,subject\n{rows}\n")
     with pytest.raises(UsageError, match=message):
-        users_regions(
-            tmp_path / "r.csv", simulated_run.data, {name: name for name in simulated_run.data.index.subjects}
-        )
+        users_regions(tmp_path / "r.csv", simulated_run.data, {})

@@ -62,6 +62,16 @@ class Alone(Placed):
 """
 
 
+@pytest.fixture
+def three_gpus(monkeypatch):
+    """The GPUs are pretended, and the processes real."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(devices, "device_name", str)
+    monkeypatch.setattr("ldct_bench.workflows.steps.estimate.device_name", str)
+    monkeypatch.setattr("ldct_bench.metrics.scores.on_device", lambda image, _: image)
+
+
 @pytest.mark.usefixtures("own_registry")
 @pytest.mark.skipif(sys.platform != "linux", reason="limits memory as Linux does")
 @pytest.mark.slow
@@ -95,13 +105,7 @@ def test_each_fault_fails_one_job_and_only_those_run_again(tmp_path, cli):
 
 @pytest.mark.usefixtures("own_registry", "real_processes")
 @pytest.mark.slow
-def test_jobs_spread_over_gpus_and_never_share_one(tmp_path, monkeypatch):
-    """The GPUs are pretended, and the processes real."""
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
-    monkeypatch.setattr(devices, "device_name", str)
-    monkeypatch.setattr("ldct_bench.workflows.steps.estimate.device_name", str)
-    monkeypatch.setattr("ldct_bench.metrics.scores.on_device", lambda image, _: image)
+def test_jobs_spread_over_gpus_and_never_share_one(tmp_path, three_gpus):
     assert devices.resolve_devices("auto") == ["cuda:0", "cuda:1", "cuda:2"]
     (tmp_path / "placed.py").write_text(ON_A_GPU)
     file = config(tmp_path, 'plugins = "placed.py"\nseeds = 3')
@@ -142,3 +146,14 @@ def test_a_job_does_not_outlive_its_killed_run(tmp_path):
         time.sleep(1)
         status = Path("/proc", (tmp_path / "pid").read_text(), "status")
         assert not status.exists() or "zombie" in status.read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("own_registry", "real_processes", "three_gpus")
+def test_an_evaluation_spreads_over_gpus_too(tmp_path, cli):
+    (tmp_path / "placed.py").write_text(ON_A_GPU.replace("time.sleep(1.5)", ""))
+    file = config(tmp_path, 'plugins = "placed.py"\nseeds = 2')
+    source = ldct_bench.run("placed", config=file, out=tmp_path / "run", quiet=True)
+    given = [source.path, "--data", tmp_path / "data", "--slice-axis", 0, "--plugin", tmp_path / "placed.py"]
+    outcome = cli("evaluate", *given, "--unseen-only", "--device", "cuda:0,2", "--out", tmp_path / "out")
+    assert sorted(re.findall(r"placed .*: done .* on (\S+)", outcome.err)) == ["cuda:0", "cuda:2"]

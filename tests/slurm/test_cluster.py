@@ -102,3 +102,11 @@ def test_a_refused_or_cancelled_job_is_told(file, tmp_path):
         process.wait(200)
     assert (process.returncode, record(run, "input")["status"]) == (1, "done")
     assert "ended as CANCELLED" in record(run, "gaussian")["cause"]
+
+
+def test_an_evaluation_on_the_cluster_gives_the_local_scores(file, tmp_path):
+    source = ldct_bench.run("redcnn", config=file, steps=5, out=tmp_path / "source", quiet=True)
+    options = {"data": tmp_path / "data", "dataset": {"slice_axis": 0}, "unseen_only": True, "threads": 2}
+    found = ldct_bench.evaluate(source, executor="slurm", device="cpu", out=tmp_path / "out", quiet=True, **options)
+    assert (found.path / "scores.csv").read_bytes() == (source.path / "scores.csv").read_bytes()
+    assert len(list(found.path.glob("slurm/*.out"))) == 3

@@ -89,3 +89,32 @@ def test_opening_a_run_executes_nothing_from_it(tmp_path, cli):
     assert "name its file with --plugin" in cli("physics", run, "--pixel-mm", 3, "--dry-run").err
     assert cli("denoise", run / "images", tmp_path / "out", "--method", "theirs", "--run", run).status == 2
     assert not (run / "ran").exists()
+
+
+def test_it_is_a_source_for_evaluate_and_so_are_its_weights(stored, tmp_path):
+    picked, dataset = ["redcnn", "qae", "tld-cdl", "mbir-tv"], stored.run.settings["dataset"]
+    options = {"data": "simulated", "dataset": dataset, "out": tmp_path / "out", "quiet": True}
+    sources = [stored, f"file={stored.path / 'jobs/cncl.fold0.seed0/weights.safetensors'}"]
+    with pytest.raises(ldct_bench.UsageError, match="has seen S02, S03, S04"):
+        ldct_bench.evaluate(sources, methods=picked, **options)
+    found = ldct_bench.evaluate(sources, methods=picked, test_subjects="S01", **options)
+    now, then = (
+        one.scores.query("metric == 'psnr' and region == 'whole'").set_index("method").value for one in (found, stored)
+    )
+    assert now.rename({"file": "cncl"}).to_dict() == pytest.approx(
+        then[[*picked, "cncl", "gaussian", "input"]].to_dict(), abs=1e-3
+    )
+
+
+def test_a_stored_evaluation_is_scored_anew_alike_and_is_a_source_itself(tmp_path):
+    shutil.unpack_archive(STORED / "format-3-evaluation.zip", tmp_path / "run")
+    then = Results(tmp_path / "run").scores
+    for cache in tmp_path.glob("run/jobs/*/scores-*.csv"):
+        cache.unlink()
+    again = ldct_bench.report(tmp_path / "run", quiet=True)
+    pd.testing.assert_frame_equal(again.scores, then, atol=1e-9, rtol=0)
+    assert (again.path / "report/tables/by-dataset-psnr.csv").exists()
+    dataset = {key: value for key, value in again.run.settings["dataset"].items() if key != "b"}
+    options = {"dataset": dataset, "test_subjects": "S01", "out": tmp_path / "out", "quiet": True}
+    found = ldct_bench.evaluate(again, data="a=simulated", **options)
+    pd.testing.assert_frame_equal(found.scores, again.by_dataset["a"].scores.reset_index(drop=True), atol=1e-3)

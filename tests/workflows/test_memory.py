@@ -13,7 +13,7 @@ from processes import config, tiny_pairs
 import ldct_bench
 from ldct_bench.core import threads
 from ldct_bench.evaluation import score_table
-from ldct_bench.workflows import run as run_command
+from ldct_bench.workflows.steps import jobs
 
 FEW, MANY, SIDE_PX = 4, 40, 256
 ONE_COPY_MB = (MANY - FEW) * SIDE_PX**2 * 4 / 1e6
@@ -38,7 +38,7 @@ def peaks_mb(parent, slices, *, reports=True):
     """Of the command up to its scoring, in it and in its reports, and of each job's process."""
     tiny_pairs((folder := parent / str(slices)) / "data", slices, (SIDE_PX, SIDE_PX))
     (parent / "hoards.py").write_text(HOARDS)
-    peaks, score_run = {}, run_command.score_run
+    peaks, score_run = {}, jobs.score_run
 
     def close(phase):
         peaks[phase] = tracemalloc.get_traced_memory()[1] / 1e6
@@ -52,9 +52,9 @@ def peaks_mb(parent, slices, *, reports=True):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threads, "cores", lambda: 1)
-        patch.setattr(run_command, "score_run", scoring)
+        patch.setattr(jobs, "score_run", scoring)
         if not reports:
-            patch.setattr(run_command, "write_reports", lambda run, *_, **__: ldct_bench.Results(run.path))
+            patch.setattr(jobs, "write_reports", lambda run, *_, **__: ldct_bench.Results(run.path))
         gc.collect()
         tracemalloc.start()
         try:

@@ -48,7 +48,7 @@ def test_the_tables_have_their_documented_columns(simulated_run):
         for name in ("scores.csv", "costs.csv")
     ]
     assert heads == [
-        job + "subject,series,slice,dose,region,protocol,metric,value",
+        job + "subject,series,slice,dose,region,protocol,metric,value,dataset",
         job + "size,steps,parameters,gmacs,train_seconds,seconds_per_slice,peak_memory_mb,device,precision",
     ]
     assert len(simulated_run.scores) == 4 * 10 * 2 * 4 * 7  # jobs, subjects, doses, regions, metrics

@@ -123,7 +123,7 @@ def like_the_tested(results: Results, numbers: Sequence[int]) -> list[int]:
     def kind(entry: Entry) -> tuple[str, str | None]:
         return entry.protocol, entry.kernel
 
-    entries, tested = results.data.index.entries, results.data.splits[0].test
+    entries, tested = results.data.index.entries, results.first_fold_test
     dose = min((entries[number].dose for number in tested), key=distance_from_quarter)
     ((commonest, _),) = Counter(kind(entries[n]) for n in tested if entries[n].dose == dose).most_common(1)
     return [number for number in numbers if kind(entries[number]) == commonest] or list(numbers)
@@ -143,7 +143,7 @@ def stored_pair(results: Results, number: int) -> Pair:
 
 
 def match_run(results: Results, pixel_mm: float | None) -> Match:
-    """To the first fold's training pairs; or to its test pairs, if the run folder has been parted from its data."""
+    """To the first fold's training pairs; or to its test pairs, if there are none or their files are gone."""
     data, split = results.data, results.data.splits[0]
     chosen, source = _by_dose(results, split.train), "training"
     try:
@@ -152,8 +152,8 @@ def match_run(results: Results, pixel_mm: float | None) -> Match:
         intact = all(data.digests[n] in ("", pixel_hash(pair.reference.hu)) for some in found for pair, n in some)
     except UsageError:
         intact = False
-    if not intact:
-        chosen, source = _by_dose(results, split.test), "test"
+    if not (intact and chosen):
+        chosen, source = _by_dose(results, results.first_fold_test), "test"
         pairs = {dose: [stored_pair(results, number) for number in some] for dose, some in chosen.items()}
     stated = [np.mean(pair.low.spacing_mm) for some in pairs.values() for pair in some if pair.low.spacing_mm]
     if bool(stated) == bool(pixel_mm):

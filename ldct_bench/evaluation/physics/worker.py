@@ -52,7 +52,7 @@ class PhysicsRequest:
 
 def lesion_slice_numbers(results: Results, dose: float | None) -> list[int]:
     """Of the first fold's test slices, whose fit is the one measured."""
-    entries, tested = results.data.index.entries, like_the_tested(results, results.data.splits[0].test)
+    entries, tested = results.data.index.entries, like_the_tested(results, results.first_fold_test)
     if dose == 1:  # their references stand for the normal dose
         dose = min((entries[number].dose for number in tested), key=distance_from_quarter)
     return evenly_spaced([number for number in tested if entries[number].dose == dose], on_anatomy.MOST_SLICES)
@@ -71,6 +71,7 @@ def refuse_another_method(results: Results, job: JobRecord, method: Denoiser) ->
     numbers = denoising.scans_to_test(results.data, job, method)[0]
     given = with_neighbours(results.data.index.entries, numbers[0], numbers[-1], method.neighbours)
     seed_globals(job.seed, 4, numbers[0])
+    method = denoising.per_series(results.folder, results.data, method)(numbers[0])
     output_hu = checked_denoise(method, _test_scan(results, given))[numbers[0] - given.start]
     stored_hu = results.output_hu(job, numbers[0])
     if np.sqrt(np.mean(((output_hu - stored_hu) / np.maximum(1, np.abs(stored_hu) / 1000)) ** 2)) > SAME_HU:
@@ -102,7 +103,9 @@ def measure(
     tick: Callable[[], None],
 ) -> Measurement:
     dose, reach = record.stated_dose(fraction), method.neighbours
-    raw = method.uses_projections and any(entry.projections for entry in results.data.index.entries)
+    raw = method.uses_projections and any(entry.projections for entry in results.data.index.selected_entries)
+    on_phantom = method.for_series(lambda: replace(scanner.scan((), fraction, (0,)), dose=dose))
+    on_series = denoising.per_series(results.folder, results.data, method)
 
     def unprocessed(discs: Sequence[Disc], seed: Sequence[int], sign: int = 1) -> Image:
         return np.asarray(scanner.scan(discs, fraction, seed, sign=sign).hu[0])
@@ -111,13 +114,13 @@ def measure(
         tick()
         scan = scanner.scan(discs, fraction, seed, sign=sign, slices=2 * reach + 1, raw=raw)
         seed_globals(method.context.seed, 7, *seed)
-        return np.asarray(checked_denoise(method, replace(scan, dose=dose))[reach])
+        return np.asarray(checked_denoise(on_phantom, replace(scan, dose=dose))[reach])
 
     def changed(number: int, added_hu: Image, sharp_hu: Image | None = None) -> Image:
         tick()
         if fraction == 1:
             return results.reference_hu(number) + added_hu
-        return _changed(results, method, number, added_hu, sharp_hu)
+        return _changed(results, on_series(number), number, added_hu, sharp_hu)
 
     found = measure_phantoms(imaging, unprocessed, scanner.grid, Counts(record.crops))
     slices = [
@@ -138,7 +141,8 @@ def anatomy_scans(results: Results, dose: float | None) -> int:
 def _work(request: PhysicsRequest) -> None:
     results, progress = Results(request.run), ProgressFile(request.scratch / "progress.json")
     job, record = next(job for job in results.jobs if job.name == request.job), results.folder.read(PhysicsRecord)
-    request.source.load(job.method)
+    results = results.of_dataset(record.dataset)
+    request.source.load(job.registered_name)
     method = load_model(results.folder.job(job).weights, Context(device=request.device))
     refuse_another_method(results, job, method)
     scanner = Scanner(record.match.scanner, request.scratch)
@@ -155,7 +159,7 @@ def measure_job(
     """Returns the cause of a failure, if there is one."""
     (scratch / "progress.json").unlink(missing_ok=True)
     request = PhysicsRequest(
-        run.path, job.name, source_of(registry.method(job.method), scratch), doses, device, scratch
+        run.path, job.name, source_of(registry.method(job.registered_name), scratch), doses, device, scratch
     )
     process = Process(_work, request, run.job(job).log, default_threads())
     try:

@@ -2,7 +2,13 @@
 
 import statistics
 import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache, partial
 from typing import Literal
+
+import numpy as np
 
 from ldct_bench.core.files import replacing, write_array
 from ldct_bench.core.sampling import evenly_spaced
@@ -15,7 +21,8 @@ from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.execution import devices
 from ldct_bench.execution.job.fitting import has_neighbour
 from ldct_bench.store.folder import JobFolder, RunFolder, read_array
-from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord
+from ldct_bench.store.model_state import parameters_run
+from ldct_bench.store.records import LACK_NEIGHBOURS, AppliedRecord, DataRecord, JobRecord
 
 SLICES_AT_ONCE = 16
 TIMED_AGAIN = 3
@@ -26,11 +33,30 @@ def scans_to_test(data: DataRecord, job: JobRecord, method: Denoiser) -> list[li
     """The runs of consecutive test slices that the method is given at once. A gap starts a new one."""
     most = (SLICES_AT_ONCE if method.neighbours else 1) if method.slicewise else None
     scans: list[list[int]] = []
-    for number in data.splits[job.fold].test:
+    for number in data.tested_by(job):
         if not scans or len(scans[-1]) == most or scans[-1][-1] != number - 1 or not data.index.entries[number].follows:
             scans.append([])
         scans[-1].append(number)
     return scans
+
+
+def per_series(run: RunFolder, data: DataRecord, method: Denoiser) -> Callable[[int], Denoiser]:
+    """From a test pair's number to the method as it denoises that pair's series."""
+    entries = data.index.entries
+
+    def series_of(number: int) -> tuple[object, ...]:
+        entry = entries[number]
+        return entry.dataset, entry.subject, entry.series, entry.dose, entry.shape
+
+    @cache
+    def ready(series: tuple[object, ...]) -> Denoiser:
+        def sample() -> Scan:
+            numbers = evenly_spaced([number for number in data.tested if series_of(number) == series], 16)
+            return Scan(np.stack([read_array(run.input(n)) for n in numbers]), dose=entries[numbers[0]].dose)
+
+        return method.for_series(sample)
+
+    return lambda number: ready(series_of(number))
 
 
 def _size(method: Denoiser, variant: str, counted: int | None) -> Literal["", "full", "compact", "enlarged"]:
@@ -44,7 +70,7 @@ def _size(method: Denoiser, variant: str, counted: int | None) -> Literal["", "f
 def store_exhibits(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> dict[str, str]:
     """Write the method's own figures, and return their captions."""
     data = run.read(DataRecord)
-    if not (tested := {number: data.index.entries[number] for number in data.splits[job.fold].test}):
+    if not (tested := {number: data.index.entries[number] for number in data.tested_by(job)}):
         return {}
     dose = min((entry.dose for entry in tested.values()), key=distance_from_quarter)
     (number,) = evenly_spaced([number for number, entry in tested.items() if entry.dose == dose], 1)
@@ -59,39 +85,46 @@ def store_exhibits(run: RunFolder, folder: JobFolder, job: JobRecord, method: De
 
 
 def denoise_test_slices(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> None:
-    """Write the outputs that are not yet there, and fill the job's costs in."""
+    """Write the outputs that are not yet there, and fill the job's costs in. Those are of the first data set."""
     assert job.fit_costs is not None
     data, context, costs = run.read(DataRecord), method.context, job.fit_costs.model_copy()
-    entries, tested = data.index.entries, data.splits[job.fold].test
+    entries, tested = data.index.entries, data.tested_by(job)
     job.costs, job.fit_costs, job.outputs_checked = costs, None, True
     if not tested:
         return
-    scans, done, seconds = scans_to_test(data, job, method), 0, list[float]()
-    for numbers in scans:
+    scans, ready, done = scans_to_test(data, job, method), per_series(run, data, method), 0
+    timed = [numbers for numbers in scans if entries[numbers[0]].dataset == entries[tested[0]].dataset]
+    seconds, sizes = list[float](), dict[int, int]()
+    for place, numbers in enumerate(scans):
         context.progress("denoising", done, len(tested))
         done += len(numbers)
-        if folder.output(numbers[-1]).exists() and numbers not in scans[-TIMED_AGAIN:]:
+        if folder.output(numbers[-1]).exists() and numbers not in timed[-TIMED_AGAIN:]:
             continue
         given = with_neighbours(entries, numbers[0], numbers[-1], method.neighbours)
         slices_hu = [read_array(run.input(n)) if n in numbers else read_hu(entries[n].low, run.path) for n in given]
-        scan = as_scan([entries[n] for n in given], slices_hu, run.path)
+        scan, denoiser = as_scan([entries[n] for n in given], slices_hu, run.path), ready(numbers[0])
         seed_globals(job.seed, 4, numbers[0])
-        started = time.perf_counter()
-        output = checked_denoise(method, scan, [entries[n].label for n in given])  # a GPU has then finished
-        seconds += [(time.perf_counter() - started) / len(given)] * len(numbers)
+        with nullcontext(sizes) if seconds else parameters_run(method) as sizes:  # counted in the warm-up
+            started = time.perf_counter()
+            output = checked_denoise(denoiser, scan, [entries[n].label for n in given])  # a GPU has then finished
+        if place < len(timed):
+            seconds += [(time.perf_counter() - started) / len(given)] * len(numbers)
+            counted_slice = next(scan.slices())
         for number in numbers:
             write_array(folder.output(number), output[number - given.start])
-
     gpu_mb = devices.peak_gpu_mb(context.device)
     costs.seconds_per_slice, costs.peak_memory_mb = statistics.median(seconds), gpu_mb or devices.peak_resident_mb()
     costs.device = devices.device_name(context.device if gpu_mb else "cpu")
+    costs.precision = method.precision_in_use(costs.precision)
+    counted = 0 if method.overrides("parameters") else sum(sizes.values())
+    costs.parameters = counted or method.parameters()
     # After the peak is taken: counting needs more memory than denoising, and so does a full-size module.
-    macs = method.macs(next(scan.slices()))
+    macs = method.macs(counted_slice)
     costs.gmacs = None if macs is None else macs / 1e9
-    job.card.size = _size(method, job.variant, costs.parameters)
+    job.card.size = _size(method, job.model.variant if job.model else job.variant, costs.parameters)
     wants_neighbours = method.neighbours and method.needs_references and method.sees_neighbours
     if wants_neighbours and (alone := sum(not has_neighbour(entries, number) for number in tested)):
-        job.card.labels.append(f"{alone} of {len(tested)} test slices lack neighbours")
+        job.card.labels.append(f"{alone} of {len(tested)} {LACK_NEIGHBOURS}")
 
 
 def denoise_applied_scans(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> None:
@@ -102,5 +135,5 @@ def denoise_applied_scans(run: RunFolder, folder: JobFolder, job: JobRecord, met
         scan = Scan(read_array(run.applied_input(number)), about.spacing_mm, about.positions_mm, None, about.kernel)
         seed_globals(job.seed, 5, number)
         names = [f"{about.name}, slice {about.first_slice + n}" for n in range(len(scan.hu))]
-        write_array(folder.applied(number), checked_denoise(method, scan, names))
+        write_array(folder.applied(number), checked_denoise(method.for_series(partial(replace, scan)), scan, names))
     job.applied = applied.fingerprint

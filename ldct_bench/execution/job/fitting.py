@@ -22,8 +22,8 @@ from ldct_bench.registry.models import load_model
 from ldct_bench.store import model_state
 from ldct_bench.store.cards import method_card
 from ldct_bench.store.folder import JobFolder, RunFolder
-from ldct_bench.store.records import Costs, DataRecord, JobRecord
-from ldct_bench.store.weights import WeightsRecord, read_weights, write_weights
+from ldct_bench.store.records import UNKNOWN_SUBJECTS, Costs, DataRecord, JobRecord
+from ldct_bench.store.weights import WeightsRecord, read_header, read_weights, write_weights
 
 VALIDATION_SLICES = 8
 SAME_HU = 0.01
@@ -99,16 +99,16 @@ def _rms_hu(a: Image, b: Image) -> float:
 
 def store_and_load(
     method: Denoiser, pairs: Sequence[Pair], file: Path, about: WeightsRecord
-) -> tuple[Denoiser, list[Image], int]:
+) -> tuple[Denoiser, list[Image]]:
     """Write the weights, and load them into a new method, which must give on `pairs` what the fitted one gives.
 
     Returns:
-        The loaded method, its outputs, and how many parameters ran in torch modules.
+        The loaded method, and its outputs.
 
     Raises:
         NotStoredError: It gives something else. No weights are left behind.
     """
-    with attributes_read(method) as used, model_state.parameters_run(method) as sizes:
+    with attributes_read(method) as used:
         expected = [_output(method, pair) for pair in pairs]
     arrays, header = model_state.contents(method, used | {"sees_neighbours"})
     write_weights(file, arrays, about.model_copy(update=header))
@@ -119,7 +119,7 @@ def store_and_load(
     except Exception:
         file.unlink()
         raise
-    return loaded, outputs, sum(sizes.values())
+    return loaded, outputs
 
 
 def _like_the_fitted(
@@ -150,7 +150,7 @@ def _seen(data: DataRecord, folder: JobFolder, job: JobRecord, method: Denoiser)
     if job.tuning_trials:
         seen.update(data.seen_in_tuning)
     if job.start_from:
-        seen.update(read_weights(folder.start)[0].seen)
+        seen.update(read_header(folder.start).seen)
     return sorted(seen)
 
 
@@ -167,9 +167,10 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
         **job.model_dump(include={"method", "variant", "seed"}),
         settings=method.settings.model_dump(mode="json"),
         seen=_seen(data, folder, job, method),
+        seen_is_complete=not job.start_from or read_header(folder.start).seen_is_complete,
         precision=method.choose_precision(pairs),
     )
-    loaded, outputs, parameters_run = store_and_load(method, proofs, folder.weights, about)
+    loaded, outputs = store_and_load(method, proofs, folder.weights, about)
 
     known = {id(pair.around or pair.low): output for pair, output in zip(proofs, outputs, strict=True)}
     of_scan = {id(pair.around or pair.low): pair for pair in pairs}
@@ -179,13 +180,14 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
 
     job.validation_psnr = {"input": mean_psnr(lambda scan: scan.hu, pairs), "output": mean_psnr(denoised, pairs)}
     job.card, job.facts, job.curve = (
-        method_card(method, job, job.card.title),
+        method_card(method, job.card.title, job),
         method.context.facts,
         method.context.curve,
     )
+    if not about.seen_is_complete:
+        job.card.labels.append(UNKNOWN_SUBJECTS)
     job.fit_costs = Costs(
         steps=int(job.facts["steps"]) if "steps" in job.facts else None,
-        parameters=method.parameters() if method.overrides("parameters") else parameters_run or method.parameters(),
         train_seconds=train_seconds,
         precision=about.precision,
     )

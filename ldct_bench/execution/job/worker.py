@@ -113,7 +113,7 @@ def _attempt(folder: JobFolder, request: JobRequest) -> None:
         discard_unusable(folder, job)
         context.progress = ProgressFile(folder.progress)
         dependencies.watch(run, job, request.source)
-    kind = request.source.load(job.method)
+    kind = request.source.load(job.registered_name)
     seed_globals(job.seed)
     with scope_of(kind):
         method = kind(kind.configure(job.settings), context)

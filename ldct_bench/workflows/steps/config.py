@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from ldct_bench.core.errors import unknown
+from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.names import canonical, listed
 from ldct_bench.core.settings import Settings, overlay, validated, without
 from ldct_bench.core.spreadsheet import read_toml
@@ -18,6 +18,7 @@ from ldct_bench.data.sampling import limited, validating_on_training_subjects
 from ldct_bench.data.splits import Split, make_splits
 from ldct_bench.execution.slurm import SlurmSettings
 from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.workflows.steps import hub
 from ldct_bench.workflows.steps.study_files import read_study, study_file
 
 
@@ -50,45 +51,78 @@ def _lower(value: Any) -> str:
     return str(value).lower()
 
 
-class RunConfig(Settings):
-    """The keys of a config file and the arguments of `ldct_bench.run`. docs/configuration.md explains each."""
+class CommonConfig(Settings):
+    """The keys that `run` and `evaluate` share. docs/configuration.md explains each."""
 
-    methods: Names = Field(default=("all",), min_length=1)
-    data: Path | None = None
     out: Path | None = None
     preset: Annotated[Literal["quick", "standard", "published"], BeforeValidator(_lower)] = "quick"
-    study: str | None = None
-    steps: PositiveInt | None = None
-    seed: NonNegativeInt = 0
-    seeds: PositiveInt = 1
-    folds: PositiveInt = 1
     device: Annotated[str, AfterValidator(_lower)] = "auto"
     threads: PositiveInt | None = None
     executor: Annotated[Literal["local", "slurm"], BeforeValidator(_lower)] = "local"
     checkpoint_seconds: NonNegativeFloat = 10.0
     slurm: SlurmSettings = SlurmSettings()
     test_subjects: Names = ()
-    validation_subjects: Names = ()
-    validation_from_training: bool = False
-    train_pairs: PositiveInt | None = None
-    validation_pairs: PositiveInt | None = None
     test_slices: PositiveInt | None = None
-    train_doses: TrainDoses = Field(default=("all",), min_length=1)
     keep_suspect_pairs: bool = False
     rois: Path | None = None
     protocols: Protocols = ()
     baseline: str | None = None
     apply_to: Path | None = None
-    unpaired: Path | None = None
     plugins: Paths = ()
     outputs: dict[str, Path] = {}
-    start_from: Paths = ()
-    tuned: dict[str, Tuning] = {}
     dataset: dict[str, Any] = {}
     settings: dict[str, dict[str, Any]] = {}
 
 
-def _absolute(config: RunConfig, start: Path) -> dict[str, Any]:
+class RunConfig(CommonConfig):
+    """The keys of a run's config file, and the arguments of `ldct_bench.run`."""
+
+    methods: Names = Field(default=("all",), min_length=1)
+    data: Path | None = None
+    study: str | None = None
+    steps: PositiveInt | None = None
+    seed: NonNegativeInt = 0
+    seeds: PositiveInt = 1
+    folds: PositiveInt = 1
+    validation_subjects: Names = ()
+    validation_from_training: bool = False
+    train_pairs: PositiveInt | None = None
+    validation_pairs: PositiveInt | None = None
+    train_doses: TrainDoses = Field(default=("all",), min_length=1)
+    unpaired: Path | None = None
+    start_from: Paths = ()
+    tuned: dict[str, Tuning] = {}
+
+
+class Given(Settings):
+    """`[NAME=]WHAT` on a command line. `path` is set if WHAT is a file or folder."""
+
+    name: str
+    what: str
+    path: Path | None
+
+    @classmethod
+    def parse(cls, text: str, start: Path) -> "Given":
+        def existing(what: str) -> Path | None:
+            path = start / Path(what).expanduser()
+            return path.absolute() if what and path.exists() else None
+
+        name, equals, what = text.partition("=")
+        if not equals or existing(text):
+            name, what = "", text
+        return cls(name=name.strip(), what=what, path=existing(what))
+
+
+class EvaluationConfig(CommonConfig):
+    """The keys of an evaluation's config file, and the arguments of `ldct_bench.evaluate`."""
+
+    sources: tuple[Given, ...] = ()
+    data: tuple[Given, ...] = ()
+    methods: Names = ()
+    unseen_only: bool = False
+
+
+def _absolute(config: CommonConfig, start: Path) -> dict[str, Any]:
     """The keys that were given, with paths taken from `start`."""
 
     def anchored(value: Any) -> Any:
@@ -98,13 +132,16 @@ def _absolute(config: RunConfig, start: Path) -> dict[str, Any]:
             return {key: anchored(inner) for key, inner in value.items()}
         if isinstance(value, tuple):
             return tuple(map(anchored, value))
-        return (start / value.expanduser()).absolute() if isinstance(value, Path) else value
+        if isinstance(value, Path) and not hub.names_a_model(value):
+            return (start / value.expanduser()).absolute()
+        return value
 
     return {key: anchored(getattr(config, key)) for key in config.model_fields_set}
 
 
-def _layer(values: Mapping[str, Any], source: Path | None) -> dict[str, Any]:
-    layer = _absolute(validated(RunConfig, values, str(source or "run")), source.parent if source else Path())
+def _layer(values: Mapping[str, Any], source: Path | None, kind: type[CommonConfig] = RunConfig) -> dict[str, Any]:
+    command = "run" if kind is RunConfig else "evaluate"
+    layer = _absolute(validated(kind, values, str(source or command)), source.parent if source else Path())
     if source and str(layer.get("study")).lower().endswith(".toml"):
         layer["study"] = str(source.parent / layer["study"])
     # Spelled alike, so that a later layer's table for a method is laid over an earlier one's.
@@ -135,6 +172,32 @@ def resolve_config(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]
     preset = _stacked(_layer(study.run, path), *layers).preset
     below = [_layer(values, path) for values in (study.run, study.presets.get(preset, {}))]
     return _stacked(*below, *layers)
+
+
+def _with_given(values: Mapping[str, Any], start: Path) -> dict[str, Any]:
+    """`sources` and `data` may each be one text or path, a list of them, or a table of them by name."""
+    parsed = {key: value for key, value in values.items() if value is not None}
+    for key in parsed.keys() & {"sources", "data"}:
+        items = parsed[key]
+        if isinstance(items, Mapping):
+            items = [f"{name}={os.fspath(what)}" for name, what in items.items()]
+        items = items if isinstance(items, list | tuple) else [items]
+        if not all(isinstance(item, str | os.PathLike) for item in items):
+            raise UsageError(f"{key} = {parsed[key]!r}: write a path or a name, or a list of them")
+        parsed[key] = [Given.parse(os.fspath(item), start) for item in items]
+    return parsed
+
+
+def resolve_evaluation(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> EvaluationConfig:
+    """The file, then the flags."""
+    layers = []
+    if file:
+        layers.append(_layer(_with_given(read_toml(Path(file)), Path(file).parent), Path(file), EvaluationConfig))
+    layers.append(_layer(_with_given(flags, Path()), None, EvaluationConfig))
+    config = validated(EvaluationConfig, overlay(*layers), "evaluate")
+    if not config.data or not (config.sources or config.outputs):
+        raise UsageError("name what to score and on what: `evaluate SOURCE... --data PATH`, or `--data simulated`")
+    return config
 
 
 def splits_of(index: Index, config: RunConfig) -> list[Split]:

@@ -43,7 +43,7 @@ class Plan:
         return float(np.mean([math.prod(self.data.index.entries[number].shape) for number in self.data.tested]))
 
     def steps(self, job: JobRecord) -> int:
-        if not registry.method(job.method).uses_training_loop:
+        if job.model or not registry.method(job.registered_name).uses_training_loop:
             return 0
         entries, train = self.data.index.entries, self.data.splits[job.fold].train
         pairs = sum(job.train_dose in ("all", f"{entries[number].dose or 0:g}") for number in train)
@@ -61,7 +61,7 @@ def timings(plan: Plan) -> dict[str, Timing]:
                 known[job.key] = Timing(job.key, per_step, costs.seconds_per_slice or 0, 4 * (costs.parameters or 0))
     untimed, device, side_px = {}, next(iter(plan.devices), "cpu"), round(math.sqrt(plan.slice_px))
     for job in waiting:
-        kind = registry.method(job.method)
+        kind = registry.method(job.registered_name)
         if job.key not in known and has_file(kind) and (kind.uses_training_loop or not kind.needs_fit()):
             untimed[job.key] = MethodToTime(job.key, kind.name, source_of(kind), job.settings, device, side_px)
     return known | time_methods(list(untimed.values()), plan.jobs[0].threads)
@@ -88,14 +88,16 @@ def estimate(plan: Plan, timed: Mapping[str, Timing]) -> pd.DataFrame:
         state, timing = state_of(plan.run, job, applied), timed.get(job.key)
         seconds = size = 0.0
         if state != "done":
-            tested_px = slice_px * len(plan.data.splits[job.fold].test)
+            tested_px = slice_px * len(plan.data.tested_by(job))
             seconds = _seconds(plan, job, timing) if timing else math.nan
             size = 4 * tested_px + (timing.weights_bytes if timing else 0)
             scored_px += tested_px
         rows.append((job.name, job.key, state, plan.steps(job), seconds, size))
     table = pd.DataFrame(rows, columns=["job", "method", "state", "steps", "seconds", "bytes"])
     lanes = max(1, len(plan.devices))
-    together = table["seconds"][[registry.method(job.method).uses_device for job in plan.jobs]].dropna().to_numpy()
+    together = (
+        table["seconds"][[registry.method(job.registered_name).uses_device for job in plan.jobs]].dropna().to_numpy()
+    )
     job_seconds = table["seconds"].sum() - together.sum() + max(together.sum() / lanes, together.max(initial=0))
     table.attrs["seconds"] = job_seconds + SCORING_SECONDS_PER_PX * scored_px / min(8, cores()) + REPORT_SECONDS
     # Three checkpoints at a time, each with the weights, the best weights and Adam's two moments.

@@ -21,14 +21,8 @@ from ldct_bench.store.migrations import stored_settings
 from ldct_bench.store.records import JobRecord, JobSpec, method_key
 from ldct_bench.store.weights import read_weights
 from ldct_bench.workflows.steps.config import RunConfig
-
-
-@dataclass(frozen=True)
-class Fingerprints:
-    """Of the pairs with their split, and of the `--unpaired` scans."""
-
-    paired: str
-    unpaired: str
+from ldct_bench.workflows.steps.models import weights_file
+from ldct_bench.workflows.steps.run_folder import Fingerprints
 
 
 def chosen_methods(names: Sequence[str]) -> tuple[list[Choice], list[str]]:
@@ -112,12 +106,14 @@ class Method:
                 tuning_trials=tuned.get(self.choice, 0),
                 ranks=self.ranks,
             )
-            card = method_card(method, spec, title_of(kind, variant, dose))
+            card = method_card(method, title_of(kind, variant, dose), spec)
             yield JobRecord(**dict(spec), source_folder=folder, threads=config.threads or default_threads(), card=card)
 
 
-def _starting_from(path: Path, choices: Sequence[Choice], config: RunConfig) -> Method:
-    record, state = read_weights(path)
+def _starting_from(path: Path, choices: Sequence[Choice], config: RunConfig, warnings: list[str]) -> Method:
+    weights, notes = weights_file(path)
+    warnings += notes
+    record, state = read_weights(weights)
     choice = choose(method_key(record.method, record.variant))
     if choice not in choices or "training" not in record.settings:
         raise UsageError(f"{path} holds {choice.key}, which is no network of this run: add it to --methods")
@@ -126,7 +122,7 @@ def _starting_from(path: Path, choices: Sequence[Choice], config: RunConfig) -> 
         model_state.fill(choice.kind(settings), record, state, to_train=True)
     except (RuntimeError, KeyError, model_state.NotStoredError):
         raise UsageError(f"{path} does not fit {choice.key} at these settings: leave its sizes unset") from None
-    return Method(choice, settings, path)
+    return Method(choice, settings, weights)
 
 
 def plan_methods(config: RunConfig) -> tuple[list[Method], list[str]]:
@@ -136,7 +132,8 @@ def plan_methods(config: RunConfig) -> tuple[list[Method], list[str]]:
     for name in (*config.settings, *config.tuned):  # also the table of a method that does not run must be right
         settings_of(choose(name), config)
     started = {
-        method.choice: method for method in (_starting_from(path, choices, config) for path in config.start_from)
+        method.choice: method
+        for method in (_starting_from(path, choices, config, warnings) for path in config.start_from)
     }
     if len(started) < len(config.start_from):
         raise UsageError("two --start-from files hold the same method: give one")

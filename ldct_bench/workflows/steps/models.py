@@ -6,15 +6,22 @@ from pathlib import Path
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.names import canonical
+from ldct_bench.core.progress import Display
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.execution.devices import resolve_device
 from ldct_bench.registry.models import load_model
 from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.records import JobRecord
+from ldct_bench.workflows.steps import hub
 
 
-def weights_in(run: Path, method: str, fold: int, seed: int | None) -> Path:
-    folder = RunFolder.existing(run)
-    done = [job for job in folder.jobs() if job.status == "done" and job.validation_psnr]
+def weights_file(given: Path) -> tuple[Path, list[str]]:
+    """For a file or `hub:NAME`: the file, and what to tell the user about it."""
+    return (hub.weights_of(given), [hub.LICENCE_NOTE]) if hub.names_a_model(given) else (given, [])
+
+
+def fitted_job(folder: RunFolder, method: str, fold: int, seed: int | None) -> JobRecord:
+    done = [job for job in folder.jobs() if job.status == "done" and not job.is_made_elsewhere]
     named = [job for job in done if canonical(job.key) == canonical(method)]
     if not named:  # the training dose may be left out where there is only one
         named = [job for job in done if canonical(job.key).startswith(f"{canonical(method)}@")]
@@ -26,7 +33,7 @@ def weights_in(run: Path, method: str, fold: int, seed: int | None) -> Path:
     job = min(fitting, key=lambda job: job.seed)
     if job.unstored:
         raise UsageError(f"{job.key} was not stored, since {job.unstored}, and run it again")
-    return folder.job(job).weights
+    return job
 
 
 def load(
@@ -41,7 +48,8 @@ def load(
     """A fitted method.
 
     Args:
-        source: A run folder, what `ldct_bench.run` returned, or a file that `export` wrote.
+        source: A run folder, what `ldct_bench.run` returned, a file that `export` or `import_checkpoint` wrote, or
+            `hub:NAME`.
         method: Which of a run's: `redcnn`, `redcnn:tied` or, for one of several training doses, `redcnn@0.5`.
         seed: By default, the lowest.
         plugin: The file that defines the method, if it is not built in. No code is ever taken from `source`.
@@ -49,8 +57,13 @@ def load(
     if plugin:
         registry.load_plugin(Path(plugin))
     path = Path(source)
-    is_file = path.is_file() or path.suffix == ".safetensors"
-    weights = path if is_file else weights_in(path, method, fold, seed)
+    is_file = path.is_file() or path.suffix == ".safetensors" or hub.names_a_model(path)
+    if is_file:
+        weights, notes = weights_file(path)
+        Display().warn(notes)
+    else:
+        folder = RunFolder.existing(path)
+        weights = folder.job(fitted_job(folder, method, fold, seed)).weights
     fitted = load_model(weights, Context(device=resolve_device(device)))
     if is_file and method and canonical(method.partition(":")[0]) != canonical(fitted.name):
         raise UsageError(f"{path} holds {fitted.name}, not {method}: leave the method's name out")

@@ -1,12 +1,7 @@
 """Putting a run's data into its folder: checks, pseudonyms, and the test images that jobs and reports read."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
-
-import pandas as pd
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest, write_array
@@ -18,50 +13,20 @@ from ldct_bench.data.io.scans import consecutive, read_scan
 from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.splits import Split
 from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.pseudonyms import Pseudonyms, write_pseudonyms
 from ldct_bench.store.records import AppliedRecord, AppliedScan, DataRecord
-from ldct_bench.store.tables import write_table
 
 APPLIED_SCANS, APPLIED_SLICES = 8, 40
-MARKER = ".ldct-bench"  # claims a folder before there is a run.json to write
 
 
-def claimable(path: Path) -> RunFolder:
-    """A new, empty or existing run folder. Any other folder is refused."""
-    if (path / "run.json").exists():
-        return RunFolder.existing(path)
-    if path.exists() and not (path.is_dir() and ((path / MARKER).exists() or not any(path.iterdir()))):
-        raise UsageError(f"{path} exists and is not a run folder: give --out a new or empty folder")
-    return RunFolder(path.absolute())
-
-
-def claim(path: Path) -> RunFolder:
-    run = claimable(path)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        (path / MARKER).touch()
-    except OSError as error:
-        raise UsageError(f"cannot create {path}: {error.strerror}. Give another --out") from None
-    return run
-
-
-def refuse_suspect_pairs(index: Index, inspection: Inspection) -> None:
-    for entry, fault in zip(index.entries, inspection.faults, strict=True):
+def refuse_suspect_pairs(index: Index, inspection: Inspection, numbers: Iterable[int]) -> None:
+    for number in numbers:
+        entry, fault = index.entries[number], inspection.faults[number]
         if fault and fault != "misaligned":
             raise UsageError(
                 f"{FAULTS[fault]}: {entry.low.path} and {entry.reference.path}. `ldct-bench data` lists all such "
                 "pairs: fix them, or pass --keep-suspect-pairs"
             )
-
-
-def count_faults(inspection: Inspection) -> dict[str, int]:
-    return dict(Counter(str(fault) for fault in inspection.faults if fault))
-
-
-def pseudonyms(index: Index) -> dict[str, str]:
-    """What reports call each subject."""
-    if index.public:
-        return {subject: subject for subject in index.subjects}
-    return {subject: f"subject-{number:02d}" for number, subject in enumerate(index.subjects, start=1)}
 
 
 def describe_splits(index: Index, splits: Sequence[Split]) -> list[dict[str, Any]]:
@@ -72,15 +37,9 @@ def describe_splits(index: Index, splits: Sequence[Split]) -> list[dict[str, Any
     ]
 
 
-def renamed(index: Index, names: Mapping[str, str]) -> Index:
-    entries = tuple(replace(entry, subject=names[entry.subject]) for entry in index.entries)
-    return replace(index, entries=entries, warnings=())
-
-
-def stage_pairs(run: RunFolder, data: DataRecord, names: Mapping[str, str]) -> None:
+def stage_pairs(run: RunFolder, data: DataRecord, pseudonyms: Pseudonyms) -> None:
     run.write(data)
-    if not data.index.public:
-        write_table(run.path / "pseudonyms.csv", pd.DataFrame({"subject": names.keys(), "pseudonym": names.values()}))
+    write_pseudonyms(run, pseudonyms)
     for number in data.tested:
         entry = data.index.entries[number]
         for path, ref in ((run.input(number), entry.low), (run.reference(entry), entry.reference)):

@@ -1,0 +1,145 @@
+"""The commands that work on trained models. Each imports what it needs, so that `--help` is quick."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+import ldct_bench
+from ldct_bench.cli.options import (
+    ApplyTo,
+    ArrayFlags,
+    Dose,
+    Executor,
+    Outputs,
+    Plugins,
+    Protocols,
+    Rois,
+    named_folders,
+)
+from ldct_bench.core.errors import UsageError
+
+
+def evaluate(
+    *sources: str,
+    data: list[str] | None = None,
+    out: Path | None = None,
+    methods: str | None = None,
+    test_subjects: str | None = None,
+    unseen_only: bool | None = None,
+    test_slices: int | None = None,
+    plugin: Plugins = None,
+    config: Path | None = None,
+    outputs: Outputs = None,
+    apply_to: ApplyTo = None,
+    rois: Rois = None,
+    protocol: Protocols = None,
+    baseline: str | None = None,
+    device: str | None = None,
+    executor: Executor = None,
+    keep_suspect_pairs: bool | None = None,
+    thickness: int | None = None,
+    kernel: str | None = None,
+    dose: Dose = None,
+    arrays: ArrayFlags = ArrayFlags(),
+) -> int:
+    """Score trained models on any data, and train nothing. The same command again resumes it.
+
+    Args:
+        sources: Run folders, weights files, hub:NAME, or methods that need no training. NAME=SOURCE names one.
+        data: A folder or CSV manifest of paired scans, or `simulated`. NAME=PATH names it. Repeatable.
+        out: The folder to work in. Default: one under runs/.
+        methods: Which of the run folders' methods, separated by commas. Default: all.
+        test_subjects: Separated by commas. A data set that has none of them is tested whole.
+        unseen_only: Leave out the subjects that any model has seen.
+        test_slices: At most so many of each data set, drawn at random.
+        config: A TOML file of settings, which flags override.
+        baseline: The model that all are tested against. Default: the first source's best on its validation slices.
+        device: auto (default), cpu, cuda for all GPUs, or some of them, such as cuda:0,2.
+        keep_suspect_pairs: Run although some pairs look identical, mismatched, a slice apart, swapped or copied.
+        thickness: Mayo's slice thickness in mm: 3 (default) or 1.
+        kernel: Mayo's kernel: B30 (default) or D45.
+    """
+    from ldct_bench.cli.ranking import print_outcome
+
+    own = {"thickness_mm": thickness, "kernel": kernel, "dose": dose}
+    results = ldct_bench.evaluate(
+        *sources,
+        data=data,
+        out=out,
+        methods=methods,
+        test_subjects=test_subjects,
+        unseen_only=unseen_only,
+        test_slices=test_slices,
+        plugins=plugin,
+        config=config,
+        outputs=named_folders(outputs),
+        apply_to=apply_to,
+        rois=rois,
+        protocols=protocol,
+        baseline=baseline,
+        device=device,
+        executor=executor,
+        keep_suspect_pairs=keep_suspect_pairs,
+        dataset={key: value for key, value in own.items() if value is not None} | arrays.table(),
+    )
+    return print_outcome(results)
+
+
+def _settings(assignments: list[str]) -> dict[str, Any]:
+    try:
+        return tomllib.loads("\n".join(assignments))
+    except tomllib.TOMLDecodeError:
+        raise UsageError("write --set KEY=VALUE as in TOML, such as channels=64, tied=true or mode='fast'") from None
+
+
+def import_checkpoint(
+    checkpoint: Path,
+    weights: Path,
+    /,
+    *,
+    method: str,
+    hu_range: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    trained_on: str = "",
+    final_relu: Annotated[bool | None, Parameter(negative="--no-final-relu")] = None,
+    clip: bool = False,
+    key: str = "",
+    assignments: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    plugin: Plugins = None,
+) -> None:
+    """Turn another program's checkpoint into a weights file. Nothing in it is executed.
+
+    Args:
+        method: The network that it is of.
+        hu_range: LOW,HIGH: the HU that it saw as 0 and 1. Or per-slice, for each slice's mean and variance.
+        trained_on: The subjects that it was trained or validated on, separated by commas.
+        final_relu: Whether it ends in an activation, where keys cannot tell.
+        clip: It saw HU clipped to that range.
+        key: Which of several state dicts, such as ema or state_dict.generator.
+        assignments: KEY=VALUE: a setting of the method that shapes do not tell. Repeatable.
+    """
+    written = ldct_bench.import_checkpoint(
+        checkpoint,
+        weights,
+        method=method,
+        hu_range=hu_range,
+        trained_on=trained_on,
+        final_relu=final_relu,
+        clip=clip,
+        key=key,
+        settings=_settings(assignments or []),
+        plugins=plugin or (),
+    )
+    print(f"Written: {written}")
+
+
+def export(run: Path, file: Path, /, *, method: str, fold: int = 0, seed: int | None = None) -> None:
+    """Write a fitted method as one safetensors file.
+
+    Args:
+        method: The method's name.
+        fold: Which fold's fit.
+        seed: Which seed's fit. Default: the lowest.
+    """
+    print(f"Written: {ldct_bench.export(run, method, file, fold=fold, seed=seed)}")

@@ -1,0 +1,202 @@
+"""An evaluation's data sets: found, checked, cut to their test subjects, and joined into one index."""
+
+import shlex
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ldct_bench.core.errors import LeakageError, UsageError, unknown
+from ldct_bench.core.files import digest
+from ldct_bench.core.progress import Display
+from ldct_bench.core.sampling import evenly_spaced
+from ldct_bench.data.dataset import Dataset
+from ldct_bench.data.index import Entry, Index
+from ldct_bench.data.inspection import Inspection, inspect
+from ldct_bench.data.io.images import read_hu
+from ldct_bench.data.leakage import Identities
+from ldct_bench.data.sampling import limited
+from ldct_bench.data.splits import Split, make_splits
+from ldct_bench.data.survey import ArraySettings, Survey
+from ldct_bench.metrics.noise import uniform_noise_hu
+from ldct_bench.registry.discovery import open_dataset
+from ldct_bench.store.pseudonyms import pseudonymised, pseudonyms_of
+from ldct_bench.store.records import DataRecord, DatasetRecord
+from ldct_bench.workflows.steps.config import Given
+from ldct_bench.workflows.steps.run_folder import CheckedData, Fingerprints
+from ldct_bench.workflows.steps.sources import Fit, Model
+from ldct_bench.workflows.steps.staging import refuse_suspect_pairs
+
+SIMULATED = "simulated"
+"""As `--data`, the scans that a run makes when it is given none."""
+
+
+@dataclass(frozen=True)
+class FoundSet:
+    """Indexed, with no pixel read."""
+
+    name: str
+    dataset: Dataset
+    index: Index
+    survey: Survey
+
+
+def _default_names(found: Sequence[FoundSet]) -> list[FoundSet]:
+    """No folder's name reaches a report. So a data set is called by its kind; or its title, or a number, if need be."""
+    kinds = Counter(one.name or one.index.dataset for one in found)
+    titles = Counter(one.index.title.partition(" (")[0] for one in found)
+    named = []
+    for number, one in enumerate(found, start=1):
+        kind, title = one.index.dataset, one.index.title.partition(" (")[0]
+        name = kind if kinds[kind] == 1 else title if one.index.public and titles[title] == 1 else f"{kind}-{number}"
+        named.append(replace(one, name=one.name or name))
+    if twice := next((name for name, n in Counter(one.name.casefold() for one in named).items() if n > 1), None):
+        raise UsageError(f"two data sets are called {twice}: give each its own name, as --data NAME=PATH")
+    return named
+
+
+def find_sets(data: Sequence[Given], preset: str, table: Mapping[str, Any]) -> list[FoundSet]:
+    """`table` is `[dataset]`. A key of it holds for each data set that knows it, and `[dataset.NAME]` for that one."""
+    own = {given.name: table[given.name] for given in data if isinstance(table.get(given.name), Mapping)}
+    shared, found = {key: value for key, value in table.items() if key not in own}, []
+    for given in data:
+        if not given.path and given.what.lower() != SIMULATED:
+            raise UsageError(f"{given.what} does not exist: check the path, or write --data {SIMULATED}")
+        found.append(FoundSet(given.name, *open_dataset(given.path, preset, own.get(given.name, {}), shared)))
+    known = [*ArraySettings.model_fields, *(key for one in found for key in type(one.dataset.settings).model_fields)]
+    if stray := next((key for key in shared if key not in known), None):
+        raise unknown("setting of these data sets", stray, dict.fromkeys(known))
+    return _default_names(found)
+
+
+def named_subjects(found: Sequence[FoundSet], names: Sequence[str]) -> dict[str, list[str]]:
+    """By data set, its subjects among `names`; or all of them, if it has none of these."""
+    everyone, wanted = [subject for one in found for subject in one.index.subjects], set(map(str.casefold, names))
+    if stray := next((name for name in names if name.casefold() not in map(str.casefold, everyone)), None):
+        raise unknown("test subject", stray, dict.fromkeys(everyone))
+    return {
+        one.name: [subject for subject in one.index.subjects if subject.casefold() in wanted] or one.index.subjects
+        for one in found
+    }
+
+
+class CheckedSet:
+    """A data set whose pixels have been read, and what is tested of it. Generated scans go into `folder`."""
+
+    def __init__(self, found: FoundSet, folder: Path, projections: bool, display: Display) -> None:
+        self.name, self._folder = found.name, folder
+        self.index = found.dataset.generate(found.index, folder, display.step, projections)
+        self.inspection: Inspection = inspect(self.index.entries, folder, display.step)
+        self.identities = Identities(found.dataset, found.survey, self.index, self.inspection)
+        self.notes = [*found.survey.warnings(), *self.index.warnings, *self.inspection.warnings(self.index.entries)]
+        self.split = self.of_subjects(self.index.subjects)
+
+    def of_subjects(self, subjects: Sequence[str]) -> Split:
+        return Split("subjects", (), (), tuple(n for n, e in enumerate(self.index.entries) if e.subject in subjects))
+
+    @property
+    def subjects(self) -> list[str]:
+        return self.split.subjects(self.index, "test")
+
+    def seen_by(self, fit: Fit, split: Split | None = None) -> dict[str, str]:
+        return self.identities.seen_subjects(set(fit.header.seen), split or self.split)
+
+    def leaks(self, models: Sequence[Model], split: Split | None = None) -> dict[str, tuple[Model, str]]:
+        """The subjects that some seed of a model has seen in all its folds, each with that model and its own name."""
+        found: dict[str, tuple[Model, str]] = {}
+        for model in models:
+            for seed in {fit.seed for fit in model.fits}:
+                first, *others = (self.seen_by(fit, split) for fit in model.fits if fit.seed == seed)
+                leaking = {
+                    subject: (model, name) for subject, name in first.items() if all(subject in o for o in others)
+                }
+                found = leaking | found
+        return found
+
+    def keep_to_held_out_slices(self, models: Sequence[Model], most: int | None) -> None:
+        """A run cuts an only subject into blocks. Its models are tested on the blocks that it held out."""
+        if len(self.index.subjects) > 1 or not self.leaks(models):
+            return
+        try:
+            (blocks,) = make_splits(self.index)
+        except UsageError:
+            return
+        held_out = replace(limited(self.index, blocks, None, None, most), train=(), validation=())
+        if not self.leaks(models, held_out):
+            self.split = held_out
+
+    def record(self) -> DatasetRecord:
+        index, noises = self.index, []
+        for dose in index.doses:
+            some = evenly_spaced([index.entries[n] for n in self.split.test if index.entries[n].dose == dose], 16)
+            if measured := [hu for entry in some if (hu := uniform_noise_hu(read_hu(entry.low, self._folder)[None]))]:
+                noises.append((dose, float(np.median(measured))))
+        about = {key: getattr(index, key) for key in ("title", "origin", "public", "citation")}
+        return DatasetRecord(name=self.name, kind=index.dataset, split=self.split.kind, noise_hu=noises, **about)
+
+
+def _refusal(sets: Sequence[CheckedSet], leaks: Mapping[str, Mapping[str, tuple[Model, str]]]) -> LeakageError:
+    leaking = [one for one in sets if leaks[one.name]]
+    unseen = {one.name: [subject for subject in one.subjects if subject not in leaks[one.name]] for one in sets}
+    hopeless = next((one for one in leaking if not unseen[one.name]), None)
+    first = hopeless or leaking[0]
+    model, _ = next(iter(leaks[first.name].values()))
+    names = ", ".join(name for other, name in leaks[first.name].values() if other is model)
+    seen = f"{model.key} from {model.source.what} has seen {names} of {first.name}, in training, validation or tuning"
+    if hopeless:
+        return LeakageError(f"{seen}, and no subject there is unseen: leave that data set or that model out")
+    listed = {
+        subject for one in sets if one in leaking or one.subjects != one.index.subjects for subject in unseen[one.name]
+    }
+    listed |= {subject for one in sets if listed & set(one.index.subjects) for subject in unseen[one.name]}
+    flag = shlex.quote(",".join(dict.fromkeys(s for one in sets for s in unseen[one.name] if s in listed)))
+    return LeakageError(f"{seen}. To test only the unseen: --test-subjects {flag} (or --unseen-only)")
+
+
+def choose_test_pairs(
+    sets: Sequence[CheckedSet],
+    subjects: Mapping[str, Sequence[str]],
+    models: Sequence[Model],
+    *,
+    unseen_only: bool,
+    most_slices: int | None,
+) -> None:
+    """Set each data set's `split`, or raise `LeakageError`."""
+    models = sorted(models, key=lambda model: model.is_control)  # a refusal names the model that the user asked for
+    for one in sets:
+        one.split = one.of_subjects(subjects[one.name])
+        one.keep_to_held_out_slices(models, most_slices)
+    leaks = {one.name: one.leaks(models) for one in sets}
+    if any(leaks.values()) and not (unseen_only and all(set(one.subjects) - set(leaks[one.name]) for one in sets)):
+        raise _refusal(sets, leaks)
+    for one in sets:
+        if leaks[one.name]:
+            one.notes.append(f"left out of {one.name}, since a model has seen them: {', '.join(leaks[one.name])}")
+            one.split = one.of_subjects([subject for subject in one.subjects if subject not in leaks[one.name]])
+        one.split = limited(one.index, one.split, None, None, most_slices)
+        one.identities.refuse_one_subject_twice([one.split])
+
+
+def joined(sets: Sequence[CheckedSet], *, keep_suspect_pairs: bool) -> CheckedData:
+    entries, tested, digests, faults = list[Entry](), list[int](), [], []
+    for one in sets:
+        if not keep_suspect_pairs:
+            refuse_suspect_pairs(one.index, one.inspection, one.split.test)
+        tested += [len(entries) + number for number in one.split.test]
+        entries += [replace(entry, dataset=one.name) for entry in pseudonymised(one.index).entries]
+        digests += one.inspection.digests
+        faults += [fault for number in one.split.test if (fault := one.inspection.faults[number])]
+    records = [one.record() for one in sets]
+    title = "; ".join(dict.fromkeys(record.title for record in records))
+    index = Index("several", title, "of unstated origin", tuple(entries))
+    data = DataRecord(index=index, splits=[Split("subjects", (), (), tuple(tested))], digests=digests, datasets=records)
+    return CheckedData(
+        data if len(sets) > 1 else data.only(records[0]),
+        {one.name: pseudonyms_of(one.index) for one in sets},
+        Fingerprints(digest([(one.name, one.inspection.fingerprint, one.split) for one in sets]), ""),
+        faults,
+        [note for one in sets for note in one.notes],
+    )

@@ -1,0 +1,199 @@
+"""From another program's state dict to our network: its keys, its sizes, and every choice that had to be made."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.import_scopes import scope_of
+from ldct_bench.core.settings import overlay
+from ldct_bench.data.identity import stated_hashes
+from ldct_bench.denoisers.network import Network
+from ldct_bench.denoisers.training.recipe import Scaling
+from ldct_bench.registry.choices import Choice
+from ldct_bench.store.cards import title_of
+from ldct_bench.store.checkpoints import read_state_dicts
+from ldct_bench.store.records import MethodCard
+from ldct_bench.store.weights import FitSummary, WeightsRecord
+
+_WRAPPERS = ("module", "_orig_mod")
+"""What DataParallel and torch.compile put into keys."""
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Imported:
+    """`choices` says, a line each, what was inferred or assumed."""
+
+    network: Network
+    variant: str
+    choices: list[str]
+
+    def header(self, trained_on: Sequence[str], label: str, provenance: str) -> WeightsRecord:
+        network = self.network
+        scaling = network.settings.scaling
+        if scaling.per_slice:
+            scale = "It sees each slice less its mean, over its variance."
+        else:
+            scale = f"It sees {scaling.offset_hu:g} HU as 0 and {scaling.offset_hu + scaling.scale_hu:g} HU as 1."
+        card = MethodCard(
+            title=title_of(type(network), self.variant, "all"),
+            citation=network.citation,
+            reconstructed=network.reconstructed,
+            labels=[label, *network.common_labels()],
+            departures=["Another program's weights run in our network.", scale, *network.common_departures()],
+            provenance=provenance,
+        )
+        return WeightsRecord(
+            method=network.name,
+            variant=self.variant,
+            seed=0,
+            settings=network.settings.model_dump(mode="json"),
+            seen=stated_hashes(trained_on),
+            seen_is_complete=bool(trained_on),
+            summary=FitSummary(card=card, fitted_on=["train"]),
+        )
+
+
+def _listed(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
+
+
+def _readings(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
+    """The keys as they are, without the wrappers' names, and without more and more of the start that all share."""
+    yield dict(tensors)
+    bare = {tuple(part for part in key.split(".") if part not in _WRAPPERS): value for key, value in tensors.items()}
+    if len(bare) == len(tensors):
+        for start in range(len(commonprefix([parts[:-1] for parts in bare])) + 1):  # noqa: RUF071 (of tuples)
+            yield {".".join(parts[start:]): value for parts, value in bare.items()}
+
+
+def _our_name(key: str, names: Mapping[str, str | None]) -> str | None:
+    """By the longest start of `key` that `names` knows."""
+    parts = key.split(".")
+    for length in range(len(parts), 0, -1):
+        if (start := ".".join(parts[:length])) in names:
+            ours = names[start]
+            return None if ours is None else ".".join([ours, *parts[length:]])
+    return key
+
+
+class _Attempt:
+    """One reading of one state dict, against the network that its shapes ask for."""
+
+    def __init__(self, kind: type[Network], theirs: Mapping[str, Tensor], stated: Mapping[str, Any]) -> None:
+        names = {key: _our_name(key, kind.checkpoint_keys) for key in theirs}
+        self._their_names = {ours: key for key, ours in names.items() if ours}
+        self.tensors = {ours: theirs[key] for ours, key in self._their_names.items()}
+        self.unused = [key for key, ours in names.items() if ours is None]
+        self._twice = [key for key, ours in names.items() if ours and self._their_names[ours] != key]
+        try:
+            with scope_of(kind):
+                self.inferred = kind.checkpoint_settings(self.tensors, Scaling(**stated["scaling"]))
+            kind.configure(self.inferred)
+        except (LookupError, UsageError):  # `problems` then lists what is missing
+            self.inferred = {}
+        self.network = kind(kind.configure(self.inferred, stated))
+        # A batch norm that takes each slice's own statistics has no use for stored ones.
+        for path, layer in self.network.module.named_modules():
+            for key in (f"{path}.{name}" for name, buffer in layer._buffers.items() if buffer is None):
+                if self.tensors.pop(key, None) is not None:
+                    self.unused.append(self._their_names[key])
+
+    def problems(self) -> dict[str, list[str]]:
+        module = self.network.module
+        wanted, buffers = module.state_dict(), dict(module.named_buffers())
+        fixed = {key: buffers[key] for key in self.tensors if key in buffers and key not in wanted}
+        for key, ours in fixed.items():  # such as EDCNN's Sobel kernels, which we do not store
+            if ours.shape != self.tensors[key].shape or not torch.equal(ours, self.tensors[key].to(ours.dtype)):
+                return {"unlike our fixed values": [self._their_names[key]]}
+        shared = {key: (value, wanted[key]) for key, value in self.tensors.items() if key in wanted}
+        found = {
+            "missing": [key for key in wanted if key not in self.tensors and not key.endswith("num_batches_tracked")],
+            "left over": [self._their_names[key] for key in self.tensors if key not in wanted and key not in fixed]
+            + self._twice,
+            "of another shape": [
+                f"{self._their_names[key]} {tuple(given.shape)} for {tuple(ours.shape)}"
+                for key, (given, ours) in shared.items()
+                if not _same_shape(given, ours)
+            ],
+            "not finite": [self._their_names[key] for key, (given, _) in shared.items() if not given.isfinite().all()],
+        }
+        return {what: keys for what, keys in found.items() if keys}
+
+    def load(self) -> None:
+        wanted = self.network.module.state_dict()
+        given = {key: value.reshape(wanted[key].shape) for key, value in self.tensors.items() if key in wanted}
+        self.network.module.load_state_dict(wanted | given)
+
+
+def _same_shape(given: Tensor, ours: Tensor) -> bool:
+    """One may have more axes of length one. With as many axes, a swap of two would be a transposed layer."""
+    return given.shape == ours.shape or (given.ndim != ours.ndim and given.squeeze().shape == ours.squeeze().shape)
+
+
+def _under(key: str, state_dicts: Mapping[str, dict[str, Tensor]], path: Path) -> dict[str, dict[str, Tensor]]:
+    start = f"{key.rstrip('.')}."
+    flat = {name + inner: tensor for name, tensors in state_dicts.items() for inner, tensor in tensors.items()}
+    if not (chosen := {name.removeprefix(start): tensor for name, tensor in flat.items() if name.startswith(start)}):
+        raise UsageError(f"{path} has no tensor under --key {key}: its names are like {_listed(list(flat)[:3])}")
+    return {start: chosen}
+
+
+def _choices(attempt: _Attempt, stated: Mapping[str, Any]) -> list[str]:
+    network, lines = attempt.network, []
+    reasons = network.checkpoint_choices
+    if sizes := {key: value for key, value in attempt.inferred.items() if key not in reasons}:
+        shown = ", ".join(f"{key} = {getattr(network.settings, key)}" for key in sizes)
+        lines.append(f"From the keys and shapes: {shown}.")
+    for key, reason in reasons.items():
+        flag = "--final-relu or --no-final-relu" if key == network.final_activation_setting else f"--set {key}=VALUE"
+        why = "as you said" if key in stated else f"{reason}. To overrule it: {flag}"
+        lines.append(f"{key} = {getattr(network.settings, key)}: {why}.")
+    if attempt.unused:
+        layers = dict.fromkeys(key.rpartition(".")[0] or key for key in attempt.unused)
+        lines.append(
+            f"Left out, since the network never uses them: {len(attempt.unused)} tensors of {_listed(layers)}."
+        )
+    return lines
+
+
+def convert(path: Path, choice: Choice, stated: Mapping[str, Any], key: str = "") -> Imported:
+    """`stated` are settings that the user gave, with `scaling`. `key` says which of several state dicts is meant."""
+    kind = choice.kind
+    if not issubclass(kind, Network):
+        raise UsageError(f"{choice.key} is no Network, so it has no weights to import: name a network as --method")
+    state_dicts = read_state_dicts(path)
+    if key:
+        state_dicts = _under(key, state_dicts, path)
+    settings = overlay(kind.variants.get(choice.variant, {}), stated)
+    fitting, nearest = {}, None
+    for name, tensors in state_dicts.items():
+        for reading in {tuple(one): one for one in _readings(tensors)}.values():
+            attempt = _Attempt(kind, reading, settings)
+            if not (problems := attempt.problems()):
+                fitting[name] = attempt
+                break
+            distance = (len(problems.get("missing", ())), -len(reading), sum(map(len, problems.values())))
+            if nearest is None or distance < nearest[0]:
+                nearest = (distance, problems)
+    if not fitting:
+        assert nearest is not None
+        listed = "; ".join(f"{what}: {_listed(keys)}" for what, keys in nearest[1].items())
+        raise UsageError(f"{path} does not fit {choice.key} ({listed}): check --method, --key and --set")
+    (name, attempt), *others = fitting.items()
+    attempt.load()
+    choices = _choices(attempt, stated)
+    if name:
+        also = f" So does {_listed(other[:-1] for other, _ in others)}: choose with --key." if others else ""
+        choices.insert(0, f"The state dict under {name[:-1]} fits.{also}")
+    # Shapes may show a variant, as tied kernels do.
+    shown = [v for v, values in kind.variants.items() if all(attempt.inferred.get(k, ()) == values[k] for k in values)]
+    return Imported(attempt.network, choice.variant or next(iter(shown), ""), choices)

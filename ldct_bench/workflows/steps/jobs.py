@@ -1,0 +1,120 @@
+"""From planned jobs to reports. This is the one evaluation: `run` and `evaluate` both end in it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.progress import Display
+from ldct_bench.data.index import dose_label
+from ldct_bench.data.io.slices import Slice
+from ldct_bench.data.survey import array_settings, survey_path
+from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.evaluation import outside
+from ldct_bench.evaluation.reporting import write_reports
+from ldct_bench.evaluation.score_table import score_run
+from ldct_bench.execution import slurm, torchrun
+from ldct_bench.execution.devices import resolve_devices
+from ldct_bench.execution.local import LocalExecutor
+from ldct_bench.execution.resume import enqueue, outdated
+from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.records import DataRecord, JobRecord
+from ldct_bench.store.results import Results
+from ldct_bench.workflows.steps import staging
+from ldct_bench.workflows.steps.config import CommonConfig
+from ldct_bench.workflows.steps.estimate import Plan, estimate, show
+from ldct_bench.workflows.steps.run_folder import Workspace
+from ldct_bench.workflows.steps.scoring import baseline_key, what_to_score
+
+
+def choose_devices(config: CommonConfig, kinds: Sequence[type[Denoiser]], *, submitting: bool = True) -> list[str]:
+    """None for a cluster, whose nodes have their own."""
+    if config.executor == "local":
+        return resolve_devices(config.device)
+    if torchrun.ranks() > 1 or config.device not in ("auto", "cpu", "cuda"):
+        raise UsageError("SLURM gives each job one device of its choice: use auto, cpu or cuda, and no torchrun")
+    slurm.check(kinds, submitting=submitting)
+    return []
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What is taken in beside pairs and methods, found and checked."""
+
+    to_apply: list[list[Slice]] | None
+    elsewhere: dict[str, tuple[Path, list[Slice]]]
+    baseline: str | None
+
+    @classmethod
+    def of(cls, config: CommonConfig, keys: Iterable[str]) -> "Extras":
+        arrays = array_settings(config.dataset)
+        to_apply = survey_path(config.apply_to, arrays).series() if config.apply_to else None
+        elsewhere = {name: (path, outside.find_outputs(name, path, arrays)) for name, path in config.outputs.items()}
+        earlier = [job.key for job in RunFolder(config.out).jobs()] if config.out else []
+        return cls(to_apply, elsewhere, baseline_key(config.baseline, [*keys, *elsewhere, *earlier]))
+
+    def matched(self, data: DataRecord, data_folder: Path) -> dict[str, dict[int, Slice]]:
+        return {name: outside.match_outputs(data, data_folder, *found) for name, found in self.elsewhere.items()}
+
+
+def introduce(data: DataRecord, notes: Sequence[str], display: Display) -> None:
+    for dataset in data.datasets:
+        own = data.only(dataset)
+        subjects = own.splits[0].subjects(own.index, "test")
+        who = ", ".join(subjects) if len(subjects) <= 5 else f"{len(subjects)} subjects"
+        title = dataset.title if dataset.title.startswith(dataset.name) else f"{dataset.name}: {dataset.title}"
+        display.say(f"{title}; testing {len(own.tested)} pairs of {who}")
+    if not data.is_evaluation:
+        index = data.index
+        display.say(f"{index.title}: {len(index.entries)} pairs, {', '.join(map(dose_label, index.doses))}")
+    display.warn(notes)
+
+
+def _refuse_changing(work: Workspace, jobs: Sequence[JobRecord]) -> None:
+    names = [old.name for job in jobs for old in outdated(work.run, job)] if work.submitted else []
+    if stale := {name: work.submitted[name] for name in names if name in work.submitted}:
+        fix = slurm.how_to_cancel(stale)
+        raise UsageError(f"{next(iter(stale))} is in SLURM with other settings or code: wait for it, or run `{fix}`")
+
+
+def carry_out(
+    work: Workspace,
+    planned: Sequence[tuple[JobRecord, Path | None]],
+    extras: Extras,
+    config: CommonConfig,
+    devices: Sequence[str],
+    display: Display,
+    *,
+    warnings: Sequence[str],
+    group: torchrun.RankGroup | None = None,
+    default_baseline: tuple[str, str] | None = None,
+) -> Results:
+    """Run the jobs that are not done, score them, and write the reports.
+
+    Args:
+        planned: Each job, with the weights that it is given.
+        default_baseline: A key, and the rule that chose it, where there is no validation to choose by.
+    """
+    run, jobs = work.run, [job for job, _ in planned]
+    _refuse_changing(work, jobs)
+    matched = extras.matched(work.data, run.path)
+    scoring = what_to_score(run, config, work.pseudonyms, extras.baseline)
+    if default_baseline and not scoring.baseline:
+        scoring.baseline, scoring.baseline_rule = default_baseline
+    run.write(scoring)
+    for name, slices in matched.items():
+        outside.store_outputs(run, work.data, name, slices, work.fingerprints.paired)
+    if extras.to_apply:
+        staging.stage_applied(run, extras.to_apply, in_use=bool(work.submitted))
+
+    introduce(work.data, [*warnings, *work.notes], display)
+    plan = Plan(run, work.data, jobs, devices)
+    show(plan, estimate(plan, timed={}), display, with_times=False)
+    waiting = [job for job, given in planned if job.name in work.submitted or enqueue(run, job, plan.applied, given)]
+    if devices:
+        LocalExecutor(devices, config.checkpoint_seconds, group).execute(run, waiting, display)
+    else:
+        cluster = slurm.SlurmExecutor(config.slurm, config.device, config.checkpoint_seconds, work.submitted)
+        cluster.execute(run, waiting, display)
+    score_run(run, display.step, next(iter(devices), "cpu"))
+    return write_reports(run, display, always=False)

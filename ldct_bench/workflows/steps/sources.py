@@ -1,0 +1,256 @@
+"""From what `evaluate` is given to named models: run folders, weights files, `hub:NAME` and untrained methods."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ldct_bench import registry
+from ldct_bench.core.errors import UsageError, unknown
+from ldct_bench.core.files import digest
+from ldct_bench.core.names import canonical
+from ldct_bench.denoisers.denoiser import Context, Denoiser
+from ldct_bench.registry.choices import Choice, choose
+from ldct_bench.registry.models import load_model
+from ldct_bench.store.cards import method_card, title_of
+from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.records import INPUT, UNKNOWN_SUBJECTS, DataRecord, JobRecord, MethodCard, method_key
+from ldct_bench.store.weights import FitSummary, WeightsRecord, read_header, write_weights
+from ldct_bench.workflows.steps import hub
+from ldct_bench.workflows.steps.config import Given
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One seed and fold of a model."""
+
+    weights: Path
+    header: WeightsRecord
+    summary: FitSummary
+    fold: int = 0
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Model:
+    """What gets one row in a table.
+
+    Attributes:
+        name: The `method` of its scores. With `variant` and the training dose, that makes its key.
+        loaded: Its first fit, which shows that the weights fit the code.
+        source: As the user gave it.
+        validation_psnr: In its source run, if it has one.
+    """
+
+    name: str
+    variant: str
+    title: str
+    fits: Sequence[Fit]
+    loaded: Denoiser
+    source: Given
+    validation_psnr: float | None = None
+
+    @property
+    def key(self) -> str:
+        return method_key(self.name, self.variant, self.fits[0].summary.train_dose)
+
+    @property
+    def is_control(self) -> bool:
+        return self.loaded.control
+
+    def fingerprint(self) -> str:
+        def sha256(path: Path) -> str:
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+
+        return digest([(sha256(fit.weights), fit.fold, fit.seed) for fit in self.fits], self.card(self.fits[0]))
+
+    def card(self, fit: Fit) -> MethodCard:
+        card = fit.summary.card.model_copy(update={"title": self.title}, deep=True)
+        card.uses_projections = self.loaded.uses_projections
+        if not fit.header.seen_is_complete and UNKNOWN_SUBJECTS not in card.labels:
+            card.labels.append(UNKNOWN_SUBJECTS)
+        table = self.loaded.dose_table
+        if card.only_tuned and table is not None and np.isfinite(table[:, 1]).any():
+            card.fitted_noise_hu = (float(np.nanmin(table[:, 1])), float(np.nanmax(table[:, 1])))
+        return card
+
+
+def _loaded(weights: Path, what: str) -> Denoiser:
+    if not registry.find_method(name := read_header(weights).method):
+        missing = f"{what} holds {name}, which is a plugin: name its file with --plugin, or leave it out with --methods"
+        raise UsageError("; ".join([*registry.broken.values(), missing]))
+    return load_model(weights, Context())
+
+
+def _of_a_file(weights: Path, given: Given) -> Model:
+    header, method = read_header(weights), _loaded(weights, given.what)
+    summary = header.summary
+    if summary is None:  # exported before format 3, or taken from a job's folder
+        card = method_card(method, title_of(type(method), header.variant, "all"))
+        card.provenance = "The weights of {} come from an earlier run."
+        summary = FitSummary(card=card, fitted_on=["train"] if method.has_fit() else [])
+    fit = Fit(weights, header, summary, seed=header.seed)
+    return Model(header.method, header.variant, summary.card.title, [fit], method, given)
+
+
+def _untrained(choice: Choice, settings: Mapping[str, Any], given: Given, scratch: Path) -> Model:
+    kind = choice.kind
+    registry.require(kind)
+    if kind.needs_fit():
+        raise UsageError(
+            f"{choice.key} has to be trained: give a run folder or weights that hold it, or `import` a checkpoint"
+        )
+    method = kind(kind.configure(kind.variants.get(choice.variant, {}), settings))
+    card = method_card(method, title_of(kind, choice.variant, "all"))
+    if kind.has_fit():
+        card.labels.append("untuned")
+        card.provenance = "Nothing of {} was tuned: the strength is the default one for the scan, or the user's."
+    summary = FitSummary(card=card)
+    header = WeightsRecord(
+        method=kind.name,
+        variant=choice.variant,
+        seed=0,
+        settings=method.settings.model_dump(mode="json"),
+        seen=[],
+        summary=summary,
+    )
+    write_weights(weights := scratch / f"{digest(choice.key)}.safetensors", method.state(), header)
+    return Model(kind.name, choice.variant, card.title, [Fit(weights, header, summary)], method, given)
+
+
+def _is_picked(key: str, name: str) -> bool:
+    return canonical(name) in ("all", canonical(key), canonical(key).partition("@")[0])
+
+
+class _SourceRun:
+    def __init__(self, given: Given) -> None:
+        assert given.path is not None
+        self._given, self._folder = given, RunFolder.existing(given.path)
+        self._data = self._folder.read(DataRecord)
+        self.jobs: dict[str, list[JobRecord]] = defaultdict(list)
+        for job in self._folder.jobs():
+            self.jobs[job.key].append(job)
+
+    def _usable(self, key: str) -> list[JobRecord]:
+        """The seeds that are stored in every fold."""
+        stored = [job for job in self.jobs[key] if job.status == "done" and self._folder.job(job).weights.exists()]
+        folds = Counter(job.seed for job in stored)
+        whole = [job for job in stored if folds[job.seed] == (job.model.folds if job.model else len(self._data.splits))]
+        return sorted(whole, key=lambda job: (job.fold, job.seed))
+
+    def model(self, key: str) -> Model | None:
+        if not (jobs := self._usable(key)):
+            return None
+        seeds, planned = (len({job.seed for job in some}) for some in (jobs, self.jobs[key]))
+        fits = []
+        for job in jobs:
+            weights, summary = self._folder.job(job).weights, FitSummary.of(job, self._data.index.title)
+            if seeds < planned:
+                summary.card.labels.append(f"only {seeds} of {planned} seeds")
+            fits.append(Fit(weights, read_header(weights), summary, job.fold, job.seed))
+        first, method = jobs[0], _loaded(fits[0].weights, self._given.what)
+        psnr = None if first.model else float(np.mean([job.validation_psnr["output"] for job in jobs]))
+        return Model(first.method, first.variant, first.card.title, fits, method, self._given, psnr)
+
+    def models(self, picked: Sequence[str], notes: list[str], *, with_controls: bool) -> list[Model]:
+        found = []
+        for key, (job, *_) in self.jobs.items():
+            is_named = any(_is_picked(key, name) for name in picked if canonical(name) != "all")
+            is_wanted = with_controls if job.card.control else any(_is_picked(key, name) for name in picked or ["all"])
+            if key == INPUT or not is_wanted:
+                continue
+            if model := self.model(key):
+                found.append(model)
+                continue
+            lack = f"{self._given.what} has no weights of {key}, which failed, is unfinished or was made elsewhere"
+            if is_named:
+                raise UsageError(f"{lack}: leave it out of --methods")
+            notes.append(f"{lack}, so it is left out")
+        return found
+
+
+def _named(models: Sequence[Model], name: str) -> list[Model]:
+    """One source's models under the name that the user gave it. Of several, it begins the name of each."""
+    own = [model for model in models if not model.is_control or len(models) == 1]
+    if not name:
+        return list(models)
+    if not re.fullmatch(r"[^:@,]+", name) or canonical(name) in ("all", "", INPUT):
+        raise UsageError(f"a model cannot be called {name!r}: choose another name, without ':', '@' or ','")
+    if len(own) == 1:
+        renamed = [replace(own[0], name=name, variant="", title=name)]
+    else:
+        renamed = [replace(model, name=f"{name}-{model.name}", title=f"{name} {model.title}") for model in own]
+    return [*(model for model in models if all(model is not one for one in own)), *renamed]
+
+
+def _distinct(models: Sequence[Model], notes: list[str]) -> list[Model]:
+    """A name that the user chose is kept, or refused. Of the others, a later model of one name gets a number."""
+    chosen = Counter(canonical(model.key) for model in models if model.source.name and not model.is_control)
+    if twice := next((key for key, times in chosen.items() if times > 1), None):
+        raise UsageError(f"two models would be called {twice}: give each source a name of its own, as NAME=SOURCE")
+    found, taken = [], set(chosen)
+    for model in models:
+        if canonical(model.key) in taken and not (model.source.name and not model.is_control):
+            numbered = (replace(model, name=f"{model.name}-{n}", title=f"{model.title} {n}") for n in count(2))
+            model = next(one for one in numbered if canonical(one.key) not in taken)
+            notes.append(f"{model.key} is the one from {model.source.what}. To choose its name, write NAME=SOURCE")
+        found.append(model)
+        taken.add(canonical(model.key))
+    return found
+
+
+def find_models(
+    sources: Sequence[Given], picked: Sequence[str], settings: Mapping[str, Mapping[str, Any]], scratch: Path
+) -> tuple[list[Model], list[str]]:
+    """The sources' models in their order, and notes for the user. The first run folder also gives its controls.
+
+    Args:
+        picked: Which of the run folders' methods; by default all.
+        settings: By method, for those that are named alone.
+        scratch: For the weights files of those.
+    """
+    models, notes, run_keys = list[Model](), list[str](), list[str]()
+    tables, named_alone = {choose(name): values for name, values in settings.items()}, set()
+    for given in sources:
+        if given.path and given.path.is_dir() and (given.path / "run.json").exists():
+            run = _SourceRun(given)
+            found = run.models(picked, notes, with_controls=not run_keys)
+            run_keys += run.jobs
+        elif given.path and given.path.is_file():
+            found = [_of_a_file(given.path, given)]
+        elif hub.names_a_model(given.what):
+            model = _of_a_file(hub.weights_of(given.what), given)
+            found = [replace(model, name=hub.PREFIX + hub.name_in(given.what), title=f"{model.title} (hub)")]
+            notes.append(hub.LICENCE_NOTE)
+        elif registry.find_method(given.what.partition(":")[0]):
+            choice = choose(given.what)
+            named_alone |= {choice, Choice(choice.kind)}
+            own = {**tables.get(Choice(choice.kind), {}), **tables.get(choice, {})}
+            found = [_untrained(choice, own, given, scratch)]
+        else:
+            untrained = [kind.name for kind in registry.methods() if not kind.needs_fit()]
+            what = "is not a run folder" if given.path else "is no file or folder"
+            raise UsageError(
+                "; ".join([*registry.broken.values(), f"{given.what} {what}"])
+                + f": give a run folder, a weights file, hub:NAME, or one of {', '.join(untrained)}"
+            )
+        models += _named(found, given.name)
+    for name in picked:
+        if not any(_is_picked(key, name) for key in run_keys):
+            raise unknown("method of the run folders", name, dict.fromkeys(run_keys))
+    if fixed := next((choice.key for choice in tables if choice not in named_alone), None):
+        raise UsageError(f"[settings.{fixed}] changes nothing: a trained model keeps its own, so remove the table")
+    return _distinct(models, notes), list(dict.fromkeys(notes))
+
+
+def default_controls(present: Sequence[str], scratch: Path) -> list[Model]:
+    """The controls whose registered names are not `present`, at their default settings."""
+    kinds = [kind for kind in registry.methods() if kind.control and kind.name not in present]
+    return [_untrained(Choice(kind), {}, Given(name="", what=kind.name, path=None), scratch) for kind in kinds]

@@ -1,0 +1,111 @@
+"""An evaluation on several data sets: the table of model by data set, and each section's items side by side."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ldct_bench.core.names import counted
+from ldct_bench.data.index import distance_from_quarter, dose_label
+from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.metrics.scores import METRICS
+from ldct_bench.store.records import INPUT
+
+from .document import Figure, Item, Table, Tabs, Text, number, tabs
+from .provenance import outside_fitted_noise
+from .style import metric_label, protocol_label
+from .tables import by_columns, marked
+
+
+def _leading_blocks(summary: Summary) -> list[Block]:
+    """One for each body part: under its own protocol, at the dose nearest a quarter."""
+    own = [block for block in summary.blocks if block.family == summary.home.family or block.part == block.protocol]
+    families = dict.fromkeys(block.family for block in own)
+    return [min((b for b in own if b.family == f), key=lambda b: distance_from_quarter(b.dose)) for f in families]
+
+
+def _overview(summaries: Mapping[str, Summary], metric: str) -> Table:
+    first, about = next(iter(summaries.values())), METRICS[metric]
+    keys, header, columns, details = list(first.methods), ["Model"], [], []
+    for name, summary in summaries.items():
+        for block in _leading_blocks(summary):
+            means, cells = block.means()[metric], []
+            for key in keys:
+                cell = number(means[key], f".{about.decimals}f")
+                gain = number(means[key] - means.get(INPUT, math.nan), f"+.{about.decimals}f").text
+                foreign = block.dose in dict(outside_fitted_noise(summary, summary.methods[key]))
+                cells.append(cell if key == INPUT else replace(cell, note=f"({gain}){' †' if foreign else ''}"))
+            columns.append(marked(cells, about.decimals, about.higher_is_better))
+            label = f"{name}, {block.part}" if block.part else name
+            header.append(f"{label}\n{dose_label(block.dose)}")
+            size = f"{counted(block.slices, 'slice')} of {counted(block.subjects, 'subject')}"
+            simulated = ", simulated" if summary.results.data.index.origin == "simulated here" else ""
+            details.append(f"{label}: {size}{simulated}, {protocol_label(block.protocol)}")
+    caption = (
+        f"Mean {metric_label(metric)} by model and data set, and in brackets its change from that data set's input. "
+        f"Compare within a column only; best in bold, second best underlined. {'; '.join(details)}."
+    )
+    if any("†" in cell.note for column in columns for cell in column):
+        caption += " † The noise lies outside what its strength was tuned on."
+    return Table(f"by-dataset-{metric}", caption, header, by_columns(first, keys, columns), about.title)
+
+
+def _who_generalises(summaries: Mapping[str, Summary]) -> Text:
+    methods = next(iter(summaries.values())).methods
+    models = [key for key, method in methods.items() if not method.card.control]
+    losses: dict[str, list[str]] = {key: [] for key in models}
+    for name, summary in summaries.items():
+        for block in _leading_blocks(summary):
+            psnr = block.means()["psnr"]
+            control = max((key for key in methods if key not in models), key=lambda key: psnr[key], default=None)
+            for key in models:
+                if control and not psnr[key] > psnr[control]:
+                    losses[key].append(name)
+    sentences = []
+    if everywhere := [methods[key].card.title for key in models if not losses[key]]:
+        sentences.append(f"Above both controls on every data set: {', '.join(everywhere)}.")
+    if short := [
+        f"{methods[key].card.title} on {' and '.join(dict.fromkeys(losses[key]))}" for key in models if losses[key]
+    ]:
+        sentences.append(f"Not above them: {'; '.join(short)}.")
+    return Text(" ".join([*sentences, "That is by mean PSNR, and is no test."]), "Across data sets.")
+
+
+def overview(summaries: Mapping[str, Summary]) -> list[Item]:
+    return [_who_generalises(summaries), Tabs([_overview(summaries, metric) for metric in METRICS])]
+
+
+def _file_suffixes(names: Sequence[str]) -> dict[str, str]:
+    slugs = [re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:40] for name in names]
+    distinct = all(slugs) and len(set(slugs)) == len(slugs)
+    return {name: f"-on-{slug if distinct else n}" for n, (name, slug) in enumerate(zip(names, slugs, strict=True), 1)}
+
+
+def side_by_side(items: Mapping[str, Sequence[Item]]) -> list[Item]:
+    """One section's items, by data set, as one list. Like tables and figures share tabs; equal texts stand once."""
+    if len(items) == 1:
+        return list(*items.values())
+    suffixes = _file_suffixes(list(items))
+    texts: dict[Text, list[str]] = {}
+    groups: dict[tuple[str, int], list[Table | Figure]] = {}
+    first_tabs: dict[tuple[str, int], int] = {}
+    for name, own in items.items():
+        seen = Counter[str]()
+        for item in own:
+            if isinstance(item, Text):
+                texts.setdefault(item, []).append(name)
+                continue
+            inner = item.items if isinstance(item, Tabs) else [item]
+            kind = re.split(r"[^a-z]", inner[0].name)[0]
+            seen[kind] += 1
+            first_tabs.setdefault((kind, seen[kind]), item.first if isinstance(item, Tabs) else 0)
+            groups.setdefault((kind, seen[kind]), []).extend(
+                replace(one, name=one.name + suffixes[name], tab=f"{name}: {one.tab}" if one.tab else name)
+                for one in inner
+            )
+    merged: list[Item] = [
+        text if len(names) == len(items) else replace(text, lead=f"{', '.join(names)}: {text.lead}".strip())
+        for text, names in texts.items()
+    ]
+    return merged + [item for key, group in groups.items() for item in tabs(group, first_tabs[key])]

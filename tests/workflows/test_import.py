@@ -1,0 +1,351 @@
+"""`import` and `hub:NAME`: other programs' checkpoints in our networks."""
+
+import argparse
+import socket
+from collections import OrderedDict, UserDict
+from functools import partial
+from pathlib import Path
+
+import foreign
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from scans import dicom, low_and_full, mayo_tree, pairs, save, save_array
+
+import ldct_bench
+from ldct_bench import Results, Scan, UsageError, central_crop, registry
+from ldct_bench.data.index import Pairs
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.registry.discovery import open_dataset
+from ldct_bench.store.weights import read_header
+from ldct_bench.workflows import import_checkpoint as command
+
+LOW_HU = low_and_full(0)[0]
+SIMULATED_PAIR = command._simulated_pair
+MINE = """
+import torch
+from ldct_bench import Network, NetworkSettings, register
+
+class MineSettings(NetworkSettings):
+    side: int = 3
+
+@register("mine")
+class Mine(Network):
+    settings: MineSettings
+
+    def build(self):
+        return torch.nn.Sequential(torch.nn.Conv2d(1, 1, self.settings.side, padding="same"))
+"""
+
+
+class Options(dict):
+    """As a training framework's own container of arguments."""
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_small(monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(command, "_simulated_pair", lambda: pairs([1])[0])
+
+
+def theirs_hu(forward, low, high):
+    return (
+        forward(torch.tensor((LOW_HU - low) / (high - low), dtype=torch.float32)[None, None])[0].numpy() * (high - low)
+        + low
+    )
+
+
+def imported(tmp_path, content, method="redcnn", hu_range=(-1024, 3072), **options):
+    torch.save(content, tmp_path / "c.pth")
+    (tmp_path / "w.safetensors").unlink(missing_ok=True)
+    return ldct_bench.import_checkpoint(
+        tmp_path / "c.pth", tmp_path / "w.safetensors", method=method, hu_range=hu_range, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("method", "family", "variant"),
+    [
+        ("redcnn", foreign.redcnn, ""),
+        ("redcnn", partial(foreign.redcnn, tied=True), "tied"),
+        ("qae", foreign.qae, ""),
+        ("edcnn", partial(foreign.edcnn, blocks=5), ""),
+        ("cncl", foreign.cncl, ""),
+    ],
+)
+def test_an_imported_model_equals_its_source(tmp_path, method, family, variant):
+    state, forward = family()
+    weights, expected_hu = imported(tmp_path, state, method, (-500, 500)), theirs_hu(forward, -500, 500)
+    assert (np.abs(expected_hu - LOW_HU).max() > 5, read_header(weights).variant) == (True, variant)
+    np.testing.assert_allclose(ldct_bench.load(weights).denoise(Scan(LOW_HU)), expected_hu, atol=0.1)
+
+
+def test_cncl_under_its_authors_scale_takes_each_slices_statistics_in_place_of_the_stored_ones(tmp_path):
+    settings = ldct_bench.load(imported(tmp_path, foreign.cncl()[0], "cncl", "per-slice")).settings
+    assert (settings.slice_statistics, settings.scaling.per_slice) == (True, True)
+
+
+def test_ctformers_tensors_go_where_its_authors_use_them(tmp_path):
+    """Their names in their order, beside ours. `dconv1.attention2` comes first in their forward."""
+    kind = registry.method("ctformer")
+    ours = kind(kind.configure({"width": 8, "identity_start": False})).module.state_dict()
+    ours = {key: value + torch.randn_like(value) / 50 for key, value in ours.items()}
+    layers = {"tokens_to_token.project": "embed", "norm": "middle.2", "dconv1.project": "middle.3"}
+    block = zip(
+        ["norm1", "attn.qkv", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2"],
+        ["qkv.0", "qkv.1", "project.0", "mlp.0", "mlp.1", "mlp.4"],
+        strict=True,
+    )
+    layers |= {f"blocks.0.{a}": f"middle.1.{b}" for a, b in block}
+    state = {"cls_token": torch.zeros(1, 1, 8), "pos_embed": ours["positions"][None], "head.weight": torch.zeros(9, 8)}
+    performers = ["tokens_to_token.attention1", "tokens_to_token.attention2", "dconv1.attention2", "dconv1.attention1"]
+    for name, own in zip(performers, ["encode_29", "encode_25", "decode_25", "decode_29"], strict=True):
+        parts = zip(
+            ["kqv", "proj", "norm1", "norm2", "mlp.0", "mlp.2"],
+            ["kqv.1", "project.0", "kqv.0", "mlp.0", "mlp.1", "mlp.3"],
+            strict=True,
+        )
+        layers |= {f"{name}.{a}": f"{own}.{b}" for a, b in parts}
+        state[f"{name}.w"] = ours[f"{own}.features"]
+    state |= {f"{a}.{t}": ours[f"{b}.{t}"] for a, b in layers.items() for t in ("weight", "bias") if f"{b}.{t}" in ours}
+    found = ldct_bench.load(imported(tmp_path, state, "ctformer")).module.state_dict()
+    assert all(torch.equal(found[key], ours[key]) for key in ours)
+
+
+@pytest.mark.slow
+def test_a_real_checkpoint_passes_its_trial_and_denoises_real_ct(shared, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(command, "_simulated_pair", SIMULATED_PAIR)
+    given = ["import", shared / "data/checkpoints/ed_red_L1_25_new.pyt", tmp_path / "w", "--method", "redcnn:tied"]
+    outcome = cli(*given, "--hu-range=0,1")
+    assert (outcome.status, "warning" in outcome.err, "final_relu = False" in outcome.err) == (0, False, True)
+    pair = central_crop(Pairs(open_dataset(shared / "data/mayo", "quick", {})[1].entries)[-1], 96)
+    output_hu = ldct_bench.load(tmp_path / "w").denoise(pair.low)
+    before, after = (ldct_bench.score(pair.reference.hu, hu)["psnr"] for hu in (pair.low.hu, output_hu))
+    assert after > before + 1
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        lambda s: {"epoch": 3, "state_dict": {f"module.{k}": v for k, v in s.items()}, "best": np.float64(31.2)},
+        lambda s: {"model": OrderedDict((f"_orig_mod.module.{k}", torch.nn.Parameter(v)) for k, v in s.items())},
+        lambda s: {"state_dict": {f"net.{k}": v.double() for k, v in s.items()}, "hyper_parameters": Options(lr=1)},
+        lambda s: {
+            "args": argparse.Namespace(out=Path("x")),
+            "curve": np.ones(3),
+            "nets": {"G": s},
+            "c": UserDict(a=1),
+        },
+        lambda s: {
+            "optimizer": {"state": {0: {"m": torch.ones(2, 2)}}, "param_groups": []},
+            "D": {"w": torch.ones(2, 2)},
+            "G": s,
+        },
+    ],
+)
+def test_the_checkpoints_that_training_scripts_write(tmp_path, wrapped):
+    state, forward = foreign.redcnn()
+    found_hu = ldct_bench.load(imported(tmp_path, wrapped(state))).denoise(Scan(LOW_HU))
+    np.testing.assert_allclose(found_hu, np.maximum(theirs_hu(forward, -1024, 3072), -1024), atol=0.1)
+
+
+def test_safetensors_and_torchs_old_format(tmp_path, cli):
+    state, _ = foreign.redcnn()
+    save_file(state, tmp_path / "a.safetensors")
+    torch.save(
+        {"args": argparse.Namespace(), "model": state}, tmp_path / "b.ckpt", _use_new_zipfile_serialization=False
+    )
+    for name in ("a.safetensors", "b.ckpt"):
+        assert (
+            cli("import", tmp_path / name, tmp_path / name[0], "--method", "redcnn", "--hu-range", "-1024,3072").status
+            == 0
+        )
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("flags", "final_relu"),
+    [
+        (["--hu-range=-1000,1000"], True),
+        (["--hu-range=-999,1000"], False),
+        (["--hu-range=-1024,3072", "--no-final-relu"], False),
+        (["--hu-range=0,1", "--final-relu"], True),
+    ],
+)
+def test_the_final_relu_is_chosen_by_the_range_printed_and_overruled(tmp_path, cli, flags, final_relu):
+    torch.save(foreign.redcnn()[0], tmp_path / "c.pth")
+    outcome = cli("import", tmp_path / "c.pth", tmp_path / "w", "--method", "redcnn", *flags)
+    assert (f"final_relu = {final_relu}" in outcome.err, read_header(tmp_path / "w").settings["final_relu"]) == (
+        True,
+        final_relu,
+    )
+    assert ("air comes out" in outcome.err) == ("--final-relu" in flags)
+
+
+def test_of_two_state_dicts_that_fit_the_first_is_taken_and_the_other_named(tmp_path, capsys):
+    both = {"model": foreign.redcnn()[0], "ema": foreign.redcnn()[0]}
+    for key, options in (("model", {}), ("ema", {"key": "ema"})):
+        assert torch.equal(
+            ldct_bench.load(imported(tmp_path, both, **options)).module.first.weight, both[key]["conv1.weight"]
+        )
+    assert "under model fits. So does ema: choose with --key" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("own_registry")
+def test_a_plugins_keys_match_by_name_and_a_bad_result_is_warned_of_but_written(tmp_path, cli):
+    (tmp_path / "mine.py").write_text(MINE)
+    for name, weight in (
+        ("mild", torch.nn.functional.pad(torch.tensor([[0.05, 0.9, 0.05]]), (1, 1, 2, 2))),
+        ("wild", torch.ones(5, 5) / 20),
+    ):
+        torch.save({"module.0.weight": weight[None, None], "module.0.bias": torch.zeros(1)}, tmp_path / "c.pt")
+        given = [
+            "import",
+            tmp_path / "c.pt",
+            tmp_path / name,
+            "--method",
+            "mine",
+            "--plugin",
+            tmp_path / "mine.py",
+            "--hu-range=0,1",
+        ]
+        assert "0.weight (1, 1, 5, 5) for (1, 1, 3, 3)" in cli(*given).err
+        outcome = cli(*given, "--set", "side=5")
+        assert (outcome.status, "worse than the input" in outcome.err, (tmp_path / name).exists()) == (
+            0,
+            name == "wild",
+            True,
+        )
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def cut_short(write):
+    def cut(state, path):
+        write(state, path)
+        path.write_bytes(path.read_bytes()[:-700])
+
+    return cut
+
+
+OLD = partial(torch.save, _use_new_zipfile_serialization=False)
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (cut_short(torch.save), "truncated"),
+        (cut_short(OLD), "truncated"),
+        (cut_short(save_file), "truncated"),
+        (lambda _, path: path.write_text("version https://git-lfs"), "no PyTorch or safetensors checkpoint"),
+        (lambda _, path: path.write_bytes(b""), "no PyTorch or safetensors checkpoint"),
+        (lambda _, path: np.savez(path.open("wb"), a=np.ones(3)), "not from PyTorch"),
+        (lambda _, path: torch.save({"epoch": 3}, path), "holds no state dict"),
+        (lambda _, path: torch.save(torch.nn.Conv2d(1, 1, 3), path), "torch.save(model.state_dict()"),
+        (
+            lambda _, path: torch.save({"model": torch.nn.Conv2d(1, 1, 3), "loss": torch.ones(())}, path),
+            "weights_only=False",
+        ),
+        (lambda _, path: OLD(torch.nn.Sequential(torch.nn.ReLU()), path), "weights_only=False"),
+        (lambda _, path: OLD({"a": Trap(path.with_name("sprung"))}, path), "never executed"),
+        (lambda _, path: torch.save({"a": Trap(path.with_name("sprung"))}, path), "never executed"),
+        (lambda _, path: torch.save(foreign.edcnn()[0], path), "missing: first.weight"),
+        (lambda s, path: torch.save(s | {"extra.weight": torch.ones(2)}, path), "left over: extra.weight"),
+        (
+            lambda s, path: torch.save({k: v for k, v in s.items() if k != "conv4.bias"}, path),
+            "missing: encoder.2.bias",
+        ),
+        (lambda s, path: torch.save(s | {"conv3.weight": torch.ones(6, 6, 3, 3)}, path), "conv3.weight (6, 6, 3, 3)"),
+        (lambda s, path: torch.save(s | {"conv3.bias": torch.full((6,), np.nan)}, path), "not finite: conv3.bias"),
+    ],
+)
+def test_a_bad_checkpoint_gets_one_line_executes_nothing_and_leaves_nothing(tmp_path, cli, write, message):
+    write(foreign.redcnn()[0], tmp_path / "c.pth")
+    outcome = cli("import", tmp_path / "c.pth", tmp_path / "new/w", "--method", "redcnn", "--hu-range=-1024,3072")
+    assert (outcome.status, len(outcome.err.splitlines()), [path.name for path in tmp_path.iterdir()]) == (
+        2,
+        1,
+        ["c.pth"],
+    )
+    assert message in outcome.err
+
+
+def test_unknown_training_subjects_show_in_every_table_and_stated_ones_are_refused(tmp_path):
+    data, state = mayo_tree(tmp_path / "mayo"), foreign.redcnn()[0]
+    found = ldct_bench.evaluate(imported(tmp_path, state), data=data, out=tmp_path / "out", quiet=True)
+    for table in found.path.glob("report/tables/*"):
+        assert "RED-CNN are unknown" in table.read_text(encoding="utf-8"), table
+    assert found.costs.query("method == 'redcnn'")[["steps", "train_seconds"]].isna().all(axis=None)
+    warm = ldct_bench.run(
+        "redcnn", data=data, start_from=tmp_path / "w.safetensors", steps=1, out=tmp_path / "warm", quiet=True
+    )
+    assert Summary(warm).methods["redcnn"].marks[-2:] == ["warm start", "training subjects unknown"]
+    settings = ldct_bench.load(warm, "redcnn").settings
+    assert (settings.final_relu, settings.channels, settings.scaling.scale_hu) == (True, 6, 4096)
+
+    weights = imported(tmp_path, state, trained_on="l143, P02,H-7")
+    for number, (name, tags) in enumerate((("p2", {}), ("x", {"PatientID": "H-7"}), ("L143_sharp", {}))):
+        for side, hu in zip(("low", "full"), low_and_full(number), strict=True):
+            save(dicom(hu, series=side, **tags), tmp_path / f"{number}/{side}/{name}/1.dcm")
+        with pytest.raises(UsageError, match="has seen"):
+            ldct_bench.evaluate(weights, data=tmp_path / str(number), out=tmp_path / "refused", quiet=True)
+
+
+def test_hub_weights_are_fetched_once_run_on_their_scale_and_know_their_patients(hub_server, tmp_path, cli):
+    low = 481.45419786099086 - 1024
+    for name, forward in hub_server.items():
+        np.testing.assert_allclose(
+            ldct_bench.load(f"hub:{name}").denoise(Scan(LOW_HU)),
+            theirs_hu(forward, low, low + 502.18507379395044),
+            atol=0.1,
+        )
+        (tmp_path / f"served/{name}.pt").unlink()
+    data = mayo_tree(tmp_path / "mayo", patients=("L004", "L107", "L220", "L241"))
+    given = ["evaluate", "hub:RED-CNN", "hub:qae", "--data", data, "--out", tmp_path / "out"]
+    assert "has seen L004" in cli(*given).err
+    outcome = cli(*given, "--unseen-only")
+    assert (outcome.status, "TCIA's restricted licence" in outcome.err) == (0, True)
+    assert set(Results(tmp_path / "out").scores.method) == {"input", "gaussian", "hub:redcnn", "hub:qae"}
+    assert "eulig2024" in (tmp_path / "out/report/references.bib").read_text()
+    assert "are unknown" not in (tmp_path / "out/report/report.tex").read_text()
+    warm = [
+        "run",
+        "--data",
+        data,
+        "--methods",
+        "qae",
+        "--start-from",
+        "hub:qae",
+        "--steps",
+        1,
+        "--out",
+        tmp_path / "warm",
+    ]
+    assert "such as L004" in cli(*warm, "--test-subjects", "L004").err
+    assert cli(*warm).status == 0
+    assert ldct_bench.load(tmp_path / "warm", "qae").settings.scaling.offset_hu == low
+
+
+def test_a_hub_file_is_checked_on_every_load_and_offline_the_message_says_where_to_put_it(
+    hub_server, tmp_path, cli, monkeypatch
+):
+    denoise = partial(cli, "denoise", save_array(tmp_path / "a.npy", LOW_HU), tmp_path / "out", "--weights")
+    cached = tmp_path / "cache/hub/qae.pt"
+    ldct_bench.load("hub:qae")
+    cached.write_bytes(cached.read_bytes() + b"\0")
+    assert f"{cached} does not have the published SHA-256" in denoise("hub:qae").err
+    (tmp_path / "served/redcnn.pt").write_bytes(b"another file")
+    assert "was not kept" in denoise("hub:redcnn").err
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("LDCT_BENCH_HUB_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        offline = denoise("hub:redcnn")
+    assert (offline.status, f"put it at {cached.with_name('redcnn.pt')}" in offline.err) == (2, True)
+    assert [path.name for path in cached.parent.glob("*redcnn*")] == []
