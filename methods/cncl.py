@@ -145,6 +145,7 @@ class CNCL(Network):
             "training": PLAIN_TRAINING | {"epochs": 300, "batch": 2, "patch_px": 0, "learning_rate": 2e-5},
         },
     }
+    recipe_settings = ("l1_weight",)
     checkpoint_keys = _authors_keys()
     checkpoint_choices = {
         "slice_statistics": "batch norm takes each slice's own, as its authors' test script does, only under their "
@@ -185,6 +186,7 @@ class CNCL(Network):
         own = {
             "The 384 batch-norm parameters that its authors declare but never apply are left out.": True,
             "Batch norm uses running statistics at inference, not each slice's own.": not ours.slice_statistics,
-            "Starts as the identity: both heads at zero, both fusion weights at one.": ours.identity_start,
+            "Starts as the identity: both heads at zero, both fusion weights at one.": ours.identity_start
+            and self.starts_fresh,
         }
         return super().departures() + [text for text, holds in own.items() if holds]

@@ -190,8 +190,9 @@ class CTformer(Network):
             },
         },
     }
+    recipe_settings = ("dropout",)
     checkpoint_keys = _authors_keys()
-    checkpoint_choices = {"heads": "its authors' number"}
+    checkpoint_choices = {"heads": "by default its authors' number"}
 
     @classmethod
     def checkpoint_settings(cls, tensors: Mapping[str, Tensor], scaling: Scaling) -> dict[str, Any]:
@@ -208,6 +209,6 @@ class CTformer(Network):
             "The class token and classifier that its authors keep but never use (65,064 parameters) are left "
             "out, and dropout is off at inference.": True,
             "Every patch is its own crop; its authors pair each crop with one flipped or rotated copy.": True,
-            "The last performer's output starts at zero.": self.settings.identity_start,
+            "The last performer's output starts at zero.": self.settings.identity_start and self.starts_fresh,
         }
         return super().departures() + [text for text, holds in own.items() if holds]

@@ -207,6 +207,7 @@ class ECDAWNet(Network):
         "flips, epoch length and geometric decay."
     )
     channels_last = True
+    recipe_settings = ("energy_weight",)
     presets = {
         "quick": {
             "atoms": 7,

@@ -87,6 +87,7 @@ class EDCNN(Network):
         },
     }
     variants = {"mse": {"perceptual_weight": 0.0}}
+    recipe_settings = ("perceptual_weight",)
     checkpoint_keys = {
         "conv_sobel": "edges",
         "conv_sobel.sobel_factor": "edges.gain",
@@ -94,7 +95,7 @@ class EDCNN(Network):
         **{f"conv_p{n + 1}": f"blocks.{n}.0" for n in range(32)},
         **{f"conv_f{n + 1}": f"blocks.{n}.2" for n in range(32)},
     }
-    checkpoint_choices = {"final_activation": "its authors' code ends in a LeakyReLU"}
+    checkpoint_choices = {"final_activation": "by default its authors' LeakyReLU"}
     final_activation_setting = "final_activation"
 
     @classmethod
@@ -132,7 +133,7 @@ class EDCNN(Network):
         own = {
             "Trained with MSE alone, without the perceptual loss.": not ours.perceptual_weight,
             "No final LeakyReLU, since the data has negative values.": not ours.final_activation,
-            "The last layer starts at zero.": ours.identity_start,
+            "The last layer starts at zero.": ours.identity_start and self.starts_fresh,
             "Its authors give no intensity scale, and their training values are unchecked against the paper.": (
                 ours.final_activation
             ),

@@ -130,6 +130,6 @@ class NAFNet(Network):
                 not ours.training.gradient_norm
             ),
             "A side that is no multiple of 16 is padded by repeating its edge, where its authors pad with zeros.": True,
-            "The last layer starts at zero.": ours.identity_start,
+            "The last layer starts at zero.": ours.identity_start and self.starts_fresh,
         }
         return super().departures() + [text for text, holds in own.items() if holds]

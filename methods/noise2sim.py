@@ -110,6 +110,6 @@ class Noise2Sim(Network):
             "At a patch's border the 7×7 mean is over the pixels inside it; its authors pad with zeros.": True,
             "A side that is no multiple of 4 is padded by repeating its edge, where its authors pad the decoder's "
             "maps with zeros.": True,
-            "The last layer starts at zero.": ours.identity_start,
+            "The last layer starts at zero.": ours.identity_start and self.starts_fresh,
         }
         return super().departures() + [text for text, holds in own.items() if holds]

@@ -119,7 +119,7 @@ class QAE(Network):
         for letter, tensor in (("W", "weight"), ("b", "bias"))
     }
     checkpoint_choices = {
-        "final_relu": "the PyTorch port has none",
+        "final_relu": "by default none, as in the PyTorch port",
         "saturation": f"a pixel that the network would move by over {EXPLODED_HU:g} HU is guarded, and no other",
     }
     final_activation_setting = "final_relu"
@@ -151,7 +151,7 @@ class QAE(Network):
     def departures(self) -> list[str]:
         ours = self.settings
         own = {
-            "Kernels are 3×3 and W_g starts at zero, as in its authors' code.": True,
+            "Kernels are 3×3 and W_g starts at zero, as in its authors' code.": self.starts_fresh,
             f"The network sees HU up to {ours.limit_hu:g}, and the rest of a denser pixel is added back.": (
                 not ours.scaling.clip
             ),
@@ -159,6 +159,6 @@ class QAE(Network):
             "bone and air that its authors clip away.": bool(ours.saturation),
             "Patches are drawn at random, not from a fixed set of 64,000.": ours.final_relu,
             "No final ReLU, since the data has negative values.": not ours.final_relu,
-            "The last layer starts at zero.": ours.identity_start,
+            "The last layer starts at zero.": ours.identity_start and self.starts_fresh,
         }
         return super().departures() + [text for text, holds in own.items() if holds]

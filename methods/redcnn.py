@@ -91,7 +91,7 @@ class REDCNN(Network):
         "conv_t": "decoder.0",
         "conv_t_last": "last",
     }
-    checkpoint_choices = {"final_relu": "by default only if LOW is −1000 HU or less, since it would erase air"}
+    checkpoint_choices = {"final_relu": "by default only if it sees −1000 HU or less as 0, since it would erase air"}
     final_activation_setting = "final_relu"
 
     @classmethod
@@ -112,10 +112,12 @@ class REDCNN(Network):
         ours = self.settings
         own = {
             "The published recipe is a widely used port's (SSinyu/RED-CNN), with the paper's initial weights.": (
-                ours.final_relu
+                ours.final_relu and self.starts_fresh
             ),
             "No final ReLU, since the data has negative values.": not ours.final_relu,
-            "Starts as the identity: the last layer at zero, the others as PyTorch sets them.": (ours.identity_start),
+            "Starts as the identity: the last layer at zero, the others as PyTorch sets them.": (
+                ours.identity_start and self.starts_fresh
+            ),
             "Layers 2–5 share their weights, and so do layers 6–9.": ours.tied,
         }
         return super().departures() + [text for text, holds in own.items() if holds]

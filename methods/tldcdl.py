@@ -280,8 +280,8 @@ class TLDCDL(Network):
         found = [*super().departures(), own if self.settings.pretrain else "Trained on CT alone, with no pre-training."]
         if self.settings.identity_start:
             found.append(
-                "Starts as the identity: the image stands in for its own least-squares fit, and only what the "
-                "dictionary prior changes is synthesised."
+                "Starts as the identity if untrained: the image stands in for its own least-squares fit, and only "
+                "what the dictionary prior changes is synthesised."
             )
         if limit_hu := self.settings.limit_hu:
             found.append(f"The network sees HU up to {limit_hu:g}, and the rest of a denser pixel is added back.")

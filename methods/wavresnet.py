@@ -164,7 +164,8 @@ class WavResNet(Network):
                 ours.training.final_learning_rate == 1e-5
             ),
             "Outputs below −1000 HU are raised to it, as in its authors' code.": ours.clamp_negative,
-            "Adam from PyTorch's initial hidden weights, in place of clipped SGD.": ours.optimizer == "adam",
+            "Adam in place of clipped SGD.": ours.optimizer == "adam",
+            "The hidden weights start as PyTorch sets them.": ours.optimizer == "adam" and self.starts_fresh,
             "Patches of bands are not flipped.": ours.training.augment == "none",
             "Negative attenuation is kept, not set to zero.": not ours.clamp_negative,
             "AAPM-Net: only the low-pass band is learned as a residual.": ours.residual == "low-pass",

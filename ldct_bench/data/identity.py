@@ -92,11 +92,21 @@ def stated_hash(name: str) -> str:
     return digest("stated", same_name(name))
 
 
+def stated_names(texts: Iterable[str]) -> list[str]:
+    """Commas, semicolons and new lines part names, and so do spaces between words that each hold a digit."""
+    names: list[str] = []
+    for name in filter(None, (part.strip() for text in texts for part in re.split(r"[,;\n]", text))):
+        words = name.split()
+        names += words if all(re.search(r"\d", word) for word in words) else [name]
+    return list(dict.fromkeys(names))
+
+
 def stated_hashes(names: Iterable[str]) -> list[str]:
     found = set()
     for name in names:
         identity = identify(Evidence((name,), Path()))
         found |= {*identity.anywhere, *map(stated_hash, identity.hashes.values())}
+        found |= {hashed for public in PUBLIC_NAME.findall(name) for hashed in _public(public).hashes}
     return sorted(found)
 
 

@@ -52,6 +52,7 @@ class Context:
         curve: One row per validation, with `step` and `psnr`.
         facts: Short findings of the fit, such as a tuned value, for job.json.
         checkpoints: Where the training loop saves, and resumes from.
+        warm_start: Its training starts from given weights, and not from those that `build` draws.
         rank: This process's number among the `ranks` that share a network's training.
     """
 
@@ -63,6 +64,7 @@ class Context:
     checkpoints: "Checkpoints | None" = None
     rank: int = 0
     ranks: int = 1
+    warm_start: bool = False
 
 
 class Denoiser(ABC):

@@ -61,6 +61,7 @@ class Network(Denoiser):
         margin_px: How much of each tile's edge is thrown away.
         matmul_precision: Of the matrix multiplications in wide layers, in `denoise`.
         as_written: Run the module's layers by torch's own kernels, with nothing folded or rounded.
+        recipe_settings: Its own settings that are part of the recipe, so that a warm start takes them from the run.
         checkpoint_keys: For `import`: other programs' names of its layers or tensors, each with ours. None marks one
             that they store and never use.
         checkpoint_choices: For `import`: the settings that no key tells, each with the reason for our choice.
@@ -81,6 +82,7 @@ class Network(Denoiser):
     multiple_px: ClassVar[int] = 1
     tile_px: ClassVar[int | None] = None
     margin_px: ClassVar[int] = 8
+    recipe_settings: ClassVar[tuple[str, ...]] = ()
     checkpoint_keys: ClassVar[Mapping[str, str | None]] = {}
     checkpoint_choices: ClassVar[Mapping[str, str]] = {}
     final_activation_setting: ClassVar[str] = ""
@@ -334,6 +336,11 @@ class Network(Denoiser):
     def _clipped_to(self) -> str:
         low_hu, scale_hu = self.settings.scaling.offset_hu, self.settings.scaling.scale_hu
         return f"[{low_hu:g}, {low_hu + scale_hu:g}] HU".replace("-", "−")
+
+    @property
+    def starts_fresh(self) -> bool:
+        """For `departures`: whether what it says of its initial weights holds."""
+        return not self.context.warm_start
 
     def common_labels(self) -> list[str]:
         return [f"clipped to {self._clipped_to()}"] if self.settings.scaling.clip else []

@@ -26,6 +26,11 @@ def _recorded(folder: JobFolder) -> dict[str, str]:
     return dict(json.loads(folder.dependencies.read_bytes())) if folder.dependencies.exists() else {}
 
 
+def has_read_data(folder: JobFolder) -> bool:
+    """Whether the job's plugin opened any file that is not code, such as a checkpoint."""
+    return any(not name.endswith((".py", ".so", ".pyd")) for name in _recorded(folder))
+
+
 def changed(folder: JobFolder, source_folder: str, method: str) -> str | None:
     """A file that the job used, and that is no longer as it was. Paths start at the folder of the method's file."""
     files = _recorded(folder).items()

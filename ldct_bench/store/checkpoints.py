@@ -25,7 +25,7 @@ _HARMLESS: list[Any] = [
     argparse.Namespace,
     np.ndarray,
     np.dtype,
-    *{type(np.dtype(code)) for code in "?bhiqBHIQefd"},
+    *{type(np.dtype(code)) for code in "?bhiqBHIQefdUS"},
     *((_REBUILD_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
     *((_REBUILD_ARRAY, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
 ]
@@ -38,9 +38,19 @@ class _Inert:
         return OrderedDict()
 
 
+class _InertList:
+    def __new__(cls, *_: object) -> Any:
+        return []
+
+
+# torch's old format cannot be asked what it names, so these are allowed for by name.
+_HARMLESS += [(_Inert, f"pathlib.{kind}Path") for kind in ("Posix", "Windows", "PurePosix", "PureWindows")]
+_HARMLESS.append((_InertList, "collections.deque"))
+
+
 def _whole_module(path: Path) -> UsageError:
     return UsageError(
-        f"{path} holds a pickled module or other code, which is never executed here. Where its classes exist, "
+        f"{path} holds a pickled module, whose code is never executed here. Where its classes exist, "
         f"run `model = torch.load({str(path)!r}, weights_only=False)` and then "
         "`torch.save(model.state_dict(), 'weights.pth')`, and import that"
     )
@@ -73,7 +83,12 @@ def _content(path: Path) -> Any:
     except UsageError:
         raise
     except pickle.UnpicklingError:
-        raise _whole_module(path) from None
+        raise UsageError(
+            f"{path} holds a pickled module, or other objects, whose code is never executed here. If you trust it, "
+            "run "
+            f"`model = torch.load({str(path)!r}, weights_only=False)` and then `torch.save(model.state_dict(), "
+            "'weights.pth')`; if that gives a dictionary, save its state dict, such as model['state_dict']"
+        ) from None
     except (SafetensorError, RuntimeError, ValueError, EOFError, IndexError, KeyError, struct.error):
         raise UsageError(f"{path} is truncated, damaged or not from PyTorch: copy it again") from None
 

@@ -242,6 +242,7 @@ class JobRecord(JobSpec):
         unstored: In format 1: why the fitted method could not be stored, if it could not.
         cause: Why it failed; or, if it is done, why it failed on the low-dose-only scans alone.
         applied: The fingerprint of the low-dose-only scans that it has denoised.
+        source: A hash of where a given model was taken from.
         seen_subjects: The data sets and subjects that this fold of a given model has seen, and leaves to other folds.
     """
 
@@ -262,6 +263,7 @@ class JobRecord(JobSpec):
     exhibits: dict[str, str] = {}
     unstored: str = ""
     applied: str = ""
+    source: str = ""
     seen_subjects: list[tuple[str, str]] = []
 
     @property

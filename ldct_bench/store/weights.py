@@ -32,6 +32,7 @@ class FitSummary(Record):
     def of(cls, job: JobRecord, data_title: str) -> "FitSummary":
         card = job.card.model_copy(deep=True)
         card.labels = [label for label in card.labels if not label.endswith(LACK_NEIGHBOURS)]
+        card.departures = [text.replace("this run's recipe", "its own run's recipe") for text in card.departures]
         if not card.provenance and job.fitted_on:
             verb = "tuned" if card.only_tuned else "fitted"
             card.provenance = f"An earlier run on {data_title} {verb} {{}}."

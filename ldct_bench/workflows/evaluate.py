@@ -14,7 +14,7 @@ from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
 from ldct_bench.core.threads import default_threads
 from ldct_bench.execution import torchrun
-from ldct_bench.execution.resume import refuse_mixing
+from ldct_bench.execution.resume import holds_work, refuse_mixing
 from ldct_bench.registry.sources import source_folder, source_hash
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.migrations import stored_settings
@@ -40,7 +40,7 @@ def _out(config: EvaluationConfig) -> RunFolder:
 def _with_controls(models: list[Model], config: EvaluationConfig, run: RunFolder, scratch: Path) -> list[Model]:
     """A source run's blur that the folder already holds is not replaced by the default one."""
     kept = [job.registered_name for job in run.jobs() if job.card.control and job.fitted_on and job.status == "done"]
-    given = [model.loaded.name for model in models if model.name == model.loaded.name]
+    given = [model.loaded.name for model in models if model.is_control]
     models = [*default_controls([*kept, *given], scratch), *models]
     if twice := {canonical(name) for name in config.outputs} & {canonical(model.key) for model in models}:
         raise UsageError(f"both --outputs and a model are called {twice.pop()}: rename one")
@@ -49,12 +49,13 @@ def _with_controls(models: list[Model], config: EvaluationConfig, run: RunFolder
 
 def _jobs(model: Model, sets: Sequence[CheckedSet], work: Workspace, threads: int) -> Iterator[tuple[JobRecord, Path]]:
     """A fold tests the subjects that it has not seen, and has no job if there are none."""
-    kind, everyone = type(model.loaded), sum(len(one.subjects) for one in sets)
+    kind, entries = type(model.loaded), work.data.index.entries
+    everyone = {(entries[number].dataset, entries[number].subject) for number in work.data.tested}
     seen = [
         (fit, [(one.name, work.pseudonyms[one.name].get(name, name)) for one in sets for name in one.seen_by(fit)])
         for fit in model.fits
     ]
-    testing = [(fit, subjects) for fit, subjects in seen if len(subjects) < everyone]
+    testing = [(fit, subjects) for fit, subjects in seen if everyone - set(subjects)]
     folds, fingerprint, code = Counter(fit.seed for fit, _ in testing), model.fingerprint(), source_hash(model.loaded)
     for fit, subjects in testing:
         job = JobRecord(
@@ -75,6 +76,7 @@ def _jobs(model: Model, sets: Sequence[CheckedSet], work: Workspace, threads: in
             fitted_on=fit.summary.fitted_on,
             facts=fit.summary.facts,
             fit_costs=Costs(steps=fit.summary.steps, precision=fit.header.precision),
+            source=model.source.identity,
             seen_subjects=subjects,
         )
         yield job, fit.weights
@@ -119,7 +121,7 @@ def evaluate(
     registry.load_plugins(resolved.plugins)
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
         out = _out(resolved)
-        models, notes = find_models(resolved.sources, resolved.methods, resolved.settings, Path(scratch))
+        models, notes = find_models(resolved.sources, resolved.methods, resolved.settings, out.jobs(), Path(scratch))
         baseline = _baseline(models) if models else None
         models = _with_controls(models, resolved, out, Path(scratch))
         devices = choose_devices(resolved, [type(model.loaded) for model in models])
@@ -129,11 +131,12 @@ def evaluate(
 
         with working_in(out.path, resolved.executor) as (run, submitted):
             refuse_mixing(run, in_use=bool(submitted), evaluating=True)
-            earlier = run.read(DataRecord).index.entries if run.has(DataRecord) else ()
-            projections = any(m.loaded.uses_projections for m in models) or any(e.projections for e in earlier)
+            earlier = run.read(DataRecord) if any(holds_work(run, job) for job in run.jobs()) else None
+            projections = any(m.loaded.uses_projections for m in models)
+            projections |= bool(earlier and any(entry.projections for entry in earlier.index.entries))
             sets = [CheckedSet(one, run.path, projections, display) for one in found]
             choose_test_pairs(
-                sets, subjects, models, unseen_only=resolved.unseen_only, most_slices=resolved.test_slices
+                sets, subjects, models, earlier, unseen_only=resolved.unseen_only, most_slices=resolved.test_slices
             )
             checked = joined(sets, keep_suspect_pairs=resolved.keep_suspect_pairs)
             refuse_mixing(run, in_use=bool(submitted), evaluating=True, data=checked.fingerprints.paired)

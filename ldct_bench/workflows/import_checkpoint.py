@@ -12,10 +12,11 @@ import numpy as np
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
-from ldct_bench.core.names import listed
+from ldct_bench.core.names import counted, listed
 from ldct_bench.core.progress import Display
 from ldct_bench.core.scan import Pair
 from ldct_bench.core.settings import overlay
+from ldct_bench.data.identity import stated_names
 from ldct_bench.data.index import Pairs
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.denoisers.outputs import why_impossible
@@ -107,7 +108,7 @@ def import_checkpoint(
         if not (setting := getattr(choice.kind, "final_activation_setting", "")):
             raise UsageError(f"{choice.key} has no final activation to choose: leave --final-relu out")
         stated[setting] = final_relu
-    imported, subjects = convert(Path(checkpoint), choice, stated, key), listed(trained_on)
+    imported, subjects = convert(Path(checkpoint), choice, stated, key), stated_names(listed(trained_on))
 
     provenance = "The weights of {} were imported from another program's checkpoint."
     if subjects:
@@ -117,7 +118,9 @@ def import_checkpoint(
     display.say(f"Read as {method_key(header.method, header.variant)}.")
     for line in imported.choices:
         display.say(line)
-    if not subjects:
+    if subjects:
+        display.say(f"It will be refused on {counted(len(subjects), 'subject')}: {', '.join(subjects)}.")
+    else:
         display.say("Its training subjects are unknown, and every table will say so. To name them: --trained-on.")
     _try_out(imported.network, display)
     write_weights(target, imported.network.state(), header)

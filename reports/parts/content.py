@@ -205,7 +205,8 @@ def content(results: Results) -> Content:
     if not first.blocks:
         failures = [Text(f"{job.status}.", job.card.title, True) for job in results.jobs]
         return Content(first, Document(title, subtitle, [Section("answer", "No job has finished", failures)], ""))
-    cases = {summary: choose_cases(summary, max(1, MOST_CASES // len(summaries))) for summary in summaries.values()}
+    most = MOST_CASES if len(summaries) == 1 else max(1, 4 // len(summaries))  # of each, to bound the page's size
+    cases = {summary: choose_cases(summary, most) for summary in summaries.values()}
     paragraphs = methodology.methods_paragraphs(list(summaries.values()))
 
     def once(items_of: Callable[[Summary], list[Item]], summary: Summary = first) -> list[Item]:

@@ -64,12 +64,15 @@ def _who_generalises(summaries: Mapping[str, Summary]) -> Text:
                     losses[key].append(name)
     sentences = []
     if everywhere := [methods[key].card.title for key in models if not losses[key]]:
-        sentences.append(f"Above both controls on every data set: {', '.join(everywhere)}.")
+        sentences.append(f"Above the input and the blur on every data set: {', '.join(everywhere)}.")
     if short := [
         f"{methods[key].card.title} on {' and '.join(dict.fromkeys(losses[key]))}" for key in models if losses[key]
     ]:
-        sentences.append(f"Not above them: {'; '.join(short)}.")
-    return Text(" ".join([*sentences, "That is by mean PSNR, and is no test."]), "Across data sets.")
+        sentences.append(f"Not above both the input and the blur: {'; '.join(short)}.")
+    return Text(
+        " ".join([*sentences, "That is by mean PSNR, at the doses of this table alone, and is no test."]),
+        "Across data sets.",
+    )
 
 
 def overview(summaries: Mapping[str, Summary]) -> list[Item]:

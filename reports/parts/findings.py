@@ -26,7 +26,7 @@ def caveats(summaries: Mapping[str, Summary]) -> list[Text]:
     indexes = {name: one.results.data.index for name, one in summaries.items()}
 
     def of(names: Sequence[str]) -> str:
-        return f" of {' and '.join(names)}" if len(summaries) > 1 else ""
+        return f" in {' and '.join(f'“{name}”' for name in names)}" if len(summaries) > 1 else ""
 
     if summary.has_compact:
         found.append(
@@ -174,12 +174,12 @@ def _warning_signs(summary: Summary) -> dict[str, list[str]]:
         for key, (hu, dose) in largest.items()
         if abs(hu) > SHIFT_HU
     ]
-    signs["Noise outside what the strength was tuned on:"] = [
-        f"{titles[key]} had {_span(method.card.fitted_noise_hu)} HU and meets "
-        + " and ".join(f"{hu:.0f} HU at {dose_label(dose)}" for dose, hu in foreign)
-        for key, method in summary.methods.items()
-        if method.card.fitted_noise_hu and (foreign := outside_fitted_noise(summary, method))
-    ]
+    alike: dict[str, list[str]] = {}
+    for key, method in summary.methods.items():
+        if method.card.fitted_noise_hu and (foreign := outside_fitted_noise(summary, method)):
+            met = " and ".join(f"{hu:.0f} HU at {dose_label(dose)}" for dose, hu in foreign)
+            alike.setdefault(f"had {_span(method.card.fitted_noise_hu)} HU, against {met}", []).append(titles[key])
+    signs["Noise outside what the strength was tuned on:"] = [f"{', '.join(who)} {what}" for what, who in alike.items()]
     gains = {titles[key]: max(map(_still_improving, method.jobs)) for key, method in summary.methods.items()}
     signs["Still improving over the last third of its budget:"] = [
         f"{title} by {gain_db:.2f} dB" for title, gain_db in gains.items() if gain_db >= STILL_RISING_DB

@@ -113,7 +113,10 @@ def test_a_seen_subject_is_refused_by_name_with_the_flag_that_tests_the_rest(may
     assert not (tmp_path / "out").exists()
     assert cli(*command, *shlex.split(re.search(r"--test-subjects \S+", refused.err)[0])).status == 0
     assert set(Results(tmp_path / "out").scores.subject) == {"L096", "subject-01"}
-    hopeless = cli("evaluate", given, "--data", scans / "3mm D45", "--test-subjects", "L143", "--unseen-only")
+    assert "--test-subjects L096 " in cli("evaluate", given, "--data", scans / "3mm D45", "--test-subjects", "L143").err
+    hopeless = cli(
+        "evaluate", given, "--data", mayo_tree(tmp_path / "seen", patients=["L067", "L143"]), "--unseen-only"
+    )
     assert (hopeless.status, "no subject there is unseen" in hopeless.err) == (2, True)
 
 
@@ -137,6 +140,12 @@ def test_folds_stay_folds_and_each_tests_only_what_it_has_not_seen(tmp_path):
     one = ldct_bench.evaluate(run, data=own, test_subjects="p2", out=tmp_path / "one", **options)
     assert [(job.fold, job.seed) for job in Summary(one).methods["shift"].jobs] == [(1, 0), (1, 1)]
 
+    # Under another name, p2 is known only by its first slice, which is not the one drawn.
+    for side, hu in zip(("low", "full"), np.stack([low_and_full(seed) for seed in (2, 21, 22)], axis=1), strict=True):
+        save_array(tmp_path / f"renamed/{side}/x.npy", hu)
+    drawn = ldct_bench.evaluate(run, data=tmp_path / "renamed", test_slices=1, out=tmp_path / "drawn", **options)
+    assert (drawn.data.tested != [0], set(psnr(drawn).query("method == 'shift'").fold)) == (True, {1})
+
 
 @pytest.mark.usefixtures("own_registry")
 def test_a_plugin_needs_its_file_and_an_only_subjects_held_out_blocks_are_tested(tmp_path):
@@ -150,6 +159,9 @@ def test_a_plugin_needs_its_file_and_an_only_subjects_held_out_blocks_are_tested
     with pytest.raises(UsageError, match="name its file with --plugin"):
         ldct_bench.evaluate(run, **options)
     pd.testing.assert_frame_equal(ldct_bench.evaluate(run, plugins=plugin, **options).scores, run.scores)
+    assert ldct_bench.evaluate("Same=input", **options).data.tested == run.data.tested
+    some = ldct_bench.evaluate(run, plugins=plugin, test_slices=2, **options | {"out": tmp_path / "some"})
+    assert len(set(some.data.tested) & set(run.data.tested)) == 2
 
 
 def test_two_models_of_one_method_get_distinct_names_that_the_user_can_choose(simulated_run, tmp_path, cli):
@@ -163,8 +175,41 @@ def test_two_models_of_one_method_get_distinct_names_that_the_user_can_choose(si
     np.testing.assert_array_equal(
         *(ldct_bench.load(*a).denoise(scan) for a in ((tmp_path / "out", "Ours & mine"), files[1:]))
     )
-    for sources, message in (([f"a={files[0]}", f"A={files[1]}"], "two models"), ([f"input={files[0]}"], "cannot be")):
+    for sources, message in (
+        ([f"a={files[0]}", f"A={files[1]}"], "two models"),
+        ([f"Gaussian={files[0]}"], "cannot be"),
+    ):
         assert message in cli("evaluate", *sources, "--data", tmp_path / "data").err
+
+
+@pytest.mark.usefixtures("own_registry")
+def test_a_later_command_adds_another_runs_model_and_keeps_the_blur_and_the_subjects(tmp_path, cli):
+    (plugin := tmp_path / "shift.py").write_text(SHIFT)
+    for name, start in (("a", 0), ("b", 10)):
+        data = arrays(tmp_path / f"data-{name}", {f"p{n}": start + n for n in range(1, 5)}, 20 + start)
+        ldct_bench.run("shift", plugins=plugin, data=data, out=tmp_path / name, quiet=True)
+    given = ["--plugin", plugin, "--data", tmp_path / "data-a", "--out", tmp_path / "out"]
+    namesakes = cli("evaluate", tmp_path / "a", *given, "--data", tmp_path / "data-b")
+    assert namesakes.err.endswith("--unseen-only, without --test-subjects\n")
+    for name, done in (("a", ["Input", "Gaussian", "shift"]), ("b", ["shift 2"]), ("b", []), ("a", [])):
+        assert (
+            re.findall(r"(?m)^(?:\S+\] )?(.+): done", cli("evaluate", tmp_path / name, *given, "--unseen-only").err)
+            == done
+        )
+    assert set(Results(tmp_path / "out").scores.subject) == {"subject-04"}
+
+
+@pytest.mark.usefixtures("own_registry")
+def test_a_plugin_that_reads_its_own_weights_has_unknown_training_subjects(tmp_path):
+    np.save(tmp_path / "w.npy", 2.0)
+    body = f"def denoise(self, scan): return scan.hu + numpy.load({str(tmp_path / 'w.npy')!r})"
+    (plugin := tmp_path / "pre.py").write_text(
+        f"import numpy, ldct_bench as l\n@l.register('pre')\nclass P(l.Denoiser):\n {body}"
+    )
+    found = ldct_bench.evaluate(
+        "pre", plugins=plugin, data=arrays(tmp_path / "d", {"p1": 1}), out=tmp_path / "out", quiet=True
+    )
+    assert Summary(found).methods["pre"].marks == ["training subjects unknown"]
 
 
 def test_a_classical_method_keeps_its_strength_or_measures_it_as_denoise_does(mayo, tmp_path):
@@ -184,7 +229,7 @@ def test_a_classical_method_keeps_its_strength_or_measures_it_as_denoise_does(ma
         [found.output_hu(summary.first_job("ksvd-2"), n) for n in range(3)], np.load(written), atol=1e-3
     )
     notice = re.search(
-        r"tuned on:.*K-SVD had (\d+) HU and meets (\d+) HU", (tmp_path / "out/report/report.tex").read_text()
+        r"tuned on:.*K-SVD had (\d+) HU, against (\d+) HU", (tmp_path / "out/report/report.tex").read_text()
     )
     assert list(map(int, notice.groups())) == pytest.approx(np.hypot([20, 70], 6), rel=0.15)
 

@@ -2,7 +2,7 @@
 
 import argparse
 import socket
-from collections import OrderedDict, UserDict
+from collections import OrderedDict, UserDict, deque
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +20,8 @@ from ldct_bench.evaluation.summary import Summary
 from ldct_bench.registry.discovery import open_dataset
 from ldct_bench.store.weights import read_header
 from ldct_bench.workflows import import_checkpoint as command
+from ldct_bench.workflows.steps.config import RunConfig
+from ldct_bench.workflows.steps.methods import plan_methods
 
 LOW_HU = low_and_full(0)[0]
 SIMULATED_PAIR = command._simulated_pair
@@ -128,7 +130,13 @@ def test_a_real_checkpoint_passes_its_trial_and_denoises_real_ct(shared, tmp_pat
 @pytest.mark.parametrize(
     "wrapped",
     [
-        lambda s: {"epoch": 3, "state_dict": {f"module.{k}": v for k, v in s.items()}, "best": np.float64(31.2)},
+        lambda s: {
+            "epoch": 3,
+            "state_dict": {f"module.{k}": v for k, v in s.items()},
+            "best": np.float64(31.2),
+            "q": deque([1]),
+            "ids": np.array(["L067"]),
+        },
         lambda s: {"model": OrderedDict((f"_orig_mod.module.{k}", torch.nn.Parameter(v)) for k, v in s.items())},
         lambda s: {"state_dict": {f"net.{k}": v.double() for k, v in s.items()}, "hyper_parameters": Options(lr=1)},
         lambda s: {
@@ -154,7 +162,9 @@ def test_safetensors_and_torchs_old_format(tmp_path, cli):
     state, _ = foreign.redcnn()
     save_file(state, tmp_path / "a.safetensors")
     torch.save(
-        {"args": argparse.Namespace(), "model": state}, tmp_path / "b.ckpt", _use_new_zipfile_serialization=False
+        {"args": argparse.Namespace(out=Path("x")), "model": state},
+        tmp_path / "b.ckpt",
+        _use_new_zipfile_serialization=False,
     )
     for name in ("a.safetensors", "b.ckpt"):
         assert (
@@ -211,6 +221,7 @@ def test_a_plugins_keys_match_by_name_and_a_bad_result_is_warned_of_but_written(
             "--hu-range=0,1",
         ]
         assert "0.weight (1, 1, 5, 5) for (1, 1, 3, 3)" in cli(*given).err
+        assert "did you mean 'offset_hu'" in cli(*given, "--set", "scaling.ofset_hu=3").err
         outcome = cli(*given, "--set", "side=5")
         assert (outcome.status, "worse than the input" in outcome.err, (tmp_path / name).exists()) == (
             0,
@@ -290,7 +301,7 @@ def test_unknown_training_subjects_show_in_every_table_and_stated_ones_are_refus
     settings = ldct_bench.load(warm, "redcnn").settings
     assert (settings.final_relu, settings.channels, settings.scaling.scale_hu) == (True, 6, 4096)
 
-    weights = imported(tmp_path, state, trained_on="l143, P02,H-7")
+    weights = imported(tmp_path, state, trained_on="L999 l143; P02,H-7")
     for number, (name, tags) in enumerate((("p2", {}), ("x", {"PatientID": "H-7"}), ("L143_sharp", {}))):
         for side, hu in zip(("low", "full"), low_and_full(number), strict=True):
             save(dicom(hu, series=side, **tags), tmp_path / f"{number}/{side}/{name}/1.dcm")
@@ -330,6 +341,8 @@ def test_hub_weights_are_fetched_once_run_on_their_scale_and_know_their_patients
     ]
     assert "such as L004" in cli(*warm, "--test-subjects", "L004").err
     assert cli(*warm).status == 0
+    methods = (tmp_path / "warm/report/methods.tex").read_text()
+    assert ("cite{eulig2024" in methods, "starts at zero" in methods) == (True, False)
     assert ldct_bench.load(tmp_path / "warm", "qae").settings.scaling.offset_hu == low
 
 
@@ -349,3 +362,9 @@ def test_a_hub_file_is_checked_on_every_load_and_offline_the_message_says_where_
         offline = denoise("hub:redcnn")
     assert (offline.status, f"put it at {cached.with_name('redcnn.pt')}" in offline.err) == (2, True)
     assert [path.name for path in cached.parent.glob("*redcnn*")] == []
+
+
+def test_a_warm_start_takes_its_sizes_from_the_file_and_its_loss_from_the_run(tmp_path):
+    run = RunConfig(methods="edcnn", start_from=imported(tmp_path, foreign.edcnn(blocks=3)[0], "edcnn"))
+    settings = plan_methods(run)[0][-1].settings
+    assert (settings.blocks, settings.final_activation, settings.perceptual_weight) == (3, True, 0)

@@ -20,9 +20,10 @@ from ldct_bench.denoisers.outputs import checked_denoise
 from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.execution import devices
 from ldct_bench.execution.job.fitting import has_neighbour
+from ldct_bench.registry.dependencies import has_read_data
 from ldct_bench.store.folder import JobFolder, RunFolder, read_array
 from ldct_bench.store.model_state import parameters_run
-from ldct_bench.store.records import LACK_NEIGHBOURS, AppliedRecord, DataRecord, JobRecord
+from ldct_bench.store.records import LACK_NEIGHBOURS, UNKNOWN_SUBJECTS, AppliedRecord, DataRecord, JobRecord
 
 SLICES_AT_ONCE = 16
 TIMED_AGAIN = 3
@@ -122,6 +123,9 @@ def denoise_test_slices(run: RunFolder, folder: JobFolder, job: JobRecord, metho
     macs = method.macs(counted_slice)
     costs.gmacs = None if macs is None else macs / 1e9
     job.card.size = _size(method, job.model.variant if job.model else job.variant, costs.parameters)
+    brings_weights = not method.has_fit() and (method.files_read() or has_read_data(folder))
+    if brings_weights and UNKNOWN_SUBJECTS not in job.card.labels:
+        job.card.labels.append(UNKNOWN_SUBJECTS)
     wants_neighbours = method.neighbours and method.needs_references and method.sees_neighbours
     if wants_neighbours and (alone := sum(not has_neighbour(entries, number) for number in tested)):
         job.card.labels.append(f"{alone} of {len(tested)} {LACK_NEIGHBOURS}")

@@ -184,6 +184,10 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
         method.context.facts,
         method.context.curve,
     )
+    if job.start_from and (start := read_header(folder.start).summary):
+        origin = start.card.provenance.replace("{}", "that model")
+        job.card.departures.append(f"Its training started from another model's weights. {origin}".strip())
+        job.card.weights_citation = start.card.weights_citation
     if not about.seen_is_complete:
         job.card.labels.append(UNKNOWN_SUBJECTS)
     job.fit_costs = Costs(

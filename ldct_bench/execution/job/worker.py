@@ -109,6 +109,7 @@ def _attempt(folder: JobFolder, request: JobRequest) -> None:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), checkpoints.interrupt)
     context = Context(job.seed, request.device, checkpoints=checkpoints, rank=request.rank, ranks=job.ranks)
+    context.warm_start = bool(job.start_from)
     if not request.rank:
         discard_unusable(folder, job)
         context.progress = ProgressFile(folder.progress)

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from ldct_bench.core.errors import UsageError, unknown
+from ldct_bench.core.files import digest
 from ldct_bench.core.names import canonical, listed
 from ldct_bench.core.settings import Settings, overlay, validated, without
 from ldct_bench.core.spreadsheet import read_toml
@@ -100,6 +101,10 @@ class Given(Settings):
     name: str
     what: str
     path: Path | None
+
+    @property
+    def identity(self) -> str:
+        return digest(str(self.path.resolve()) if self.path else canonical(self.what))
 
     @classmethod
     def parse(cls, text: str, start: Path) -> "Given":

@@ -93,6 +93,12 @@ class CheckedSet:
         self.identities = Identities(found.dataset, found.survey, self.index, self.inspection)
         self.notes = [*found.survey.warnings(), *self.index.warnings, *self.inspection.warnings(self.index.entries)]
         self.split = self.of_subjects(self.index.subjects)
+        self.most_slices: int | None = None
+
+    @property
+    def drawn(self) -> Split:
+        """What is drawn of `split`. Leakage is judged on all of it, since any slice may tell who its subject is."""
+        return limited(self.index, self.split, None, None, self.most_slices)
 
     def of_subjects(self, subjects: Sequence[str]) -> Split:
         return Split("subjects", (), (), tuple(n for n, e in enumerate(self.index.entries) if e.subject in subjects))
@@ -116,67 +122,79 @@ class CheckedSet:
                 found = leaking | found
         return found
 
-    def keep_to_held_out_slices(self, models: Sequence[Model], most: int | None) -> None:
+    def keep_to_held_out_slices(self, models: Sequence[Model], *, did_before: bool) -> None:
         """A run cuts an only subject into blocks. Its models are tested on the blocks that it held out."""
-        if len(self.index.subjects) > 1 or not self.leaks(models):
+        if len(self.index.subjects) > 1 or not (did_before or self.leaks(models)):
             return
         try:
             (blocks,) = make_splits(self.index)
         except UsageError:
             return
-        held_out = replace(limited(self.index, blocks, None, None, most), train=(), validation=())
-        if not self.leaks(models, held_out):
-            self.split = held_out
+        for most in (None, self.most_slices):  # the run may have drawn some of them
+            held_out = replace(limited(self.index, blocks, None, None, most), train=(), validation=())
+            if not self.leaks(models, held_out):
+                self.split = held_out
+                return
 
     def record(self) -> DatasetRecord:
-        index, noises = self.index, []
+        index, tested, noises = self.index, self.drawn.test, []
         for dose in index.doses:
-            some = evenly_spaced([index.entries[n] for n in self.split.test if index.entries[n].dose == dose], 16)
+            some = evenly_spaced([index.entries[n] for n in tested if index.entries[n].dose == dose], 16)
             if measured := [hu for entry in some if (hu := uniform_noise_hu(read_hu(entry.low, self._folder)[None]))]:
                 noises.append((dose, float(np.median(measured))))
         about = {key: getattr(index, key) for key in ("title", "origin", "public", "citation")}
         return DatasetRecord(name=self.name, kind=index.dataset, split=self.split.kind, noise_hu=noises, **about)
 
 
-def _refusal(sets: Sequence[CheckedSet], leaks: Mapping[str, Mapping[str, tuple[Model, str]]]) -> LeakageError:
-    leaking = [one for one in sets if leaks[one.name]]
-    unseen = {one.name: [subject for subject in one.subjects if subject not in leaks[one.name]] for one in sets}
-    hopeless = next((one for one in leaking if not unseen[one.name]), None)
-    first = hopeless or leaking[0]
-    model, _ = next(iter(leaks[first.name].values()))
-    names = ", ".join(name for other, name in leaks[first.name].values() if other is model)
-    seen = f"{model.key} from {model.source.what} has seen {names} of {first.name}, in training, validation or tuning"
-    if hopeless:
-        return LeakageError(f"{seen}, and no subject there is unseen: leave that data set or that model out")
-    listed = {
-        subject for one in sets if one in leaking or one.subjects != one.index.subjects for subject in unseen[one.name]
+def _refusal(sets: Sequence[CheckedSet], models: Sequence[Model]) -> LeakageError:
+    leaking = [one for one in sets if one.leaks(models)]
+    seen = {one.name: one.leaks(models, one.of_subjects(one.index.subjects)) for one in sets}
+    unseen = {
+        one.name: [s for s in one.subjects if s not in seen[one.name] or one not in leaking]
+        or [s for s in one.index.subjects if s not in seen[one.name]]
+        for one in sets
     }
+    first = next((one for one in leaking if not unseen[one.name]), leaking[0])
+    model, _ = next(iter((leaks := first.leaks(models)).values()))
+    names = ", ".join(name for other, name in leaks.values() if other is model)
+    fault = f"{model.key} from {model.source.what} has seen {names} of {first.name}, in training, validation or tuning"
+    if not unseen[first.name]:
+        return LeakageError(f"{fault}, and no subject there is unseen: leave that data set or that model out")
+    narrowed = [one for one in sets if one in leaking or one.subjects != one.index.subjects]
+    listed = {subject for one in narrowed for subject in unseen[one.name]}
     listed |= {subject for one in sets if listed & set(one.index.subjects) for subject in unseen[one.name]}
+    if any(listed & set(seen[one.name]) for one in leaking):  # another data set has an unseen subject of that name
+        return LeakageError(f"{fault}. To test only the unseen: --unseen-only, without --test-subjects")
     flag = shlex.quote(",".join(dict.fromkeys(s for one in sets for s in unseen[one.name] if s in listed)))
-    return LeakageError(f"{seen}. To test only the unseen: --test-subjects {flag} (or --unseen-only)")
+    return LeakageError(f"{fault}. To test only the unseen: --test-subjects {flag} (or --unseen-only alone)")
 
 
 def choose_test_pairs(
     sets: Sequence[CheckedSet],
     subjects: Mapping[str, Sequence[str]],
     models: Sequence[Model],
+    earlier: DataRecord | None,
     *,
     unseen_only: bool,
     most_slices: int | None,
 ) -> None:
-    """Set each data set's `split`, or raise `LeakageError`."""
+    """Set each data set's `split`, or raise `LeakageError`. What a folder's `earlier` models left out stays out."""
     models = sorted(models, key=lambda model: model.is_control)  # a refusal names the model that the user asked for
+    before = {record.name: earlier.only(record) for record in earlier.datasets} if earlier else {}
     for one in sets:
-        one.split = one.of_subjects(subjects[one.name])
-        one.keep_to_held_out_slices(models, most_slices)
+        chosen, then = subjects[one.name], before.get(one.name)
+        if then and unseen_only and most_slices is None:
+            tested, names = then.splits[0].subjects(then.index, "test"), pseudonyms_of(one.index)
+            chosen = [subject for subject in chosen if names.get(subject, subject) in tested] or chosen
+        one.split, one.most_slices = one.of_subjects(chosen), most_slices
+        one.keep_to_held_out_slices(models, did_before=bool(then and then.splits[0].kind != "subjects"))
     leaks = {one.name: one.leaks(models) for one in sets}
     if any(leaks.values()) and not (unseen_only and all(set(one.subjects) - set(leaks[one.name]) for one in sets)):
-        raise _refusal(sets, leaks)
+        raise _refusal(sets, models)
     for one in sets:
         if leaks[one.name]:
             one.notes.append(f"left out of {one.name}, since a model has seen them: {', '.join(leaks[one.name])}")
             one.split = one.of_subjects([subject for subject in one.subjects if subject not in leaks[one.name]])
-        one.split = limited(one.index, one.split, None, None, most_slices)
         one.identities.refuse_one_subject_twice([one.split])
 
 
@@ -184,11 +202,11 @@ def joined(sets: Sequence[CheckedSet], *, keep_suspect_pairs: bool) -> CheckedDa
     entries, tested, digests, faults = list[Entry](), list[int](), [], []
     for one in sets:
         if not keep_suspect_pairs:
-            refuse_suspect_pairs(one.index, one.inspection, one.split.test)
-        tested += [len(entries) + number for number in one.split.test]
+            refuse_suspect_pairs(one.index, one.inspection, one.drawn.test)
+        tested += [len(entries) + number for number in one.drawn.test]
         entries += [replace(entry, dataset=one.name) for entry in pseudonymised(one.index).entries]
         digests += one.inspection.digests
-        faults += [fault for number in one.split.test if (fault := one.inspection.faults[number])]
+        faults += [fault for number in one.drawn.test if (fault := one.inspection.faults[number])]
     records = [one.record() for one in sets]
     title = "; ".join(dict.fromkeys(record.title for record in records))
     index = Index("several", title, "of unstated origin", tuple(entries))
@@ -196,7 +214,7 @@ def joined(sets: Sequence[CheckedSet], *, keep_suspect_pairs: bool) -> CheckedDa
     return CheckedData(
         data if len(sets) > 1 else data.only(records[0]),
         {one.name: pseudonyms_of(one.index) for one in sets},
-        Fingerprints(digest([(one.name, one.inspection.fingerprint, one.split) for one in sets]), ""),
+        Fingerprints(digest([(one.name, one.inspection.fingerprint, one.drawn) for one in sets]), ""),
         faults,
         [note for one in sets for note in one.notes],
     )

@@ -41,12 +41,16 @@ class Imported:
             scale = "It sees each slice less its mean, over its variance."
         else:
             scale = f"It sees {scaling.offset_hu:g} HU as 0 and {scaling.offset_hu + scaling.scale_hu:g} HU as 1."
+        assumed = [
+            f"No key tells {key}; it is {getattr(network.settings, key)} ({reason})."
+            for key, reason in network.checkpoint_choices.items()
+        ]
         card = MethodCard(
             title=title_of(type(network), self.variant, "all"),
             citation=network.citation,
             reconstructed=network.reconstructed,
             labels=[label, *network.common_labels()],
-            departures=["Another program's weights run in our network.", scale, *network.common_departures()],
+            departures=["Another program's weights run in our network.", scale, *assumed, *network.common_departures()],
             provenance=provenance,
         )
         return WeightsRecord(
@@ -69,6 +73,8 @@ def _listed(names: Iterable[str]) -> str:
 def _readings(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
     """The keys as they are, without the wrappers' names, and without more and more of the start that all share."""
     yield dict(tensors)
+    for wrapper in _WRAPPERS:  # a module may itself have an attribute of that name
+        yield {key.removeprefix(f"{wrapper}."): value for key, value in tensors.items()}
     bare = {tuple(part for part in key.split(".") if part not in _WRAPPERS): value for key, value in tensors.items()}
     if len(bare) == len(tensors):
         for start in range(len(commonprefix([parts[:-1] for parts in bare])) + 1):  # noqa: RUF071 (of tuples)
@@ -174,6 +180,7 @@ def convert(path: Path, choice: Choice, stated: Mapping[str, Any], key: str = ""
     if key:
         state_dicts = _under(key, state_dicts, path)
     settings = overlay(kind.variants.get(choice.variant, {}), stated)
+    kind.configure(settings)  # names a setting that is wrong
     fitting, nearest = {}, None
     for name, tensors in state_dicts.items():
         for reading in {tuple(one): one for one in _readings(tensors)}.values():
@@ -187,7 +194,13 @@ def convert(path: Path, choice: Choice, stated: Mapping[str, Any], key: str = ""
     if not fitting:
         assert nearest is not None
         listed = "; ".join(f"{what}: {_listed(keys)}" for what, keys in nearest[1].items())
-        raise UsageError(f"{path} does not fit {choice.key} ({listed}): check --method, --key and --set")
+        parts = [
+            name + key.split(".")[0] for name, tensors in state_dicts.items() for key in tensors if key.count(".") > 1
+        ]
+        of_parts = (
+            f". If it holds several networks, --key takes one of {_listed(dict.fromkeys(parts))}" if parts else ""
+        )
+        raise UsageError(f"{path} does not fit {choice.key} ({listed}): check --method and --set{of_parts}")
     (name, attempt), *others = fitting.items()
     attempt.load()
     choices = _choices(attempt, stated)

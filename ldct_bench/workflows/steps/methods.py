@@ -59,7 +59,11 @@ def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | N
     kind = choice.kind
     tables = {choose(name): _own_settings(values) for name, values in config.settings.items()}
     variant = kind.variants.get(choice.variant, {})
-    layers = [kind.preset(config.preset), variant, without(stored or {}, {"training": None})]
+    layers = [
+        kind.preset(config.preset),
+        variant,
+        without(stored or {}, dict.fromkeys(("training", *getattr(kind, "recipe_settings", ())))),
+    ]
     own = [without(tables.get(Choice(kind), {}), variant), tables.get(choice, {})]
     if config.steps and hasattr(kind.configure(*layers, *own), "training"):
         layers.append(_own_settings({"training": {"steps": config.steps}}))

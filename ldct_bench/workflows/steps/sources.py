@@ -62,7 +62,7 @@ class Model:
 
     @property
     def is_control(self) -> bool:
-        return self.loaded.control
+        return self.loaded.control and self.name == self.loaded.name
 
     def fingerprint(self) -> str:
         def sha256(path: Path) -> str:
@@ -72,7 +72,7 @@ class Model:
         return digest([(sha256(fit.weights), fit.fold, fit.seed) for fit in self.fits], self.card(self.fits[0]))
 
     def card(self, fit: Fit) -> MethodCard:
-        card = fit.summary.card.model_copy(update={"title": self.title}, deep=True)
+        card = fit.summary.card.model_copy(update={"title": self.title, "control": self.is_control}, deep=True)
         card.uses_projections = self.loaded.uses_projections
         if not fit.header.seen_is_complete and UNKNOWN_SUBJECTS not in card.labels:
             card.labels.append(UNKNOWN_SUBJECTS)
@@ -176,12 +176,16 @@ class _SourceRun:
         return found
 
 
+def _control_names() -> list[str]:
+    return [kind.name for kind in registry.methods() if kind.control]
+
+
 def _named(models: Sequence[Model], name: str) -> list[Model]:
     """One source's models under the name that the user gave it. Of several, it begins the name of each."""
     own = [model for model in models if not model.is_control or len(models) == 1]
     if not name:
         return list(models)
-    if not re.fullmatch(r"[^:@,]+", name) or canonical(name) in ("all", "", INPUT):
+    if not re.fullmatch(r"[^:@,]+", name) or canonical(name) in ("all", "", *_control_names()):
         raise UsageError(f"a model cannot be called {name!r}: choose another name, without ':', '@' or ','")
     if len(own) == 1:
         renamed = [replace(own[0], name=name, variant="", title=name)]
@@ -190,16 +194,29 @@ def _named(models: Sequence[Model], name: str) -> list[Model]:
     return [*(model for model in models if all(model is not one for one in own)), *renamed]
 
 
-def _distinct(models: Sequence[Model], notes: list[str]) -> list[Model]:
-    """A name that the user chose is kept, or refused. Of the others, a later model of one name gets a number."""
-    chosen = Counter(canonical(model.key) for model in models if model.source.name and not model.is_control)
+def _distinct(models: Sequence[Model], held: Sequence[JobRecord], notes: list[str]) -> list[Model]:
+    """A name that the user chose is kept, or refused. Another that is taken, here or by a `held` job, gets a number."""
+
+    def is_chosen(model: Model) -> bool:
+        return bool(model.source.name) and not model.is_control
+
+    chosen = Counter(canonical(model.key) for model in models if is_chosen(model))
     if twice := next((key for key, times in chosen.items() if times > 1), None):
         raise UsageError(f"two models would be called {twice}: give each source a name of its own, as NAME=SOURCE")
+    # A default control gives way to a run's.
+    owners = {canonical(job.key): job.source for job in held if job.fitted_on or not job.card.control}
     found, taken = [], set(chosen)
+
+    def is_free(model: Model) -> bool:
+        key, source = canonical(model.key), model.source.identity
+        return key not in taken and owners.get(key, source) == source
+
     for model in models:
-        if canonical(model.key) in taken and not (model.source.name and not model.is_control):
+        if not (is_chosen(model) or is_free(model)):
+            if model.is_control and model.validation_psnr is not None:
+                continue  # the folder has an earlier run's
             numbered = (replace(model, name=f"{model.name}-{n}", title=f"{model.title} {n}") for n in count(2))
-            model = next(one for one in numbered if canonical(one.key) not in taken)
+            model = next(filter(is_free, numbered))
             notes.append(f"{model.key} is the one from {model.source.what}. To choose its name, write NAME=SOURCE")
         found.append(model)
         taken.add(canonical(model.key))
@@ -207,14 +224,19 @@ def _distinct(models: Sequence[Model], notes: list[str]) -> list[Model]:
 
 
 def find_models(
-    sources: Sequence[Given], picked: Sequence[str], settings: Mapping[str, Mapping[str, Any]], scratch: Path
+    sources: Sequence[Given],
+    picked: Sequence[str],
+    settings: Mapping[str, Mapping[str, Any]],
+    held: Sequence[JobRecord],
+    scratch: Path,
 ) -> tuple[list[Model], list[str]]:
     """The sources' models in their order, and notes for the user. The first run folder also gives its controls.
 
     Args:
         picked: Which of the run folders' methods; by default all.
         settings: By method, for those that are named alone.
-        scratch: For the weights files of those.
+        held: The jobs that the evaluation's folder has from earlier commands.
+        scratch: For the weights files of untrained methods.
     """
     models, notes, run_keys = list[Model](), list[str](), list[str]()
     tables, named_alone = {choose(name): values for name, values in settings.items()}, set()
@@ -247,7 +269,7 @@ def find_models(
             raise unknown("method of the run folders", name, dict.fromkeys(run_keys))
     if fixed := next((choice.key for choice in tables if choice not in named_alone), None):
         raise UsageError(f"[settings.{fixed}] changes nothing: a trained model keeps its own, so remove the table")
-    return _distinct(models, notes), list(dict.fromkeys(notes))
+    return _distinct(models, held, notes), list(dict.fromkeys(notes))
 
 
 def default_controls(present: Sequence[str], scratch: Path) -> list[Model]:
