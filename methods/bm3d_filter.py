@@ -29,6 +29,7 @@ class BM3D(Tuned):
     )
     requires = {"bm3d": "it needs the bm3d package: run `pip install bm3d` (non-commercial licence)"}
     seeded = False
+    single_threaded = True
     start_factor = 1.5
 
     def tuning_pairs(self, pairs: Sequence[Pair]) -> Sequence[Pair]:

@@ -28,7 +28,7 @@ class Input(Denoiser):
     """The low-dose scan as it is."""
 
     title = "Input"
-    control = slicewise = True
+    control = slicewise = single_threaded = True
     seeded = False
 
     def denoise(self, scan: Scan) -> Image:
@@ -59,7 +59,7 @@ class Gaussian(Denoiser):
 
     settings: GaussianSettings
     title = "Gaussian"
-    control = slicewise = True
+    control = slicewise = single_threaded = True
     seeded = False
     fit_optional = fit_only_tunes = True
 

@@ -74,6 +74,7 @@ class KSVD(Tuned):
         2006,
     )
     uses_device = True  # for the coding; the atoms are updated one after another, on the CPU
+    rounding_share = 0.3
 
     def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:
         hu, settings, rng = scan.hu[0], self.settings, np.random.default_rng(self.context.seed)

@@ -74,6 +74,6 @@ def record(run, job):
 
 def results_of(run):
     """All that must not depend on how a run was carried out."""
-    patterns = ("scores.csv", "shifts.csv", "jobs/*/weights.safetensors", "jobs/*/outputs/*.npy")
+    patterns = ("scores.csv", "shifts.csv", "jobs/*/weights.safetensors", "jobs/*/outputs/*.npz")
     found = {str(path.relative_to(run)): path.read_bytes() for pattern in patterns for path in run.glob(pattern)}
     return found | {path.parent.name: json.loads(path.read_bytes())["curve"] for path in run.glob("jobs/*/job.json")}

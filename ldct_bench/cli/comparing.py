@@ -42,7 +42,7 @@ def run(
     Args:
         seeds: Repeat every method with this many seeds.
         train_doses: Fit once per dose, such as 0.5,0.25,all. Default: one fit for all doses.
-        dry_run: Show the jobs and the time and disk that they need, and write nothing.
+        dry_run: Show the jobs and the time, memory and disk that they need, and write nothing.
     """
     from ldct_bench.cli.ranking import print_outcome
 

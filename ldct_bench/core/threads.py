@@ -16,10 +16,15 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def stated_threads() -> int:
+    """Zero, unless the user's environment names a number."""
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    return int(stated) if stated.isdigit() else 0
+
+
 def default_threads() -> int:
     """A job's. Few enough that a cluster's node has them too, and so adds in the same floating-point order."""
-    stated = os.environ.get("OMP_NUM_THREADS", "")
-    return int(stated) if stated.isdigit() and int(stated) else min(8, cores(), psutil.cpu_count(logical=False) or 8)
+    return stated_threads() or min(8, cores(), psutil.cpu_count(logical=False) or 8)
 
 
 def in_threads(work: Callable[[A], B], items: Sequence[A], progress: Callable[[int, int], None]) -> list[B]:

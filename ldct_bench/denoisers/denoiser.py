@@ -92,7 +92,11 @@ class Denoiser(ABC):
         neighbours: How many slices on each side it looks at. Pairs then carry them, and so do test scans.
         needs_references: If not, training pairs have the low dose as their reference, and include `--unpaired` scans.
         uses_projections: Its scans carry their projections, where the data has any.
-        uses_device: It computes on `context.device`, so its jobs are spread over GPUs. Others run alone.
+        uses_device: It computes on `context.device`, so its jobs are spread over GPUs. Others run on the CPU.
+        needs_float64: On its device. It then takes the CPU in place of Apple's GPU.
+        single_threaded: It keeps one core busy, so each core may take other slices.
+        rounding_share: By what share of all that it removes its output may move on other hardware. It is above
+            zero for a method that follows near ties.
         uses_training_loop: The engine's loop trains it, by `settings.training`. That is true of every `Network`.
         fit_optional: It has a `fit`, but also works without one.
         fit_only_tunes: Its `fit` sets a strength per dose, in `dose_table`, and trains nothing.
@@ -118,6 +122,9 @@ class Denoiser(ABC):
     needs_references: ClassVar[bool] = True
     uses_projections: ClassVar[bool] = False
     uses_device: ClassVar[bool] = False
+    needs_float64: ClassVar[bool] = False
+    single_threaded: ClassVar[bool] = False
+    rounding_share: ClassVar[float] = 0.0
     uses_training_loop: ClassVar[bool] = False
     fit_optional: ClassVar[bool] = False
     fit_only_tunes: ClassVar[bool] = False

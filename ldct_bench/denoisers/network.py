@@ -21,12 +21,14 @@ from ldct_bench.denoisers.attributes import attributes_read
 from ldct_bench.denoisers.denoiser import Denoiser, Range, State
 from ldct_bench.denoisers.dose_tables import dose_table_row, likely_dose
 from ldct_bench.denoisers.precision import bfloat16_drift
+from ldct_bench.denoisers.tf32 import tf32
 from ldct_bench.denoisers.training.loop import train_network
 from ldct_bench.denoisers.training.patches import Batch
 from ldct_bench.denoisers.training.recipe import Recipe, Scaling
 from ldct_bench.denoisers.validation import central_crop, doses_of, pairs_by_dose
 from ldct_bench.nn.acceleration import Precision, accelerated, has_bfloat16, has_wide_layers
 from ldct_bench.nn.tiling import crop_like, in_strips, pad_to, tiled
+from ldct_bench.nn.transfer import per_patch, to_device
 
 UNSCALED_DOSE = 0.25
 _TABLES = ("dose_table", "dose_scales")
@@ -116,8 +118,6 @@ class Network(Denoiser):
     @cached_property
     def module(self) -> nn.Module:
         """The module that is trained and stored, initialised from the seed."""
-        # cuDNN otherwise multiplies in TF32, with ten bits, and a GPU's scores would drift from a CPU's.
-        torch.backends.cudnn.allow_tf32 = False
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.context.seed)
             return self.place(self.build())
@@ -180,7 +180,7 @@ class Network(Denoiser):
 
     def scale_factors(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
         """The `scale_factor` of each patch of `low`, (patches, 1, 1, 1)."""
-        return low.new_tensor([self.scale_factor(dose) for dose in doses]).view(-1, 1, 1, 1)
+        return per_patch(low, [self.scale_factor(dose) for dose in doses])
 
     def limited(self, low: Tensor, limit_hu: float) -> Tensor:
         """`low` held between air and `limit_hu`, for a module that strays on what is denser than it has trained on.
@@ -194,7 +194,7 @@ class Network(Denoiser):
     def encode(self, hu: Image, low_hu: Image) -> Tensor:
         """Slices in HU as the module takes them, on the scale that goes with the low-dose slice `low_hu`."""
         offset_hu, scale_hu = self.offset_and_scale_hu(low_hu)
-        slices = (torch.tensor(hu, device=self.context.device)[:, None] - offset_hu) / scale_hu
+        slices = (to_device(hu, self.context.device)[:, None] - offset_hu) / scale_hu
         return self.transform(slices.clamp(0, 1) if self.settings.scaling.clip else slices)
 
     def encode_at(self, dose: float | None, hu: Image, low_hu: Image) -> Tensor:
@@ -270,7 +270,7 @@ class Network(Denoiser):
         for layer in training:
             layer.training = False
         try:
-            with torch.no_grad():
+            with torch.no_grad(), tf32(in_convolutions=False):
                 yield
         finally:
             for layer in training:
@@ -354,6 +354,14 @@ class Network(Denoiser):
             )
         if limit_hu := self.settings.scaling.limit_hu:
             found.append(f"The network sees HU up to {limit_hu:g}, and the rest of a denser pixel is added back.")
+        recipe = self.settings.training
+        if recipe.patches_at_once < recipe.batch:
+            found.append(
+                f"Each batch of {recipe.batch} is taken in parts of at most {recipe.micro_batch}, whose gradients are "
+                "added. Any batch norm sees one part at a time."
+            )
+        if self.context.facts.get("tf32"):
+            found.append("Its convolutions were trained in TF32, on a GPU.")
         if self.dose_scales is not None:
             found.append("It is given the dose: its intensity scale is multiplied by √(0.25/dose).")
         return found

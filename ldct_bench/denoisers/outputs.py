@@ -8,6 +8,7 @@ import numpy as np
 from ldct_bench.core.errors import MethodError
 from ldct_bench.core.scan import Image, Scan
 from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.denoisers.tf32 import tf32
 
 BEYOND_INPUT_HU = 2000.0
 """No denoiser has a reason to leave its input's range by more. A published clip to a window stays within it."""
@@ -39,7 +40,7 @@ def checked_denoise(method: Denoiser, scan: Scan, names: Sequence[str] = ()) -> 
     names = names or [f"slice {number}" for number in range(len(scan.hu))]
     if len(scan.hu) > 1 and not method.sees_neighbours:
         return np.concatenate([checked_denoise(method, one, [n]) for one, n in zip(scan.slices(), names, strict=True)])
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore"), tf32(in_convolutions=False):
         output = np.asarray(method.denoise(replace(scan, hu=scan.hu.copy())), dtype=np.float32)
     if output.shape != scan.hu.shape:
         raise OutputError(f"denoise returned shape {output.shape} for a scan of {scan.hu.shape}")

@@ -16,3 +16,5 @@ def seed_globals(seed: int, *place: int) -> None:
         torch.default_generator.manual_seed(value)
         if not place or torch.cuda.is_initialized():
             torch.cuda.manual_seed_all(value)
+        if torch.backends.mps.is_available():
+            torch.mps.manual_seed(value)

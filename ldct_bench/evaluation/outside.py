@@ -9,7 +9,7 @@ import numpy as np
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
-from ldct_bench.core.files import digest, write_array
+from ldct_bench.core.files import digest
 from ldct_bench.core.names import canonical
 from ldct_bench.data.index import Entry
 from ldct_bench.data.inspection import fault_of
@@ -22,6 +22,7 @@ from ldct_bench.data.survey import ArraySettings, survey_path
 from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.execution.resume import enqueue
 from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.outputs import exact, write_output
 from ldct_bench.store.records import Costs, DataRecord, JobRecord, MethodCard
 
 
@@ -96,7 +97,7 @@ def store_outputs(run: RunFolder, data: DataRecord, name: str, matched: dict[int
             data_fingerprint=fingerprint,
             card=card,
         )
-        if enqueue(run, job, applied=""):
+        if enqueue(run, [(job, None)], applied=""):
             for number in split.test:
-                write_array(run.job(job).output(number), read_hu(matched[number].ref))
+                write_output(run.job(job).output(number), exact(read_hu(matched[number].ref)))
             run.job(job).write(job.model_copy(update={"status": "done", "costs": Costs(), "outputs_checked": True}))

@@ -18,6 +18,7 @@ from ldct_bench.metrics import noise
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.metrics.scores import METRICS, scorer
 from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.outputs import read_output
 from ldct_bench.store.records import AppliedRecord, Costs, DataRecord, JobRecord, ScoringRecord
 from ldct_bench.store.tables import JOB_COLUMNS, SLICE_COLUMNS, read_table, write_table
 
@@ -48,7 +49,7 @@ def _score_slice(
 
     rows: list[tuple[str, tuple[Any, ...]]] = []
     for job, number, dose in outputs:
-        output = read_array(run.job(job).output(number))
+        output = read_output(run.job(job).output(number))
         for table, name, region, measure in scorers:
             values = measure(PROTOCOLS[name].grey(output[boxes[region]], reference))
             rows += [(job.name, (table, *entry.place, dose, region, name, *item)) for item in values.items()]

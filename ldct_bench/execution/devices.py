@@ -1,8 +1,10 @@
 """The device that jobs run on, and what they use of it."""
 
+import os
 import platform
 import re
 import sys
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -10,19 +12,32 @@ import psutil
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.threads import cores
+from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.execution import gpu_check
+
+Warn = Callable[[Sequence[str]], None]
+LEAST_FREE_BYTES, RECIPE_BYTES = 1e9, 16e9
+"""To denoise, and for any built-in recipe."""
 
 
-def resolve_devices(names: str) -> list[str]:
-    """`cuda` is every GPU, and so is `auto` where there is one."""
+def listed_devices(names: str, warn: Warn) -> list[str]:
+    """Those that torch lists. `cuda` is every GPU, and so is `auto` where there is one."""
     names = names.lower().replace(" ", "")
     if names == "cpu":
         return [names]
-    if not re.fullmatch(r"auto|cuda|cuda:\d+(,(cuda:)?\d+)*", names):
-        raise UsageError(f"unknown device {names!r}: use auto, cpu, cuda, cuda:N or cuda:N,M")
+    if not re.fullmatch(r"auto|mps|cuda|cuda:\d+(,(cuda:)?\d+)*", names):
+        raise UsageError(f"unknown device {names!r}: use auto, cpu, cuda, cuda:N, cuda:N,M or mps")
     import torch
 
+    if names == "mps":
+        if not torch.backends.mps.is_available():
+            raise UsageError("torch finds no Apple GPU here: use --device cpu")
+        warn(["Apple's GPU is untried: compare a short run with one on --device cpu"])
+        return [names]
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if names == "auto" and not count:
+        if Path("/dev/nvidia0").exists() and "CUDA_VISIBLE_DEVICES" not in os.environ:
+            warn([f"this torch cannot use the machine's GPU, so the CPU is used. {gpu_check.WHAT_TO_INSTALL}"])
         return ["cpu"]
     numbers = [int(number) for number in re.findall(r"\d+", names)] or range(max(1, count))
     if max(numbers) >= count:
@@ -30,11 +45,46 @@ def resolve_devices(names: str) -> list[str]:
     return [f"cuda:{number}" for number in dict.fromkeys(numbers)]
 
 
-def resolve_device(names: str) -> str:
-    return resolve_devices(names)[0]
+def _obstacle(verdict: gpu_check.Verdict, *, for_a_run: bool) -> str:
+    """A GPU that is chosen for a run must be mostly free: its times would otherwise be those of a shared one."""
+    needed = max(LEAST_FREE_BYTES, min(RECIPE_BYTES, verdict.total_bytes / 2) if for_a_run else 0)
+    if verdict.fault or verdict.free_bytes >= needed:
+        return verdict.fault
+    return f"has only {verdict.free_bytes / 1e9:.1f} GB free. Wait for the programs that use it"
+
+
+def resolve_devices(names: str, warn: Warn, *, in_this_process: bool = False) -> list[str]:
+    """Those of `listed_devices` that compute and have room. One that is named by its number must.
+
+    Args:
+        in_this_process: For a caller that computes on the first of them itself, and needs no other.
+    """
+    listed, by_number, usable = listed_devices(names, warn), ":" in names, []
+    if not listed[0].startswith("cuda"):
+        return listed
+    verdicts = map(gpu_check.check_here, listed) if in_this_process else gpu_check.check_apart(listed)
+    is_auto, passed_over = names.lower().strip() == "auto", []
+    for device, verdict in zip(listed, verdicts, strict=True):
+        if obstacle := _obstacle(verdict, for_a_run=is_auto and not in_this_process):
+            passed_over.append(f"{device} {obstacle}")
+            continue
+        usable.append(device)
+        if in_this_process:
+            break
+    if passed_over and not is_auto and (by_number or not usable):
+        raise UsageError(f"{passed_over[0]}, or use --device cpu")
+    warn([f"{reason}. {'It is left out' if usable else 'The CPU is used'}" for reason in passed_over])
+    return usable or ["cpu"]
+
+
+def device_for(kind: type[Denoiser], offered: str) -> str:
+    """Apple's GPU has no float64."""
+    return offered if kind.uses_device and not (offered == "mps" and kind.needs_float64) else "cpu"
 
 
 def device_name(device: str) -> str:
+    if device == "mps":
+        return "Apple GPU (untried)"
     if device.startswith("cuda"):
         import torch
 
@@ -49,6 +99,8 @@ def peak_gpu_mb(device: str) -> float:
     """Zero for a method that never used the GPU that it was offered."""
     if device == "cpu" or "torch" not in sys.modules:
         return 0.0
+    if device == "mps":  # it keeps no peak, but returns little of what it has taken
+        return float(sys.modules["torch"].mps.driver_allocated_memory()) / 1e6
     return float(sys.modules["torch"].cuda.max_memory_allocated(device)) / 1e6
 
 

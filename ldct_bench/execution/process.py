@@ -32,13 +32,20 @@ FAILED = 1
 # Exit statuses after which the work has not failed, and can be resumed.
 DISK_FULL, BUSY, STOPPED = 74, 75, 130
 SAVING_SECONDS = 120
+_DEFAULTS = {
+    # An idle thread soon sleeps. Spinning, it would take the core from the thread that it waits for.
+    "GOMP_SPINCOUNT": "3000",
+    "KMP_BLOCKTIME": "0",
+    "OPENBLAS_THREAD_TIMEOUT": "16",
+    "PYTORCH_ENABLE_MPS_FALLBACK": "1",
+}
 
 
 def _environment(threads: int) -> dict[str, str]:
     """The floating-point order depends on the number of threads, so every library is given the same one."""
     counts = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    return os.environ | counts | {"MKL_DYNAMIC": "false", "PYTHONPATH": search_path}
+    return _DEFAULTS | dict(os.environ) | counts | {"MKL_DYNAMIC": "false", "PYTHONPATH": search_path}
 
 
 class Process:

@@ -6,6 +6,7 @@ superseded/, with the method's other seeds and folds. A folder of other data is 
 
 import shutil
 import time
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
@@ -61,9 +62,10 @@ def _is_like(run: RunFolder, earlier: JobRecord, job: JobRecord) -> bool:
     return same and not changed(run.job(earlier), job.source_folder, job.registered_name)
 
 
-def outdated(run: RunFolder, job: JobRecord) -> list[JobRecord]:
-    """The method's jobs under other settings or code, whatever their seed. None of them may be averaged in."""
-    return [one for one in run.jobs(job.family) if not _is_like(run, one, job)]
+def outdated(run: RunFolder, jobs: Iterable[JobRecord]) -> list[JobRecord]:
+    """These methods' jobs under other settings or code, whatever their seed. None of them may be averaged in."""
+    by_family = {job.family: job for job in jobs}
+    return [one for family, job in by_family.items() for one in run.jobs(family) if not _is_like(run, one, job)]
 
 
 def earlier_attempt(run: RunFolder, job: JobRecord) -> JobRecord | None:
@@ -76,14 +78,19 @@ def _is_finished(earlier: JobRecord, applied: str) -> bool:
     return earlier.status == "done" and earlier.applied == applied
 
 
-def state_of(run: RunFolder, job: JobRecord, applied: str) -> str:
+def states_of(run: RunFolder, jobs: Sequence[JobRecord], applied: str) -> list[str]:
     """In words: what `enqueue` would find. `applied` is the fingerprint of the scans without a reference."""
-    earlier = earlier_attempt(run, job)
-    if earlier is None:
-        return "changed" if any(holds_work(run, old) for old in outdated(run, job)) else "new"
-    if _is_finished(earlier, applied):
-        return "done"
-    return "failed before" if earlier.cause else saved_work(run.job(job), earlier) or "new"
+    changed_families = {old.family for old in outdated(run, jobs) if holds_work(run, old)}
+
+    def state(job: JobRecord) -> str:
+        earlier = earlier_attempt(run, job)
+        if earlier is None:
+            return "changed" if job.family in changed_families else "new"
+        if _is_finished(earlier, applied):
+            return "done"
+        return "failed before" if earlier.cause else saved_work(run.job(job), earlier) or "new"
+
+    return list(map(state, jobs))
 
 
 def _supersede(run: RunFolder, job: JobRecord) -> None:
@@ -95,13 +102,17 @@ def _supersede(run: RunFolder, job: JobRecord) -> None:
         shutil.rmtree(run.job(job).path)
 
 
-def enqueue(run: RunFolder, job: JobRecord, applied: str, weights: Path | None = None) -> bool:
-    """Make the job's folder ready. Returns False if it already holds this very job, finished.
+def enqueue(run: RunFolder, planned: Sequence[tuple[JobRecord, Path | None]], applied: str) -> list[JobRecord]:
+    """Make the jobs' folders ready, and return the jobs that these do not already hold, finished.
 
-    `weights` are its model's, or else those that its training starts from.
+    Each comes with its model's weights, or else with those that its training starts from.
     """
-    for other in outdated(run, job):
+    for other in outdated(run, (job for job, _ in planned)):
         _supersede(run, other)
+    return [job for job, weights in planned if _prepare(run, job, applied, weights)]
+
+
+def _prepare(run: RunFolder, job: JobRecord, applied: str, weights: Path | None) -> bool:
     folder = run.job(job)
     if earlier := earlier_attempt(run, job):
         if _is_finished(earlier, applied):

@@ -1,5 +1,6 @@
 """Jobs on a SLURM cluster, through submitit. They are known by their names there, so no record of them can be lost."""
 
+import re
 import shutil
 import signal
 import subprocess
@@ -7,23 +8,22 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
-
-from pydantic import Field, PositiveInt
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest
 from ldct_bench.core.progress import Display
-from ldct_bench.core.settings import Settings
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.execution import devices
 from ldct_bench.execution.job.worker import JobProcess, JobRequest
 from ldct_bench.execution.process import DISK_FULL
 from ldct_bench.execution.reporter import JobReporter
+from ldct_bench.execution.slurm_settings import SlurmSettings
 from ldct_bench.registry.sources import has_file, source_of
-from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.folder import JobFolder, RunFolder
 from ldct_bench.store.records import JobRecord
 
 _ENDED = {
@@ -41,18 +41,6 @@ MOST_REQUEUES = 100
 """At the time limit. Pre-emptions are not counted."""
 FILE_DELAY_SECONDS = 90
 """A network file system may show a job's verdict this much later than SLURM shows its end."""
-
-
-class SlurmSettings(Settings):
-    """What each job asks a cluster for. `sbatch` holds any other of its options, and `setup` lines of shell."""
-
-    gpu: bool = False
-    minutes: int = Field(default=240, ge=3)
-    memory_gb: PositiveInt | None = None
-    partition: str | None = None
-    account: str | None = None
-    setup: tuple[str, ...] = ()
-    sbatch: dict[str, str | int | bool] = {}
 
 
 class Queued(NamedTuple):
@@ -92,7 +80,9 @@ def how_to_cancel(jobs: Mapping[str, Queued]) -> str:
     return f"scancel {' '.join(str(one.number) for one in jobs.values())}"
 
 
-def check(kinds: Sequence[type[Denoiser]], *, submitting: bool) -> None:
+def check(kinds: Sequence[type[Denoiser]], out: Path, *, submitting: bool) -> None:
+    if tag := re.search("%[jtAa]", str(out)):
+        raise UsageError(f"submitit would take the {tag[0]} in {out} for a job's number: give another --out")
     if lost := next((kind for kind in kinds if not has_file(kind)), None):
         raise UsageError(f"{lost.name} has no file that a cluster could load: move it into one, and give --plugin")
     if submitting and not find_spec("submitit"):
@@ -109,7 +99,12 @@ class Task:
 
     def __call__(self) -> None:
         stopping = Event()
-        device = devices.resolve_device(self.request.device)
+        try:
+            device = devices.resolve_devices(self.request.device, Display().warn)[0]
+        except UsageError as error:
+            folder = JobFolder(Path(self.request.folder))
+            folder.write(folder.read().failing(f"on its node, {error}"))
+            return
         self._process = process = JobProcess(replace(self.request, device=device))
 
         def stop(*_: object) -> None:
@@ -194,22 +189,25 @@ class SlurmExecutor:
         import submitit
 
         asked, folder, kind = self.settings, run.job(job), registry.method(job.registered_name)
-        gpu = kind.uses_device and self.device != "cpu" and (asked.gpu or self.device != "auto")
+        gpu = kind.uses_device and (self.device == "cuda" or (self.device == "auto" and asked.asks_for_gpus))
+        threads, log = folder.read().threads, f"{str(run.path).replace('%', '%%')}/slurm/%j_0_log.out"
         executor = submitit.SlurmExecutor(run.path / "slurm", max_num_timeout=MOST_REQUEUES)
         executor.update_parameters(
             job_name=_prefix(run) + job.name,
             time=asked.minutes,
-            cpus_per_task=folder.read().threads,
-            partition=asked.partition,
+            cpus_per_task=threads,
+            partition=asked.partition if gpu else asked.cpu_partition or asked.partition,
             account=asked.account,
             mem=asked.memory_gb and f"{asked.memory_gb}G",
-            gres="gpu:1" if gpu and "gres" not in asked.sbatch else None,
-            setup=[f"export SRUN_CPUS_PER_TASK={folder.read().threads}", *asked.setup],
+            setup=[f"export SRUN_CPUS_PER_TASK={threads}", *asked.setup],
             stderr_to_stdout=True,
             wckey=None,
-            additional_parameters={"requeue": True} | asked.sbatch,
+            additional_parameters={"requeue": True, "output": log} | asked.options(with_gpu=gpu),
+            srun_args=["--output", log],
         )
-        request = JobRequest(str(folder.path), source_of(kind), "cuda" if gpu else "cpu", self.checkpoint_seconds)
+        request = JobRequest(
+            str(folder.path), source_of(kind), "cuda" if gpu else "cpu", self.checkpoint_seconds, threads
+        )
         try:
             executor.submit(Task(request))
         except submitit.core.utils.FailedJobError as error:

@@ -40,6 +40,7 @@ class Timing:
     step_seconds: float | None
     slice_seconds: float
     weights_bytes: int
+    memory_bytes: float | None = None
 
 
 def _step_seconds(timed: MethodToTime, kind: type[Denoiser]) -> tuple[Denoiser, float]:
@@ -61,6 +62,24 @@ def _step_seconds(timed: MethodToTime, kind: type[Denoiser]) -> tuple[Denoiser, 
     return method, scale * sum(float(np.diff(times).min()) for times in marks.values())
 
 
+def training_bytes(kind: type[Denoiser], settings: dict[str, Any], side_px: int) -> float:
+    """For slices of this side. One step is taken on the CPU, on two small patches, and scaled up."""
+    from ldct_bench.denoisers.training import footprint
+
+    recipe = vars(kind.configure(settings))["training"]
+    patch_px = recipe.patch_px or side_px
+    small_px, count = min(patch_px, CROP_PX), min(2, recipe.patches_at_once)
+    brief = {"steps": 1, "epochs": None, "batch": count, "patch_px": small_px}
+
+    def stop(*_: object) -> None:
+        raise TimeoutError  # also a pre-training of its own length
+
+    method = kind(kind.configure(settings, {"training": brief}), Context(0, "cpu", stop))
+    with footprint.counting() as found, suppress(TimeoutError):
+        method.fit([Pair(*phantom(0, (1, CROP_PX, CROP_PX)))], [])
+    return found.total_bytes(recipe.patches_at_once * patch_px**2 / (count * small_px**2))
+
+
 def _slice_seconds(method: Denoiser, side_px: int) -> float:
     def seconds(side: int) -> float:
         denoise, started = partial(method.denoise, phantom(1, (1, side, side))[0]), time.perf_counter()
@@ -74,12 +93,15 @@ def _slice_seconds(method: Denoiser, side_px: int) -> float:
 
 def _timing(timed: MethodToTime) -> Timing:
     kind = timed.source.load(timed.method)
-    step_seconds: float | None
+    step_seconds = memory_bytes = None
     if kind.uses_training_loop:
         method, step_seconds = _step_seconds(timed, kind)
+        with suppress(Exception):  # a plugin may not take so small a patch
+            memory_bytes = training_bytes(kind, timed.settings, timed.side_px)
     else:
-        method, step_seconds = kind(kind.configure(timed.settings), Context(0, timed.device)), None
-    return Timing(timed.key, step_seconds, _slice_seconds(method, timed.side_px), 4 * (method.parameters() or 0))
+        method = kind(kind.configure(timed.settings), Context(0, timed.device))
+    slice_seconds = _slice_seconds(method, timed.side_px)
+    return Timing(timed.key, step_seconds, slice_seconds, 4 * (method.parameters() or 0), memory_bytes)
 
 
 @dataclass(frozen=True)

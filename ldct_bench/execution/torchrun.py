@@ -13,12 +13,25 @@ from dataclasses import replace
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from ldct_bench.execution.devices import resolve_device
+from ldct_bench.core.errors import UsageError
+from ldct_bench.execution.devices import Warn, listed_devices, resolve_devices
 from ldct_bench.execution.job.worker import JobProcess, JobRequest
 
 
 def ranks() -> int:
     return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+
+
+def own_device(names: str, warn: Warn) -> str:
+    """This rank's, of those that the user names."""
+    listed, local_ranks = listed_devices(names, warn), int(os.environ["LOCAL_WORLD_SIZE"])
+    if listed == ["cpu"]:
+        return "cpu"
+    if len(listed) < local_ranks or listed == ["mps"]:
+        raise UsageError(
+            f"each of {local_ranks} ranks needs a CUDA device, and has {', '.join(listed)} to share: use fewer"
+        )
+    return resolve_devices(listed[int(os.environ["LOCAL_RANK"])], warn)[0]
 
 
 class RankGroup:
@@ -28,7 +41,7 @@ class RankGroup:
         self._store, self.rank, _ = next(distributed.rendezvous("env://"))
         self._name = f"ldct-bench/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
         self._jobs = 0
-        self.device = device if device == "cpu" else f"cuda:{os.environ['LOCAL_RANK']}"
+        self.device = device
 
     def _next_key(self) -> str:
         self._jobs += 1
@@ -78,12 +91,12 @@ class RankGroup:
 
 
 @contextmanager
-def leading(device: str) -> Iterator[RankGroup | None]:
+def leading(device: str, warn: Warn) -> Iterator[RankGroup | None]:
     """The block runs on rank 0, or without torchrun. The other ranks serve it, and exit when it ends."""
     if ranks() == 1:
         yield None
         return
-    group = RankGroup(resolve_device(device))
+    group = RankGroup(own_device(device, warn))
     if group.rank:
         group.follow()
         raise SystemExit(0)

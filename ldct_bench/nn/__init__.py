@@ -1,5 +1,6 @@
 """Helpers for the layers of a method's torch module."""
 
 from ldct_bench.nn.tiling import crop_like, in_strips, pad_to, tiled
+from ldct_bench.nn.transfer import per_patch
 
-__all__ = ["crop_like", "in_strips", "pad_to", "tiled"]
+__all__ = ["crop_like", "in_strips", "pad_to", "per_patch", "tiled"]

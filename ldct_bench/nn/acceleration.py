@@ -18,11 +18,15 @@ BFLOAT16_WIDTH = 32
 """Narrower layers keep float32. They include those that take or give the image."""
 
 
+def has_tf32(device: str) -> bool:
+    return device.startswith("cuda") and torch.cuda.get_device_capability(device)[0] >= 8
+
+
 def has_bfloat16(device: str) -> bool:
     """In hardware. Emulated, it is slower than float32."""
     if device.startswith("cpu"):
         return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
-    return torch.cuda.get_device_capability(device)[0] >= 8
+    return has_tf32(device)  # both came with the same GPUs
 
 
 def _width(layer: nn.Module) -> int:

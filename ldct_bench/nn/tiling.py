@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-TILES_AT_ONCE = {"cpu": 8, "cuda": 64}
+TILES_ON_A_CPU, TILES_ON_A_GPU = 8, 64
 """Few enough for a CPU's cache, and enough to fill a GPU."""
 
 
@@ -32,7 +32,7 @@ def tiled(predict: Callable[[Tensor], Tensor], image: Tensor, tile_px: int, marg
     borders = (margin_px, margin_px + extra_columns, margin_px, margin_px + extra_rows)
     tiles = functional.pad(image[0], borders, value=fill).unfold(1, tile_px, kept_px).unfold(2, tile_px, kept_px)
     rows, columns, kept = tiles.shape[1], tiles.shape[2], slice(margin_px, margin_px + kept_px)
-    groups = tiles.flatten(1, 2).transpose(0, 1).split(TILES_AT_ONCE[image.device.type])
+    groups = tiles.flatten(1, 2).transpose(0, 1).split(TILES_ON_A_CPU if image.is_cpu else TILES_ON_A_GPU)
     centres = torch.cat([predict(group)[..., kept, kept] for group in groups])
     mosaic = centres.unflatten(0, (rows, columns)).permute(2, 0, 3, 1, 4)
     return crop_like(mosaic.reshape(1, -1, rows * kept_px, columns * kept_px), image)

@@ -41,6 +41,17 @@ def is_built_in(plugin: type) -> bool:
     return plugin.__module__.startswith("ldct_bench.")
 
 
+def has_plugins() -> bool:
+    """Whether any has been loaded so far, or has failed to."""
+    return bool(broken) or not all(is_built_in(one) for known in _registered.values() for one in known.values())
+
+
+def own_folders() -> list[Path]:
+    """Where the engine and all that is built in lie. In a checkout, these are several."""
+    homes = [Path(folder) for folder in sys.modules["ldct_bench"].__path__]
+    return [homes[0], *(home / name for home in homes[1:] for name in _FOLDERS.values())]
+
+
 def _definition(plugin: type) -> tuple[str, str]:
     """Two plugins' `model.Net` are two classes, and one file imported under two names defines the same ones."""
     with import_scopes.scope_of(plugin):

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from ldct_bench import registry
 from ldct_bench.core.files import write_text
 from ldct_bench.core.import_scopes import is_installed
 from ldct_bench.registry.fingerprints import fingerprint
@@ -54,10 +55,7 @@ def _package_of(file: str) -> str:
 
 @cache
 def _is_ours(file: str) -> bool:
-    home = Path(__file__).resolve().parent.parent
-    folders = sys.modules["ldct_bench"].__path__
-    beside = [Path(folder, name) for folder in folders for name in ("methods", "datasets", "reports")]
-    return any(Path(file).resolve().is_relative_to(folder.resolve()) for folder in (home, *beside))
+    return any(Path(file).resolve().is_relative_to(folder.resolve()) for folder in registry.own_folders())
 
 
 class _Watcher:

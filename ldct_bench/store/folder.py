@@ -114,7 +114,7 @@ class JobFolder:
         return self.path / "outputs"
 
     def output(self, number: int) -> Path:
-        return self.outputs / f"{number:05d}.npy"
+        return self.outputs / f"{number:05d}.npz"
 
     def applied(self, number: int) -> Path:
         return self.path / "applied" / f"{number:03d}.npy"

@@ -10,6 +10,7 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.scan import Image
 from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.outputs import read_output
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord, RunRecord, ScoringRecord
 from ldct_bench.store.tables import read_table
@@ -130,4 +131,4 @@ class Results:
         return read_array(self.folder.reference(self.data.index.entries[number]))
 
     def output_hu(self, job: JobRecord, number: int) -> Image:
-        return read_array(self.folder.job(job).output(number))
+        return read_output(self.folder.job(job).output(number))

@@ -16,29 +16,31 @@ from ldct_bench.data.io.output_folder import all_or_nothing, refuse_overwriting
 from ldct_bench.data.io.scans import consecutive, read_scan
 from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.survey import SIMULATED_LABEL, ArraySettings, survey_path
-from ldct_bench.denoisers.denoiser import Context, Denoiser
+from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.denoisers.outputs import checked_denoise
 from ldct_bench.denoisers.tuned import Tuned
 from ldct_bench.metrics.noise import uniform_noise_hu
 from ldct_bench.registry import require
 from ldct_bench.registry.choices import choose
-from ldct_bench.workflows.steps.models import load
+from ldct_bench.workflows.steps.models import context_on, load
 
 
-def _unfitted(name: str) -> Denoiser:
+def _unfitted(name: str, device: str) -> Denoiser:
     """A method that works without a run."""
     choice = choose(name)
     require(choice.kind)
     if choice.kind.needs_fit():
         raise UsageError(f"{choice.key} has to be trained first: add --run with a run folder that holds it")
-    return choice.kind(choice.kind.configure(choice.kind.variants.get(choice.variant, {})), Context())
+    return choice.kind(
+        choice.kind.configure(choice.kind.variants.get(choice.variant, {})), context_on(device, choice.kind)
+    )
 
 
 def choose_denoiser(
     name: str, fitted_in: Path | None, *, fold: int, seed: int | None, device: str, sigma_hu: float | None
 ) -> Denoiser:
     """`fitted_in` is a run folder or a weights file."""
-    method = load(fitted_in, name, fold=fold, seed=seed, device=device) if fitted_in else _unfitted(name)
+    method = load(fitted_in, name, fold=fold, seed=seed, device=device) if fitted_in else _unfitted(name, device)
     if sigma_hu is not None:
         method.settings = method.configure(method.settings.model_dump(), {"sigma_hu": sigma_hu})
     return method

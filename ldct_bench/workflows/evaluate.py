@@ -124,7 +124,7 @@ def evaluate(
         models, notes = find_models(resolved.sources, resolved.methods, resolved.settings, out.jobs(), Path(scratch))
         baseline = _baseline(models) if models else None
         models = _with_controls(models, resolved, out, Path(scratch))
-        devices = choose_devices(resolved, [type(model.loaded) for model in models])
+        devices = choose_devices(resolved, [type(model.loaded) for model in models], display)
         extras = Extras.of(resolved, [model.key for model in models])
         found = find_sets(resolved.data, resolved.preset, resolved.dataset)
         subjects = named_subjects(found, resolved.test_subjects)

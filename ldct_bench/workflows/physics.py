@@ -17,7 +17,7 @@ from ldct_bench.evaluation.physics.on_phantoms import Counts
 from ldct_bench.evaluation.physics.worker import anatomy_scans, measure_job
 from ldct_bench.evaluation.reporting import write_reports
 from ldct_bench.evaluation.summary import Summary
-from ldct_bench.execution.devices import resolve_device
+from ldct_bench.execution.devices import resolve_devices
 from ldct_bench.imaging.observers import LEAST_CROPS
 from ldct_bench.imaging.phantoms import phantom_grid
 from ldct_bench.store.folder import RunFolder
@@ -148,7 +148,7 @@ def measure_physics(
     Returns:
         The run, with the table as `.physics`. A method that failed is in `.physics_record.failures`.
     """
-    folder, device = RunFolder.existing(Path(run)), resolve_device(device)
+    folder, device = RunFolder.existing(Path(run)), resolve_devices(device, Display(quiet).warn)[0]
     for plugin in plugins:
         registry.load_plugin(Path(plugin))
     with folder.locked(), Display(quiet) as display:

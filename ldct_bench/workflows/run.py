@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import pandas as pd
 from ldct_bench.core.progress import Display
 from ldct_bench.execution import torchrun
 from ldct_bench.store.results import Results
+from ldct_bench.workflows.steps import finished
 from ldct_bench.workflows.steps.config import resolve_config
 from ldct_bench.workflows.steps.estimate import Plan, estimate, show, timings
 from ldct_bench.workflows.steps.jobs import Extras, carry_out, choose_devices, introduce
@@ -42,16 +44,22 @@ def run(
     Raises:
         UsageError: Bad settings or data, before any training.
     """
-    resolved = resolve_config(config, settings | {"methods": methods})
-    with torchrun.leading(resolved.device) as group, Display(quiet) as display:
+    started_ns, resolved = time.time_ns(), resolve_config(config, settings | {"methods": methods})
+    if torchrun.ranks() == 1 and (results := finished.unchanged(resolved, Display(quiet))):
+        return results
+    with torchrun.leading(resolved.device, Display(quiet).warn) as group, Display(quiet) as display:
         planned, warnings = plan_methods(resolved)
-        devices = choose_devices(resolved, [method.choice.kind for method in planned])
-        if group:
-            devices = [group.device]
+        kinds = [method.choice.kind for method in planned]
+        is_rank = group and resolved.executor == "local"
+        devices = [group.device] if group and is_rank else choose_devices(resolved, kinds, display)
         extras = Extras.of(resolved, [key for method in planned for key in method.keys(resolved)])
         with workspace(resolved, planned, next(iter(devices), "cpu"), display) as work:
             jobs = [(job, method.start_from) for method in planned for job in method.jobs(resolved, work.fingerprints)]
-            return carry_out(work, jobs, extras, resolved, devices, display, warnings=warnings, group=group)
+            results = carry_out(work, jobs, extras, resolved, devices, display, warnings=warnings, group=group)
+            if not group:
+                files = [file for method in planned for file in method.choice.kind(method.settings).files_read()]
+                finished.record(resolved, results, files, [*warnings, *work.notes], started_ns)
+            return results
 
 
 def dry_run(
@@ -64,12 +72,12 @@ def dry_run(
     """Show what `run` would do with these arguments, or refuse what it would refuse. Nothing is written.
 
     Returns:
-        A row per job, with its `state`, `steps`, and the `seconds` and `bytes` that it needs. `.attrs` has those two
-        for the whole run.
+        A row per job, with its `state`, `steps`, and the `seconds`, `bytes` of disk and `memory_bytes` that it needs.
+        `.attrs` has those three for the whole run.
     """
     resolved = resolve_config(config, settings | {"methods": methods})
     planned, warnings = plan_methods(resolved)
-    devices = choose_devices(resolved, [method.choice.kind for method in planned], submitting=False)
+    devices = choose_devices(resolved, [method.choice.kind for method in planned], Display(quiet), submitting=False)
     extras = Extras.of(resolved, [key for method in planned for key in method.keys(resolved)])
     found = find_data(resolved, planned)
     run = claimable(found.path)

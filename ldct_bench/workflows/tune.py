@@ -79,8 +79,10 @@ def _trials(
                 f"{job.variant}trial{number + 1}",
                 f"{job.card.title}, trial {number + 1} of {count}",
             )
-            if enqueue(work.run, job, "", method.start_from):
-                LocalExecutor([device], config.checkpoint_seconds).execute(work.run, [job], display)
+            if enqueue(work.run, [(job, method.start_from)], ""):
+                LocalExecutor([device], config.checkpoint_seconds, config.usable_cores).execute(
+                    work.run, [job], display
+                )
             if (job := work.run.job(job).read()).status == "done":
                 psnr = job.validation_psnr["output"]
         if trial and math.isfinite(psnr):
@@ -137,7 +139,7 @@ def tune(
         for m in planned
         if m not in searched and not m.choice.kind.control
     ]
-    device = devices.resolve_device(resolved.device)
+    device = devices.resolve_devices(resolved.device, Display(quiet).warn)[0]
 
     with Display(quiet) as display, workspace(resolved, searched, device, display, tuning=True) as work:
         display.warn(warnings)

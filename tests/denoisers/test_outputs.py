@@ -11,6 +11,7 @@ import ldct_bench
 from ldct_bench import Denoiser, Results, Scan
 from ldct_bench.denoisers.outputs import OutputError, checked_denoise
 from ldct_bench.evaluation.summary import Summary
+from ldct_bench.store.outputs import exact, read_output, write_output
 
 EXPLODES = """
 import numpy as np
@@ -75,7 +76,7 @@ def test_a_job_of_format_1_with_impossible_hu_keeps_its_scores_and_loses_its_ran
     record = json.loads((job.path / "job.json").read_bytes())
     del record["outputs_checked"]
     (job.path / "job.json").write_text(json.dumps(record))
-    np.save(output := job.output(results.data.tested[3]), np.load(output) * 1e5)
+    write_output(output := job.output(results.data.tested[3]), exact(read_output(output) * 1e5))
     again = ldct_bench.report(run_copy, quiet=True)
     assert set(again.scores.query("method == 'redcnn'").seed) == {0, 1}
     assert Summary(again).methods["redcnn"].marks == ["compact", "only 1 of 2 seeds"]

@@ -98,7 +98,7 @@ def test_a_changed_method_keeps_none_of_its_old_seeds(run_copy):
     changed = next(job for job in run.jobs() if job.key == "redcnn").model_copy(
         update={"source_hash": "new", "costs": None}
     )
-    assert enqueue(run, changed, applied="")
+    assert enqueue(run, [(changed, None)], applied="")
     assert [job.source_hash for job in run.jobs() if job.key == "redcnn"] == ["new"]
     assert len(list(run_copy.glob("superseded/redcnn*/weights.safetensors"))) == 2
 

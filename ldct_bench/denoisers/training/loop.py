@@ -9,18 +9,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ldct_bench.core.scan import Pair
 from ldct_bench.denoisers.attributes import attributes_read
 from ldct_bench.denoisers.seeding import seed_globals
+from ldct_bench.denoisers.tf32 import tf32
 from ldct_bench.denoisers.training import best_step, snapshot
-from ldct_bench.denoisers.training.patches import Batch, PatchSampler
-from ldct_bench.denoisers.training.ranks import Ranks
+from ldct_bench.denoisers.training.patches import PatchSampler
+from ldct_bench.denoisers.training.stepper import Stepper
 from ldct_bench.denoisers.validation import central_crop, pairs_by_dose, validate
-from ldct_bench.nn.acceleration import accelerated
 
 if TYPE_CHECKING:
     from ldct_bench.denoisers.network import Network
+
+CHECK_EVERY = 100
+"""Steps between two looks at a GPU's losses."""
 
 
 def _validation_crops(validation: Sequence[Pair], steps: int) -> list[Pair]:
@@ -29,43 +33,21 @@ def _validation_crops(validation: Sequence[Pair], steps: int) -> list[Pair]:
     return [central_crop(pair, max(64, min(pair.low.hu.shape[1:]) // 2)) for some in chosen for pair in some]
 
 
-class _Stepper:
-    """A network's optimisers, and one step of them all."""
+def _diverged(step: int) -> FloatingPointError:
+    return FloatingPointError(f"training diverged at step {step}: lower learning_rate")
 
-    def __init__(self, network: "Network", steps: int) -> None:
-        self._network, self._steps, self._recipe = network, steps, network.settings.training
-        torch.manual_seed(network.context.seed + 1)  # for what only training builds, such as a discriminator
-        self.optimizers = network.optimizers()
-        self._peak_rates = [[group["lr"] for group in one.param_groups] for one in self.optimizers]
-        self._weights = [
-            [weight for group in one.param_groups for weight in group["params"]] for one in self.optimizers
-        ]
-        self._ranks = Ranks(network.context.rank, network.context.ranks, self._weights, self._recipe.batch)
 
-    def step(self, step: int, batch: Batch) -> float:
-        """The first optimiser's loss."""
-        network, recipe, values = self._network, self._recipe, []
-        seed_globals(network.context.seed, 2, step, *filter(None, [network.context.rank]))
-        for optimizer, peak_rates in zip(self.optimizers, self._peak_rates, strict=True):
-            for group, peak_rate in zip(optimizer.param_groups, peak_rates, strict=True):
-                group["lr"] = peak_rate * recipe.rate_factor(step, self._steps)
-        network.module.train()
-        with accelerated([] if network.as_written else network.all_modules(), recipe.precision, fold_norms=False):
-            losses = self._ranks.losses(network.losses(self._ranks.share(batch)))
-            for optimizer, weights, loss in zip(self.optimizers, self._weights, losses, strict=True):
-                values.append(self._ranks.mean(loss))
-                if not math.isfinite(values[-1]):
-                    raise FloatingPointError(f"training diverged at step {step + 1}: lower learning_rate")
-                optimizer.zero_grad()
-                loss.backward(inputs=[weight for weight in weights if weight.requires_grad])
-                if recipe.gradient_norm:
-                    torch.nn.utils.clip_grad_norm_(weights, recipe.gradient_norm, foreach=True)
-                optimizer.step()
-        return values[0]
+def _check_losses(unchecked: list[Tensor], train_state: snapshot.TrainState) -> None:
+    """Brings the latest steps' losses to the host, which waits for the device. The first optimiser's are kept."""
+    for step, losses in enumerate(torch.stack(unchecked).tolist(), start=train_state.step - len(unchecked) + 1):
+        if not all(map(math.isfinite, losses)):
+            raise _diverged(step)
+        train_state.losses.append(losses[0])
+    unchecked.clear()
 
 
 def _validate(network: "Network", crops: Sequence[Pair], train_state: snapshot.TrainState) -> None:
-    with attributes_read(network) as used:
+    with attributes_read(network) as used, tf32(in_convolutions=False):
         scores = validate(network.denoise, crops, ["psnr", "ssim", "nrmse"])
     network.context.curve.append({"step": train_state.step, "loss": float(np.mean(train_state.losses))} | scores)
     train_state.losses.clear()
@@ -86,22 +68,26 @@ def train_network(network: "Network", train: Sequence[Pair], validation: Sequenc
     crops = _validation_crops(validation, steps) if leads else []
     validate_after = {math.ceil(steps * (n + 1) / recipe.validations) for n in range(recipe.validations)}
     network.module.train()
-    stepper = _Stepper(network, steps)
+    stepper, unchecked = Stepper(network, steps), list[Tensor]()
+    check_every = 1 if context.device == "cpu" else CHECK_EVERY
 
     with checkpoints.phase(partial(snapshot.fits, network)) if checkpoints else nullcontext() as latest:
         train_state = snapshot.restore(latest, network, stepper.optimizers) if latest else snapshot.TrainState()
         started = time.perf_counter() - train_state.seconds
         for step in range(train_state.step, steps):
-            loss = stepper.step(step, sampler.batch(step))
+            unchecked.append(stepper.step(step, sampler.batch(step)))
             train_state.step = step + 1
-            if crops:
-                train_state.losses.append(loss)
-                if train_state.step in validate_after:
-                    _validate(network, crops, train_state)
+            saves = checkpoints and leads and (checkpoints.due or train_state.step == steps)
+            if saves or train_state.step in validate_after or len(unchecked) == check_every:
+                _check_losses(unchecked, train_state)
+            if not crops:
+                train_state.losses.clear()
+            elif train_state.step in validate_after:
+                _validate(network, crops, train_state)
             context.progress("training", train_state.step, steps)
-            if checkpoints and leads and (checkpoints.due or train_state.step == steps):
-                if not all(weight.isfinite().all() for weight in network.module.parameters()):
-                    raise FloatingPointError(f"training diverged at step {train_state.step}: lower learning_rate")
+            if checkpoints and saves:
+                if not torch.stack([weight.isfinite().all() for weight in network.module.parameters()]).all():
+                    raise _diverged(train_state.step)
                 train_state.seconds = time.perf_counter() - started
                 checkpoints.save(snapshot.take(network, stepper.optimizers, train_state))
 
@@ -111,3 +97,5 @@ def train_network(network: "Network", train: Sequence[Pair], validation: Sequenc
     if train_state.kept is not None:
         best_step.roll_back(network, train_state.kept)
     context.facts.update(steps=steps, kept_step=train_state.kept_step or steps)
+    if stepper.uses_tf32:
+        context.facts["tf32"] = 1

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -11,9 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from ldct_bench.core.scan import BODY_HU, Pair
+from ldct_bench.denoisers.training.pool import SlicePool
 from ldct_bench.denoisers.training.recipe import Recipe
+from ldct_bench.nn.transfer import free_bytes
 
-POOL_BYTES = 1 << 30
+WINDOW_BYTES = 1 << 30
+STEPS_AHEAD = 4
+SHARE_OF_MEMORY = 1 / 3
+"""Of what is free on the device, for keeping every slice. The rest is the step's."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,9 @@ class Batch:
     low: Tensor
     reference: Tensor
     doses: tuple[float | None, ...]
+
+    def part(self, start: int, stop: int) -> "Batch":
+        return Batch(self.low[start:stop], self.reference[start:stop], self.doses[start:stop])
 
 
 @dataclass(frozen=True)
@@ -34,10 +41,10 @@ class _Slice:
 
 
 class PatchSampler:
-    """Draws patches from a pool of slices whose memory is bounded, however many pairs there are.
+    """Draws patches from a window of slices whose size is fixed, so that no batch depends on the machine.
 
-    A training set that does not fit passes through the pool in a seeded order, at the rate at which the
-    batches use pixels up, and fast enough for every slice to enter once.
+    A larger training set passes through the window in a seeded order, at the rate at which the batches use pixels up,
+    and fast enough for every slice to enter once. Where the device has room, slices stay for the next pass.
     """
 
     def __init__(
@@ -48,17 +55,22 @@ class PatchSampler:
         steps: int,
         seed: int,
     ) -> None:
-        self._pairs, self._encode, self._recipe, self._seed = pairs, encode, recipe, seed
+        self._encode, self._recipe, self._seed = encode, recipe, seed
         self._order = np.random.default_rng([seed, 0]).permutation(len(pairs))
-        sample = self._read(0).both
-        self._pool = int(np.clip(POOL_BYTES // sample.nbytes, 1, len(pairs)))
+        self._places = np.argsort(self._order).tolist()
+        self._pool = SlicePool(pairs, self._prepare)
+        sample = self._pool.get(0).both
+        self._window = int(np.clip(WINDOW_BYTES // sample.nbytes, 1, len(pairs)))
         slice_px = sample.shape[-2] * sample.shape[-1]
         used_per_step = recipe.batch * (recipe.patch_px**2 or slice_px) / slice_px
-        self._slices_per_step = max(used_per_step, (len(pairs) - self._pool) / steps)
-        self._cached = lru_cache(self._pool)(self._read)
+        self._slices_per_step = max(used_per_step, (len(pairs) - self._window) / steps)
+        fits = len(pairs) * sample.nbytes <= SHARE_OF_MEMORY * free_bytes(str(sample.device))
+        comes_round = steps * self._slices_per_step > len(pairs)
+        self._keeps_all = self._window == len(pairs) or (fits and (comes_round or not sample.is_cpu))
+        if self._keeps_all and not sample.is_cpu:
+            self._pool.load_all()
 
-    def _read(self, number: int) -> _Slice:
-        pair = self._pairs[number]
+    def _prepare(self, pair: Pair) -> _Slice:
         low, reference = self._encode(pair)
         both = torch.cat([low, reference])
         short_by = [max(0, self._recipe.patch_px - side) for side in both.shape[-2:]]
@@ -87,10 +99,21 @@ class PatchSampler:
             return patch.mT
         return patch
 
-    def batch(self, step: int) -> Batch:
+    def _draw(self, step: int) -> tuple[list[int], np.random.Generator]:
+        """The step's slices, and the generator for all else."""
         rng = np.random.default_rng([self._seed, 1, step])
-        places = int(step * self._slices_per_step) + rng.integers(self._pool, size=self._recipe.batch)
-        sources = [self._cached(int(number)) for number in self._order[places % len(self._order)]]
+        places = int(step * self._slices_per_step) + rng.integers(self._window, size=self._recipe.batch)
+        return self._order[places % len(self._order)].tolist(), rng
+
+    def batch(self, step: int) -> Batch:
+        if not self._keeps_all:
+            start, count = int(step * self._slices_per_step), len(self._order)
+            self._pool.keep_only(lambda number: (self._places[number] - start) % count < self._window)
+        numbers, rng = self._draw(step)
+        self._pool.prefetch(numbers)
+        sources = [self._pool.get(number) for number in numbers]
+        for later in range(step + 1, step + 1 + STEPS_AHEAD):
+            self._pool.prefetch(self._draw(later)[0])
         patches = torch.stack([self._augment(self._crop(source, rng), rng) for source in sources])
         low, reference = patches.tensor_split([sources[0].low_channels], dim=1)
         return Batch(low.contiguous(), reference.contiguous(), tuple(source.dose for source in sources))

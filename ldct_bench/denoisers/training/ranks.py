@@ -1,11 +1,18 @@
 """One training on several devices: each rank takes its share of every batch, and DDP averages the gradients."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ldct_bench.denoisers.training.patches import Batch
+
+
+def _next_loss(losses: Iterator[Tensor]) -> Tensor:
+    if (loss := next(losses, None)) is None:
+        raise ValueError("losses() gave fewer losses than there are optimisers")
+    return loss
 
 
 class _NextLoss(nn.Module):
@@ -16,9 +23,7 @@ class _NextLoss(nn.Module):
         self.weights = nn.ParameterList(weights)
 
     def forward(self, losses: Iterator[Tensor]) -> Tensor:
-        if (loss := next(losses, None)) is None:
-            raise ValueError("losses() gave fewer losses than there are optimisers")
-        return loss
+        return _next_loss(losses)
 
 
 class Ranks:
@@ -26,22 +31,23 @@ class Ranks:
 
     def __init__(self, rank: int, count: int, weights: Sequence[Sequence[Tensor]], batch: int) -> None:
         self.count = count
-        self._share = slice(batch * rank // count, batch * (rank + 1) // count)
-        self._weight = (self._share.stop - self._share.start) * count / batch
+        self._share = (batch * rank // count, batch * (rank + 1) // count)
         self._wrapped = [
             DistributedDataParallel(_NextLoss(some), find_unused_parameters=True) for some in weights if count > 1
         ]
 
     def share(self, batch: Batch) -> Batch:
-        return Batch(batch.low[self._share], batch.reference[self._share], batch.doses[self._share])
+        return batch.part(*self._share)
 
-    def losses(self, losses: Iterator[Tensor]) -> Iterator[Tensor]:
-        """Weighted, so that the mean over unequal shares is the mean over the batch."""
-        for wrapped in self._wrapped:
-            yield wrapped(losses) * self._weight
-        yield from losses  # on several ranks, only what follows the last `yield` is left to run
+    def gathering(self, optimizer: int, *, is_last_part: bool) -> AbstractContextManager[None]:
+        """Around a loss and its backward pass. The ranks exchange gradients after a batch's last part alone."""
+        return self._wrapped[optimizer].no_sync() if self._wrapped and not is_last_part else nullcontext()
 
-    def mean(self, loss: Tensor) -> float:
+    def next_loss(self, optimizer: int, losses: Iterator[Tensor]) -> Tensor:
+        loss: Tensor = self._wrapped[optimizer](losses) if self._wrapped else _next_loss(losses)
+        return loss
+
+    def mean(self, losses: Tensor) -> Tensor:
         if self.count > 1:
-            distributed.all_reduce(loss := loss.detach() / self.count)
-        return loss.item()
+            distributed.all_reduce(losses := losses / self.count)
+        return losses

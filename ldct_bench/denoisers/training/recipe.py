@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from ldct_bench.core.scan import PADDING_HU
 from ldct_bench.core.settings import Settings
 
+MOST_PATCHES, MOST_PATCH_PX = 8192, 2048
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -48,6 +49,7 @@ class Recipe(Settings):
     Attributes:
         steps: Optimiser steps. Ignored where `epochs` is given.
         epochs: Sets the steps instead: an epoch draws `patches_per_slice` times as many patches as there are slices.
+        micro_batch: To save memory, take a batch in parts of at most so many patches, and add their gradients.
         patch_px: The side of a patch; 0 trains on whole slices.
         inside_body: Centre every patch on tissue.
         schedule: `cosine` warms up over 5% of the steps and decays to zero. `geometric` falls to
@@ -56,13 +58,15 @@ class Recipe(Settings):
         gradient_norm: Clip the gradient to this norm; 0 does not clip.
         keep: The weights of the best validation, or of the last step.
         precision: Of the matrix multiplications in wide layers. Weights, optimisers and losses are always float32.
+        tf32: On a GPU that has it, train convolutions in TF32.
     """
 
     steps: PositiveInt = 20_000
     epochs: PositiveInt | None = None
     patches_per_slice: PositiveInt = 1
-    batch: PositiveInt = 16
-    patch_px: int = Field(default=64, ge=0)
+    batch: int = Field(default=16, gt=0, le=MOST_PATCHES)
+    micro_batch: PositiveInt | None = None
+    patch_px: int = Field(default=64, ge=0, le=MOST_PATCH_PX)
     inside_body: bool = True
     augment: Literal["none", "flips", "dihedral"] = "dihedral"
     learning_rate: PositiveFloat = 2e-4
@@ -75,12 +79,17 @@ class Recipe(Settings):
     validations: PositiveInt = 20
     keep: Literal["best", "last"] = "best"
     precision: Literal["float32", "bfloat16"] = "float32"
+    tf32: bool = True
 
     @model_validator(mode="after")
     def _geometric_has_an_end(self) -> Self:
         if self.schedule == "geometric" and self.final_learning_rate is None:
             raise ValueError("a geometric schedule needs final_learning_rate")
         return self
+
+    @property
+    def patches_at_once(self) -> int:
+        return min(self.batch, self.micro_batch or self.batch)
 
     def total_steps(self, slices: int) -> int:
         if self.epochs is None:

@@ -23,6 +23,7 @@ from ldct_bench.evaluation.physics.matching import like_the_tested, stored_pair
 from ldct_bench.evaluation.physics.on_anatomy import LesionSlice
 from ldct_bench.evaluation.physics.on_phantoms import Counts, measure_phantoms
 from ldct_bench.evaluation.physics.scanner import Scanner
+from ldct_bench.execution.devices import device_for
 from ldct_bench.execution.job import denoising
 from ldct_bench.execution.process import Process
 from ldct_bench.imaging.fanbeam import WATER_PER_MM, FanBeam, Grid
@@ -35,7 +36,7 @@ from ldct_bench.store.records import JobRecord
 from ldct_bench.store.results import Results
 
 SAME_HU = 1.0
-"""RMS. Other hardware, or bfloat16, stays well within it."""
+"""RMS. Other hardware, or bfloat16, stays well within it, unless the method declares a `rounding_share`."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ def refuse_another_method(results: Results, job: JobRecord, method: Denoiser) ->
     method = denoising.per_series(results.folder, results.data, method)(numbers[0])
     output_hu = checked_denoise(method, _test_scan(results, given))[numbers[0] - given.start]
     stored_hu = results.output_hu(job, numbers[0])
-    if np.sqrt(np.mean(((output_hu - stored_hu) / np.maximum(1, np.abs(stored_hu) / 1000)) ** 2)) > SAME_HU:
+    apart_hu = np.sqrt(np.mean(((output_hu - stored_hu) / np.maximum(1, np.abs(stored_hu) / 1000)) ** 2))
+    removed_hu = np.std(stored_hu - read_array(results.folder.input(numbers[0])))
+    if apart_hu > max(SAME_HU, method.rounding_share * removed_hu):
         raise RuntimeError("it no longer gives the outputs that the run scored. Use its code of then, or run again")
 
 
@@ -158,9 +161,8 @@ def measure_job(
 ) -> str:
     """Returns the cause of a failure, if there is one."""
     (scratch / "progress.json").unlink(missing_ok=True)
-    request = PhysicsRequest(
-        run.path, job.name, source_of(registry.method(job.registered_name), scratch), doses, device, scratch
-    )
+    kind = registry.method(job.registered_name)
+    request = PhysicsRequest(run.path, job.name, source_of(kind, scratch), doses, device_for(kind, device), scratch)
     process = Process(_work, request, run.job(job).log, default_threads())
     try:
         while not process.has_ended(0.25):

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
@@ -23,7 +23,15 @@ from ldct_bench.execution.job.fitting import has_neighbour
 from ldct_bench.registry.dependencies import has_read_data
 from ldct_bench.store.folder import JobFolder, RunFolder, read_array
 from ldct_bench.store.model_state import parameters_run
-from ldct_bench.store.records import LACK_NEIGHBOURS, UNKNOWN_SUBJECTS, AppliedRecord, DataRecord, JobRecord
+from ldct_bench.store.outputs import exact, rounded, write_output
+from ldct_bench.store.records import (
+    LACK_NEIGHBOURS,
+    UNKNOWN_SUBJECTS,
+    AppliedRecord,
+    DataRecord,
+    JobRecord,
+    ScoringRecord,
+)
 
 SLICES_AT_ONCE = 16
 TIMED_AGAIN = 3
@@ -85,42 +93,82 @@ def store_exhibits(run: RunFolder, folder: JobFolder, job: JobRecord, method: De
     return captions
 
 
-def denoise_test_slices(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> None:
-    """Write the outputs that are not yet there, and fill the job's costs in. Those are of the first data set."""
+class SlicesToTest:
+    """A job's, in the scans that its method is given at once."""
+
+    def __init__(self, run: RunFolder, job: JobRecord, method: Denoiser) -> None:
+        self._run, self._job, self._method, self.data = run, job, method, run.read(DataRecord)
+        self.scans, self._ready = scans_to_test(self.data, job, method), per_series(run, self.data, method)
+        self._regions = run.read(ScoringRecord).regions if self.scans else {}
+        self.seconds: dict[int, float] = {}
+        """Per slice, of those that this process has denoised."""
+        self.sizes: dict[int, int] = {}
+        """Of the weights that ran."""
+
+    def missing(self) -> list[list[int]]:
+        return [numbers for numbers in self.scans if not self._run.job(self._job).output(numbers[-1]).exists()]
+
+    def scan(self, given: Sequence[int]) -> Scan:
+        run, entries = self._run, self.data.index.entries
+        slices_hu = [
+            read_array(run.input(n)) if run.input(n).exists() else read_hu(entries[n].low, run.path) for n in given
+        ]
+        return as_scan([entries[n] for n in given], slices_hu, run.path)
+
+    def denoise(self, numbers: Sequence[int]) -> None:
+        run, entries = self._run, self.data.index.entries
+        given = with_neighbours(entries, numbers[0], numbers[-1], self._method.neighbours)
+        scan, denoiser = self.scan(given), self._ready(numbers[0])
+        seed_globals(self._job.seed, 4, numbers[0])
+        with nullcontext(self.sizes) if self.seconds else parameters_run(self._method) as self.sizes:  # in the warm-up
+            started = time.perf_counter()
+            output = checked_denoise(denoiser, scan, [entries[n].label for n in given])  # a GPU has then finished
+            self.seconds |= dict.fromkeys(numbers, (time.perf_counter() - started) / len(given))
+        for number in numbers:
+            hu, reference_hu = output[number - given.start], read_array(run.reference(entries[number]))
+            unchanged = np.array_equal(hu, scan.hu[number - given.start])
+            stored = exact(hu) if unchanged else rounded(hu, reference_hu, self._regions.get(number, ()))
+            write_output(run.job(self._job).output(number), stored)
+
+
+def denoise_test_slices(slices: SlicesToTest, method: Denoiser, spread: Callable[[float], bool]) -> None:
+    """Write the outputs that are not yet there.
+
+    Args:
+        spread: Is told the seconds that are left, once two scans have been timed. It may have other processes do the
+            rest, and says whether it did.
+    """
+    missing, total = slices.missing(), sum(map(len, slices.scans))
+    left = sum(map(len, missing))
+    for place, numbers in enumerate(missing):
+        method.context.progress("denoising", total - left, total)
+        if place == 2 and spread(left * min(slices.seconds.values())):
+            return
+        slices.denoise(numbers)
+        left -= len(numbers)
+
+
+def measure_costs(slices: SlicesToTest, folder: JobFolder, job: JobRecord, method: Denoiser) -> None:
+    """Fill the job's costs in. Those are of the first data set, and no other job may run on its device meanwhile."""
     assert job.fit_costs is not None
-    data, context, costs = run.read(DataRecord), method.context, job.fit_costs.model_copy()
-    entries, tested = data.index.entries, data.tested_by(job)
+    context, costs = method.context, job.fit_costs.model_copy()
+    entries, tested = slices.data.index.entries, slices.data.tested_by(job)
     job.costs, job.fit_costs, job.outputs_checked = costs, None, True
     if not tested:
         return
-    scans, ready, done = scans_to_test(data, job, method), per_series(run, data, method), 0
-    timed = [numbers for numbers in scans if entries[numbers[0]].dataset == entries[tested[0]].dataset]
-    seconds, sizes = list[float](), dict[int, int]()
-    for place, numbers in enumerate(scans):
-        context.progress("denoising", done, len(tested))
-        done += len(numbers)
-        if folder.output(numbers[-1]).exists() and numbers not in timed[-TIMED_AGAIN:]:
-            continue
-        given = with_neighbours(entries, numbers[0], numbers[-1], method.neighbours)
-        slices_hu = [read_array(run.input(n)) if n in numbers else read_hu(entries[n].low, run.path) for n in given]
-        scan, denoiser = as_scan([entries[n] for n in given], slices_hu, run.path), ready(numbers[0])
-        seed_globals(job.seed, 4, numbers[0])
-        with nullcontext(sizes) if seconds else parameters_run(method) as sizes:  # counted in the warm-up
-            started = time.perf_counter()
-            output = checked_denoise(denoiser, scan, [entries[n].label for n in given])  # a GPU has then finished
-        if place < len(timed):
-            seconds += [(time.perf_counter() - started) / len(given)] * len(numbers)
-            counted_slice = next(scan.slices())
-        for number in numbers:
-            write_array(folder.output(number), output[number - given.start])
+    timed = [numbers for numbers in slices.scans if entries[numbers[0]].dataset == entries[tested[0]].dataset]
+    for numbers in timed[-TIMED_AGAIN:]:
+        if numbers[0] not in slices.seconds:
+            slices.denoise(numbers)
+    seconds = [slices.seconds[number] for numbers in timed for number in numbers if number in slices.seconds]
     gpu_mb = devices.peak_gpu_mb(context.device)
     costs.seconds_per_slice, costs.peak_memory_mb = statistics.median(seconds), gpu_mb or devices.peak_resident_mb()
     costs.device = devices.device_name(context.device if gpu_mb else "cpu")
     costs.precision = method.precision_in_use(costs.precision)
-    counted = 0 if method.overrides("parameters") else sum(sizes.values())
+    counted = 0 if method.overrides("parameters") else sum(slices.sizes.values())
     costs.parameters = counted or method.parameters()
     # After the peak is taken: counting needs more memory than denoising, and so does a full-size module.
-    macs = method.macs(counted_slice)
+    macs = method.macs(slices.scan(timed[-1][:1]))
     costs.gmacs = None if macs is None else macs / 1e9
     job.card.size = _size(method, job.model.variant if job.model else job.variant, costs.parameters)
     brings_weights = not method.has_fit() and (method.files_read() or has_read_data(folder))

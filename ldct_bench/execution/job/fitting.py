@@ -154,7 +154,7 @@ def _seen(data: DataRecord, folder: JobFolder, job: JobRecord, method: Denoiser)
     return sorted(seen)
 
 
-def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, train_seconds: float) -> Denoiser:
+def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, train_seconds: float | None) -> Denoiser:
     """Write the weights, describe the fit in `job`, and return the method as it is stored."""
     data = run.read(DataRecord)
     entries, split = data.index.entries, data.splits[job.fold]

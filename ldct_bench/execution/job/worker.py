@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from ldct_bench.core.import_scopes import scope_of
@@ -14,7 +15,7 @@ from ldct_bench.core.progress import ProgressFile
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.training.checkpoints import Checkpoints
-from ldct_bench.execution.job import denoising, fitting
+from ldct_bench.execution.job import denoising, fitting, helpers
 from ldct_bench.execution.process import BUSY, DISK_FULL, Process
 from ldct_bench.execution.resume import Stage, discard_unusable, stage_of
 from ldct_bench.registry import dependencies
@@ -32,6 +33,8 @@ class JobRequest:
     """What a job's process is given. All else is in its folder.
 
     Attributes:
+        cores: How many its test slices may be spread over.
+        beside_gpus: It shares the CPU with jobs on GPUs, and so ends once it has its outputs. It is timed later, alone.
         rendezvous: The key under which the ranks that share its training meet.
     """
 
@@ -39,6 +42,8 @@ class JobRequest:
     source: Source
     device: str
     checkpoint_seconds: float
+    cores: int
+    beside_gpus: bool = False
     rank: int = 0
     rendezvous: str = ""
 
@@ -47,6 +52,10 @@ class JobProcess(Process):
     def __init__(self, request: JobRequest) -> None:
         self.request, self.folder = request, JobFolder(Path(request.folder))
         super().__init__(work, request, self.folder.log, self.folder.read().threads)
+
+    @property
+    def awaits_timing(self) -> bool:
+        return self.request.beside_gpus and self.status == 0 and self.folder.read().status == "pending"
 
     def result(self, cause_of_a_kill: str = "") -> JobRecord:
         """Of an ended process. A job that is not done has failed, unless the disk was full or the job taken."""
@@ -83,18 +92,25 @@ def _remaining_stages(run: RunFolder, job: JobRecord, request: JobRequest, metho
     if request.rank:
         return
     if stage < Stage.FITTED:
-        stored = fitting.store(run, folder, job, method, train_seconds)
+        had_its_cores = not request.beside_gpus or request.cores >= helpers.cores_of(job, method)
+        stored = fitting.store(run, folder, job, method, train_seconds if had_its_cores else None)
         folder.write(job)
         discard_unusable(folder, job)
     else:
         method = stored = load_model(folder.weights, method.context)
     stored.context.facts = job.facts
     if stage < Stage.TESTED:
-        denoising.denoise_test_slices(run, folder, job, stored)
+        slices = denoising.SlicesToTest(run, job, stored)
+        spread = partial(helpers.spread, folder, job, stored, request.source, request.cores)
+        denoising.denoise_test_slices(slices, stored, spread)
+        if not request.beside_gpus:
+            denoising.measure_costs(slices, folder, job, stored)
         # Figures may show what only the fit knew, such as its history. A resumed job then goes without them.
         with suppress(AttributeError) if method is stored else nullcontext():
             job.exhibits = denoising.store_exhibits(run, folder, job, method)
         folder.write(job)
+        if request.beside_gpus:
+            return
     if run.has(AppliedRecord):
         denoising.denoise_applied_scans(run, folder, job, stored)
     folder.write(job.model_copy(update={"status": "done"}))
@@ -109,6 +125,8 @@ def _attempt(folder: JobFolder, request: JobRequest) -> None:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), checkpoints.interrupt)
     context = Context(job.seed, request.device, checkpoints=checkpoints, rank=request.rank, ranks=job.ranks)
+    if request.beside_gpus and hasattr(os, "nice"):
+        os.nice(10)  # a GPU must never wait for its host thread
     context.warm_start = bool(job.start_from)
     if not request.rank:
         discard_unusable(folder, job)
@@ -119,7 +137,7 @@ def _attempt(folder: JobFolder, request: JobRequest) -> None:
     with scope_of(kind):
         method = kind(kind.configure(job.settings), context)
         refuse_changed(method, job.source_hash)
-        if request.device != "cpu" and (torch := sys.modules.get("torch")):
+        if request.device.startswith("cuda") and (torch := sys.modules.get("torch")):
             torch.cuda.set_device(request.device)  # for a method that just says "cuda"
         _remaining_stages(run, job, request, method)
 

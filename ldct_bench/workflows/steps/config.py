@@ -7,20 +7,23 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.files import digest
 from ldct_bench.core.names import canonical, listed
 from ldct_bench.core.settings import Settings, overlay, validated, without
 from ldct_bench.core.spreadsheet import read_toml
+from ldct_bench.core.threads import cores, stated_threads
 from ldct_bench.data.index import Index
 from ldct_bench.data.sampling import limited, validating_on_training_subjects
 from ldct_bench.data.splits import Split, make_splits
-from ldct_bench.execution.slurm import SlurmSettings
+from ldct_bench.execution.slurm_settings import SlurmSettings
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.workflows.steps import hub
 from ldct_bench.workflows.steps.study_files import read_study, study_file
+
+MOST_SEEDS, MOST_THREADS = 1000, 1024
 
 
 def _train_dose(name: str) -> str:
@@ -58,7 +61,8 @@ class CommonConfig(Settings):
     out: Path | None = None
     preset: Annotated[Literal["quick", "standard", "published"], BeforeValidator(_lower)] = "quick"
     device: Annotated[str, AfterValidator(_lower)] = "auto"
-    threads: PositiveInt | None = None
+    threads: int | None = Field(default=None, gt=0, le=MOST_THREADS)
+    cores: PositiveInt | None = None
     executor: Annotated[Literal["local", "slurm"], BeforeValidator(_lower)] = "local"
     checkpoint_seconds: NonNegativeFloat = 10.0
     slurm: SlurmSettings = SlurmSettings()
@@ -74,6 +78,11 @@ class CommonConfig(Settings):
     dataset: dict[str, Any] = {}
     settings: dict[str, dict[str, Any]] = {}
 
+    @property
+    def usable_cores(self) -> int:
+        """Whoever limits the threads means to leave the rest of the machine alone."""
+        return self.cores or self.threads or stated_threads() or cores()
+
 
 class RunConfig(CommonConfig):
     """The keys of a run's config file, and the arguments of `ldct_bench.run`."""
@@ -82,8 +91,8 @@ class RunConfig(CommonConfig):
     data: Path | None = None
     study: str | None = None
     steps: PositiveInt | None = None
-    seed: NonNegativeInt = 0
-    seeds: PositiveInt = 1
+    seed: int = Field(default=0, ge=0, le=2**32 - 1 - MOST_SEEDS)
+    seeds: int = Field(default=1, gt=0, le=MOST_SEEDS)
     folds: PositiveInt = 1
     validation_subjects: Names = ()
     validation_from_training: bool = False

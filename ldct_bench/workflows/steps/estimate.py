@@ -4,6 +4,7 @@ import math
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,13 @@ from ldct_bench import registry
 from ldct_bench.core.progress import Display, duration
 from ldct_bench.core.threads import cores
 from ldct_bench.denoisers.training.recipe import Recipe
-from ldct_bench.execution.devices import device_name
+from ldct_bench.execution.devices import device_for, device_name
 from ldct_bench.execution.job.fitting import VALIDATION_SLICES
-from ldct_bench.execution.resume import earlier_attempt, state_of
+from ldct_bench.execution.resume import earlier_attempt, states_of
 from ldct_bench.execution.timing import MethodToTime, Timing, time_methods
 from ldct_bench.registry.sources import has_file, source_of
 from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.outputs import BYTES_PER_PX
 from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord
 
 START_SECONDS, REPORT_SECONDS, REPORT_BYTES = 4.0, 20.0, 40e6
@@ -38,6 +40,13 @@ class Plan:
         """The fingerprint of the scans without a reference."""
         return self.run.read(AppliedRecord).fingerprint if self.run.has(AppliedRecord) else ""
 
+    @cached_property
+    def states(self) -> list[str]:
+        return states_of(self.run, self.jobs, self.applied)
+
+    def device_of(self, job: JobRecord) -> str:
+        return device_for(registry.method(job.registered_name), next(iter(self.devices), "cpu"))
+
     @property
     def slice_px(self) -> float:
         return float(np.mean([math.prod(self.data.index.entries[number].shape) for number in self.data.tested]))
@@ -52,18 +61,21 @@ class Plan:
 
 def timings(plan: Plan) -> dict[str, Timing]:
     """By key: from the method's finished jobs where it has any, or else timed on a toy scan."""
-    waiting = [job for job in plan.jobs if state_of(plan.run, job, plan.applied) != "done"]
+    waiting = {job.key: job for job, state in zip(plan.jobs, plan.states, strict=True) if state != "done"}.values()
     known = {job.key: Timing(job.key, None, 0.0, 0) for job in waiting if job.card.control}
     for job in waiting:
         for other in plan.run.jobs(job.family):
             if (costs := other.costs) and other.settings == job.settings and costs.train_seconds is not None:
                 per_step = costs.train_seconds / (costs.steps or 1)
-                known[job.key] = Timing(job.key, per_step, costs.seconds_per_slice or 0, 4 * (costs.parameters or 0))
-    untimed, device, side_px = {}, next(iter(plan.devices), "cpu"), round(math.sqrt(plan.slice_px))
+                sizes = 4 * (costs.parameters or 0), costs.peak_memory_mb and 1e6 * costs.peak_memory_mb
+                known[job.key] = Timing(job.key, per_step, costs.seconds_per_slice or 0, *sizes)
+    untimed, side_px = {}, round(math.sqrt(plan.slice_px))
     for job in waiting:
         kind = registry.method(job.registered_name)
         if job.key not in known and has_file(kind) and (kind.uses_training_loop or not kind.needs_fit()):
-            untimed[job.key] = MethodToTime(job.key, kind.name, source_of(kind), job.settings, device, side_px)
+            untimed[job.key] = MethodToTime(
+                job.key, kind.name, source_of(kind), job.settings, plan.device_of(job), side_px
+            )
     return known | time_methods(list(untimed.values()), plan.jobs[0].threads)
 
 
@@ -82,23 +94,22 @@ def _seconds(plan: Plan, job: JobRecord, timing: Timing) -> float:
 
 
 def estimate(plan: Plan, timed: Mapping[str, Timing]) -> pd.DataFrame:
-    """A row per job, with its `state`, `steps`, `seconds` and `bytes`. `.attrs` has the whole run's last two."""
-    rows, scored_px, applied, slice_px = [], 0.0, plan.applied, plan.slice_px
-    for job in plan.jobs:
-        state, timing = state_of(plan.run, job, applied), timed.get(job.key)
-        seconds = size = 0.0
+    """A row per job, with its `state`, `steps`, `seconds`, `bytes` and `memory_bytes`. `.attrs` has the run's."""
+    rows, scored_px, slice_px = [], 0.0, plan.slice_px
+    for job, state in zip(plan.jobs, plan.states, strict=True):
+        timing, seconds, size, memory = timed.get(job.key), 0.0, 0.0, math.nan
         if state != "done":
+            memory = (timing and timing.memory_bytes) or math.nan
             tested_px = slice_px * len(plan.data.tested_by(job))
             seconds = _seconds(plan, job, timing) if timing else math.nan
-            size = 4 * tested_px + (timing.weights_bytes if timing else 0)
+            size = BYTES_PER_PX * tested_px + (timing.weights_bytes if timing else 0)
             scored_px += tested_px
-        rows.append((job.name, job.key, state, plan.steps(job), seconds, size))
-    table = pd.DataFrame(rows, columns=["job", "method", "state", "steps", "seconds", "bytes"])
+        rows.append((job.name, job.key, state, plan.steps(job), seconds, size, memory))
+    table = pd.DataFrame(rows, columns=["job", "method", "state", "steps", "seconds", "bytes", "memory_bytes"])
+    table.attrs["memory_bytes"] = table["memory_bytes"].max()
     lanes = max(1, len(plan.devices))
-    together = (
-        table["seconds"][[registry.method(job.registered_name).uses_device for job in plan.jobs]].dropna().to_numpy()
-    )
-    job_seconds = table["seconds"].sum() - together.sum() + max(together.sum() / lanes, together.max(initial=0))
+    on_gpus = table["seconds"][[plan.device_of(job) != "cpu" for job in plan.jobs]].dropna().to_numpy()
+    job_seconds = max(table["seconds"].sum() - on_gpus.sum(), on_gpus.sum() / lanes, on_gpus.max(initial=0))
     table.attrs["seconds"] = job_seconds + SCORING_SECONDS_PER_PX * scored_px / min(8, cores()) + REPORT_SECONDS
     # Three checkpoints at a time, each with the weights, the best weights and Adam's two moments.
     passing_bytes = 12 * max((timing.weights_bytes for timing in timed.values()), default=0) * lanes
@@ -130,6 +141,8 @@ def show(plan: Plan, table: pd.DataFrame, display: Display, *, with_times: bool)
         cells = [f"{key!s:<{width}}", (f"{steps:,} steps" if steps else "").rjust(13)]
         if with_times:
             cells.append(_time_needed(own["seconds"].sum(skipna=False)).rjust(12))
+            memory = own["memory_bytes"].max()
+            cells.append(("" if math.isnan(memory) else f"{_size(memory)} of memory").rjust(18))
         states = ", ".join(f"{count} {state}" for state, count in own["state"].value_counts(sort=False).items())
         display.say("  ".join(["", *cells, states]))
     free = shutil.disk_usage(next(path for path in (plan.run.path, *plan.run.path.parents) if path.exists())).free
@@ -139,6 +152,9 @@ def show(plan: Plan, table: pd.DataFrame, display: Display, *, with_times: bool)
             time_needed += f", and the time of {untimed}"
         if not plan.devices:
             time_needed += " if all jobs ran in turn on this machine's CPU"
-        display.say(f"Estimate: about {time_needed}; {_size(table.attrs['bytes'])} of disk, of {_size(free)} free.")
+        most = table.attrs["memory_bytes"]
+        memory_needed = "" if math.isnan(most) else f"; {_size(most)} of memory on one device"
+        disk_needed = f"{_size(table.attrs['bytes'])} of disk, of {_size(free)} free"
+        display.say(f"Estimate: about {time_needed}; {disk_needed}{memory_needed}.")
     if table.attrs["bytes"] > free:
         display.warn([f"the disk may fill up: this needs {_size(table.attrs['bytes'])}, and {_size(free)} are free"])

@@ -27,13 +27,15 @@ from ldct_bench.workflows.steps.run_folder import Workspace
 from ldct_bench.workflows.steps.scoring import baseline_key, what_to_score
 
 
-def choose_devices(config: CommonConfig, kinds: Sequence[type[Denoiser]], *, submitting: bool = True) -> list[str]:
+def choose_devices(
+    config: CommonConfig, kinds: Sequence[type[Denoiser]], display: Display, *, submitting: bool = True
+) -> list[str]:
     """None for a cluster, whose nodes have their own."""
     if config.executor == "local":
-        return resolve_devices(config.device)
+        return resolve_devices(config.device, display.warn)
     if torchrun.ranks() > 1 or config.device not in ("auto", "cpu", "cuda"):
         raise UsageError("SLURM gives each job one device of its choice: use auto, cpu or cuda, and no torchrun")
-    slurm.check(kinds, submitting=submitting)
+    slurm.check(kinds, (config.out or Path()).absolute(), submitting=submitting)
     return []
 
 
@@ -71,10 +73,20 @@ def introduce(data: DataRecord, notes: Sequence[str], display: Display) -> None:
 
 
 def _refuse_changing(work: Workspace, jobs: Sequence[JobRecord]) -> None:
-    names = [old.name for job in jobs for old in outdated(work.run, job)] if work.submitted else []
+    names = [old.name for old in outdated(work.run, jobs)] if work.submitted else []
     if stale := {name: work.submitted[name] for name in names if name in work.submitted}:
         fix = slurm.how_to_cancel(stale)
         raise UsageError(f"{next(iter(stale))} is in SLURM with other settings or code: wait for it, or run `{fix}`")
+
+
+def _score(run: RunFolder, devices: Sequence[str], display: Display) -> None:
+    """On a GPU that has float64. It may have filled up since it was chosen, which must not cost the report."""
+    if devices and devices[0].startswith("cuda"):
+        try:
+            return score_run(run, display.step, devices[0])
+        except RuntimeError as error:
+            display.warn([f"scoring goes on on the CPU, since {devices[0]} failed: {str(error).splitlines()[0]}"])
+    return score_run(run, display.step)
 
 
 def carry_out(
@@ -110,11 +122,12 @@ def carry_out(
     introduce(work.data, [*warnings, *work.notes], display)
     plan = Plan(run, work.data, jobs, devices)
     show(plan, estimate(plan, timed={}), display, with_times=False)
-    waiting = [job for job, given in planned if job.name in work.submitted or enqueue(run, job, plan.applied, given)]
+    waiting = [job for job in jobs if job.name in work.submitted]
+    waiting += enqueue(run, [(job, given) for job, given in planned if job.name not in work.submitted], plan.applied)
     if devices:
-        LocalExecutor(devices, config.checkpoint_seconds, group).execute(run, waiting, display)
+        LocalExecutor(devices, config.checkpoint_seconds, config.usable_cores, group).execute(run, waiting, display)
     else:
         cluster = slurm.SlurmExecutor(config.slurm, config.device, config.checkpoint_seconds, work.submitted)
         cluster.execute(run, waiting, display)
-    score_run(run, display.step, next(iter(devices), "cpu"))
+    _score(run, devices, display)
     return write_reports(run, display, always=False)

@@ -8,16 +8,22 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
 from ldct_bench.denoisers.denoiser import Context, Denoiser
-from ldct_bench.execution.devices import resolve_device
+from ldct_bench.execution.devices import device_for, resolve_devices
 from ldct_bench.registry.models import load_model
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import JobRecord
+from ldct_bench.store.weights import read_header
 from ldct_bench.workflows.steps import hub
 
 
 def weights_file(given: Path) -> tuple[Path, list[str]]:
     """For a file or `hub:NAME`: the file, and what to tell the user about it."""
     return (hub.weights_of(given), [hub.LICENCE_NOTE]) if hub.names_a_model(given) else (given, [])
+
+
+def context_on(device: str, kind: type[Denoiser]) -> Context:
+    """For a method that runs in this process. `device` is as the user names it."""
+    return Context(device=device_for(kind, resolve_devices(device, Display().warn, in_this_process=True)[0]))
 
 
 def fitted_job(folder: RunFolder, method: str, fold: int, seed: int | None) -> JobRecord:
@@ -64,7 +70,7 @@ def load(
     else:
         folder = RunFolder.existing(path)
         weights = folder.job(fitted_job(folder, method, fold, seed)).weights
-    fitted = load_model(weights, Context(device=resolve_device(device)))
+    fitted = load_model(weights, context_on(device, registry.method(read_header(weights).method)))
     if is_file and method and canonical(method.partition(":")[0]) != canonical(fitted.name):
         raise UsageError(f"{path} holds {fitted.name}, not {method}: leave the method's name out")
     return fitted

@@ -55,7 +55,7 @@ def test_a_set_larger_than_the_pool_is_seen_whole_and_read_about_once(monkeypatc
             reads.append(number)
             return Pair(*[Scan(np.full((64, 64), number))] * 2)
 
-    monkeypatch.setattr(patches, "POOL_BYTES", 20 * 2 * 64 * 64 * 4)
+    monkeypatch.setattr(patches, "WINDOW_BYTES", 20 * 2 * 64 * 64 * 4)
     sampler = PatchSampler(Numbered(), encode, Recipe(patch_px=8), steps=200, seed=0)
     seen = {int(value) for step in range(200) for value in sampler.batch(step).low[:, 0, 0, 0]}
     assert len(seen) >= 195

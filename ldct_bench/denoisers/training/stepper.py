@@ -1,0 +1,73 @@
+"""One step of a network's optimisers. It never waits for the device."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from ldct_bench.denoisers.seeding import seed_globals
+from ldct_bench.denoisers.tf32 import tf32
+from ldct_bench.denoisers.training.patches import Batch
+from ldct_bench.denoisers.training.ranks import Ranks
+from ldct_bench.nn.acceleration import accelerated, has_tf32
+
+if TYPE_CHECKING:
+    from ldct_bench.denoisers.network import Network
+
+
+def _micro_batches(batch: Batch, most: int) -> list[Batch]:
+    """As equal as can be."""
+    size = len(batch.doses)
+    count = math.ceil(size / most)
+    return [batch.part(start, stop) for start, stop in pairwise(size * n // count for n in range(count + 1))]
+
+
+class Stepper:
+    def __init__(self, network: "Network", steps: int) -> None:
+        self._network, self._steps, self._recipe = network, steps, network.settings.training
+        torch.manual_seed(network.context.seed + 1)  # for what only training builds, such as a discriminator
+        self.optimizers = network.optimizers()
+        self.uses_tf32 = self._recipe.tf32 and has_tf32(network.context.device)
+        self._peak_rates = [[group["lr"] for group in one.param_groups] for one in self.optimizers]
+        self._weights = [
+            [weight for group in one.param_groups for weight in group["params"]] for one in self.optimizers
+        ]
+        self._ranks = Ranks(network.context.rank, network.context.ranks, self._weights, self._recipe.batch)
+
+    def _optimise(self, number: int, parts: Sequence[Batch], losses: Sequence[Iterator[Tensor]]) -> Tensor:
+        """Each part's loss is weighted, so that the sum over parts and the mean over ranks is the batch's mean."""
+        optimizer, weights, values = self.optimizers[number], self._weights[number], list[Tensor]()
+        for part, own in zip(parts, losses, strict=True):
+            with self._ranks.gathering(number, is_last_part=part is parts[-1]):
+                loss = self._ranks.next_loss(number, own) * (len(part.doses) * self._ranks.count / self._recipe.batch)
+                if not values:
+                    optimizer.zero_grad()
+                loss.backward(inputs=[weight for weight in weights if weight.requires_grad])
+            values.append(loss.detach().float().reshape(()))
+        if self._recipe.gradient_norm:
+            torch.nn.utils.clip_grad_norm_(weights, self._recipe.gradient_norm)
+        optimizer.step()
+        return torch.stack(values).sum()
+
+    def step(self, step: int, batch: Batch) -> Tensor:
+        """Each optimiser's loss, on the device."""
+        network, recipe = self._network, self._recipe
+        seed_globals(network.context.seed, 2, step, *filter(None, [network.context.rank]))
+        for optimizer, peak_rates in zip(self.optimizers, self._peak_rates, strict=True):
+            for group, peak_rate in zip(optimizer.param_groups, peak_rates, strict=True):
+                group["lr"] = peak_rate * recipe.rate_factor(step, self._steps)
+        network.module.train()
+        as_written = network.as_written or (not batch.low.is_cpu and recipe.precision == "float32")
+        parts = _micro_batches(self._ranks.share(batch), recipe.patches_at_once)
+        with (
+            accelerated([] if as_written else network.all_modules(), recipe.precision, fold_norms=False),
+            tf32(in_convolutions=self.uses_tf32),
+        ):
+            losses = [iter(network.losses(part)) for part in parts]
+            values = [self._optimise(number, parts, losses) for number in range(len(self.optimizers))]
+            if next(losses[-1], None) is not None:  # what follows the last `yield` runs here, once in a step
+                raise ValueError("losses() gave more losses than there are optimisers")
+        return self._ranks.mean(torch.stack(values))

@@ -1,0 +1,75 @@
+"""Proof that a GPU computes and has room. torch also lists those that it has no kernels for, and full ones."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from ldct_bench.execution.process import Process
+
+LIMIT_SECONDS = 300
+WHAT_TO_INSTALL = (
+    "Install a torch that is built for this card and driver, from pytorch.org/get-started/locally; "
+    "cards before 2018 need a build for CUDA 12.6 or earlier"
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`fault` is empty if it computes."""
+
+    fault: str = ""
+    free_bytes: int = 0
+    total_bytes: int = 0
+
+
+def _fault(what: str) -> Verdict:
+    return Verdict(f"does not compute ({what}). {WHAT_TO_INSTALL}")
+
+
+def check_here(device: str) -> Verdict:
+    """A convolution, its gradient and a matrix multiplication, against their known values."""
+    import torch
+
+    try:
+        free_bytes, total_bytes = torch.cuda.mem_get_info(device)
+        ones = torch.ones(8, 8, 3, 3, device=device, requires_grad=True)
+        sums = torch.nn.functional.conv2d(ones.detach(), ones).flatten(1)
+        (sums @ sums).sum().backward()
+        right = ones.grad is not None and bool((ones.grad == 2 * 8 * 8 * 72).all())
+    except torch.OutOfMemoryError:
+        return Verdict()
+    except RuntimeError as error:
+        return _fault(str(error).partition("\n")[0])
+    return Verdict("", int(free_bytes), int(total_bytes)) if right else _fault("a test sum came out wrong")
+
+
+@dataclass(frozen=True)
+class _Request:
+    device: str
+    answer: Path
+
+
+def _work(request: _Request) -> None:
+    request.answer.write_bytes(to_json(check_here(request.device)))
+
+
+def _verdict(process: Process, answer: Path) -> Verdict:
+    if not process.has_ended(LIMIT_SECONDS):
+        return _fault(f"no answer in {LIMIT_SECONDS} s")
+    return _fault(process.cause()) if process.status else TypeAdapter(Verdict).validate_json(answer.read_bytes())
+
+
+def check_apart(devices: Sequence[str]) -> list[Verdict]:
+    """Each in a process of its own, so that this one holds no memory there, and survives a crash."""
+    with tempfile.TemporaryDirectory() as scratch:
+        requests = [_Request(device, Path(scratch, f"{number}.json")) for number, device in enumerate(devices)]
+        processes = [Process(_work, request, Path(scratch, "log.txt"), 1) for request in requests]
+        try:
+            return [_verdict(process, request.answer) for process, request in zip(processes, requests, strict=True)]
+        finally:
+            for process in processes:
+                process.kill()

@@ -1,0 +1,29 @@
+"""Values for a GPU, by ways that do not make the host wait for it."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ldct_bench.core.memory import free_host_bytes
+from ldct_bench.core.scan import Image
+
+
+def to_device(array: Image, device: str) -> Tensor:
+    """A copy."""
+    tensor = torch.tensor(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.startswith("cuda") else tensor.to(device)
+
+
+def per_patch(patches: Tensor, values: Sequence[float]) -> Tensor:
+    """One value for each of the patches, (patches, 1, 1, 1), where those lie."""
+    column = patches.new_full((len(values), 1, 1, 1), values[0])
+    for place, value in enumerate(values):
+        if value != values[0]:
+            column[place].fill_(value)
+    return column
+
+
+def free_bytes(device: str) -> int:
+    """Apple's GPU shares the host's memory."""
+    return torch.cuda.mem_get_info(device)[0] if device.startswith("cuda") else free_host_bytes()

@@ -1,0 +1,102 @@
+"""Denoised test slices on disk, in about a quarter of float32's size.
+
+A slice is rounded to the coarsest grid on which its scores stay within `TOLERANCE`. It is an .npz file of:
+
+- `step_hu`: the grid, a power of two.
+- `planes`: the four bytes, lowest first, of each pixel's code. The grid's whole numbers are differenced along both
+  axes, and a difference d has the code 2d, or −2d − 1 if it is negative.
+- `fine`: what is added within regions of interest, in 128ths of a step.
+
+A slice that has to stay exact, and is not in whole HU, is `hu` alone.
+"""
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from zipfile import BadZipFile
+from zlib import error as zlib_error
+
+import numpy as np
+
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import write_bytes
+from ldct_bench.core.scan import Image
+from ldct_bench.data.index import Region
+from ldct_bench.metrics.noise import soft_tissue
+from ldct_bench.metrics.protocols import PROTOCOLS
+
+TOLERANCE = 1e-4
+"""In dB for PSNR, under every protocol and in every region, and in HU for the shift of soft tissue. The other metrics
+run from 0 to 1, and move less."""
+BYTES_PER_PX = 1.0
+"""Typical, for estimates."""
+_FINE, _FINEST_STEP_HU = 128, 2.0**-12
+
+Stored = Mapping[str, np.ndarray]
+
+
+def _on_grid(hu: Image, step_hu: float, is_fine: np.ndarray) -> Stored:
+    steps = hu.astype(np.float64) / step_hu
+    whole = np.rint(steps).astype(np.int32)
+    differences = np.diff(np.diff(whole, axis=0, prepend=np.int32(0)), axis=1, prepend=np.int32(0))
+    codes = np.ascontiguousarray((differences << 1) ^ (differences >> 31), "<i4")
+    return {
+        "step_hu": np.array(step_hu),
+        "planes": np.ascontiguousarray(np.moveaxis(codes[..., None].view(np.uint8), -1, 0)),
+        "fine": np.rint((steps - whole) * _FINE * is_fine).astype(np.int8),
+    }
+
+
+def _in_hu(stored: Stored) -> Image:
+    if "hu" in stored:
+        return stored["hu"]
+    codes = np.ascontiguousarray(np.moveaxis(stored["planes"], 0, -1)).view("<u4")[..., 0].astype(np.int64)
+    whole = ((codes >> 1) ^ -(codes & 1)).cumsum(axis=0).cumsum(axis=1)
+    hu: Image = ((whole + stored["fine"] / _FINE) * stored["step_hu"]).astype(np.float32)
+    return hu
+
+
+def exact(hu: Image) -> Stored:
+    in_whole_hu = _on_grid(hu, 1.0, np.array(False))
+    return in_whole_hu if np.array_equal(_in_hu(in_whole_hu), hu) else {"hu": hu}
+
+
+def rounded(hu: Image, reference_hu: Image, regions: Sequence[Region]) -> Stored:
+    """The reference decides only how fine the grid is."""
+    boxes, is_fine = [np.s_[:, :], *(region.box for region in regions)], np.zeros(hu.shape, bool)
+    for box in boxes[1:]:
+        is_fine[box] = True
+    tissue, truths = soft_tissue(reference_hu), [rule.grey(reference_hu, reference_hu) for rule in PROTOCOLS.values()]
+
+    def measures(image_hu: Image) -> np.ndarray:
+        squares = [
+            np.square(rule.grey(image_hu, reference_hu) - truth)
+            for rule, truth in zip(PROTOCOLS.values(), truths, strict=True)
+        ]
+        errors = np.maximum([one[box].mean() for one in squares for box in boxes], np.finfo(float).tiny)
+        return np.append(10 * np.log10(errors), image_hu[tissue].sum(dtype=np.float64) / max(1, tissue.sum()))
+
+    # Rounding errors average out over the pixels, so a larger slice starts from a coarser grid: 1/16 HU at 512×512.
+    unrounded, step_hu = measures(hu), 2.0 ** min(-4, np.floor(np.log2(hu.size) / 2) - 13)
+    while step_hu >= _FINEST_STEP_HU:
+        stored = _on_grid(hu, step_hu, is_fine)
+        if np.abs(measures(_in_hu(stored)) - unrounded).max() < TOLERANCE and np.abs(hu).max() < 2**28 * step_hu:
+            return stored
+        step_hu /= 2
+    return exact(hu)
+
+
+def write_output(path: Path, stored: Stored) -> None:
+    np.savez_compressed(content := io.BytesIO(), **stored)  # type: ignore[arg-type]
+    write_bytes(path, content.getvalue())
+
+
+def read_output(path: Path) -> Image:
+    """Before format 3, an output was a plain .npy file."""
+    try:
+        if not path.exists():
+            return np.asarray(np.load(path.with_suffix(".npy")))
+        with np.load(path) as stored:
+            return _in_hu(stored)
+    except (OSError, ValueError, EOFError, KeyError, BadZipFile, zlib_error) as error:
+        raise UsageError(f"{path} is missing or damaged: restore it, or run again into a new folder") from error
