@@ -32,7 +32,7 @@ from ldct_bench import (
     register,
     value_at_dose,
 )
-from ldct_bench.nn import crop_like, pad_to
+from ldct_bench.nn import crop_like, pad_to, per_patch
 
 from .layers.natural_images import NaturalImages, image_files
 from .layers.priors import AtomPrior, MapPrior
@@ -64,7 +64,7 @@ class TLDCDLSettings(NetworkSettings):
     unet_levels: int = Field(default=4, ge=2)
     residual_blocks: PositiveInt = 4
     dense_blocks: tuple[PositiveInt, ...] = Field(default=(6, 12, 24, 16), min_length=1)
-    training: Recipe = Recipe(patch_px=128, learning_rate=1e-4)
+    training: Recipe = Recipe(patch_px=128, micro_batch=8, learning_rate=1e-4)
 
     def check_patch(self, side_px: int) -> None:
         if 0 < side_px < 11:
@@ -90,10 +90,13 @@ def _with_plane(z: Tensor, value: Tensor) -> Tensor:
 class UnrolledDictionary(nn.Module):
     """Alternates between the maps X and the image's own dictionary d: a solve, then a learned prior."""
 
+    failed_factorisations: Tensor
+
     def __init__(self, settings: TLDCDLSettings) -> None:
         super().__init__()
         self.atoms, self.atom_px, self.multiple_px = (settings.atoms, settings.atom_px, 2 ** (settings.unet_levels - 1))
-        self.failed_factorisations, self.identity_start = 0, settings.identity_start
+        self.identity_start = settings.identity_start
+        self.register_buffer("failed_factorisations", torch.tensor(0), persistent=False)
         self.head = InceptionHead(settings.atoms)
         self.map_prior = MapPrior(settings.atoms, settings.unet_levels, settings.residual_blocks)
         self.atom_prior = AtomPrior(settings.atoms, settings.dense_blocks, settings.stages)
@@ -137,7 +140,7 @@ def ssim(a: Tensor, b: Tensor) -> Tensor:
     """Mean SSIM for a data range of 1, over fully contained 11×11 Gaussian windows of σ = 1.5."""
 
     def window_matrix(side: int) -> Tensor:
-        offsets = torch.arange(side).to(a) - torch.arange(5, side - 5).to(a)[:, None]
+        offsets = (torch.arange(side, device=a.device) - torch.arange(5, side - 5, device=a.device)[:, None]).to(a)
         weights = torch.exp(-(offsets**2) / (2 * 1.5**2)) * (offsets.abs() <= 5)
         return weights / weights.sum(dim=1, keepdim=True)
 
@@ -189,7 +192,7 @@ class TLDCDL(Network):
         "intensity scale, one σ per dose from the body in up to 16 training pairs, batch-norm statistics per stage, "
         "the skip around the dictionary prior, and SSIM with air at zero."
     )
-    channels_last = True
+    channels_last = needs_float64 = True
     presets = {
         "quick": {
             "atoms": 12,
@@ -241,6 +244,11 @@ class TLDCDL(Network):
         on_photographs.fit(images, [])
         self.context.facts.update(pretraining_steps=steps, pretraining_images=len(images))
 
+    def _count_failures(self) -> None:
+        facts, failed = self.context.facts, self.module.failed_factorisations
+        facts["failed_factorisations"] = facts.get("failed_factorisations", 0) + int(failed)
+        failed.zero_()
+
     def check(self) -> None:
         self.files_read()
 
@@ -250,12 +258,15 @@ class TLDCDL(Network):
     def stages(self, low: Tensor, doses: Sequence[float | None]) -> list[Tensor]:
         scaling = self.settings.scaling
         scale_hu = scaling.scale_hu * self.scale_factors(low, doses)
-        slices_hu = (low.detach() * scale_hu + scaling.offset_hu).cpu().numpy()
-        sigma_hu = [[value_at_dose(self.dose_table, dose, hu)] for dose, hu in zip(doses, slices_hu, strict=True)]
+        if all(doses) or len(self.dose_table) == 1:
+            slices_hu = np.empty((len(doses), 0, 0))  # the dose need not be told from the pixels
+        else:
+            slices_hu = (low.detach() * scale_hu + scaling.offset_hu).cpu().numpy()
+        sigma_hu = [value_at_dose(self.dose_table, dose, hu) for dose, hu in zip(doses, slices_hu, strict=True)]
         held = self.limited(low, self.settings.limit_hu) if self.settings.limit_hu else low
-        outputs: list[Tensor] = self.module(held, low.new_tensor(sigma_hu) / scale_hu.flatten(1))
-        facts, failed, self.module.failed_factorisations = self.context.facts, self.module.failed_factorisations, 0
-        facts["failed_factorisations"] = facts.get("failed_factorisations", 0) + failed
+        outputs: list[Tensor] = self.module(held, (per_patch(low, sigma_hu) / scale_hu).flatten(1))
+        if low.is_cpu or not self.module.training:  # a step on a GPU must not wait for the count
+            self._count_failures()
         return [output + (low - held) for output in outputs]
 
     def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:

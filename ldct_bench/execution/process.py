@@ -37,6 +37,8 @@ _DEFAULTS = {
     "GOMP_SPINCOUNT": "3000",
     "KMP_BLOCKTIME": "0",
     "OPENBLAS_THREAD_TIMEOUT": "16",
+    # Huge pages for large tensors: fetching small ones took a quarter of WavResNet's time per slice.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     "PYTORCH_ENABLE_MPS_FALLBACK": "1",
 }
 

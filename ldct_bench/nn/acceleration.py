@@ -14,6 +14,8 @@ Precision: TypeAlias = Literal["float32", "bfloat16"]
 
 WINOGRAD_WIDTH = 24
 """With fewer channels in or out, the transforms cost about what they save."""
+LINEAR_WIDTH = 48
+"""Narrower linear layers are as fast as they are written."""
 BFLOAT16_WIDTH = 32
 """Narrower layers keep float32. They include those that take or give the image."""
 
@@ -81,6 +83,15 @@ def _layer_forward(layer: nn.Module, z: Tensor, *more: Any, **named: Any) -> Any
     )
 
 
+def _linear_forward(layer: Any, z: Tensor) -> Tensor:
+    """As a 1×1 convolution, whose library is up to twice as fast as the BLAS on a CPU."""
+    if not (z.is_cpu and z.dtype == torch.float32 and z.numel() >= 256 * layer.in_features) or z.is_nested:
+        return functional.linear(z, layer.weight, layer.bias)
+    pixels = z.reshape(1, -1, 1, z.shape[-1]).contiguous().permute(0, 3, 1, 2)
+    mixed = functional.conv2d(pixels, layer.weight[..., None, None], layer.bias)
+    return mixed.permute(0, 2, 3, 1).reshape(*z.shape[:-1], -1)
+
+
 def _folded(layer: nn.Module, norm: Any, z: Tensor) -> Tensor:
     if norm.training:  # switched since, by a method that normalises by each slice's own statistics
         return torch.as_tensor(norm(layer(z)))
@@ -113,6 +124,8 @@ def _faster(layer: nn.Module, precision: Precision, fold_norms: bool) -> Callabl
         return _sequence_forward(layer, precision)
     if precision == "bfloat16" and _width(layer) >= BFLOAT16_WIDTH:
         return partial(_in_bfloat16, layer.forward)
+    if type(layer) is nn.Linear and _width(layer) >= LINEAR_WIDTH:
+        return partial(_linear_forward, layer)
     return partial(_layer_forward, layer) if _is_square(layer) and _width(layer) >= WINOGRAD_WIDTH else None
 
 

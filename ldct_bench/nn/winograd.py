@@ -4,26 +4,29 @@ An 8×8 tile d gives the 6×6 or 4×4 outputs Aᵀ[(GgGᵀ) ⊙ (BᵀdB)]A, in a
 The result is float32, with a rounding error of a few millionths of its RMS.
 """
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from numba import njit
 from torch import Tensor
-from torch.nn import functional
 from torch.nn.grad import conv2d_weight
 
 from ldct_bench.core.scan import Image
 from ldct_bench.nn.matmul import LANES, ROWS, product
 
-T = TypeVar("T")
+A = TypeVar("A")
+B = TypeVar("B")
 
 SIDE = 8
 POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity
 TILES_AT_ONCE = 32
+KERNELS_AT_ONCE = 512 * 64
+"""Input times output channels. Transformed, these stay in the cache; a deeper layer goes in slabs of outputs."""
 
 
 class Transforms(NamedTuple):
@@ -89,9 +92,18 @@ def _analyse(images: Image, tiles: np.ndarray, pad: int, dilation: int, matrix: 
 
 @njit(nogil=True, cache=True)
 def _forward(
-    images: Image, tiles: np.ndarray, pad: int, dilation: int, by: Transforms, kernels: Image, bias: Image, out: Image
+    images: Image,
+    tiles: np.ndarray,
+    pad: int,
+    dilation: int,
+    by: Transforms,
+    kernels: Image,
+    bias: Image,
+    out: Image,
+    skipped: int,
 ) -> None:
-    inputs, (_, rows, columns, outputs), flat = images.shape[3], out.shape, out.ravel()
+    """Fills as many channels of `out` as there are biases, after the `skipped` ones."""
+    inputs, outputs, (_, rows, columns, channels), flat = images.shape[3], len(bias), out.shape, out.ravel()
     kept = SIDE + 1 - int(np.sqrt(len(by.kernel) // SIDE**2))
     (data, data_step), (sums, step), width = _spectra(inputs), _spectra(outputs), _up(outputs, LANES)
     half, line, square = np.empty(SIDE * SIDE * width, np.float32), np.empty(SIDE * width, np.float32), (0, SIDE, 1)
@@ -110,7 +122,7 @@ def _forward(
                 product((kept, SIDE, width), line, (0, width), by.inverse, square, half, row, False)
                 first = (some[tile, 0] * rows + some[tile, 1] + i * dilation) * columns + some[tile, 2]
                 for j in range(min(kept, -((some[tile, 2] - columns) // dilation))):
-                    source, target = np.uint64(j * width), np.uint64((first + j * dilation) * outputs)
+                    source, target = np.uint64(j * width), np.uint64((first + j * dilation) * channels + skipped)
                     for channel in range(np.uint64(outputs)):
                         flat[target + channel] = line[source + channel] + bias[channel]
 
@@ -134,12 +146,24 @@ def _kernel_gradient(images: Image, tiles: np.ndarray, pad: int, dilation: int, 
 
 
 @njit(nogil=True, cache=True)
-def _kernel_spectra(taps: Image, matrix: Image, out: Image) -> None:
-    count, size = taps.shape
-    for start in range(0, size, 32 * LANES):
-        for row in range(0, SIDE * SIDE, ROWS):
-            shape, at = (ROWS, count, min(32 * LANES, size - start)), (row * size + start, size)
-            product(shape, out, at, matrix, (row * count, count, 1), taps, (start, size, LANES), False)
+def _kernel_spectra(weight: Image, matrix: Image, out: Image) -> None:
+    outputs, inputs, side, _ = weight.shape
+    count, size, span = side**2, inputs * _up(outputs, LANES), 32 * LANES
+    taps = np.empty(count * span, np.float32)
+    for group in range(0, outputs, LANES):
+        lanes = min(LANES, outputs - group)
+        if lanes < LANES:
+            taps[:] = 0
+        for first in range(0, inputs, 32):
+            some = min(32, inputs - first)
+            for tap in range(count):
+                source, target = weight[group:, first:, tap // side, tap % side], taps[tap * span :]
+                for channel in range(np.uint64(some)):
+                    for lane in range(np.uint64(lanes)):
+                        target[channel * np.uint64(LANES) + lane] = source[lane, channel]
+            for row in range(0, SIDE * SIDE, 2 * ROWS):
+                shape, at = (2 * ROWS, count, some * LANES), (row * size + group * inputs + first * LANES, size)
+                product(shape, out, at, matrix, (row * count, count, 1), taps, (0, span, LANES), False)
 
 
 @lru_cache(maxsize=64)
@@ -150,30 +174,78 @@ def _tiles(batch: int, rows: int, columns: int, taps: int, dilation: int) -> np.
     return np.stack(np.meshgrid(np.arange(batch), *starts, indexing="ij"), axis=-1).reshape(-1, 3)
 
 
-def _on_all_cores(work: Callable[[np.ndarray], T], tiles: np.ndarray) -> list[T]:
-    first, *others = np.array_split(tiles, min(torch.get_num_threads(), len(tiles)))
-    with ThreadPoolExecutor(max(1, len(others))) as pool:
-        later = pool.map(work, others)
-        return [work(first), *later]
+@cache
+def _workers(process: int, count: int) -> ThreadPoolExecutor:
+    """A forked process needs its own."""
+    return ThreadPoolExecutor(count)
+
+
+def _on_all_cores(work: Callable[[A], B], items: Sequence[A]) -> list[B]:
+    threads = torch.get_num_threads()
+    shares = [items[len(items) * n // threads : len(items) * (n + 1) // threads] for n in range(threads)]
+    later = [_workers(os.getpid(), threads - 1).submit(list, map(work, share)) for share in shares[1:] if share]
+    return [*map(work, shares[0]), *(result for share in later for result in share.result())]
+
+
+def _shares(tiles: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(tiles, min(torch.get_num_threads(), len(tiles)))
+
+
+def _slabs(inputs: int, outputs: int) -> list[slice]:
+    width = max(4 * LANES, KERNELS_AT_ONCE // inputs // LANES * LANES)
+    return [slice(first, min(first + width, outputs)) for first in range(0, outputs, width)]
 
 
 def _pixels(images: Tensor) -> Image:
     return images.detach().permute(0, 2, 3, 1).contiguous().numpy()
 
 
+def _transformed(weight: Tensor, by: Transforms) -> Image:
+    """(64 points, groups of outputs, inputs, `LANES` outputs), flat."""
+    kernels = np.empty(SIDE**2 * weight.shape[1] * -(-len(weight) // LANES) * LANES, np.float32)
+    _kernel_spectra(weight.detach().numpy(), by.kernel, kernels)
+    return kernels
+
+
 def _convolve(images: Tensor, weight: Tensor, bias: Tensor | None, pad: int, dilation: int) -> Tensor:
-    outputs, _, taps, _ = weight.shape
+    outputs, inputs, taps, _ = weight.shape
     rows, columns = (side + 2 * pad - dilation * (taps - 1) for side in images.shape[2:])
-    grouped = functional.pad(weight.detach().permute(2, 3, 1, 0), (0, -outputs % LANES)).unflatten(3, (-1, LANES))
-    packed, by = grouped.transpose(2, 3).reshape(taps**2, -1).contiguous().numpy(), _transforms(taps)
-    kernels = torch.empty(SIDE**2 * packed.shape[1], dtype=torch.float32).numpy()
-    _kernel_spectra(packed, by.kernel, kernels)
     shift = np.zeros(outputs, np.float32) if bias is None else bias.detach().contiguous().numpy()
     out = torch.empty(len(images), outputs, rows, columns, dtype=torch.float32, memory_format=torch.channels_last)
-    given, target = _pixels(images), _pixels(out)
+    given, target, by = _pixels(images), _pixels(out), _transforms(taps)
     tiles = _tiles(len(images), rows, columns, taps, dilation)
-    _on_all_cores(lambda some: _forward(given, some, pad, dilation, by, kernels, shift, target), tiles)
+
+    def fill(slab: slice, kernels: Image, some: np.ndarray) -> None:
+        _forward(given, some, pad, dilation, by, kernels, shift[slab], target, slab.start)
+
+    slabs = _slabs(inputs, outputs)
+    if len(slabs) % torch.get_num_threads():
+        for slab in slabs:
+            _on_all_cores(partial(fill, slab, _transformed(weight[slab], by)), _shares(tiles))
+    else:
+        _on_all_cores(lambda slab: fill(slab, _transformed(weight[slab], by), tiles), slabs)
     return out
+
+
+def _weight_gradient(images: Tensor, errors: Tensor, taps: int, pad: int, dilation: int) -> Tensor:
+    given, spread, by = _pixels(images), _pixels(errors), _transforms(taps)
+    inputs, outputs, tiles = given.shape[3], spread.shape[3], _tiles(*spread.shape[:3], taps, dilation)
+    gradient = np.empty((outputs, taps**2, inputs), np.float32)
+
+    def over(slab: slice, some: np.ndarray) -> Image:
+        found = _kernel_gradient(given, some, pad, dilation, by, np.ascontiguousarray(spread[..., slab]))
+        return found[:, :inputs, : slab.stop - slab.start]
+
+    def fill(slab: slice, sums: Sequence[Image]) -> None:
+        gradient[slab] = reduce(np.add, sums).transpose(2, 0, 1)
+
+    slabs = _slabs(inputs, outputs)
+    if len(slabs) % torch.get_num_threads():
+        for slab in slabs:
+            fill(slab, _on_all_cores(partial(over, slab), _shares(tiles)))
+    else:
+        _on_all_cores(lambda slab: fill(slab, [over(slab, tiles)]), slabs)
+    return torch.from_numpy(gradient).unflatten(1, (taps, taps)).permute(0, 3, 1, 2)
 
 
 class Convolution(torch.autograd.Function):
@@ -188,7 +260,7 @@ class Convolution(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
         (images, weight), pad, dilation, wanted = ctx.saved_tensors, ctx.pad, ctx.dilation, ctx.needs_input_grad
-        (outputs, inputs, taps, _), errors = weight.shape, errors.contiguous(memory_format=torch.channels_last)
+        taps, errors = weight.shape[2], errors.contiguous(memory_format=torch.channels_last)
         of_images = of_weight = None
         if wanted[0]:
             turned = weight.transpose(0, 1).flip(2, 3)
@@ -196,12 +268,7 @@ class Convolution(torch.autograd.Function):
         if wanted[1] and torch.is_grad_enabled():  # a gradient penalty differentiates this again
             of_weight = conv2d_weight(images, weight.shape, errors, 1, pad, dilation)
         elif wanted[1]:
-            given, spread, by = _pixels(images), _pixels(errors), _transforms(taps)
-            tiles = _tiles(*spread.shape[:3], taps, dilation)
-            total = np.sum(
-                _on_all_cores(lambda some: _kernel_gradient(given, some, pad, dilation, by, spread), tiles), 0
-            )
-            of_weight = torch.from_numpy(total[:, :inputs, :outputs]).permute(2, 1, 0).unflatten(2, (taps, taps))
+            of_weight = _weight_gradient(images, errors, taps, pad, dilation)
         return of_images, of_weight, errors.sum(dim=(0, 2, 3)) if wanted[2] else None, None, None
 
 
@@ -213,5 +280,5 @@ def pays(images: Tensor, weight: Tensor, pad: int, dilation: int) -> bool:
         return False
     tiles, width = len(_tiles(len(images), rows, columns, taps, dilation)), _up(outputs, LANES)
     # In multiply-accumulates of the direct sum, as measured: the products, the tiles' transforms, the kernels'.
-    cost = SIDE**2 * (tiles * (1.2 * inputs * width + 30 * (_up(inputs, LANES) + width)) + 150 * inputs * width) + 1e8
-    return bool(cost < len(images) * rows * columns * weight.numel()) and images.shape[1] == inputs
+    cost = SIDE**2 * (tiles * (1.2 * inputs * width + 26 * (_up(inputs, LANES) + width)) + 55 * inputs * width) + 4e7
+    return bool(cost < len(images) * rows * columns * taps**2 * inputs * width) and images.shape[1] == inputs

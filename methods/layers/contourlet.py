@@ -11,7 +11,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
@@ -67,10 +66,8 @@ def _pyramid(images: Tensor, scale: int, low: _Polynomial, high: _Polynomial) ->
     """Filter by p·low(q) and by q·high(p), as two channels, with the edge mirrored half a sample out."""
     (rows, columns), reach = images.shape[-2:], 3 * 2**scale  # cubic in p, whose taps lie 2^scale apart
     for axis, side in ((-2, rows), (-1, columns)):
-        margins = (reach, next_fast_len(side + 2 * reach, real=True) - side - reach)
-        images = images.index_select(
-            axis, torch.tensor(np.pad(range(side), margins, "symmetric"), device=images.device)
-        )
+        places = torch.arange(-reach, next_fast_len(side + 2 * reach, real=True) - reach, device=images.device)
+        images = images.index_select(axis, torch.minimum(places % (2 * side), (-1 - places) % (2 * side)))
     filtered = _filter(images, _pyramid_responses(_Plane.of(images), scale, low, high))
     return filtered[..., reach : reach + rows, reach : reach + columns]
 

@@ -8,21 +8,23 @@ from itertools import product
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+
+
+def _waves(side: int, count: int, offsets: Tensor) -> Tensor:
+    """exp(−2πi·f·offset/side) for the first `count` frequencies f, (count, offsets)."""
+    turns = torch.outer(torch.arange(count, device=offsets.device), offsets) % side
+    return torch.exp(-2j * torch.pi / side * turns.double())
+
+
+def _offsets(reach: int, like: Tensor) -> Tensor:
+    return torch.arange(-reach, reach + 1, device=like.device)
 
 
 def atom_spectra(atoms: Tensor, rows: int, columns: int) -> Tensor:
     """d̂: the real-input DFT of each atom, zero-padded with its centre at the origin."""
-    side = atoms.shape[-1]
-    offsets = torch.arange(side, device=atoms.device, dtype=atoms.dtype) - side // 2
-    down, across = (
-        torch.exp(-2j * torch.pi * torch.outer(frequencies.to(offsets), offsets))
-        for frequencies in (
-            torch.fft.fftfreq(rows, dtype=torch.float64),
-            torch.fft.rfftfreq(columns, dtype=torch.float64),
-        )
-    )
-    return down @ atoms.to(down.dtype) @ across.T
+    offsets, dtype = _offsets(atoms.shape[-1] // 2, atoms), atoms.dtype.to_complex()
+    down, across = _waves(rows, rows, offsets).to(dtype), _waves(columns, columns // 2 + 1, offsets).to(dtype)
+    return down @ atoms.to(dtype) @ across.T
 
 
 def synthesise(atoms: Tensor, maps: Tensor) -> Tensor:
@@ -43,45 +45,51 @@ def solve_maps(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> Te
     return solved
 
 
-def _correlations(a: Tensor, b: Tensor, lags: list[tuple[int, ...]], reach: int) -> Tensor:
-    """Σₙ a_c(n)·b_c′(n + lag), indices wrapping: (batch, c, c′, lags).
+def _correlate(image: Tensor, maps: Tensor, side: int) -> Tensor:
+    """The adjoint of `synthesise` in the atoms: Σₙ y(n)·X_c(n + a), in their shape."""
+    taps = product(range(-(side // 2), side // 2 + 1), repeat=2)
+    shifted = torch.cat([image.roll(tap, dims=(2, 3)) for tap in taps], dim=1)
+    return (maps.flatten(2) @ shifted.flatten(2).mT).unflatten(-1, (side, side))
 
-    With both padded to one width and flattened, every lag is a view, so none stores a shifted copy.
+
+def _gram(maps: Tensor, side: int) -> Tensor:
+    """G[(c, a), (c′, a′)] = Σₙ X_c(n + a)·X_c′(n + a′), which depends on the taps through the lag a′ − a alone.
+
+    Lags along a row are taken from its spectrum, and those down the columns by shifting.
     """
-    rows, width = a.shape[-2], a.shape[-1] + 2 * reach
-    flat_a = functional.pad(a, (0, 2 * reach)).flatten(2)[..., : rows * width - 2 * reach].contiguous()
-    flat_b = functional.pad(b, (reach,) * 4, mode="circular").flatten(2).contiguous()
-    starts = [(reach + down) * width + reach + across for down, across in lags]
-    return torch.stack([flat_a @ flat_b[..., s : s + flat_a.shape[-1]].mT for s in starts], dim=-1)
+    columns, reach = maps.shape[-1], side - 1
+    spectra = torch.fft.rfft(maps).permute(0, 3, 1, 2).contiguous()  # (batch, frequencies, C, rows)
+    cross = torch.stack([spectra.conj() @ spectra.roll(-down, dims=-1).mT for down in range(side)], dim=-1)
+    at_lag = torch.fft.irfft(cross, columns, dim=1).index_select(1, _offsets(reach, maps) % columns).movedim(1, -1)
+    # The correlation at −lag is the transpose of that at +lag.
+    at_lag = torch.cat([at_lag[..., 1:, :].flip(-2, -1).transpose(1, 2), at_lag], dim=-2).double()
+    by_taps = at_lag.unfold(-2, side, 1).unfold(-2, side, 1).flip(3, 4)  # (batch, c, c′, a, a, a′, a′)
+    return by_taps.permute(0, 1, 3, 4, 2, 5, 6).flatten(1, 3).flatten(2)
 
 
-def solve_atoms(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> tuple[Tensor, int]:
+def solve_atoms(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """argmin over d′ of ‖d′ ⋆ X − y‖² + weight·‖d′ − d‖², by Cholesky on (G + weight·I)d′ = r + weight·d.
 
     Returns:
         The atoms, and for how many images the factorisation failed. Those keep d.
     """
-    batch, channels, side, _ = atoms.shape
-    reach, span, unknowns = side // 2, 2 * side - 1, channels * side**2
-    taps = list(product(range(-reach, reach + 1), repeat=2))
-    lags = list(product(range(1 - side, side), repeat=2))
+    side = atoms.shape[-1]
+    with torch.no_grad():
+        system = _gram(maps, side)
+        system.diagonal(dim1=1, dim2=2).add_(weight.flatten(1))
+        factor, info = torch.linalg.cholesky_ex(system)
+        failed = (info != 0)[:, None, None]
+        # A broken one would turn the whole batch's gradient into NaN.
+        factor.masked_fill_(failed, 0).diagonal(dim1=1, dim2=2).add_(failed[:, 0])
 
-    # The correlation at −lag is the transpose of that at +lag.
-    half = _correlations(maps, maps, lags[len(lags) // 2 :], side - 1)
-    at_lag = torch.cat([half[..., 1:].flip(-1).transpose(1, 2), half], dim=-1)
-    lag_between = [[(p - a + side - 1) * span + q - b + side - 1 for p, q in taps] for a, b in taps]
-    gram = at_lag[..., torch.tensor(lag_between)].transpose(2, 3).reshape(batch, unknowns, unknowns)
-    projection = _correlations(image, maps, taps, reach).reshape(batch, unknowns, 1)
+    def solve(target: Tensor) -> Tensor:
+        halfway = torch.linalg.solve_triangular(factor, target.flatten(1)[..., None], upper=False)
+        return torch.linalg.solve_triangular(factor.mT, halfway, upper=True).reshape(atoms.shape)
 
-    rho, start = weight.reshape(batch, 1, 1).double(), atoms.reshape(batch, unknowns, 1).double()
-    identity = torch.eye(unknowns, dtype=torch.float64, device=atoms.device)
-    system = gram.double() + rho * identity
-    factor, info = torch.linalg.cholesky_ex(system.detach())
-    failed, target = (info != 0)[:, None, None], projection.double() + rho * start
-    factor = torch.where(failed, identity, factor)  # a broken one would turn the whole batch's gradient into NaN
-    solved = torch.cholesky_solve(target.detach(), factor)
+    with torch.no_grad():
+        solved = solve(_correlate(image, maps, side).double() + weight.double() * atoms).to(atoms.dtype)
     if torch.is_grad_enabled():
-        # d(A⁻¹b) = A⁻¹(db − dA·x) costs n², where differentiating the factorisation costs n³.
-        residual = target - system @ solved
-        solved = solved + torch.cholesky_solve(residual - residual.detach(), factor)
-    return torch.where(failed, start, solved).to(atoms.dtype).reshape(atoms.shape), int(failed.sum())
+        # d(A⁻¹b) = A⁻¹(db − dA·x), and b − Ax needs no G. So neither G nor its factor is differentiated.
+        residual = (_correlate(image - synthesise(solved, maps), maps, side) + weight * (atoms - solved)).double()
+        solved = solved + solve(residual - residual.detach()).to(atoms.dtype)
+    return torch.where(failed[..., None], atoms, solved), failed.sum()

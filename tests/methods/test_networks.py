@@ -166,7 +166,7 @@ def test_tldcdl_solves_equal_dense_solves(side, shape):
     dense_maps = ridge(lambda maps: correlate(atoms, maps), maps, image, 0.7)
     torch.testing.assert_close(solves.solve_maps(maps, atoms, image, weight), dense_maps)
     dense_atoms = ridge(lambda atoms: correlate(atoms, maps), atoms, image, 0.7)
-    torch.testing.assert_close(solves.solve_atoms(maps, atoms, image, weight), (dense_atoms, 0))
+    torch.testing.assert_close(solves.solve_atoms(maps, atoms, image, weight), (dense_atoms, torch.tensor(0)))
 
 
 def test_a_failed_factorisation_is_counted_and_keeps_the_atoms():
