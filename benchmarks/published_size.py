@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from ldct_bench import Network, Pair, Scan, registry
 from ldct_bench.datasets.simulated import Simulated
 from ldct_bench.denoisers.denoiser import Context
-from ldct_bench.execution.devices import resolve_device
+from ldct_bench.execution.devices import resolve_devices
 
 
 def main(device: str) -> None:
@@ -35,4 +35,4 @@ def main(device: str) -> None:
 
 
 if __name__ == "__main__":
-    main(resolve_device(sys.argv[1] if len(sys.argv) > 1 else "auto"))
+    main(resolve_devices(sys.argv[1] if len(sys.argv) > 1 else "auto", print)[0])

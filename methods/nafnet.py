@@ -98,6 +98,7 @@ class NAFNet(Network):
             "training": {
                 "steps": 200_000,
                 "batch": 32,
+                "micro_batch": 4,
                 "patch_px": 256,
                 "inside_body": False,
                 "augment": "none",

@@ -71,7 +71,14 @@ class Noise2Sim(Network):
         "published": {
             "identity_start": False,
             "scaling": {"offset_hu": -160.0, "scale_hu": 400.0, "clip": True},
-            "training": {"epochs": 300, "batch": 32, "patch_px": 0, "betas": (0.1, 0.99), "gradient_norm": 0.0},
+            "training": {
+                "epochs": 300,
+                "batch": 32,
+                "micro_batch": 3,
+                "patch_px": 0,
+                "betas": (0.1, 0.99),
+                "gradient_norm": 0.0,
+            },
         },
     }
 

@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -47,6 +48,8 @@ def _become(environment, stdout, stderr):
 
 def _job(arguments, *streams):
     _become(*streams)
+    if "LDCT_TEST_FAKE_GPU" in os.environ:
+        importlib.import_module("fakegpu").install()
     sys.exit(process._child(*arguments[:-1], os.getppid()))
 
 
@@ -85,6 +88,16 @@ def start_job(command, *, stdin, stdout, stderr, env):
     if sys.platform != "linux" or env["OMP_NUM_THREADS"] != "1":  # the libraries have read it already
         return subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr, env=env)
     return Forked(_job, [command[-3:]], env, stdout, stderr)
+
+
+def _with_a_fake_gpu():
+    importlib.import_module("fakegpu").install()
+    process.Popen, Figure.savefig = start_job, blank_savefig
+
+
+def fake_gpu_process():
+    """An executor. torch cannot forget a device, so the tests' own process never gets this one."""
+    return ProcessPoolExecutor(1, _SERVER, _with_a_fake_gpu)
 
 
 def start_command(arguments, prepare, environment, stdout, stderr):

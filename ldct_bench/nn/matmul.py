@@ -4,11 +4,12 @@ BLAS needs several times as long on the 8×8 matrices of Winograd's transforms, 
 registers by itself. LLVM maps the vectors onto whatever the CPU has.
 """
 
+import os
 from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils, config
+from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
@@ -59,7 +60,7 @@ def _block_of(rows: int) -> Any:
 
 
 _block, _tall_block = _block_of(ROWS), _block_of(2 * ROWS)
-_HAS_AVX512 = "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
+_HAS_AVX512 = "+avx512f" in (os.environ.get("NUMBA_CPU_FEATURES") or get_host_cpu_features())
 """Its registers hold a block twice as tall, and it needs that many sums under way to be kept busy."""
 
 

@@ -245,7 +245,7 @@ def _weight_gradient(images: Tensor, errors: Tensor, taps: int, pad: int, dilati
             fill(slab, _on_all_cores(partial(over, slab), _shares(tiles)))
     else:
         _on_all_cores(lambda slab: fill(slab, [over(slab, tiles)]), slabs)
-    return torch.from_numpy(gradient).unflatten(1, (taps, taps)).permute(0, 3, 1, 2)
+    return torch.from_numpy(gradient).view(outputs, taps, taps, inputs).permute(0, 3, 1, 2)
 
 
 class Convolution(torch.autograd.Function):

@@ -1,4 +1,4 @@
-"""Denoised test slices on disk, in about a quarter of float32's size.
+"""Denoised test slices on disk, in under a third of float32's size.
 
 A slice is rounded to the coarsest grid on which its scores stay within `TOLERANCE`. It is an .npz file of:
 
@@ -28,9 +28,9 @@ from ldct_bench.metrics.protocols import PROTOCOLS
 TOLERANCE = 1e-4
 """In dB for PSNR, under every protocol and in every region, and in HU for the shift of soft tissue. The other metrics
 run from 0 to 1, and move less."""
-BYTES_PER_PX = 1.0
+BYTES_PER_PX = 1.2
 """Typical, for estimates."""
-_FINE, _FINEST_STEP_HU = 128, 2.0**-12
+_FINE, _FINEST_STEP_HU, _MOST_STEPS = 128, 2.0**-12, 2**28
 
 Stored = Mapping[str, np.ndarray]
 
@@ -57,8 +57,8 @@ def _in_hu(stored: Stored) -> Image:
 
 
 def exact(hu: Image) -> Stored:
-    in_whole_hu = _on_grid(hu, 1.0, np.array(False))
-    return in_whole_hu if np.array_equal(_in_hu(in_whole_hu), hu) else {"hu": hu}
+    is_whole = np.abs(hu).max() < _MOST_STEPS and np.array_equal(hu, np.rint(hu))
+    return _on_grid(hu, 1.0, np.array(False)) if is_whole else {"hu": hu}
 
 
 def rounded(hu: Image, reference_hu: Image, regions: Sequence[Region]) -> Stored:
@@ -76,11 +76,11 @@ def rounded(hu: Image, reference_hu: Image, regions: Sequence[Region]) -> Stored
         errors = np.maximum([one[box].mean() for one in squares for box in boxes], np.finfo(float).tiny)
         return np.append(10 * np.log10(errors), image_hu[tissue].sum(dtype=np.float64) / max(1, tissue.sum()))
 
-    # Rounding errors average out over the pixels, so a larger slice starts from a coarser grid: 1/16 HU at 512×512.
-    unrounded, step_hu = measures(hu), 2.0 ** min(-4, np.floor(np.log2(hu.size) / 2) - 13)
-    while step_hu >= _FINEST_STEP_HU:
+    # Rounding errors average out over the pixels, so a larger slice starts from a coarser grid: 1/8 HU at 512×512.
+    unrounded, step_hu = measures(hu), 2.0 ** min(-3, np.floor(np.log2(hu.size) / 2) - 12)
+    while step_hu >= max(_FINEST_STEP_HU, np.abs(hu).max() / _MOST_STEPS):
         stored = _on_grid(hu, step_hu, is_fine)
-        if np.abs(measures(_in_hu(stored)) - unrounded).max() < TOLERANCE and np.abs(hu).max() < 2**28 * step_hu:
+        if np.abs(measures(_in_hu(stored)) - unrounded).max() < TOLERANCE:
             return stored
         step_hu /= 2
     return exact(hu)

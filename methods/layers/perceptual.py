@@ -6,6 +6,7 @@ from torch.nn.functional import mse_loss
 from ldct_bench import UsageError
 
 REPOSITORY = "timm/resnet50.tv_in1k"
+REVISION = "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa"
 
 
 def resnet_weights() -> str:
@@ -13,7 +14,7 @@ def resnet_weights() -> str:
     from huggingface_hub import hf_hub_download
 
     try:
-        return str(hf_hub_download(REPOSITORY, "model.safetensors"))
+        return str(hf_hub_download(REPOSITORY, "model.safetensors", revision=REVISION))
     except Exception as error:
         raise UsageError(
             f"EDCNN's perceptual loss needs {REPOSITORY} from huggingface.co ({type(error).__name__}): "

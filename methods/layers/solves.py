@@ -49,7 +49,7 @@ def _correlate(image: Tensor, maps: Tensor, side: int) -> Tensor:
     """The adjoint of `synthesise` in the atoms: Σₙ y(n)·X_c(n + a), in their shape."""
     taps = product(range(-(side // 2), side // 2 + 1), repeat=2)
     shifted = torch.cat([image.roll(tap, dims=(2, 3)) for tap in taps], dim=1)
-    return (maps.flatten(2) @ shifted.flatten(2).mT).unflatten(-1, (side, side))
+    return (maps.flatten(2) @ shifted.flatten(2).mT).reshape(*maps.shape[:2], side, side)
 
 
 def _gram(maps: Tensor, side: int) -> Tensor:
@@ -64,7 +64,8 @@ def _gram(maps: Tensor, side: int) -> Tensor:
     # The correlation at −lag is the transpose of that at +lag.
     at_lag = torch.cat([at_lag[..., 1:, :].flip(-2, -1).transpose(1, 2), at_lag], dim=-2).double()
     by_taps = at_lag.unfold(-2, side, 1).unfold(-2, side, 1).flip(3, 4)  # (batch, c, c′, a, a, a′, a′)
-    return by_taps.permute(0, 1, 3, 4, 2, 5, 6).flatten(1, 3).flatten(2)
+    gram: Tensor = by_taps.permute(0, 1, 3, 4, 2, 5, 6).flatten(1, 3).flatten(2)
+    return gram
 
 
 def solve_atoms(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,7 +85,7 @@ def solve_atoms(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> t
 
     def solve(target: Tensor) -> Tensor:
         halfway = torch.linalg.solve_triangular(factor, target.flatten(1)[..., None], upper=False)
-        return torch.linalg.solve_triangular(factor.mT, halfway, upper=True).reshape(atoms.shape)
+        return torch.reshape(torch.linalg.solve_triangular(factor.mT, halfway, upper=True), atoms.shape)
 
     with torch.no_grad():
         solved = solve(_correlate(image, maps, side).double() + weight.double() * atoms).to(atoms.dtype)

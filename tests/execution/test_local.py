@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from processes import config, started, wait_until
+from processes import config, record, results_of, started, tiny_pairs, wait_until
 from scans import mayo_tree
 
 import ldct_bench
 from ldct_bench import Results
-from ldct_bench.execution import devices
+from ldct_bench.execution import devices, gpu_check
 
 FAULTY = """
 import ctypes, os, resource, signal
@@ -59,6 +59,33 @@ class Placed(Denoiser):
 @register("alone")
 class Alone(Placed):
     uses_device = seeded = False
+
+    def denoise(self, scan):
+        Path(__file__).with_name("denoised.txt").write_text(str(time.time()))
+        return scan.hu
+"""
+WAITING_FOR_THE_CPU = """Path(__file__).with_name(self.name).touch()
+        while not Path(__file__).with_name("alone").exists() and time.time() < started + 60:
+            time.sleep(0.05)
+        time.sleep(1)"""
+SPREAD = """
+import os
+from pathlib import Path
+import numpy as np
+from ldct_bench import Denoiser, register
+from ldct_bench.execution.job import helpers
+
+helpers.LEAST_SECONDS = 1e-9
+
+@register("spread")
+class Spread(Denoiser):
+    slicewise = True
+
+    def denoise(self, scan):
+        Path(__file__).with_name(f"{os.getpid()}.pid").touch()
+        if len(list(Path(__file__).parent.glob("*.pid"))) > 1 and Path(__file__).with_name("broken").exists():
+            raise ValueError("in a helper")
+        return scan.hu + np.random.normal(size=scan.hu.shape)
 """
 
 
@@ -68,6 +95,7 @@ def three_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(devices, "device_name", str)
+    monkeypatch.setattr(gpu_check, "check_apart", lambda names: [gpu_check.Verdict("", 80e9, 80e9)] * len(names))
     monkeypatch.setattr("ldct_bench.workflows.steps.estimate.device_name", str)
     monkeypatch.setattr("ldct_bench.metrics.scores.on_device", lambda image, _: image)
 
@@ -105,9 +133,9 @@ def test_each_fault_fails_one_job_and_only_those_run_again(tmp_path, cli):
 
 @pytest.mark.usefixtures("own_registry", "real_processes")
 @pytest.mark.slow
-def test_jobs_spread_over_gpus_and_never_share_one(tmp_path, three_gpus):
-    assert devices.resolve_devices("auto") == ["cuda:0", "cuda:1", "cuda:2"]
-    (tmp_path / "placed.py").write_text(ON_A_GPU)
+def test_jobs_spread_over_gpus_and_the_cpu_and_are_timed_on_a_device_of_their_own(tmp_path, three_gpus):
+    assert devices.resolve_devices("auto", print) == ["cuda:0", "cuda:1", "cuda:2"]
+    (tmp_path / "placed.py").write_text(ON_A_GPU.replace("time.sleep(1.5)", WAITING_FOR_THE_CPU))
     file = config(tmp_path, 'plugins = "placed.py"\nseeds = 3')
     assert not ldct_bench.run("placed,alone", config=file, out=tmp_path / "run", device="cuda:0,2", quiet=True).failed
     alone, *placed = (json.loads(path.read_bytes()) for path in sorted(tmp_path.glob("*.json")))
@@ -116,7 +144,9 @@ def test_jobs_spread_over_gpus_and_never_share_one(tmp_path, three_gpus):
         return a[1] < b[2] and b[1] < a[2]
 
     assert [placed[0][0], placed[1][0], overlap(*placed[:2])] == ["cuda:0", "cuda:2", True]
-    assert not any(overlap(alone, one) for one in placed)
+    assert alone[0] == "cpu"
+    assert any(overlap(alone, one) for one in placed)
+    assert float((tmp_path / "denoised.txt").read_text()) > max(one[2] for one in placed)
     assert not any(overlap(placed[2], one) for one in placed[:2] if one[0] == placed[2][0])
 
 
@@ -157,3 +187,23 @@ def test_an_evaluation_spreads_over_gpus_too(tmp_path, cli):
     given = [source.path, "--data", tmp_path / "data", "--slice-axis", 0, "--plugin", tmp_path / "placed.py"]
     outcome = cli("evaluate", *given, "--unseen-only", "--device", "cuda:0,2", "--out", tmp_path / "out")
     assert sorted(re.findall(r"placed .*: done .* on (\S+)", outcome.err)) == ["cuda:0", "cuda:2"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("own_registry")
+def test_slices_that_are_spread_over_cores_come_out_the_same_and_a_helpers_error_fails_the_job(tmp_path):
+    (tmp_path / "spread.py").write_text(SPREAD)
+    tiny_pairs(tmp_path / "data", test_slices=9)
+    options = {"config": config(tmp_path, 'plugins = "spread.py"'), "quiet": True}
+    (tmp_path / "broken").touch()
+    (failed,) = ldct_bench.run("spread", out=tmp_path / "three", cores=3, **options).failed
+    assert failed.cause == "ValueError: in a helper"
+    (tmp_path / "broken").unlink()
+    one, three = (
+        ldct_bench.run("spread", out=tmp_path / name, cores=n, **options) for name, n in (("one", 1), ("three", 3))
+    )
+    assert [record(run.path, "spread")["notes"] for run in (one, three)] == [
+        [],
+        ["its slices were spread over 3 processes"],
+    ]
+    assert results_of(one.path) == results_of(three.path)

@@ -45,8 +45,8 @@ class TwoOptimisers(Network):
 @pytest.mark.slow
 def test_two_ranks_train_what_one_does_and_a_lost_rank_fails_one_job(tmp_path):
     (tmp_path / "shared.py").write_text(SHARED)
-    # A batch of three does not divide evenly.
-    settings = "[settings]\ntwo-optimisers.training.batch = 3\ncncl.channels = 2"
+    # A batch of three does not divide evenly, and the ranks take different numbers of micro-batches.
+    settings = "[settings]\ntwo-optimisers.training = {batch = 3, micro_batch = 1}\ncncl.channels = 2"
     file = config(tmp_path, f'plugins = "shared.py"\nsteps = 20\n{settings}')
     torchrun = ("-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d")
     torchrun += ("--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1")

@@ -47,7 +47,7 @@ def standing(run, job=JOB):
 
 
 def test_a_job_that_is_preempted_and_timed_out_gives_the_local_scores(file, tmp_path):
-    run, local = tmp_path / "a run", ldct_bench.run("cncl", config=file, out=tmp_path / "local", quiet=True)
+    run, local = tmp_path / "a run at 25%x", ldct_bench.run("cncl", config=file, out=tmp_path / "local", quiet=True)
     command = ("run", "--config", file, "--out", run, "--methods", "cncl,crash", "--executor", "slurm")
 
     def training():
@@ -82,6 +82,7 @@ def test_a_job_that_is_preempted_and_timed_out_gives_the_local_scores(file, tmp_
         process.wait(300)
         message = process.errors()
     assert process.returncode == 1
+    assert (run / f"slurm/{number}_0_log.out").stat().st_size
     assert f"CNCL: done as SLURM job {number}" in message
     assert record(run, "crash")["cause"] == "its process was killed by SIGSEGV"
     assert results_of(run) == results_of(local.path) | {"crash.fold0.seed0": []}

@@ -14,9 +14,11 @@ def test_a_dry_run_shows_jobs_time_and_disk_and_writes_nothing(tmp_path, monkeyp
     (file := tmp_path / "few.toml").write_text("dataset = { train_subjects = 1, validation_subjects = 1 }")
     outcome = cli("run", "--dry-run", "--config", file, "--methods", "redcnn", "--seeds", 3, "--steps", 100_000)
     assert (outcome.status, list(tmp_path.iterdir())) == (0, [file])
-    assert re.search(r"5 jobs on .*redcnn +100,000 steps +\d+ (min|h|days) +3 new", outcome.err, re.DOTALL)
-    # Five jobs' outputs and the images, for 40 test slices of 256×256 in float32, and the report.
-    assert 7 * 40 * 256**2 * 4 / 1e6 < int(re.search(r"; (\d+) MB of disk", outcome.err)[1]) < 130
+    assert re.search(
+        r"5 jobs on .*redcnn +100,000 steps +\d+ (min|h|days) +1\.\d GB of memory +3 new", outcome.err, re.DOTALL
+    )
+    # Five jobs' outputs and the float32 images, for 40 test slices of 256×256, and the report.
+    assert (5 * 1.2 + 2 * 4) * 40 * 256**2 / 1e6 + 39 < int(re.search(r"; (\d+) MB of disk", outcome.err)[1]) < 80
 
 
 def test_a_real_run_lists_its_jobs_and_times_none_beforehand(tmp_path, monkeypatch, cli):

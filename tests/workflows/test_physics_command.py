@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
@@ -11,6 +12,7 @@ from shortcuts import REAL_SAVEFIG
 
 import ldct_bench
 from ldct_bench.evaluation.physics.scanner import Scanner
+from ldct_bench.evaluation.physics.worker import refuse_another_method
 from ldct_bench.imaging import phantoms
 
 PLUGIN = """
@@ -93,3 +95,15 @@ def test_few_crops_give_no_dprime_and_scans_that_state_nothing_need_their_pixel_
     assert results.physics_record.match.source == "test"
     # This data's noise is white, as no FBP's is.
     assert "A poor match" in (run / "report/index.html").read_text(encoding="utf-8")
+
+
+def test_ksvd_may_differ_by_what_other_hardware_does_to_it_and_no_more(tmp_path):
+    file = config(tmp_path, "settings.ksvd = {iterations = 1, sigma_hu = 20}")
+    run = ldct_bench.run("ksvd", config=file, out=tmp_path / "run", quiet=True)
+    job, method = next(job for job in run.jobs if job.key == "ksvd"), ldct_bench.load(run, "ksvd")
+    denoise, noise = method.denoise, np.random.default_rng(0).normal(size=(48, 48))
+    method.denoise = lambda scan: denoise(scan) + 2.6 * noise
+    refuse_another_method(run, job, method)
+    method.denoise = lambda scan: denoise(scan) + 10 * noise
+    with pytest.raises(RuntimeError, match="no longer gives"):
+        refuse_another_method(run, job, method)

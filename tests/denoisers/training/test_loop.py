@@ -44,7 +44,8 @@ def test_low_dose_and_reference_are_cut_and_turned_alike_and_centred_on_tissue()
     assert (batch.reference[..., 7:9, 7:9].amax(dim=(1, 2, 3)) > -500).all()
 
 
-def test_a_set_larger_than_the_pool_is_seen_whole_and_read_about_once(monkeypatch):
+def drawn(monkeypatch, steps, free_bytes):
+    """From 200 slices through a window of 20: the slices of each batch, and those that were read."""
     reads = []
 
     class Numbered(Sequence):
@@ -53,13 +54,49 @@ def test_a_set_larger_than_the_pool_is_seen_whole_and_read_about_once(monkeypatc
 
         def __getitem__(self, number):
             reads.append(number)
-            return Pair(*[Scan(np.full((64, 64), number))] * 2)
+            return Pair(*[Scan(np.full((16, 16), number))] * 2)
 
-    monkeypatch.setattr(patches, "WINDOW_BYTES", 20 * 2 * 64 * 64 * 4)
-    sampler = PatchSampler(Numbered(), encode, Recipe(patch_px=8), steps=200, seed=0)
-    seen = {int(value) for step in range(200) for value in sampler.batch(step).low[:, 0, 0, 0]}
-    assert len(seen) >= 195
-    assert len(reads) < 400
+    monkeypatch.setattr(patches, "WINDOW_BYTES", 20 * 2 * 16 * 16 * 4)
+    monkeypatch.setattr(patches, "free_bytes", lambda _: free_bytes)
+    sampler = PatchSampler(Numbered(), encode, Recipe(patch_px=4), steps=steps, seed=0)
+    return [sampler.batch(step).low[:, 0, 0, 0].tolist() for step in range(steps)], reads
+
+
+def test_a_set_larger_than_the_window_is_seen_whole_and_read_once_in_a_pass(monkeypatch):
+    batches, reads = drawn(monkeypatch, 176, free_bytes=0)
+    assert len(np.unique(batches)) >= 195
+    assert len(reads) <= 200 + 5  # the first is measured beforehand, and the last steps read ahead
+
+
+def test_with_room_each_slice_is_read_once_and_the_batches_are_the_same(monkeypatch):
+    (batches, reads), (streamed, more_reads) = (drawn(monkeypatch, 600, room) for room in (1e9, 0))
+    assert (sorted(reads), batches) == (list(range(200)), streamed)
+    assert len(more_reads) > 500
+
+
+def test_micro_batches_train_what_whole_batches_do():
+    class Rivals(Network):
+        def build(self):
+            return nn.Sequential(nn.Conv2d(1, 4, 3, padding=1), nn.Tanh(), nn.Conv2d(4, 1, 3, padding=1))
+
+        def optimizers(self):
+            self.sizes, self.steps_ended = set(), 0
+            return [torch.optim.SGD(self.module[n].parameters(), 0.05) for n in (0, 2)]
+
+        def losses(self, batch):
+            self.sizes.add(len(batch.low))
+            yield self.loss(batch)
+            yield (self.module(batch.low) - batch.reference).abs().mean()
+            self.steps_ended += 1
+
+    recipe = {"steps": 10, "batch": 7, "patch_px": 16, "keep": "last"}
+    whole, parts = (Rivals(Rivals.configure({"training": recipe | {"micro_batch": most}})) for most in (None, 3))
+    for method in (whole, parts):
+        method.fit(pairs([0, 1]), pairs([2]))
+    torch.testing.assert_close(parts.module.state_dict(), whole.module.state_dict())
+    assert parts.context.curve[-1]["loss"] == pytest.approx(whole.context.curve[-1]["loss"], rel=1e-5)
+    assert (parts.sizes, parts.steps_ended) == ({2, 3}, 10)
+    assert ["batch norm" in " ".join(method.common_departures()) for method in (whole, parts)] == [False, True]
 
 
 def test_schedules():
