@@ -1,22 +1,28 @@
-"""What the speed benchmarks share: scans, the plain way to run a network, and timing side by side."""
+"""What the speed benchmarks share: scans, a process for each contestant, and timing side by side."""
 
-import multiprocessing
+import os
+import shutil
 import statistics
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from ldct_bench import Network, Pair, Scan, registry
+from ldct_bench.core.threads import default_threads
 from ldct_bench.datasets.simulated import Simulated
-from ldct_bench.denoisers.denoiser import Context
 from ldct_bench.execution.devices import device_name
+from ldct_bench.execution.process import job_environment
 
 NETWORKS = ("redcnn", "edcnn", "qae", "cncl", "ctformer", "tld-cdl", "wavresnet", "ecdaw-net")
+BASELINE = "0252eb0"
 
 
 @cache
@@ -25,20 +31,9 @@ def simulated_pair(subject: int, side_px: int = 512) -> Pair:
     return Pair(Scan(images[0.25], dose=0.25), Scan(images[1], dose=1.0))
 
 
-def network(name: str, preset: str, device: str = "cpu", *, plain: bool = False, **training: Any) -> Network:
-    """With `plain`, as its authors run it: the module as written, in the default memory layout."""
+def network(name: str, preset: str, **training: Any) -> Network:
     kind = registry.method(name)
-    settings = kind.configure(kind.preset(preset), {"training": training})
-    if plain:
-        kind = type(kind.__name__, (kind,), {"as_written": True, "channels_last": False})
-    return kind(settings, Context(device=device))
-
-
-class DefaultLayout(TorchFunctionMode):
-    """Overrules the modules that ask for channels-last inside their `forward`."""
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        return function(*args) if function is torch.Tensor.contiguous else function(*args, **kwargs or {})
+    return kind(kind.configure(kind.preset(preset), {"training": training}))
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -53,9 +48,27 @@ def side_by_side(works: Mapping[str, Callable[[], object]], repeats: int = 5) ->
     return dict(zip(works, map(statistics.median, zip(*rounds[1:], strict=True)), strict=True))
 
 
-def own_process(prepare: Callable[[], None] | None = None) -> ProcessPoolExecutor:
-    """A contestant's own, since how a process gets its memory is part of what is compared."""
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), prepare)
+def _printed(script: str, folder: Path, environment: Mapping[str, str]) -> list[float]:
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=folder, env=environment, check=True, stdout=subprocess.PIPE
+    )
+    return [float(word) for word in done.stdout.splitlines()[-1].split()]
+
+
+def ours(module: str, call: str) -> list[float]:
+    """The numbers that a benchmark's function returns, in a process that is set up as a job's."""
+    script = f"from ldct_bench.core.memory import reuse_pages; reuse_pages(); import {module}; print(*{module}.{call})"
+    return _printed(script, Path(__file__).parent, job_environment(default_threads()))
+
+
+@contextmanager
+def plain_baseline() -> Iterator[Callable[[str], list[float]]]:
+    """Runs scripts among the benchmarks of the first release, whose plain modules are the fixed baseline."""
+    with TemporaryDirectory() as scratch:
+        archive = Path(scratch, "release.zip")
+        subprocess.run(["git", "archive", f"--output={archive}", BASELINE], cwd=Path(__file__).parents[1], check=True)
+        shutil.unpack_archive(archive, scratch)
+        yield lambda script: _printed(script, Path(scratch, "benchmarks"), os.environ | {"PYTHONPATH": scratch})
 
 
 def print_head(columns: Sequence[str], device: str = "cpu") -> None:

@@ -1,67 +1,49 @@
-"""One 512×512 slice through each network at its published size, ours against plain: `inference.py [NAME ...]`.
+"""One 512×512 slice in float32 through each network at its published size: `inference.py [NAME ...]`.
 
-Each network is first trained for a few steps, since one that starts as the identity would agree with anything.
-A path counts only if it stays within the tolerances of the plain one's result.
+Plain is the first release's module, eager and in the default layout. Ours is first trained for a few steps, since one
+that starts as the identity would agree with anything, and its drift from torch's own kernels is taken on a crop.
 """
 
 import statistics
 import sys
-from contextlib import nullcontext
-from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import numpy as np
-from common import NETWORKS, DefaultLayout, network, own_process, print_head, print_row, seconds, simulated_pair
-from safetensors.numpy import load_file, save_file
+from common import NETWORKS, network, ours, plain_baseline, print_head, print_row, seconds, simulated_pair
 
-from ldct_bench import Network, Scan
-from ldct_bench.core.memory import reuse_pages
-from ldct_bench.core.scan import Image
+from ldct_bench import central_crop
 from ldct_bench.denoisers.precision import Drift
-from ldct_bench.nn.acceleration import has_bfloat16, has_wide_layers
 
-STEPS, ROUNDS = 30, 3
+PLAIN = """
+import statistics, numpy, common
+from ldct_bench import Scan
+method, low = common.network({name!r}, "standard", plain=True), common.simulated_pair(2).low
+method.dose_table = numpy.array([[0.25, numpy.nan, 20.0]])
+with common.DefaultLayout():
+    method.denoise(Scan(low.hu[:, :128, :128], dose=0.25))
+    print(statistics.median(common.seconds(lambda: method.denoise(low)) for _ in range({repeats})))
+"""
 
 
-def train(name: str, weights: Path) -> bool:
-    method = network(name, "standard", steps=STEPS, batch=2, patch_px=64)
+def repeats(name: str) -> int:
+    return 1 if name in ("tld-cdl", "ecdaw-net", "wavresnet") else 3
+
+
+def timed(name: str) -> tuple[float, ...]:
+    method = network(name, "standard", steps=3, batch=2, patch_px=64)
     method.fit([simulated_pair(1)], [])
-    save_file(method.state(), weights)
-    return has_wide_layers(method.module)
-
-
-@cache
-def restored(name: str, weights: Path, path: str) -> Network:
-    method = network(name, "standard", plain=path == "plain")
-    method.restore(load_file(weights))
-    method.matmul_precision = "bfloat16" if path == "bfloat16" else "float32"
-    method.denoise(Scan(simulated_pair(2).low.hu[:, 192:320, 192:320], dose=0.25))  # the warm-up
-    return method
-
-
-def timed(name: str, weights: Path, path: str) -> tuple[float, Image]:
-    method, low, outputs = restored(name, weights, path), simulated_pair(2).low, []
-    with DefaultLayout() if path == "plain" else nullcontext():
-        return seconds(lambda: outputs.append(method.denoise(low)[0])), outputs[0]
-
-
-def compare(name: str, weights: Path) -> float:
-    with own_process() as theirs, own_process(reuse_pages) as ours:
-        wide = ours.submit(train, name, weights).result()
-        paths = {"plain": theirs, "float32": ours} | ({"bfloat16": ours} if wide and has_bfloat16("cpu") else {})
-        rounds = [{p: by.submit(timed, name, weights, p).result() for p, by in paths.items()} for _ in range(ROUNDS)]
-    medians = {path: statistics.median(one[path][0] for one in rounds) for path in paths}
-    drifts = {path: Drift.between(simulated_pair(2), rounds[0]["plain"][1], rounds[0][path][1]) for path in paths}
-    used = [path for path in paths if drifts[path].passes][-1]
-    change_hu = float(np.std(rounds[0][used][1] - simulated_pair(2).low.hu))
-    ratio, (drift_db, drift_hu) = medians["plain"] / medians[used], drifts[used]
-    print_row([name, medians["plain"], medians[used], ratio, used, f"{drift_db:.0e}", f"{drift_hu:.0e}", change_hu])
-    return ratio
+    pair, outputs = simulated_pair(2), []
+    for method.as_written in (True, False):
+        outputs.append(method.denoise((crop := central_crop(pair, 128)).low)[0])
+    times = [seconds(lambda: method.denoise(pair.low)) for _ in range(repeats(name))]
+    return statistics.median(times), *Drift.between(crop, *outputs)
 
 
 if __name__ == "__main__":
-    print_head(["Network", "Plain (s)", "Ours (s)", "Ratio", "Path", "Drift (dB)", "Drift (HU)", "Removes (HU SD)"])
-    with TemporaryDirectory() as scratch:
-        ratios = [compare(name, Path(scratch, name)) for name in sys.argv[1:] or NETWORKS]
+    print_head(["Network", "Plain (s)", "Ours (s)", "Ratio", "Drift (dB)", "Drift (HU)"])
+    ratios = []
+    with plain_baseline() as plain:
+        for name in sys.argv[1:] or NETWORKS:
+            (before,) = plain(PLAIN.format(name=name, repeats=repeats(name)))
+            now, *drift = ours("inference", f"timed({name!r})")
+            ratios.append(before / now)
+            print_row([name, before, now, ratios[-1], *(f"{value:.0e}" for value in drift)])
     print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}")

@@ -7,6 +7,9 @@ from scipy import ndimage
 
 from ldct_bench import Pair, Scan
 
+STORED_HU = 1 / 128 + 1e-3
+"""Half a step of the grid on which a run stores an output of under 128×128 pixels, and float32's rounding."""
+
 
 def anatomy(seed, shape=(64, 64)):
     """A noise-free body in air, with a few organs and a bone that differ from seed to seed."""

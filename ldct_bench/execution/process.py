@@ -43,7 +43,7 @@ _DEFAULTS = {
 }
 
 
-def _environment(threads: int) -> dict[str, str]:
+def job_environment(threads: int) -> dict[str, str]:
     """The floating-point order depends on the number of threads, so every library is given the same one."""
     counts = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
@@ -66,7 +66,7 @@ class Process:
                 stdin=DEVNULL,
                 stdout=self._reply,
                 stderr=output,
-                env=_environment(threads),
+                env=job_environment(threads),
             )
 
     @property

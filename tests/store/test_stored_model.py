@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from conftest import forgetting_plugins
 from processes import config, tiny_pairs
-from scans import low_and_full, pairs
+from scans import STORED_HU, low_and_full, pairs
 
 import ldct_bench
 from ldct_bench import Scan, registry
@@ -132,7 +132,9 @@ def test_exported_weights_give_the_pixels_that_were_scored(results, folder, name
     method = ldct_bench.load(ldct_bench.export(results, name, tmp_path / "w.safetensors"), plugin=folder / "plugins.py")
     entries = [results.data.index.entries[number] for number in tested]
     scan = as_scan(entries, [read_array(results.folder.input(number)) for number in tested], results.path)
-    np.testing.assert_allclose(method.denoise(scan), [results.output_hu(job, number) for number in tested], atol=1e-3)
+    np.testing.assert_allclose(
+        method.denoise(scan), [results.output_hu(job, number) for number in tested], atol=STORED_HU
+    )
 
 
 def test_a_moving_average_is_rolled_back_to_the_best_step(results):

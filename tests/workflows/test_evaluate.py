@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from conftest import TINY_SIMULATION, forgetting_plugins
 from processes import results_of
-from scans import dicom, low_and_full, mayo_tree, save, save_array
+from scans import STORED_HU, dicom, low_and_full, mayo_tree, save, save_array
 
 import ldct_bench
 from ldct_bench import Results, Scan, UsageError
@@ -226,7 +226,7 @@ def test_a_classical_method_keeps_its_strength_or_measures_it_as_denoise_does(ma
         tmp_path / "data/low", tmp_path / "by", ldct_bench.load(found, "ksvd-2"), quiet=True
     )
     np.testing.assert_allclose(
-        [found.output_hu(summary.first_job("ksvd-2"), n) for n in range(3)], np.load(written), atol=1e-3
+        [found.output_hu(summary.first_job("ksvd-2"), n) for n in range(3)], np.load(written), atol=STORED_HU
     )
     notice = re.search(
         r"tuned on:.*K-SVD had (\d+) HU, against (\d+) HU", (tmp_path / "out/report/report.tex").read_text()

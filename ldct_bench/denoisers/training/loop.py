@@ -39,6 +39,8 @@ def _diverged(step: int) -> FloatingPointError:
 
 def _check_losses(unchecked: list[Tensor], train_state: snapshot.TrainState) -> None:
     """Brings the latest steps' losses to the host, which waits for the device. The first optimiser's are kept."""
+    if not unchecked:
+        return
     for step, losses in enumerate(torch.stack(unchecked).tolist(), start=train_state.step - len(unchecked) + 1):
         if not all(map(math.isfinite, losses)):
             raise _diverged(step)
@@ -77,15 +79,15 @@ def train_network(network: "Network", train: Sequence[Pair], validation: Sequenc
         for step in range(train_state.step, steps):
             unchecked.append(stepper.step(step, sampler.batch(step)))
             train_state.step = step + 1
-            saves = checkpoints and leads and (checkpoints.due or train_state.step == steps)
-            if saves or train_state.step in validate_after or len(unchecked) == check_every:
+            if train_state.step in validate_after or len(unchecked) == check_every:
                 _check_losses(unchecked, train_state)
             if not crops:
                 train_state.losses.clear()
             elif train_state.step in validate_after:
                 _validate(network, crops, train_state)
             context.progress("training", train_state.step, steps)
-            if checkpoints and saves:
+            if checkpoints and leads and (checkpoints.due or train_state.step == steps):
+                _check_losses(unchecked, train_state)
                 if not torch.stack([weight.isfinite().all() for weight in network.module.parameters()]).all():
                     raise _diverged(train_state.step)
                 train_state.seconds = time.perf_counter() - started
