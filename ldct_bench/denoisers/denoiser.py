@@ -53,6 +53,7 @@ class Context:
         facts: Short findings of the fit, such as a tuned value, for job.json.
         checkpoints: Where the training loop saves, and resumes from.
         warm_start: Its training starts from given weights, and not from those that `build` draws.
+        spare_bytes: What its training held only because the device had room. The reported memory leaves it out.
         rank: This process's number among the `ranks` that share a network's training.
     """
 
@@ -64,6 +65,7 @@ class Context:
     checkpoints: "Checkpoints | None" = None
     rank: int = 0
     ranks: int = 1
+    spare_bytes: int = 0
     warm_start: bool = False
 
 
@@ -94,7 +96,7 @@ class Denoiser(ABC):
         uses_projections: Its scans carry their projections, where the data has any.
         uses_device: It computes on `context.device`, so its jobs are spread over GPUs. Others run on the CPU.
         needs_float64: On its device. It then takes the CPU in place of Apple's GPU.
-        single_threaded: It keeps one core busy, so each core may take other slices.
+        single_threaded: It keeps one core busy, and several copies may run at once, each on other slices.
         rounding_share: By what share of all that it removes its output may move on other hardware. It is above
             zero for a method that follows near ties.
         uses_training_loop: The engine's loop trains it, by `settings.training`. That is true of every `Network`.

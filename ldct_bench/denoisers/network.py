@@ -311,7 +311,7 @@ class Network(Denoiser):
         return sum(weight.numel() for weight in self.module.parameters() if weight.requires_grad)
 
     def macs(self, scan: Scan) -> int:
-        """Convolutions and matrix multiplications only, as is customary, and of the module as it is written."""
+        """Convolutions and matrix multiplications only, real or complex alike, and of the module as it is written."""
         from torch.utils.flop_counter import FlopCounterMode
 
         # The counter cannot see inside fused attention.

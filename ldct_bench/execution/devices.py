@@ -1,10 +1,12 @@
 """The device that jobs run on, and what they use of it."""
 
+import ctypes
 import os
 import platform
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -113,6 +115,19 @@ def peak_resident_mb() -> float:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def peak_mb(device: str) -> float:
+    return peak_gpu_mb(device) or peak_resident_mb()
+
+
+def forget_peak(device: str) -> None:
+    if device.startswith("cuda"):
+        sys.modules["torch"].cuda.reset_peak_memory_stats(device)
+    elif platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")  # proc(5)
 
 
 def versions() -> dict[str, str]:

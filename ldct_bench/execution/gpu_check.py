@@ -1,5 +1,6 @@
 """Proof that a GPU computes and has room. torch also lists those that it has no kernels for, and full ones."""
 
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,14 +37,15 @@ def check_here(device: str) -> Verdict:
 
     try:
         free_bytes, total_bytes = torch.cuda.mem_get_info(device)
-        ones = torch.ones(8, 8, 3, 3, device=device, requires_grad=True)
-        sums = torch.nn.functional.conv2d(ones.detach(), ones).flatten(1)
-        (sums @ sums).sum().backward()
-        right = ones.grad is not None and bool((ones.grad == 2 * 8 * 8 * 72).all())
-    except torch.OutOfMemoryError:
-        return Verdict()
+        with torch.inference_mode(False), torch.enable_grad():
+            ones = torch.ones(8, 8, 3, 3, device=device, requires_grad=True)
+            sums = torch.nn.functional.conv2d(ones.detach(), ones).flatten(1)
+            (gradient,) = torch.autograd.grad((sums @ sums).sum(), ones)
+        right = bool(((gradient / (2 * 8 * 8 * 72) - 1).abs() < 0.01).all())
     except RuntimeError as error:
-        return _fault(str(error).partition("\n")[0])
+        # While CUDA starts, torch has no class of error for a card that is full or reserved.
+        is_taken = re.search("out of memory|ALLOC_FAILED|busy or unavailable", str(error))
+        return Verdict() if is_taken else _fault(str(error).partition("\n")[0])
     return Verdict("", int(free_bytes), int(total_bytes)) if right else _fault("a test sum came out wrong")
 
 

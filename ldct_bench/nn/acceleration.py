@@ -40,10 +40,10 @@ def has_wide_layers(module: nn.Module) -> bool:
     return any(_width(layer) >= BFLOAT16_WIDTH for layer in module.modules())
 
 
-def _in_bfloat16(forward: Callable[..., Tensor], z: Tensor, *more: Any, **named: Any) -> Tensor:
+def _in_bfloat16(forward: Callable[..., Tensor], input: Tensor, *more: Any, **named: Any) -> Tensor:
     """Only the matrix multiplications are rounded. Residuals, norms and solves between the layers stay float32."""
-    with torch.autocast(z.device.type, torch.bfloat16, cache_enabled=False):
-        return forward(z, *more, **named).to(z.dtype)
+    with torch.autocast(input.device.type, torch.bfloat16, cache_enabled=False):
+        return forward(input, *more, **named).to(input.dtype)
 
 
 def convolve_fastest(z: Tensor, weight: Tensor, bias: Tensor | None, pad: int, dilation: int) -> Tensor:
@@ -77,19 +77,22 @@ def as_convolution(layer: Any) -> tuple[Tensor, Tensor | None, int, int]:
     return layer.weight.transpose(0, 1).flip(2, 3), layer.bias, dilation * (layer.kernel_size[0] - 1) - pad, dilation
 
 
-def _layer_forward(layer: nn.Module, z: Tensor, *more: Any, **named: Any) -> Any:
+def _layer_forward(layer: nn.Module, input: Tensor, *more: Any, **named: Any) -> Any:
     return (
-        type(layer).forward(layer, z, *more, **named) if more or named else convolve_fastest(z, *as_convolution(layer))
+        type(layer).forward(layer, input, *more, **named)
+        if more or named
+        else convolve_fastest(input, *as_convolution(layer))
     )
 
 
-def _linear_forward(layer: Any, z: Tensor) -> Tensor:
+def _linear_forward(layer: Any, input: Tensor) -> Tensor:
     """As a 1×1 convolution, whose library is up to twice as fast as the BLAS on a CPU."""
-    if not (z.is_cpu and z.dtype == torch.float32 and z.numel() >= 256 * layer.in_features) or z.is_nested:
-        return functional.linear(z, layer.weight, layer.bias)
-    pixels = z.reshape(1, -1, 1, z.shape[-1]).contiguous().permute(0, 3, 1, 2)
+    ordinary = input.is_cpu and input.dtype == torch.float32 and not input.is_nested
+    if not ordinary or input.numel() < 256 * layer.in_features:
+        return functional.linear(input, layer.weight, layer.bias)
+    pixels = input.reshape(1, -1, 1, input.shape[-1]).contiguous().permute(0, 3, 1, 2)
     mixed = functional.conv2d(pixels, layer.weight[..., None, None], layer.bias)
-    return mixed.permute(0, 2, 3, 1).reshape(*z.shape[:-1], -1)
+    return mixed.permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)
 
 
 def _folded(layer: nn.Module, norm: Any, z: Tensor) -> Tensor:

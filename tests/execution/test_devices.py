@@ -67,3 +67,14 @@ def test_apples_gpu_is_taken_on_request_called_untried_and_spared_float64(monkey
     assert "untried" in devices.device_name("mps")
     placed = [devices.device_for(registry.method(name), "mps") for name in ("redcnn", "tld-cdl", "gaussian")]
     assert placed == ["mps", "cpu", "cpu"]
+
+
+def test_the_check_works_where_gradients_are_off_and_tells_a_full_card_from_a_broken_one(monkeypatch):
+    def full(_):
+        raise RuntimeError("CUDA error: out of memory")
+
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (8e9, 8e9))
+    with torch.inference_mode():
+        assert gpu_check.check_here("cpu") == Verdict("", 8e9, 8e9)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", full)
+    assert gpu_check.check_here("cuda:0") == Verdict("", 0, 0)

@@ -79,13 +79,17 @@ helpers.LEAST_SECONDS = 1e-9
 
 @register("spread")
 class Spread(Denoiser):
-    slicewise = True
+    slicewise = single_threaded = True
 
     def denoise(self, scan):
         Path(__file__).with_name(f"{os.getpid()}.pid").touch()
         if len(list(Path(__file__).parent.glob("*.pid"))) > 1 and Path(__file__).with_name("broken").exists():
             raise ValueError("in a helper")
         return scan.hu + np.random.normal(size=scan.hu.shape)
+
+@register("undeclared")
+class Undeclared(Spread):
+    single_threaded = False
 """
 
 
@@ -207,3 +211,4 @@ def test_slices_that_are_spread_over_cores_come_out_the_same_and_a_helpers_error
         ["its slices were spread over 3 processes"],
     ]
     assert results_of(one.path) == results_of(three.path)
+    assert record(ldct_bench.run("undeclared", out=three.path, cores=3, **options).path, "undeclared")["notes"] == []

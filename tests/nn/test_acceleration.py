@@ -142,3 +142,24 @@ def test_bfloat16_is_used_only_for_weights_that_pass_against_float32(monkeypatch
         first.bias -= 300 * first.weight[:, 33:, 0, 0].sum(dim=1)
     assert not bfloat16_drift(method, validation).passes
     assert method.choose_precision(validation) == "float32"
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: torch.nn.Linear(49, 70), (3, 100, 49)),
+        (lambda: torch.nn.Conv2d(300, 250, 3, padding=1), (2, 300, 30, 26)),  # in slabs of outputs, the last one short
+    ],
+)
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_linear_and_very_wide_layers_keep_their_values_and_gradients(make, shape, threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    torch.manual_seed(0)
+    layer, given, found = make(), torch.randn(shape, requires_grad=True), []
+    for modules in ([], [layer]):
+        with accelerated(modules, "float32", fold_norms=False):
+            output = layer(input=given)
+        found.append([output, *torch.autograd.grad(output.square().sum(), [given, *layer.parameters()])])
+    assert type(found[0][0].grad_fn) is not type(found[1][0].grad_fn) or layer.weight.ndim == 2
+    for plain, fast in zip(*found, strict=True):
+        assert (fast - plain).abs().max() < 2e-4 * plain.abs().max()

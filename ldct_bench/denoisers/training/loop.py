@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -73,7 +73,9 @@ def train_network(network: "Network", train: Sequence[Pair], validation: Sequenc
     stepper, unchecked = Stepper(network, steps), list[Tensor]()
     check_every = 1 if context.device == "cpu" else CHECK_EVERY
 
-    with checkpoints.phase(partial(snapshot.fits, network)) if checkpoints else nullcontext() as latest:
+    context.spare_bytes = sampler.bytes_beyond_window
+    phase = checkpoints.phase(partial(snapshot.fits, network)) if checkpoints else nullcontext()
+    with closing(sampler), phase as latest:
         train_state = snapshot.restore(latest, network, stepper.optimizers) if latest else snapshot.TrainState()
         started = time.perf_counter() - train_state.seconds
         for step in range(train_state.step, steps):

@@ -67,8 +67,12 @@ class PatchSampler:
         fits = len(pairs) * sample.nbytes <= SHARE_OF_MEMORY * free_bytes(str(sample.device))
         comes_round = steps * self._slices_per_step > len(pairs)
         self._keeps_all = self._window == len(pairs) or (fits and (comes_round or not sample.is_cpu))
+        self.bytes_beyond_window = (len(pairs) - self._window) * sample.nbytes if self._keeps_all else 0
         if self._keeps_all and not sample.is_cpu:
             self._pool.load_all()
+
+    def close(self) -> None:
+        self._pool.close()
 
     def _prepare(self, pair: Pair) -> _Slice:
         low, reference = self._encode(pair)

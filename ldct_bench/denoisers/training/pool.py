@@ -36,5 +36,10 @@ class SlicePool(Generic[T]):
             self.prefetch(range(number, min(number + 2 * READERS, len(self._pairs))))
             self.get(number)
 
+    def close(self) -> None:
+        self._readers.shutdown(cancel_futures=True)
+        self._held.clear()
+        self._reading.clear()
+
     def keep_only(self, is_needed: Callable[[int], bool]) -> None:
         self._held = {number: held for number, held in self._held.items() if is_needed(number)}

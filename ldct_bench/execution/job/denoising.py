@@ -161,9 +161,9 @@ def measure_costs(slices: SlicesToTest, folder: JobFolder, job: JobRecord, metho
         if numbers[0] not in slices.seconds:
             slices.denoise(numbers)
     seconds = [slices.seconds[number] for numbers in timed for number in numbers if number in slices.seconds]
-    gpu_mb = devices.peak_gpu_mb(context.device)
-    costs.seconds_per_slice, costs.peak_memory_mb = statistics.median(seconds), gpu_mb or devices.peak_resident_mb()
-    costs.device = devices.device_name(context.device if gpu_mb else "cpu")
+    costs.seconds_per_slice = statistics.median(seconds)
+    costs.peak_memory_mb = max(costs.peak_memory_mb or 0, devices.peak_mb(context.device))
+    costs.device = devices.device_name(context.device if devices.peak_gpu_mb(context.device) else "cpu")
     costs.precision = method.precision_in_use(costs.precision)
     counted = 0 if method.overrides("parameters") else sum(slices.sizes.values())
     costs.parameters = counted or method.parameters()

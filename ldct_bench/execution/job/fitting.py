@@ -18,6 +18,7 @@ from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.outputs import checked_denoise
 from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.validation import mean_psnr, pairs_by_dose
+from ldct_bench.execution import devices
 from ldct_bench.registry.models import load_model
 from ldct_bench.store import model_state
 from ldct_bench.store.cards import method_card
@@ -162,6 +163,9 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
     per_dose = pairs_by_dose(validation, max(1, VALIDATION_SLICES // len(set(validation.doses)))).values()
     pairs, proofs = [pair for some in per_dose for pair in some], [some[0] for some in per_dose]
     method.context.progress("validating", 0, 1)
+    peak_mb = devices.peak_mb(method.context.device) - method.context.spare_bytes / 1e6
+    if method.context.spare_bytes:
+        devices.forget_peak(method.context.device)
     seed_globals(job.seed, 3)
     about = WeightsRecord(
         **job.model_dump(include={"method", "variant", "seed"}),
@@ -193,6 +197,7 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
     job.fit_costs = Costs(
         steps=int(job.facts["steps"]) if "steps" in job.facts else None,
         train_seconds=train_seconds,
+        peak_memory_mb=peak_mb,
         precision=about.precision,
     )
     return loaded

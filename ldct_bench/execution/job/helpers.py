@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from ldct_bench import registry
 from ldct_bench.core.errors import MethodError
 from ldct_bench.core.import_scopes import scope_of
 from ldct_bench.core.memory import free_host_bytes
@@ -50,6 +51,8 @@ def cores_of(job: JobRecord, method: Denoiser) -> int:
 
 def spread(folder: JobFolder, job: JobRecord, method: Denoiser, source: Source, cores: int, seconds: float) -> bool:
     """Have helpers denoise what is missing, if `seconds` of work are enough for several. Returns whether they did."""
+    if not (method.single_threaded or registry.is_built_in(type(method))):  # a plugin may have fixed scratch files
+        return False
     if method.context.device != "cpu" or ("torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()):
         return False
     by_memory = free_host_bytes() / (1.5e6 * peak_resident_mb())

@@ -107,7 +107,7 @@ def _remaining_stages(run: RunFolder, job: JobRecord, request: JobRequest, metho
             denoising.measure_costs(slices, folder, job, stored)
         # Figures may show what only the fit knew, such as its history. A resumed job then goes without them.
         with suppress(AttributeError) if method is stored else nullcontext():
-            job.exhibits = denoising.store_exhibits(run, folder, job, method)
+            job.exhibits = job.exhibits or denoising.store_exhibits(run, folder, job, method)
         folder.write(job)
         if request.beside_gpus:
             return

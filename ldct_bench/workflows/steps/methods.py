@@ -81,7 +81,8 @@ class Method:
     @property
     def ranks(self) -> int:
         """How many processes share its training."""
-        return torchrun.ranks() if self.choice.kind.uses_training_loop else 1
+        kind = self.choice.kind
+        return torchrun.ranks() if kind.uses_training_loop and kind.uses_device else 1
 
     def train_doses(self, config: RunConfig) -> Sequence[str]:
         return config.train_doses if self.choice.kind.has_fit() else ["all"]

@@ -59,6 +59,7 @@ def drawn(monkeypatch, steps, free_bytes):
     monkeypatch.setattr(patches, "WINDOW_BYTES", 20 * 2 * 16 * 16 * 4)
     monkeypatch.setattr(patches, "free_bytes", lambda _: free_bytes)
     sampler = PatchSampler(Numbered(), encode, Recipe(patch_px=4), steps=steps, seed=0)
+    assert sampler.bytes_beyond_window == (180 * 2 * 16 * 16 * 4 if free_bytes else 0)
     return [sampler.batch(step).low[:, 0, 0, 0].tolist() for step in range(steps)], reads
 
 
