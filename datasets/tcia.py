@@ -7,10 +7,11 @@ from typing import Literal
 
 from ldct_bench import Dataset, Settings, UsageError, register
 from ldct_bench.core.citation import Citation
-from ldct_bench.data.index import Index
+from ldct_bench.data.index import ROLES, Index
 from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.naming import names_disagree, role_in
 from ldct_bench.data.pairing import Pairing
+from ldct_bench.data.peer_split import ROLE_OF
 from ldct_bench.data.survey import Survey
 
 # By the first letter of the patient's ID: body part, dose, protocol.
@@ -19,6 +20,9 @@ PATIENTS_WITH_LOW_DOSE = 150  # the Siemens cases
 
 
 class TCIASettings(Settings):
+    """`split` takes that benchmark's patients for each part, and its window for the abdomen."""
+
+    split: Literal["ldct-benchmark"] | None = None
     body_part: Literal["chest", "abdomen", "head"] | None = None
 
 
@@ -52,18 +56,17 @@ class TCIA(Dataset):
         pairing, warnings = Pairing(), []
         for patient, scan in sorted(scans.items()):
             part, dose, protocol = _PARTS[patient[0]]
-            if scan["low"]:
-                pairing.add(
-                    scan["low"],
-                    scan["full"],
-                    patient,
-                    part,
-                    dose,
-                    protocol,
-                    role_in(survey.relative(scan["low"][0].path).parent),
-                )
+            if self.settings.split and patient not in ROLE_OF:
+                warnings.append(f"{patient} is left out: it is not in ldct-benchmark's split")
+            elif scan["low"]:
+                role = role_in(survey.relative(scan["low"][0].path).parent)
+                if self.settings.split:
+                    role, protocol = ROLE_OF[patient], "abdomen-50" if part == "abdomen" else protocol
+                pairing.add(scan["low"], scan["full"], patient, part, dose, protocol, role)
             else:
                 warnings.append(f"{patient} is left out: it has no low-dose images (only Siemens cases do)")
+        if self.settings.split and (lacking := set(ROLES) - {entry.role for entry in pairing.entries}):
+            raise UsageError(f"{survey.root} has none of ldct-benchmark's {min(lacking)} patients: download some")
         if foreign := sum(not _side(one) for one in survey.slices):
             warnings.append(f"{foreign} slices that are not from this collection are left out")
         parts = ", ".join(sorted({entry.series for entry in pairing.entries}))

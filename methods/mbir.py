@@ -132,6 +132,7 @@ class MBIRTV(Tuned):
         "quick": {"iterations": 7, "cg_iterations": 2, "prox_iterations": 10, "views_per_px": 0.75, "tuning_slices": 1}
     }
     in_all = seeded = False
+    in_extended = True
     uses_projections = True
     factors = (0.07, 0.1, 0.15, 0.22, 0.33, 0.5, 0.75, 1.1, 1.7, 2.5, 3.8)
     start_factor = 0.5

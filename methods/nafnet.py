@@ -88,6 +88,7 @@ class NAFNet(Network):
         2022,
     )
     in_all = False
+    in_extended = True
     multiple_px = 16
     channels_last = True
     presets = {

@@ -63,6 +63,7 @@ class Noise2Sim(Network):
         2023,
     )
     in_all = needs_references = False
+    in_extended = True
     neighbours = REACH
     multiple_px = 4
     channels_last = True

@@ -12,6 +12,7 @@ from ldct_bench.cli.options import (
     ApplyTo,
     Baseline,
     DataFlags,
+    Definitions,
     Executor,
     FitFlags,
     Json,
@@ -19,6 +20,7 @@ from ldct_bench.cli.options import (
     Plugins,
     Protocols,
     Rois,
+    code_files,
     named_folders,
 )
 
@@ -73,7 +75,7 @@ def status(run: Path, /, *, json: Json = False) -> None:
         print_json(table.to_dict("records"))
         return
     shown = table.loc[:, (table != "").any()]
-    print_table(list(shown.columns), shown.to_numpy(), text_columns=4)
+    print_table(list(shown.columns), shown.to_numpy(), text_columns=5)
     print("\n" + (", ".join(f"{count} {state}" for state, count in table["state"].value_counts().items()) or "No jobs"))
 
 
@@ -87,6 +89,7 @@ def physics(
     pixel_mm: float | None = None,
     dataset: str | None = None,
     plugin: Plugins = None,
+    config: Definitions = None,
     device: str = "auto",
     dry_run: bool = False,
 ) -> int:
@@ -110,7 +113,7 @@ def physics(
         crops=crops,
         pixel_mm=pixel_mm,
         dataset=dataset,
-        plugins=plugin or (),
+        plugins=code_files(plugin, config),
         device=device,
         dry_run=dry_run,
     )
@@ -180,12 +183,12 @@ def studies(*, json: Json = False) -> None:
         print_table(["name", "title", "file"], (study.values() for study in found), text_columns=3)
 
 
-def methods(*, json: Json = False, plugin: Plugins = None) -> None:
+def methods(*, json: Json = False, plugin: Plugins = None, config: Definitions = None) -> None:
     """List the methods, with their parameters at the published size."""
     from ldct_bench import registry
     from ldct_bench.cli.output import print_json, print_table
 
-    registry.load_plugins(plugin or ())
+    registry.load_plugins(code_files(plugin, config))
     found = ldct_bench.list_methods().to_dict("records")
     if json:
         print_json(found)

@@ -10,12 +10,14 @@ import ldct_bench
 from ldct_bench.cli.options import (
     ApplyTo,
     ArrayFlags,
+    Definitions,
     Dose,
     Executor,
     Outputs,
     Plugins,
     Protocols,
     Rois,
+    code_files,
     named_folders,
 )
 from ldct_bench.core.errors import UsageError
@@ -107,6 +109,7 @@ def import_checkpoint(
     key: str = "",
     assignments: Annotated[list[str] | None, Parameter(name="--set")] = None,
     plugin: Plugins = None,
+    config: Definitions = None,
 ) -> None:
     """Turn another program's checkpoint into a weights file. Nothing in it is executed.
 
@@ -129,7 +132,7 @@ def import_checkpoint(
         clip=clip,
         key=key,
         settings=_settings(assignments or []),
-        plugins=plugin or (),
+        plugins=code_files(plugin, config),
     )
     print(f"Written: {written}")
 

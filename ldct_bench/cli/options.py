@@ -10,10 +10,12 @@ from ldct_bench.core.errors import UsageError
 
 Json = Annotated[bool, Parameter(help="Print JSON.")]
 Plugins = Annotated[list[Path] | None, Parameter(help="A Python file that registers a method. Repeatable.")]
+Definitions = Annotated[Path | None, Parameter(help="A config file, for its plugins and the methods that it defines.")]
 Dose = Annotated[float | None, Parameter(help="The low dose as a fraction, where the files do not state it.")]
 Rois = Annotated[Path | None, Parameter(help="Regions to score, as CSV or TOML.")]
 Protocols = Annotated[
-    list[str] | None, Parameter(help="Also score under: abdomen, lung, brain, wide, full-range, reference-peak.")
+    list[str] | None,
+    Parameter(help="Also score under: abdomen, abdomen-50, lung, brain, wide, full-range, reference-peak."),
 ]
 Baseline = Annotated[
     str | None, Parameter(help="The method that all are tested against. Default: the best on validation.")
@@ -23,6 +25,12 @@ Outputs = Annotated[
 ]
 ApplyTo = Annotated[Path | None, Parameter(help="Low-dose scans with no reference, on which to show every method.")]
 Executor = Annotated[str | None, Parameter(help="local (default), or slurm to submit each job to a cluster.")]
+
+
+def code_files(plugins: list[Path] | None, config: Path | None) -> list[Path]:
+    from ldct_bench.workflows.steps.config import code_files_of
+
+    return [*(plugins or ()), *code_files_of(config)]
 
 
 def named_folders(outputs: list[str] | None) -> dict[str, str] | None:
@@ -97,7 +105,7 @@ class FitFlags:
     """Flags for fitting.
 
     Args:
-        methods: `all` (default), or names separated by commas, such as redcnn,ecdaw-net.
+        methods: `all` (default), `extended` for more baselines, or names with commas, such as redcnn,ecdaw-net.
         data: A folder or CSV manifest of paired scans. Default: simulated scans.
         out: The folder to work in. Default: one under runs/, named after the data and the settings.
         steps: Training steps for every network.
@@ -105,6 +113,7 @@ class FitFlags:
         device: auto (default), cpu, cuda for all GPUs, or some of them, such as cuda:0,2.
         unpaired: Low-dose scans, for methods that train without references.
         start_from: A weights file or hub:NAME that its network starts from. Repeatable.
+        continue_from: An earlier run, whose networks train on from their weights, on its data and split.
         keep_suspect_pairs: Run although some pairs look identical, mismatched, a slice apart, swapped or copied.
     """
 
@@ -116,4 +125,5 @@ class FitFlags:
     device: str | None = None
     unpaired: Path | None = None
     start_from: list[Path] | None = None
+    continue_from: Annotated[Path | None, Parameter(name="--continue")] = None
     keep_suspect_pairs: bool | None = None

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import ldct_bench
-from ldct_bench.cli.options import ArrayFlags, DataFlags, Dose, Json, Plugins
+from ldct_bench.cli.options import ArrayFlags, DataFlags, Definitions, Dose, Json, Plugins, code_files
 from ldct_bench.core.errors import UsageError
 
 
@@ -56,6 +56,7 @@ def denoise(
     seed: int | None = None,
     device: str = "auto",
     plugin: Plugins = None,
+    config: Definitions = None,
     arrays: ArrayFlags = ArrayFlags(),
 ) -> None:
     """Denoise a file or folder into the folder OUTPUT, in the same format.
@@ -75,7 +76,7 @@ def denoise(
 
     if (run and weights) or not (method or weights):
         raise UsageError("give --method NAME, with --run if it has to be trained, or else --weights FILE")
-    registry.load_plugins(plugin or ())
+    registry.load_plugins(code_files(plugin, config))
     denoiser = choose_denoiser(method, weights or run, fold=fold, seed=seed, device=device, sigma_hu=sigma_hu)
     written = ldct_bench.denoise_files(input, output, denoiser, dose=dose, settings=array_settings(arrays.table()))
     print(f"Files written to {output}: {len(written)}")

@@ -70,6 +70,7 @@ class Pair:
         protocol: The name of the scoring protocol that suits this body part.
         around: For a method that declares `neighbours`: the low-dose slice among as many of them as exist.
         centre: Its place in `around`.
+        reference_around: For a 3-D network in training: the references of `around`.
     """
 
     low: Scan
@@ -78,3 +79,4 @@ class Pair:
     protocol: str = "abdomen"
     around: Scan | None = None
     centre: int = 0
+    reference_around: Scan | None = None

@@ -159,6 +159,7 @@ class Pairs(Sequence[Pair]):
         numbers: Which of `entries`; by default all.
         neighbours: How many slices on each side go into `Pair.around`.
         on_read: Called whenever one is read.
+        with_depth: Read the neighbours' references too.
     """
 
     def __init__(
@@ -168,7 +169,9 @@ class Pairs(Sequence[Pair]):
         numbers: Sequence[int] | None = None,
         neighbours: int = 0,
         on_read: Callable[[], object] = lambda: None,
+        with_depth: bool = False,
     ) -> None:
+        self._with_depth = with_depth
         self._entries, self._folder, self._neighbours, self._on_read = entries, folder, neighbours, on_read
         self._numbers = range(len(entries)) if numbers is None else numbers
         self.doses = [entries[number].dose for number in self._numbers]
@@ -182,7 +185,9 @@ class Pairs(Sequence[Pair]):
     def __getitem__(self, which: slice) -> "Pairs": ...
     def __getitem__(self, which: int | slice) -> "Pair | Pairs":
         if isinstance(which, slice):
-            return Pairs(self._entries, self._folder, self._numbers[which], self._neighbours, self._on_read)
+            return Pairs(
+                self._entries, self._folder, self._numbers[which], self._neighbours, self._on_read, self._with_depth
+            )
         number = self._numbers[which]
         self._on_read()
         entry, near = self._entries[number], with_neighbours(self._entries, number, number, self._neighbours)
@@ -190,4 +195,8 @@ class Pairs(Sequence[Pair]):
         around = as_scan(some, [read_hu(one.low, self._folder) for one in some], self._folder)
         low = list(around.slices())[centre := number - near.start]
         full = replace(low, hu=read_hu(entry.reference, self._folder), dose=1.0, projections=None)
-        return Pair(low, full, entry.subject, entry.protocol, around if self._neighbours else None, centre)
+        pair = Pair(low, full, entry.subject, entry.protocol, around if self._neighbours else None, centre)
+        if not self._with_depth:
+            return pair
+        references_hu = np.stack([read_hu(one.reference, self._folder) for one in some])
+        return replace(pair, reference_around=replace(around, hu=references_hu, dose=1.0, projections=None))

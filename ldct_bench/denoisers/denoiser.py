@@ -52,6 +52,9 @@ class Context:
         curve: One row per validation, with `step` and `psnr`.
         facts: Short findings of the fit, such as a tuned value, for job.json.
         checkpoints: Where the training loop saves, and resumes from.
+        watch: Call with a validation's row of `curve` and one denoised slice, to show them while it trains.
+        earlier_steps: Those of the run that it continues.
+        noise: What `Network.noise_like` draws from, while a slice is denoised.
         warm_start: Its training starts from given weights, and not from those that `build` draws.
         spare_bytes: What its training held only because the device had room. The reported memory leaves it out.
         rank: This process's number among the `ranks` that share a network's training.
@@ -67,6 +70,9 @@ class Context:
     ranks: int = 1
     spare_bytes: int = 0
     warm_start: bool = False
+    watch: Callable[[Mapping[str, float], Image], None] = lambda *_: None
+    earlier_steps: int = 0
+    noise: np.random.Generator | None = None
 
 
 class Denoiser(ABC):
@@ -92,6 +98,9 @@ class Denoiser(ABC):
         slicewise: Each slice is denoised alone, so the engine may pass one at a time.
         seeded: The result depends on the seed, so `--seeds` repeats it.
         neighbours: How many slices on each side it looks at. Pairs then carry them, and so do test scans.
+        is_3d: Its training pairs also carry the neighbours' references.
+        in_extended: Run by `--methods extended`, where the data allows it.
+        definition: For a method that a config file defines: its settings, by variant. Its name runs them all.
         needs_references: If not, training pairs have the low dose as their reference, and include `--unpaired` scans.
         uses_projections: Its scans carry their projections, where the data has any.
         uses_device: It computes on `context.device`, so its jobs are spread over GPUs. Others run on the CPU.
@@ -120,7 +129,10 @@ class Denoiser(ABC):
     slicewise: ClassVar[bool] = False
     seeded: ClassVar[bool] = True
     search_space: ClassVar[Mapping[str, Range | Sequence[Any]]] = {}
-    neighbours: ClassVar[int] = 0
+    neighbours: int = 0
+    is_3d: ClassVar[bool] = False
+    in_extended: ClassVar[bool] = False
+    definition: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     needs_references: ClassVar[bool] = True
     uses_projections: ClassVar[bool] = False
     uses_device: ClassVar[bool] = False
@@ -158,6 +170,10 @@ class Denoiser(ABC):
     @classmethod
     def preset(cls, name: str) -> dict[str, Any]:
         return overlay(*(vars(base).get("presets", {}).get(name, {}) for base in reversed(cls.__mro__)))
+
+    @classmethod
+    def variant_settings(cls, variant: str) -> dict[str, Any]:
+        return overlay(cls.variants.get(variant, {}), cls.definition.get(variant, {}))
 
     @classmethod
     def configure(cls, *layers: Mapping[str, Any]) -> Settings:

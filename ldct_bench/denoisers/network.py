@@ -1,6 +1,7 @@
 """The contract for a denoiser that is a trained torch module."""
 
 import math
+import zlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -54,7 +55,8 @@ class Network(Denoiser):
 
     The module maps (batch, 1, rows, columns) in network units to the same. The loss is MSE unless `loss`
     says otherwise. With `neighbours` = n, its input has 2n + 1 channels: the slice between its neighbours,
-    mirrored at the ends of a scan.
+    mirrored at the ends of a scan. With `is_3d` too, it maps (batch, 1, 2n + 1, rows, columns) to the same; the loss
+    covers the whole depth, and `denoise` takes each slice from the middle of its own block.
 
     Attributes:
         channels_last: Faster for 2-D convolutions, but it breaks `Conv3d` and `.view`.
@@ -143,8 +145,18 @@ class Network(Denoiser):
         return functional.mse_loss(self.predict(batch.low, batch.doses), batch.reference)
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
-        """One loss per optimiser, in order. Each optimiser steps before the next loss is asked for."""
+        """One loss per optimiser, in order or as `updates` says. Each steps before the next loss is asked for."""
         yield self.loss(batch)
+
+    def updates(self) -> Sequence[int] | None:
+        """Which optimiser each of `losses` is for, such as (1, 1, 0) for two critic steps. None is each in turn."""
+        return None
+
+    def noise_like(self, like: Tensor) -> Tensor:
+        """Standard normal noise. In `denoise` it follows from the seed and the slice's pixels, on any device."""
+        if self.context.noise is None:
+            return torch.randn_like(like)
+        return to_device(self.context.noise.standard_normal(like.shape, np.float32), str(like.device))
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         """Called once, as training starts. The schedule scales each group's own learning rate."""
@@ -204,17 +216,21 @@ class Network(Denoiser):
             hu = (hu - offset_hu) / factor + offset_hu
         return self.encode(hu, low_hu)
 
-    def _with_neighbours(self, stack_hu: Image, number: int, dose: float | None) -> Tensor:
-        """Slice `number` as the module takes it, (channels, rows, columns)."""
+    def _with_neighbours(self, stack_hu: Image, number: int, dose: float | None, low_hu: Image | None = None) -> Tensor:
+        """Slice `number` as the module takes it, (channels, rows, columns). For references, `low_hu` sets the scale."""
         if self.sees_neighbours:
             places = np.pad(np.arange(len(stack_hu)), self.neighbours, mode="reflect")[number:]
         else:
             places = np.full(2 * self.neighbours + 1, number)
-        return self.encode_at(dose, stack_hu[places[: 2 * self.neighbours + 1]], stack_hu[number]).flatten(0, 1)
+        low_hu = stack_hu[number] if low_hu is None else low_hu
+        return self.encode_at(dose, stack_hu[places[: 2 * self.neighbours + 1]], low_hu).flatten(0, 1)
 
     def encode_pair(self, pair: Pair) -> tuple[Tensor, Tensor]:
         """Low dose and reference, transformed: each (channels, rows, columns)."""
         low = self._with_neighbours((pair.around or pair.low).hu, pair.centre, pair.low.dose)
+        if self.is_3d:
+            references_hu = (pair.reference_around or pair.reference).hu
+            return low, self._with_neighbours(references_hu, pair.centre, pair.low.dose, pair.low.hu)
         return low, self.encode_at(pair.low.dose, pair.reference.hu, pair.low.hu)[0]
 
     def _goes_through_our_scale(self, pair: Pair) -> bool:
@@ -254,6 +270,8 @@ class Network(Denoiser):
 
     def _estimate(self, low: Tensor, dose: float | None) -> Tensor:
         def predict(some: Tensor) -> Tensor:
+            if self.is_3d:
+                return self.predict(some[:, None], [dose] * len(some))[:, :, self.neighbours]
             return self.predict(some, [dose] * len(some))
 
         if self.tile_px:
@@ -273,6 +291,7 @@ class Network(Denoiser):
             with torch.no_grad(), tf32(in_convolutions=False):
                 yield
         finally:
+            self.context.noise = None
             for layer in training:
                 layer.training = True
 
@@ -284,6 +303,7 @@ class Network(Denoiser):
         seen_hu = np.minimum(scan.hu, self.settings.scaling.limit_hu or math.inf)
         with self._evaluating(), accelerated(modules, self.matmul_precision, fold_norms=True):
             for number, hu in enumerate(seen_hu):
+                self.context.noise = np.random.default_rng([self.context.seed, zlib.crc32(hu.tobytes())])
                 estimate = self._estimate(self._with_neighbours(seen_hu, number, dose)[None], dose)
                 offset_hu, scale_hu = self.offset_and_scale_hu(hu)
                 scale_hu *= self.scale_factor(dose)
@@ -359,6 +379,10 @@ class Network(Denoiser):
             found.append(
                 f"Each batch of {recipe.batch} is taken in parts of at most {recipe.micro_batch}, whose gradients are "
                 "added. Any batch norm sees one part at a time."
+            )
+        if recipe.average_decay:
+            found.append(
+                f"Its weights are a moving average over the training, with a decay of {recipe.average_decay:g}."
             )
         if self.context.facts.get("tf32"):
             found.append("Its convolutions were trained in TF32, on a GPU.")

@@ -38,8 +38,10 @@ def central_crop(pair: Pair, side_px: int) -> Pair:
     top, left = np.clip(centre.astype(int) - side_px // 2, 0, np.maximum(np.subtract(shape, side_px), 0))
     box = np.s_[:, top : top + side_px, left : left + side_px]
     low, reference = (replace(scan, hu=scan.hu[box], projections=None) for scan in (pair.low, pair.reference))
-    around = pair.around and replace(pair.around, hu=pair.around.hu[box], projections=None)
-    return replace(pair, low=low, reference=reference, around=around)
+    around, references = (
+        scan and replace(scan, hu=scan.hu[box], projections=None) for scan in (pair.around, pair.reference_around)
+    )
+    return replace(pair, low=low, reference=reference, around=around, reference_around=references)
 
 
 def validate(denoise: Callable[[Scan], Image], pairs: Sequence[Pair], metrics: Sequence[str]) -> dict[str, float]:

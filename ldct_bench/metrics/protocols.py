@@ -39,6 +39,7 @@ PROTOCOLS = {
     entry.name: entry
     for entry in (
         Protocol("abdomen", (-160, 240)),
+        Protocol("abdomen-50", (-150, 250)),  # ldct-benchmark's: a level of 50
         Protocol("lung", (-1350, 150)),
         Protocol("brain", (0, 80)),
         Protocol("wide", (-1000, 1000)),

@@ -16,8 +16,8 @@ def to_device(array: Image, device: str) -> Tensor:
 
 
 def per_patch(patches: Tensor, values: Sequence[float]) -> Tensor:
-    """One value for each of the patches, (patches, 1, 1, 1), where those lie."""
-    column = patches.new_full((len(values), 1, 1, 1), values[0])
+    """One value for each of the patches, (patches, 1, 1, …), where those lie."""
+    column = patches.new_full((len(values), *[1] * (patches.ndim - 1)), values[0])
     for place, value in enumerate(values):
         if value != values[0]:
             column[place].fill_(value)

@@ -22,6 +22,7 @@ from ldct_bench.store.report import Report
 P = TypeVar("P", bound=Denoiser | Dataset | Report)
 
 PLUGIN_PREFIX = "ldct_bench_plugin_"
+GROUPS = ("all", "extended")
 _FOLDERS: dict[type, str] = {Denoiser: "methods", Dataset: "datasets", Report: "reports"}
 _registered: dict[type, dict[str, Any]] = {base: {} for base in _FOLDERS}
 broken: dict[str, str] = {}
@@ -33,8 +34,8 @@ class DuplicateNameError(UsageError):
 
 
 def check_name(name: str) -> None:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", name) or canonical(name) == "all":
-        raise UsageError(f"cannot register {name!r}: use letters, digits, '-' and '_', and not 'all'")
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", name) or canonical(name) in GROUPS:
+        raise UsageError(f"cannot register {name!r}: use letters, digits, '-' and '_', and not 'all' or 'extended'")
 
 
 def is_built_in(plugin: type) -> bool:
@@ -141,6 +142,12 @@ def require(kind: type[Denoiser]) -> None:
         raise UsageError(f"cannot run {kind.name}: {fix}")
 
 
+def _forget_definitions(path: Path) -> None:
+    known = _registered[Denoiser]
+    for key in [key for key, kind in known.items() if import_scopes.plugin_file(kind) == path.resolve()]:
+        del known[key]
+
+
 def _module_for(path: Path) -> ModuleType:
     name = PLUGIN_PREFIX + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
     spec = importlib.util.spec_from_file_location(name, path.resolve())
@@ -158,8 +165,18 @@ def _module_for(path: Path) -> ModuleType:
 
 
 def load_plugins(paths: Iterable[Path]) -> None:
-    """Run users' files, so that what they register becomes known. Those that fail go into `broken`."""
+    """Run users' files, so that what they register becomes known. Those that fail go into `broken`.
+
+    A config file registers the methods that it defines.
+    """
     for path in paths:
+        if path.suffix.lower() == ".toml":
+            from ldct_bench.registry import definitions
+
+            _forget_definitions(path)
+            with import_scopes.loading(path.resolve()):
+                definitions.register_all(path.resolve())
+            continue
         if path.suffix != ".py" or not path.is_file():
             raise UsageError(f"plugin {path} is not a Python file: give --plugin the path of a .py file")
         with import_scopes.loading(path.resolve()), _loading(str(path)):

@@ -103,7 +103,8 @@ def _imported_from_us(file: Path) -> Iterator[Path]:
 def _source_files(kind: type[Denoiser]) -> set[Path]:
     """What can be told from the text. `dependencies` adds what a plugin turns out to use."""
     plugin = plugin_file(kind)
-    found = {*_files_of(kind), *filter(None, [plugin])}
+    # A config file's part is in the job's settings.
+    found = {*_files_of(kind), *([plugin] if plugin and not kind.definition else [])}
     waiting = list(found)
     while waiting:
         file = waiting.pop()

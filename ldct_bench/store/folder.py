@@ -87,6 +87,14 @@ class JobFolder:
     def progress(self) -> Path:
         return self.path / "progress.json"
 
+    @property
+    def validation(self) -> Path:
+        return self.path / "validation.json"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
     def locked(self, wait_seconds: float) -> AbstractContextManager[None]:
         """Held by the job's process."""
         return _locked(self.path, wait_seconds)

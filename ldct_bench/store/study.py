@@ -18,12 +18,14 @@ def _metric(name: str) -> str:
 
 
 MetricName = Annotated[str, AfterValidator(_metric)]
+ProtocolName = Annotated[str, AfterValidator(lambda name: protocol_named(name).name)]
 Dose = Annotated[float, Field(gt=0, lt=1)]
 
 
 class PublishedRow(Settings):
     method: str
     dose: Dose | None = None
+    protocol: ProtocolName | None = None
     scores: dict[MetricName, float]
 
 
@@ -39,14 +41,14 @@ class Paper(Settings):
     Attributes:
         dataset: The name of the data set that it used.
         setup: Its data, sizes and budget, in a sentence or two.
-        dose: That of rows which state none.
+        dose: That of rows which state none, as `protocol` is. A row's own protocol is not added to the run's.
         proposed: The method that it claims is better than each other row, in each of `claim_metrics`.
     """
 
     source: str
     dataset: str = ""
     setup: str = ""
-    protocol: Annotated[str, AfterValidator(lambda name: protocol_named(name).name)] = "abdomen"
+    protocol: ProtocolName = "abdomen"
     dose: Dose | None = None
     proposed: str = ""
     claim_metrics: tuple[MetricName, ...] = ("psnr", "ssim")
@@ -62,9 +64,12 @@ class Paper(Settings):
 
 
 class Study(Settings):
-    """`run` holds keys of a config file, and `presets` what changes among them under one preset."""
+    """`run` holds keys of a config file, and `presets` what changes among them under one preset, and `with_data`
+    what changes when `--data` is given.
+    """
 
     title: str
     run: dict[str, Any] = {}
     presets: dict[Literal["quick", "standard", "published"], dict[str, Any]] = {}
+    with_data: dict[str, Any] = {}
     paper: Paper | None = None

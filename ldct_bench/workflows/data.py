@@ -56,7 +56,7 @@ def describe(
     It reads every pair. Data that cannot be split is still described, with the reason among its warnings.
     """
     resolved = resolve_config(config, settings | {"data": data})
-    registry.load_plugins(resolved.plugins)
+    registry.load_plugins(resolved.code_files)
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
         return _describe(resolved, Path(scratch), display.step)
 
@@ -114,7 +114,7 @@ def export_split(
 ) -> None:
     """float32 TIFF in HU, as ROLE/low and ROLE/full. Test references are held back. split.csv lists every pair."""
     resolved, folder = resolve_config(config, settings | {"data": data}), Path(output)
-    registry.load_plugins(resolved.plugins)
+    registry.load_plugins(resolved.code_files)
     if resolved.folds > 1:
         raise UsageError("folds cannot be exported together: export each with its own --test-subjects")
     dataset, index, survey = open_dataset(resolved.data, resolved.preset, resolved.dataset)

@@ -32,7 +32,7 @@ def _unfitted(name: str, device: str) -> Denoiser:
     if choice.kind.needs_fit():
         raise UsageError(f"{choice.key} has to be trained first: add --run with a run folder that holds it")
     return choice.kind(
-        choice.kind.configure(choice.kind.variants.get(choice.variant, {})), context_on(device, choice.kind)
+        choice.kind.configure(choice.kind.variant_settings(choice.variant)), context_on(device, choice.kind)
     )
 
 

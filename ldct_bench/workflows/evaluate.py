@@ -118,7 +118,7 @@ def evaluate(
     resolved = resolve_evaluation(config, settings | {key: value for key, value in given.items() if value is not None})
     if torchrun.ranks() > 1:
         raise UsageError("`evaluate` trains nothing, so it has no use for torchrun: it takes every GPU without it")
-    registry.load_plugins(resolved.plugins)
+    registry.load_plugins(resolved.code_files)
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
         out = _out(resolved)
         models, notes = find_models(resolved.sources, resolved.methods, resolved.settings, out.jobs(), Path(scratch))

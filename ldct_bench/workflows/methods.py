@@ -11,7 +11,7 @@ def list_methods() -> pd.DataFrame:
         {
             "name": kind.name,
             "title": kind.title,
-            "parameters": kind().parameters(),
+            "parameters": kind(kind.configure(next(iter(kind.definition.values()), {}))).parameters(),
             "variants": list(kind.variants),
             "unavailable": registry.missing_requirement(kind) or "",
         }

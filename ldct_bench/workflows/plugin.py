@@ -37,6 +37,7 @@ def _pairs(seed: int, kind: type[Denoiser], *, references: bool) -> list[Pair]:
             reference if references else one,
             around=low if kind.neighbours else None,
             centre=centre if kind.neighbours else 0,
+            reference_around=(full if references else low) if kind.is_3d else None,
         )
         for centre, (one, reference) in enumerate(zip(low.slices(), full.slices(), strict=True))
     ]

@@ -53,8 +53,9 @@ def run(
         is_rank = group and resolved.executor == "local"
         devices = [group.device] if group and is_rank else choose_devices(resolved, kinds, display)
         extras = Extras.of(resolved, [key for method in planned for key in method.keys(resolved)])
-        with workspace(resolved, planned, next(iter(devices), "cpu"), display) as work:
-            jobs = [(job, method.start_from) for method in planned for job in method.jobs(resolved, work.fingerprints)]
+        found = find_data(resolved, planned)
+        with workspace(found, resolved, next(iter(devices), "cpu"), display) as work:
+            jobs = [job for method in found.methods for job in method.jobs(resolved, work.fingerprints)]
             results = carry_out(work, jobs, extras, resolved, devices, display, warnings=warnings, group=group)
             if not group:
                 files = [file for method in planned for file in method.choice.kind(method.settings).files_read()]
@@ -82,9 +83,9 @@ def dry_run(
     found = find_data(resolved, planned)
     run = claimable(found.path)
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
-        checked = check_data(found, resolved, planned, run, Path(scratch), display)
+        checked = check_data(found, resolved, run, Path(scratch), display)
         extras.matched(checked.data, Path(scratch))
-        jobs = [job for method in planned for job in method.jobs(resolved, checked.fingerprints)]
+        jobs = [job for method in found.methods for job, _ in method.jobs(resolved, checked.fingerprints)]
         plan = Plan(run, checked.data, jobs, devices)
         introduce(checked.data, [*warnings, *checked.notes], display)
         display.step("timing the methods", 0, 1)

@@ -1,5 +1,6 @@
 """`ldct-bench status`: where a run's jobs stand. It changes nothing, and works while they run."""
 
+import json
 import os
 from pathlib import Path
 
@@ -23,17 +24,25 @@ def _state(folder: JobFolder, job: JobRecord, in_slurm: Queued | None) -> tuple[
     return "interrupted" if saved else "waiting", saved
 
 
+def _validation(folder: JobFolder) -> str:
+    if not folder.validation.exists():
+        return ""
+    return "{psnr:.2f} dB, SSIM {ssim:.4f}, at step {step:,}".format(**json.loads(folder.validation.read_bytes()))
+
+
 def status(run: str | os.PathLike[str]) -> pd.DataFrame:
     """A row per job.
 
     Returns:
         `job`; `state`, which is done, failed, running, queued, interrupted or waiting; `detail`, which is the cause
-        of a failure or how far the job is; and `slurm`, its number and state there.
+        of a failure or how far the job is; `slurm`, its number and state there; and `validation`, a training's
+        latest, on crops.
     """
     folder = RunFolder.existing(Path(run))
     in_slurm = queued(folder)
-    rows = [
-        (job.name, *_state(folder.job(job), job, one := in_slurm.get(job.name)), "{} {}".format(*one) if one else "")
-        for job in folder.jobs()
-    ]
-    return pd.DataFrame(rows, columns=["job", "state", "detail", "slurm"])
+    rows = []
+    for job in folder.jobs():
+        own, queued_as = folder.job(job), in_slurm.get(job.name)
+        number = "{} {}".format(*queued_as) if queued_as else ""
+        rows.append((job.name, *_state(own, job, queued_as), number, _validation(own)))
+    return pd.DataFrame(rows, columns=["job", "state", "detail", "slurm", "validation"])

@@ -23,7 +23,7 @@ from ldct_bench.store.weights import read_header
 from ldct_bench.workflows.steps.config import RunConfig, resolve_config
 from ldct_bench.workflows.steps.methods import Method, plan_methods
 from ldct_bench.workflows.steps.run_folder import Workspace
-from ldct_bench.workflows.steps.workspace import workspace
+from ldct_bench.workflows.steps.workspace import find_data, workspace
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
@@ -74,12 +74,12 @@ def _trials(
         except UsageError as error:  # settings that do not go together cost a trial, as a failure does
             display.say(f"{kind.title}, trial {number + 1}: {error}")
         else:
-            job = next(tried.jobs(config, work.fingerprints))
+            job, start = next(tried.jobs(config, work.fingerprints))
             job.variant, job.card.title = (
                 f"{job.variant}trial{number + 1}",
                 f"{job.card.title}, trial {number + 1} of {count}",
             )
-            if enqueue(work.run, [(job, method.start_from)], ""):
+            if enqueue(work.run, [(job, start)], ""):
                 LocalExecutor([device], config.checkpoint_seconds, config.usable_cores).execute(
                     work.run, [job], display
                 )
@@ -141,9 +141,10 @@ def tune(
     ]
     device = devices.resolve_devices(resolved.device, Display(quiet).warn)[0]
 
-    with Display(quiet) as display, workspace(resolved, searched, device, display, tuning=True) as work:
+    data = find_data(resolved, searched, tuning=True)
+    with Display(quiet) as display, workspace(data, resolved, device, display, tuning=True) as work:
         display.warn(warnings)
-        table = pd.DataFrame([row for m in searched for row in _trials(m, trials, resolved, work, device, display)])
+        table = pd.DataFrame([row for m in data.methods for row in _trials(m, trials, resolved, work, device, display)])
         write_table(
             work.run.path / "trials.csv",
             pd.concat([table.drop(columns="values"), pd.json_normalize(list(table["values"]))], axis=1),

@@ -1,25 +1,47 @@
-"""EDCNN's perceptual loss: ResNet-50 features, with the ImageNet V1 weights that its authors used."""
+"""Perceptual losses, on features of torchvision's ImageNet V1 networks: ResNet-50 for EDCNN, and VGG16 for WGAN-VGG."""
 
 from torch import Tensor, nn, no_grad
-from torch.nn.functional import mse_loss
+from torch.nn.functional import l1_loss, mse_loss
 
 from ldct_bench import UsageError
 
-REPOSITORY = "timm/resnet50.tv_in1k"
-REVISION = "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa"
 
-
-def resnet_weights() -> str:
+def _download(repository: str, revision: str, otherwise: str) -> str:
     """The path of the weights, downloaded from huggingface.co unless they are in its cache."""
     from huggingface_hub import hf_hub_download
 
     try:
-        return str(hf_hub_download(REPOSITORY, "model.safetensors", revision=REVISION))
+        return str(hf_hub_download(repository, "model.safetensors", revision=revision))
     except Exception as error:
         raise UsageError(
-            f"EDCNN's perceptual loss needs {REPOSITORY} from huggingface.co ({type(error).__name__}): "
-            "go online once, or run edcnn:mse"
+            f"a perceptual loss needs {repository} from huggingface.co ({type(error).__name__}): "
+            f"go online once, or run {otherwise}"
         ) from error
+
+
+def resnet_weights() -> str:
+    return _download("timm/resnet50.tv_in1k", "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa", "edcnn:mse")
+
+
+def vgg_weights() -> str:
+    return _download("timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f", "wgan-vgg:mse")
+
+
+class VGGLoss(nn.Module):
+    """The mean absolute difference of VGG16's last convolution, before its ReLU, with no ImageNet normalisation."""
+
+    def __init__(self) -> None:
+        from safetensors import safe_open
+        from torchvision.models.vgg import cfgs, make_layers
+
+        super().__init__()
+        self.features = make_layers(cfgs["D"])[:-2]
+        with safe_open(vgg_weights(), "pt") as file:
+            self.load_state_dict({key: file.get_tensor(key) for key in self.state_dict()})
+        self.requires_grad_(False).eval()
+
+    def forward(self, estimate: Tensor, reference: Tensor) -> Tensor:
+        return l1_loss(*(self.features(image.expand(-1, 3, -1, -1)) for image in (estimate, reference)))
 
 
 class PerceptualLoss(nn.Module):

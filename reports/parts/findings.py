@@ -139,7 +139,23 @@ def notices(summary: Summary) -> list[Text]:
         among = "the tested" if results.data.is_evaluation else "all"
         text = f"Among {among} pairs, {suspects}. Scores on such pairs say little about denoising."
         found.append(Text(text, "Data", True))
-    return found + [Text(f"{'; '.join(cases)}.", lead) for lead, cases in _warning_signs(summary).items() if cases]
+    found += [Text(f"{'; '.join(cases)}.", lead) for lead, cases in _warning_signs(summary).items() if cases]
+    return found + _how_to_continue(summary)
+
+
+def _rising_db(summary: Summary) -> dict[str, float]:
+    gains = {key: max(map(_still_improving, method.jobs)) for key, method in summary.methods.items()}
+    return {key: gain_db for key, gain_db in gains.items() if gain_db >= STILL_RISING_DB}
+
+
+def _how_to_continue(summary: Summary) -> list[Text]:
+    """It names no path, since one may hold a patient's name."""
+    if not (names := ",".join(dict.fromkeys(key.partition("@")[0] for key in _rising_db(summary)))):
+        return []
+    settings = summary.results.run.settings
+    code = [f" --{flag} FILE" for flag, key in (("plugin", "plugins"), ("config", "definitions")) if settings.get(key)]
+    command = f"ldct-bench run --continue THIS_RUN --methods {names}{''.join(code)} --out NEW_RUN"
+    return [Text(command, "To train on, for as many steps again:")]
 
 
 def _span(ends_hu: Sequence[float]) -> str:
@@ -180,8 +196,7 @@ def _warning_signs(summary: Summary) -> dict[str, list[str]]:
             met = " and ".join(f"{hu:.0f} HU at {dose_label(dose)}" for dose, hu in foreign)
             alike.setdefault(f"had {_span(method.card.fitted_noise_hu)} HU, against {met}", []).append(titles[key])
     signs["Noise outside what the strength was tuned on:"] = [f"{', '.join(who)} {what}" for what, who in alike.items()]
-    gains = {titles[key]: max(map(_still_improving, method.jobs)) for key, method in summary.methods.items()}
     signs["Still improving over the last third of its budget:"] = [
-        f"{title} by {gain_db:.2f} dB" for title, gain_db in gains.items() if gain_db >= STILL_RISING_DB
+        f"{titles[key]} by {gain_db:.2f} dB" for key, gain_db in _rising_db(summary).items()
     ]
     return signs

@@ -3,7 +3,6 @@
 import math
 
 from ldct_bench.core.names import canonical
-from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.study import Paper, PublishedRow
@@ -11,7 +10,7 @@ from ldct_bench.store.study import Paper, PublishedRow
 from .document import MISSING, Cell, Item, Table, Text, file_name, number, tabs
 from .methodology import data_paragraph
 from .provenance import budget
-from .style import block_label, metric_label
+from .style import block_label, metric_label, tab_label
 from .tables import cost_means, name_cell
 
 
@@ -37,7 +36,7 @@ def _side_by_side(summary: Summary, paper: Paper, block: Block, rows: list[Publi
         lines.append(line)
     header = ["Method", *(f"{METRICS[m].title}\n{whose}" for m in metrics for whose in ("paper", "ours"))]
     caption = f"The paper's means beside ours, {block_label(block)}. The marks beside a name apply to ours alone."
-    return Table(file_name("paper", block), caption, header, lines, dose_label(block.dose))
+    return Table(file_name("paper", block), caption, header, lines, tab_label(summary, block))
 
 
 def _claims(summary: Summary, paper: Paper, block: Block, rows: list[PublishedRow]) -> Table | None:
@@ -62,7 +61,7 @@ def _claims(summary: Summary, paper: Paper, block: Block, rows: list[PublishedRo
         "that of the difference from seed to seed."
     )
     header = ["Against", "Metric", "Paper", "Ours", "SD over seeds", "Same sign"]
-    return Table(file_name("claims", block), caption, header, lines, dose_label(block.dose)) if lines else None
+    return Table(file_name("claims", block), caption, header, lines, tab_label(summary, block)) if lines else None
 
 
 def _costs(summary: Summary, paper: Paper) -> list[Item]:
@@ -106,8 +105,9 @@ def paper_items(summary: Summary) -> list[Item]:
         return []
     figures: list[Table] = []
     claims: list[Table] = []
-    for block in (block for block in summary.blocks if block.protocol == paper.protocol):
-        if rows := [row for row in paper.rows if (row.dose or paper.dose or block.dose) == block.dose]:
+    for block in summary.blocks:
+        at_its_dose = [row for row in paper.rows if (row.dose or paper.dose or block.dose) == block.dose]
+        if rows := [row for row in at_its_dose if (row.protocol or paper.protocol) == block.protocol]:
             figures.append(_side_by_side(summary, paper, block, rows))
             claims += filter(None, [_claims(summary, paper, block, rows)])
     items = _differences(summary, paper)

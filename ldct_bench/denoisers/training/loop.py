@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ldct_bench.core.scan import Pair
+from ldct_bench.core.scan import Image, Pair, Scan
 from ldct_bench.denoisers.attributes import attributes_read
 from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.tf32 import tf32
-from ldct_bench.denoisers.training import best_step, snapshot
+from ldct_bench.denoisers.training import average, best_step, snapshot
 from ldct_bench.denoisers.training.patches import PatchSampler
 from ldct_bench.denoisers.training.stepper import Stepper
 from ldct_bench.denoisers.validation import central_crop, pairs_by_dose, validate
@@ -49,9 +49,16 @@ def _check_losses(unchecked: list[Tensor], train_state: snapshot.TrainState) -> 
 
 
 def _validate(network: "Network", crops: Sequence[Pair], train_state: snapshot.TrainState) -> None:
+    outputs: list[Image] = []
+
+    def denoise(scan: Scan) -> Image:
+        outputs.append(network.denoise(scan))
+        return outputs[-1]
+
     with attributes_read(network) as used, tf32(in_convolutions=False):
-        scores = validate(network.denoise, crops, ["psnr", "ssim", "nrmse"])
+        scores = validate(denoise, crops, ["psnr", "ssim", "nrmse"])
     network.context.curve.append({"step": train_state.step, "loss": float(np.mean(train_state.losses))} | scores)
+    network.context.watch(network.context.curve[-1], outputs[0][crops[0].centre])
     train_state.losses.clear()
     if network.settings.training.keep == "best" and scores["psnr"] > train_state.best_psnr:
         train_state.best_psnr, train_state.kept_step = scores["psnr"], train_state.step
@@ -66,7 +73,7 @@ def train_network(network: "Network", train: Sequence[Pair], validation: Sequenc
     """
     recipe, context, checkpoints = network.settings.training, network.context, network.context.checkpoints
     steps, leads = recipe.total_steps(len(train)), context.rank == 0
-    sampler = PatchSampler(train, network.encode_pair, recipe, steps, context.seed)
+    sampler = PatchSampler(train, network.encode_pair, recipe, steps, context.seed + (context.earlier_steps << 32))
     crops = _validation_crops(validation, steps) if leads else []
     validate_after = {math.ceil(steps * (n + 1) / recipe.validations) for n in range(recipe.validations)}
     network.module.train()
@@ -81,12 +88,14 @@ def train_network(network: "Network", train: Sequence[Pair], validation: Sequenc
         for step in range(train_state.step, steps):
             unchecked.append(stepper.step(step, sampler.batch(step)))
             train_state.step = step + 1
+            average.update(train_state.average, network.module, recipe, train_state.step)
             if train_state.step in validate_after or len(unchecked) == check_every:
                 _check_losses(unchecked, train_state)
             if not crops:
                 train_state.losses.clear()
             elif train_state.step in validate_after:
-                _validate(network, crops, train_state)
+                with average.in_use(train_state.average, network.module):
+                    _validate(network, crops, train_state)
             context.progress("training", train_state.step, steps)
             if checkpoints and leads and (checkpoints.due or train_state.step == steps):
                 _check_losses(unchecked, train_state)
@@ -98,6 +107,7 @@ def train_network(network: "Network", train: Sequence[Pair], validation: Sequenc
     # What a `fit` does next must not depend on whether the last step was taken here, or read from a checkpoint.
     seed_globals(context.seed, 8)
     network.module.eval()
+    average.load(train_state.average, network.module)
     if train_state.kept is not None:
         best_step.roll_back(network, train_state.kept)
     context.facts.update(steps=steps, kept_step=train_state.kept_step or steps)

@@ -22,14 +22,15 @@ SHARE_OF_MEMORY = 1 / 3
 
 @dataclass(frozen=True)
 class Batch:
-    """Patches in network units, (patches, channels, rows, columns), and the dose of each."""
+    """Patches in network units, (patches, channels, rows, columns), and the dose of each. `step` counts from 0."""
 
     low: Tensor
     reference: Tensor
     doses: tuple[float | None, ...]
+    step: int = 0
 
     def part(self, start: int, stop: int) -> "Batch":
-        return Batch(self.low[start:stop], self.reference[start:stop], self.doses[start:stop])
+        return Batch(self.low[start:stop], self.reference[start:stop], self.doses[start:stop], self.step)
 
 
 @dataclass(frozen=True)
@@ -120,4 +121,4 @@ class PatchSampler:
             self._pool.prefetch(self._draw(later)[0])
         patches = torch.stack([self._augment(self._crop(source, rng), rng) for source in sources])
         low, reference = patches.tensor_split([sources[0].low_channels], dim=1)
-        return Batch(low.contiguous(), reference.contiguous(), tuple(source.dose for source in sources))
+        return Batch(low.contiguous(), reference.contiguous(), tuple(source.dose for source in sources), step)

@@ -11,7 +11,7 @@ from ldct_bench.denoisers.training.patches import Batch
 
 def _next_loss(losses: Iterator[Tensor]) -> Tensor:
     if (loss := next(losses, None)) is None:
-        raise ValueError("losses() gave fewer losses than there are optimisers")
+        raise ValueError("losses() gave fewer losses than there are updates")
     return loss
 
 

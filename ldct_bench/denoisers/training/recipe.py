@@ -56,6 +56,8 @@ class Recipe(Settings):
             `final_learning_rate`. `halving` halves at each of `halve_at`: a step, or below 1 a share of all
             steps.
         gradient_norm: Clip the gradient to this norm; 0 does not clip.
+        average_decay: Above zero, a moving average of the weights is validated and kept in their place. It is updated
+            every `average_every` steps, and is a plain copy until step `average_from`.
         keep: The weights of the best validation, or of the last step.
         precision: Of the matrix multiplications in wide layers. Weights, optimisers and losses are always float32.
         tf32: On a GPU that has it, train convolutions in TF32.
@@ -76,6 +78,9 @@ class Recipe(Settings):
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     weight_decay: NonNegativeFloat = 0.0
     gradient_norm: NonNegativeFloat = 1.0
+    average_decay: Fraction = 0.0
+    average_every: PositiveInt = 1
+    average_from: PositiveInt = 1
     validations: PositiveInt = 20
     keep: Literal["best", "last"] = "best"
     precision: Literal["float32", "bfloat16"] = "float32"

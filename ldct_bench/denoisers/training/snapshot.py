@@ -26,6 +26,7 @@ class TrainState:
     kept_step: int = 0
     kept: dict[str, Any] | None = None
     losses: list[float] = field(default_factory=list)
+    average: list[Tensor] = field(default_factory=list)
 
 
 def _weights(optimizers: Sequence[Optimizer]) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -53,7 +54,7 @@ class Stepper:
         return torch.stack(values).sum()
 
     def step(self, step: int, batch: Batch) -> Tensor:
-        """Each optimiser's loss, on the device."""
+        """Each optimiser's latest loss, on the device."""
         network, recipe = self._network, self._recipe
         seed_globals(network.context.seed, 2, step, *filter(None, [network.context.rank]))
         for optimizer, peak_rates in zip(self.optimizers, self._peak_rates, strict=True):
@@ -61,13 +62,16 @@ class Stepper:
                 group["lr"] = peak_rate * recipe.rate_factor(step, self._steps)
         network.module.train()
         as_written = network.as_written or (not batch.low.is_cpu and recipe.precision == "float32")
+        if network.is_3d:
+            batch = replace(batch, low=batch.low[:, None], reference=batch.reference[:, None])
         parts = _micro_batches(self._ranks.share(batch), recipe.patches_at_once)
         with (
             accelerated([] if as_written else network.all_modules(), recipe.precision, fold_norms=False),
             tf32(in_convolutions=self.uses_tf32),
         ):
             losses = [iter(network.losses(part)) for part in parts]
-            values = [self._optimise(number, parts, losses) for number in range(len(self.optimizers))]
+            order = network.updates() or range(len(self.optimizers))
+            values = {number: self._optimise(number, parts, losses) for number in order}
             if next(losses[-1], None) is not None:  # what follows the last `yield` runs here, once in a step
-                raise ValueError("losses() gave more losses than there are optimisers")
-        return self._ranks.mean(torch.stack(values))
+                raise ValueError("losses() gave more losses than there are updates")
+        return self._ranks.mean(torch.stack([values[number] for number in sorted(values)]))

@@ -61,7 +61,8 @@ def _training_pairs(run: RunFolder, job: JobRecord, method: Denoiser, read: set[
         if method.neighbours:
             train = [number for number in train if has_neighbour(entries, number)]
         method.context.facts.update(training_slices=len(train), unpaired_slices=len(unpaired))
-    return Pairs(entries, run.path, train, method.neighbours, partial(read.add, "train")), validating
+    training = Pairs(entries, run.path, train, method.neighbours, partial(read.add, "train"), method.is_3d)
+    return training, validating
 
 
 def _unpaired(data: DataRecord, job: JobRecord) -> list[Entry]:
@@ -192,11 +193,17 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
         origin = start.card.provenance.replace("{}", "that model")
         job.card.departures.append(f"Its training started from another model's weights. {origin}".strip())
         job.card.weights_citation = start.card.weights_citation
+    if job.earlier_steps:
+        job.card.departures.append(
+            f"Its steps include {job.earlier_steps:,} of an earlier run, after which its optimiser, its schedule and "
+            "any discriminator started anew."
+        )
     if not about.seen_is_complete:
         job.card.labels.append(UNKNOWN_SUBJECTS)
+    parts_seconds = (train_seconds, job.earlier_seconds)
     job.fit_costs = Costs(
-        steps=int(job.facts["steps"]) if "steps" in job.facts else None,
-        train_seconds=train_seconds,
+        steps=int(job.facts["steps"]) + job.earlier_steps if "steps" in job.facts else None,
+        train_seconds=None if None in parts_seconds else sum(filter(None, parts_seconds)),
         peak_memory_mb=peak_mb,
         precision=about.precision,
     )

@@ -15,7 +15,7 @@ from ldct_bench.core.progress import ProgressFile
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.training.checkpoints import Checkpoints
-from ldct_bench.execution.job import denoising, fitting, helpers
+from ldct_bench.execution.job import denoising, fitting, helpers, watching
 from ldct_bench.execution.process import BUSY, DISK_FULL, Process
 from ldct_bench.execution.resume import Stage, discard_unusable, stage_of
 from ldct_bench.registry import dependencies
@@ -127,10 +127,11 @@ def _attempt(folder: JobFolder, request: JobRequest) -> None:
     context = Context(job.seed, request.device, checkpoints=checkpoints, rank=request.rank, ranks=job.ranks)
     if request.beside_gpus and hasattr(os, "nice"):
         os.nice(10)  # a GPU must never wait for its host thread
-    context.warm_start = bool(job.start_from)
+    context.warm_start, context.earlier_steps = bool(job.start_from), job.earlier_steps
     if not request.rank:
         discard_unusable(folder, job)
         context.progress = ProgressFile(folder.progress)
+        context.watch = partial(watching.watch, folder, job.earlier_steps)
         dependencies.watch(run, job, request.source)
     kind = request.source.load(job.registered_name)
     seed_globals(job.seed)

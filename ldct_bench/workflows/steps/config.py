@@ -20,7 +20,7 @@ from ldct_bench.data.sampling import limited, validating_on_training_subjects
 from ldct_bench.data.splits import Split, make_splits
 from ldct_bench.execution.slurm_settings import SlurmSettings
 from ldct_bench.metrics.protocols import protocol_named
-from ldct_bench.workflows.steps import hub
+from ldct_bench.workflows.steps import continuing, hub
 from ldct_bench.workflows.steps.study_files import read_study, study_file
 
 MOST_SEEDS, MOST_THREADS = 1000, 1024
@@ -74,9 +74,15 @@ class CommonConfig(Settings):
     baseline: str | None = None
     apply_to: Path | None = None
     plugins: Paths = ()
+    definitions: Paths = ()
     outputs: dict[str, Path] = {}
     dataset: dict[str, Any] = {}
     settings: dict[str, dict[str, Any]] = {}
+
+    @property
+    def code_files(self) -> tuple[Path, ...]:
+        """`definitions` are the config files that have `[define]` tables."""
+        return (*self.plugins, *self.definitions)
 
     @property
     def usable_cores(self) -> int:
@@ -101,6 +107,7 @@ class RunConfig(CommonConfig):
     train_doses: TrainDoses = Field(default=("all",), min_length=1)
     unpaired: Path | None = None
     start_from: Paths = ()
+    continue_from: Path | None = None
     tuned: dict[str, Tuning] = {}
 
 
@@ -155,6 +162,12 @@ def _absolute(config: CommonConfig, start: Path) -> dict[str, Any]:
 
 def _layer(values: Mapping[str, Any], source: Path | None, kind: type[CommonConfig] = RunConfig) -> dict[str, Any]:
     command = "run" if kind is RunConfig else "evaluate"
+    if "define" in values:
+        if not source:
+            raise UsageError("a job's process reads `define` from its file: put it into one, and give that as config")
+        # A run's file also serves `evaluate`, which has no use for the keys of a training.
+        unused = RunConfig.model_fields.keys() - kind.model_fields.keys() | {"define"}
+        values = {key: value for key, value in values.items() if key not in unused} | {"definitions": source.absolute()}
     layer = _absolute(validated(kind, values, str(source or command)), source.parent if source else Path())
     if source and str(layer.get("study")).lower().endswith(".toml"):
         layer["study"] = str(source.parent / layer["study"])
@@ -171,8 +184,27 @@ def _stacked(*layers: Mapping[str, Any]) -> RunConfig:
         if layer.get("steps"):
             budgets = {name: {"training": {"steps": None, "epochs": None}} for name in merged.get("settings", {})}
             merged = without(merged, {"settings": budgets})
-        merged = overlay(merged, layer)
+        definitions = dict.fromkeys((*merged.get("definitions", ()), *layer.get("definitions", ())))
+        merged = overlay(merged, layer) | {"definitions": tuple(definitions)}
     return validated(RunConfig, merged, "run")
+
+
+def _only_for_its_methods(config: RunConfig) -> RunConfig:
+    """The tables of an earlier run's other methods would need their plugins."""
+    named = {canonical(name.partition(":")[0]) for name in config.methods}
+    kept = {
+        key: {name: table for name, table in getattr(config, key).items() if canonical(name.partition(":")[0]) in named}
+        for key in ("settings", "tuned")
+    }
+    return config if named & {"all", "extended"} else config.model_copy(update=kept)
+
+
+def code_files_of(config: str | os.PathLike[str] | None) -> tuple[Path, ...]:
+    """For a command that takes nothing else from a config file."""
+    if not config:
+        return ()
+    values = {key: value for key, value in read_toml(Path(config)).items() if key in ("plugins", "define")}
+    return validated(RunConfig, _layer(values, Path(config)), str(config)).code_files
 
 
 def resolve_config(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> RunConfig:
@@ -180,11 +212,17 @@ def resolve_config(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]
     layers = [_layer(read_toml(Path(file)), Path(file))] if file else []
     layers.append(_layer({key: value for key, value in flags.items() if value is not None}, None))
     config = _stacked(*layers)
+    if config.continue_from:
+        layers.insert(0, _layer(continuing.settings_layer(config.continue_from), None))
+        return _only_for_its_methods(_stacked(*layers))
     if not config.study:
         return config
     study = read_study(path := study_file(config.study))
     preset = _stacked(_layer(study.run, path), *layers).preset
-    below = [_layer(values, path) for values in (study.run, study.presets.get(preset, {}))]
+    below = [
+        _layer(values, path)
+        for values in (study.run, study.presets.get(preset, {}), study.with_data if config.data else {})
+    ]
     return _stacked(*below, *layers)
 
 

@@ -61,7 +61,9 @@ def record(config: RunConfig, results: Results, files_read: Iterable[Path], note
     if registry.has_plugins() or results.failed or any(job.status != "done" for job in results.jobs):
         return
     given = (config.data, config.unpaired, config.apply_to, config.rois, config.study and study_file(config.study))
-    trees = [path.absolute() for path in (*given, *config.outputs.values(), *config.start_from) if path]
+    trees = [
+        path.absolute() for path in (*given, *config.outputs.values(), *config.start_from, config.continue_from) if path
+    ]
     trees += {Path(path).absolute().parent for path in files_read}
     scans = {Path(ref.path).parent for entry in results.data.index.entries for ref in (entry.low, entry.reference)}
     folders = sorted(folder for folder in scans if folder.is_absolute())
@@ -75,7 +77,7 @@ def record(config: RunConfig, results: Results, files_read: Iterable[Path], note
 
 def unchanged(config: RunConfig, display: Display) -> Results | None:
     """The results of this very command, if it has finished before and nothing has changed since."""
-    if config.plugins or registry.has_plugins():
+    if config.code_files or registry.has_plugins():
         return None
     for file in [config.out / FILE] if config.out else Path("runs").absolute().glob(f"*/{FILE}"):
         with suppress(OSError, ValidationError):

@@ -13,6 +13,7 @@ from ldct_bench.core.citation import Citation
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.files import is_disk_full, replacing
 from ldct_bench.core.names import canonical
+from ldct_bench.data.peer_split import ROLE_OF
 from ldct_bench.registry.choices import choose
 from ldct_bench.store.weights import write_weights
 
@@ -21,20 +22,16 @@ ADDRESS = "https://downloads.eeulig.com/ldct-benchmark"
 SHA256 = {
     "redcnn": "058ae58264a00116e5620ed88047e687c7e93c8b732bfd6d7796e76bae0c74f3",
     "qae": "ca6ce543b476d4c3673acd2f3d1284d47d98483c41a61cc912f5214c80921363",
+    "cnn10": "ee96e494c8eda02e946464df29cf43c14163e63bc4b1df6d8907ee33a1a18c3e",
+    "resnet": "4fe7137fe5abe7c381d746914528eaf23f061204580d8f027faf4d5eaaca6714",
+    "wganvgg": "1ad87d16aefea99a9eeb474c33127971131cc21a07e129bf464c764cf9ca6003",
+    "dugan": "c6faad8376994fe22eadc0a723f81705fda6f435f40ef0f999666e871216ac5e",
+    "bilateral": "3e0722758e31c92fd11cc8bb9f5d2e93714a885bbe21183228fbe8946e79d5ff",
 }
-"""By the name of the file there, which is also that of our method."""
+"""By the name of the file there, which is also that of our method. None of them ends in an activation."""
 MEAN_STORED, SD_STORED = 481.45419786099086, 502.18507379395044
 """Its networks see (HU + 1024 − mean) / SD."""
-SEEN_PATIENTS = """
-    C002 C004 C012 C016 C021 C027 C030 C050 C052 C067 C077 C081 C095 C099 C107 C111 C120 C124 C128 C130 C158 C160
-    C162 C166 C179 C190 C193 C202 C203 C218 C219 C224 C227 C232 C234 C241 C246 C252 C257 C258 C261 C267 C268 C295
-    C296 L004 L014 L019 L033 L049 L056 L057 L058 L064 L071 L072 L075 L077 L081 L110 L114 L116 L123 L125 L131 L134
-    L145 L148 L150 L160 L170 L175 L178 L179 L186 L187 L193 L203 L209 L210 L212 L219 L229 L232 L237 L248 L266 L273
-    L277 L299 N005 N012 N024 N030 N047 N051 N053 N056 N072 N076 N079 N082 N085 N100 N105 N113 N127 N132 N139 N140
-    N141 N156 N160 N169 N175 N177 N180 N181 N187 N188 N190 N198 N202 N204 N209 N216 N236 N252 N264 N265 N270 N279
-    N293 N298 N300
-"""
-"""Its training and validation patients, in TCIA's LDCT-and-Projection-data."""
+SEEN_PATIENTS = [patient for patient, role in ROLE_OF.items() if role != "test"]
 CITATION = Citation(
     "eulig2024benchmarking",
     "E. Eulig and B. Ommer and M. Kachelrieß",
@@ -93,11 +90,13 @@ def weights_of(given: str | Path) -> Path:
     name = name_in(given)
     checkpoint = _checkpoint(name)
     scaling = {"offset_hu": MEAN_STORED - 1024, "scale_hu": SD_STORED, "by_dose": False}
-    imported = convert(checkpoint, choose(name), {"scaling": scaling, "final_relu": False}, "model_state_dict")
+    choice = choose(name)
+    no_activation = {setting: False} if (setting := getattr(choice.kind, "final_activation_setting", "")) else {}
+    imported = convert(checkpoint, choice, {"scaling": scaling} | no_activation, "model_state_dict")
     provenance = (
         f"The weights of {{}} are ldct-benchmark's [@{CITATION.key}], trained on TCIA's chest, abdomen and head."
     )
-    header = imported.header(SEEN_PATIENTS.split(), "ldct-benchmark's weights", provenance)
+    header = imported.header(SEEN_PATIENTS, "ldct-benchmark's weights", provenance)
     assert header.summary is not None
     header.summary.card.weights_citation = CITATION
     write_weights(weights := checkpoint.with_suffix(".safetensors"), imported.network.state(), header)

@@ -179,7 +179,7 @@ def convert(path: Path, choice: Choice, stated: Mapping[str, Any], key: str = ""
     state_dicts = read_state_dicts(path)
     if key:
         state_dicts = _under(key, state_dicts, path)
-    settings = overlay(kind.variants.get(choice.variant, {}), stated)
+    settings = overlay(kind.variant_settings(choice.variant), stated)
     kind.configure(settings)  # names a setting that is wrong
     fitting, nearest = {}, None
     for name, tensors in state_dicts.items():

@@ -1,6 +1,5 @@
 """From a run's settings to its jobs. Everything that can be refused is refused here, before any training."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -9,37 +8,50 @@ from typing import Any
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import digest
 from ldct_bench.core.names import canonical
-from ldct_bench.core.settings import Settings, without
+from ldct_bench.core.settings import Settings, overlay, without
 from ldct_bench.core.threads import default_threads
+from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.execution import torchrun
 from ldct_bench.registry.choices import Choice, choose
+from ldct_bench.registry.fingerprints import fingerprint
 from ldct_bench.registry.sources import source_folder, source_hash
 from ldct_bench.store import model_state
 from ldct_bench.store.cards import method_card, title_of
+from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.migrations import stored_settings
 from ldct_bench.store.records import JobRecord, JobSpec, method_key
 from ldct_bench.store.weights import read_weights
+from ldct_bench.workflows.steps import continuing
 from ldct_bench.workflows.steps.config import RunConfig
 from ldct_bench.workflows.steps.models import weights_file
 from ldct_bench.workflows.steps.run_folder import Fingerprints
 
 
-def chosen_methods(names: Sequence[str]) -> tuple[list[Choice], list[str]]:
-    """The controls and the named methods, and a warning for each that `all` has to leave out."""
+def _all_of(kind: type[Denoiser]) -> list[Choice]:
+    return [Choice(kind, variant) for variant in kind.definition or [""]]
+
+
+def chosen_methods(names: Sequence[str]) -> tuple[dict[Choice, bool], list[str]]:
+    """The controls and the named methods, and a warning for each that `all` has to leave out.
+
+    Each comes with whether `extended` alone has brought it in, so that the data may rule it out.
+    """
     known = registry.methods()
-    choices, warnings = [Choice(kind) for kind in known if kind.control], []
+    choices, warnings = {Choice(kind): False for kind in known if kind.control}, []
     for name in names:
-        if canonical(name) != "all":
-            choices.append(choose(name))
-            registry.require(choices[-1].kind)
+        if canonical(name) not in registry.GROUPS:
+            choice = choose(name)
+            registry.require(choice.kind)
+            choices |= dict.fromkeys([choice] if choice.variant else _all_of(choice.kind), False)
             continue
-        for kind in (kind for kind in known if kind.in_all):
+        for kind in (kind for kind in known if kind.in_all or (kind.in_extended and canonical(name) == "extended")):
             if fix := registry.missing_requirement(kind):
                 warnings.append(f"{kind.name} is left out: {fix}")
             else:
-                choices.append(Choice(kind))
-    return list(dict.fromkeys(choices)), warnings
+                choices |= {one: choices.get(one, not kind.in_all) for one in _all_of(kind)}
+    return choices, warnings
 
 
 def _own_settings(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,7 +63,7 @@ def _own_settings(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | None = None) -> Settings:
-    """Defaults, then preset, variant, `steps`, the method's table and the variant's table.
+    """Defaults, then preset, variant, `steps`, its `[define]` table, the method's table and the variant's table.
 
     The method's table leaves what a variant is made of as it is. `stored` are the settings of weights to start from.
     All but their recipe go in below the user's tables.
@@ -64,7 +76,12 @@ def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | N
         variant,
         without(stored or {}, dict.fromkeys(("training", *getattr(kind, "recipe_settings", ())))),
     ]
-    own = [without(tables.get(Choice(kind), {}), variant), tables.get(choice, {})]
+    defined = _own_settings(kind.definition.get(choice.variant, {}))
+    own = [
+        defined,
+        without(tables.get(Choice(kind), {}), overlay(variant, defined) if choice.variant else {}),
+        tables.get(choice, {}),
+    ]
     if config.steps and hasattr(kind.configure(*layers, *own), "training"):
         layers.append(_own_settings({"training": {"steps": config.steps}}))
     return kind.configure(*layers, *own)
@@ -72,11 +89,12 @@ def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | N
 
 @dataclass(frozen=True)
 class Method:
-    """A choice with its resolved settings."""
+    """A choice with its resolved settings. One that `is_optional` runs only if the data suits it."""
 
     choice: Choice
     settings: Settings
     start_from: Path | None = None
+    is_optional: bool = False
 
     @property
     def ranks(self) -> int:
@@ -90,11 +108,16 @@ class Method:
     def keys(self, config: RunConfig) -> list[str]:
         return [method_key(self.choice.kind.name, self.choice.variant, dose) for dose in self.train_doses(config)]
 
-    def jobs(self, config: RunConfig, data: Fingerprints) -> Iterator[JobRecord]:
+    def jobs(self, config: RunConfig, data: Fingerprints) -> Iterator[tuple[JobRecord, Path | None]]:
+        """Each with the weights that it starts from."""
         kind = self.choice.kind
         method, variant = kind(self.settings), self.choice.variant
         code, folder = source_hash(method), source_folder(kind)
-        start = hashlib.sha256(self.start_from.read_bytes()).hexdigest()[:16] if self.start_from else ""
+        earlier = continuing.counterparts(config.continue_from, self.choice.key) if config.continue_from else {}
+        starts = {place: RunFolder(config.continue_from or Path()).job(job).weights for place, job in earlier.items()}
+        start = fingerprint(self.start_from) if self.start_from else ""
+        if earlier:
+            start = digest([fingerprint(path) for path in starts.values()])
         tuned = {choose(name): record.trials for name, record in config.tuned.items()}
         seeds = range(config.seed, config.seed + config.seeds) if kind.seeded else [0]
         for dose, fold, seed in product(self.train_doses(config), range(config.folds), seeds):
@@ -112,7 +135,21 @@ class Method:
                 ranks=self.ranks,
             )
             card = method_card(method, title_of(kind, variant, dose), spec)
-            yield JobRecord(**dict(spec), source_folder=folder, threads=config.threads or default_threads(), card=card)
+            job = JobRecord(**dict(spec), source_folder=folder, threads=config.threads or default_threads(), card=card)
+            if earlier:
+                _continue(job, earlier.get((dose, fold, seed)))
+            yield job, starts.get((dose, fold, seed), self.start_from)
+
+
+def _continue(job: JobRecord, earlier: JobRecord | None) -> None:
+    """The same data and split are what keeps its test subjects unseen."""
+    if not (earlier and earlier.costs):
+        raise UsageError(
+            f"the run to continue has no finished {job.name}: finish it first, or keep its seeds and folds"
+        )
+    if earlier.data_fingerprint != job.data_fingerprint:
+        raise UsageError("--continue needs the earlier run's data and split: for others, `export` it for --start-from")
+    job.earlier_steps, job.earlier_seconds = earlier.costs.steps or 0, earlier.costs.train_seconds
 
 
 def _starting_from(path: Path, choices: Sequence[Choice], config: RunConfig, warnings: list[str]) -> Method:
@@ -132,17 +169,24 @@ def _starting_from(path: Path, choices: Sequence[Choice], config: RunConfig, war
 
 def plan_methods(config: RunConfig) -> tuple[list[Method], list[str]]:
     """The run's methods, each checked, and warnings."""
-    registry.load_plugins(config.plugins)
+    registry.load_plugins(config.code_files)
     choices, warnings = chosen_methods(config.methods)
     for name in (*config.settings, *config.tuned):  # also the table of a method that does not run must be right
         settings_of(choose(name), config)
     started = {
         method.choice: method
-        for method in (_starting_from(path, choices, config, warnings) for path in config.start_from)
+        for method in (_starting_from(path, list(choices), config, warnings) for path in config.start_from)
     }
     if len(started) < len(config.start_from):
         raise UsageError("two --start-from files hold the same method: give one")
-    methods = [started.get(choice) or Method(choice, settings_of(choice, config)) for choice in choices]
+    if config.continue_from and (started or (config.out and config.out.resolve() == config.continue_from.resolve())):
+        raise UsageError(
+            "--continue takes its weights from that run, into a new folder: give another --out, and no --start-from"
+        )
+    methods = [
+        started.get(choice) or Method(choice, settings_of(choice, config), is_optional=is_optional)
+        for choice, is_optional in choices.items()
+    ]
     for method in methods:
         method.choice.kind(method.settings).check()
         if method.ranks > 1 and (batch := vars(method.settings)["training"].batch) < method.ranks:

@@ -28,7 +28,8 @@ def what_to_score(run: RunFolder, config: CommonConfig, names: Pseudonyms, basel
         scoring.region_rule = "Regions were given by the user."
     if isinstance(config, RunConfig) and config.study:
         scoring.study = read_study(study_file(config.study))
-    of_paper = [scoring.study.paper.protocol] if scoring.study and scoring.study.paper else []
+    paper = scoring.study and scoring.study.paper
+    of_paper = [paper.protocol] if paper and not (paper.rows and all(row.protocol for row in paper.rows)) else []
     own = {entry.protocol for entry in data.index.entries}
     asked = dict.fromkeys((*scoring.protocols, *config.protocols, *of_paper))
     scoring.protocols = [protocol for protocol in asked if own != {protocol}]

@@ -84,7 +84,8 @@ class Model:
 
 def _loaded(weights: Path, what: str) -> Denoiser:
     if not registry.find_method(name := read_header(weights).method):
-        missing = f"{what} holds {name}, which is a plugin: name its file with --plugin, or leave it out with --methods"
+        fix = "name its file with --plugin or --config, or leave it out with --methods"
+        missing = f"{what} holds {name}, which is a plugin: {fix}"
         raise UsageError("; ".join([*registry.broken.values(), missing]))
     return load_model(weights, Context())
 
@@ -107,7 +108,7 @@ def _untrained(choice: Choice, settings: Mapping[str, Any], given: Given, scratc
         raise UsageError(
             f"{choice.key} has to be trained: give a run folder or weights that hold it, or `import` a checkpoint"
         )
-    method = kind(kind.configure(kind.variants.get(choice.variant, {}), settings))
+    method = kind(kind.configure(kind.variant_settings(choice.variant), settings))
     card = method_card(method, title_of(kind, choice.variant, "all"))
     if kind.has_fit():
         card.labels.append("untuned")
@@ -126,7 +127,9 @@ def _untrained(choice: Choice, settings: Mapping[str, Any], given: Given, scratc
 
 
 def _is_picked(key: str, name: str) -> bool:
-    return canonical(name) in ("all", canonical(key), canonical(key).partition("@")[0])
+    kind = registry.find_method(name)
+    is_of_its_sweep = kind and kind.definition and canonical(key).partition(":")[0] == canonical(name)
+    return bool(is_of_its_sweep) or canonical(name) in ("all", canonical(key), canonical(key).partition("@")[0])
 
 
 class _SourceRun:

@@ -30,25 +30,34 @@ _NAMING_A_FOLDER = {"data", "dataset", "preset", "steps", "study"}
 _OF_UNPAIRED_SCANS = ("unpaired", "unpaired_fingerprint", "seen_unpaired")
 
 
-def _needs_neighbours(methods: Sequence[Method], data: DataRecord) -> None:
-    for kind in (m.choice.kind for m in methods if m.choice.kind.neighbours and not m.choice.kind.needs_references):
-        in_training = all(any(data.index.entries[n].follows for n in split.train) for split in data.splits)
-        if not (in_training or any(entry.follows for entry in data.unpaired)):
-            raise UsageError(
-                f"{kind.name} learns from neighbouring slices, and the training data has none: add --unpaired with "
-                "a folder of consecutive low-dose slices"
-            )
+def _unsuited(method: Method, data: DataRecord, config: RunConfig) -> str:
+    """Why the data does not allow the method, if it does not."""
+    kind = method.choice.kind
+    in_training = all(any(data.index.entries[n].follows for n in split.train) for split in data.splits)
+    if kind.neighbours and not kind.needs_references and not (in_training or any(e.follows for e in data.unpaired)):
+        return (
+            f"{kind.name} learns from neighbouring slices, and the training data has none: add --unpaired with "
+            "a folder of consecutive low-dose slices"
+        )
+    if method.is_optional and kind.uses_projections and config.data:
+        return f"{kind.name} needs projections, which only simulated scans have: name it to run it without"
+    return ""
 
 
 @dataclass(frozen=True)
 class FoundData:
-    """Indexed and split, with no pixel checked and nothing written. `path` is the run folder's."""
+    """Indexed and split, with no pixel checked and nothing written. `path` is the run folder's.
+
+    `methods` are those that the data allows, and `notes` say which it does not.
+    """
 
     dataset: Dataset
     survey: Survey
     data: DataRecord
     unpaired: Unpaired
     path: Path
+    methods: list[Method]
+    notes: list[str]
 
 
 def find_data(config: RunConfig, methods: Sequence[Method], *, tuning: bool = False) -> FoundData:
@@ -58,14 +67,21 @@ def find_data(config: RunConfig, methods: Sequence[Method], *, tuning: bool = Fa
         root = Path(os.path.normpath(config.unpaired))
         unpaired = Unpaired(root, survey_path(root, array_settings(config.dataset)).series())
     planned = DataRecord(index=index, splits=splits, unpaired=unpaired.entries)
-    _needs_neighbours(methods, planned)
+    reasons = [(method, _unsuited(method, planned, config)) for method in methods]
+    if refusal := next((reason for method, reason in reasons if reason and not method.is_optional), ""):
+        raise UsageError(refusal)
     if config.rois:
         regions.users_regions(config.rois, planned, {})
     identity = digest(config.model_dump(mode="json", include=_NAMING_A_FOLDER), splits)[:6]
     prefix = "tune-" if tuning else ""
+    if config.continue_from:
+        identity = digest(identity, str(config.continue_from))[:6]
     name = Path(config.study).stem if config.study else index.dataset
     path = config.out or Path("runs", f"{prefix}{name}-{config.preset}-{identity}")
-    return FoundData(dataset, survey, planned, unpaired, path)
+    allowed = [method for method, reason in reasons if not reason]
+    return FoundData(
+        dataset, survey, planned, unpaired, path, allowed, [f"left out: {why}" for _, why in reasons if why]
+    )
 
 
 def _refuse_leakage(
@@ -84,7 +100,6 @@ def _refuse_leakage(
 def check_data(
     found: FoundData,
     config: RunConfig,
-    methods: Sequence[Method],
     run: RunFolder,
     folder: Path,
     display: Display,
@@ -99,14 +114,14 @@ def check_data(
     resume.refuse_mixing(run, in_use=in_use, preset=config.preset, steps=config.steps)
     earlier = run.read(DataRecord) if run.has(DataRecord) else None
     # Jobs that this command does not name stay in the folder, and keep the data that they had.
-    projections = any(method.choice.kind.uses_projections for method in methods)
+    projections = any(method.choice.kind.uses_projections for method in found.methods)
     projections |= bool(earlier and any(entry.projections for entry in earlier.index.entries))
     index, splits = found.dataset.generate(found.data.index, folder, display.step, projections), found.data.splits
     inspection = inspect(index.entries, folder, display.step)
     if not config.keep_suspect_pairs:
         staging.refuse_suspect_pairs(index, inspection, range(len(index.entries)))
     identities = Identities(found.dataset, found.survey, index, inspection)
-    _refuse_leakage(identities, config, methods, splits, found.unpaired)
+    _refuse_leakage(identities, config, found.methods, splits, found.unpaired)
 
     seen = [identities.seen_in(split) for split in splits]
     splits = [replace(split, test=()) for split in splits] if tuning else splits
@@ -126,18 +141,17 @@ def check_data(
     fingerprints = Fingerprints(digest(inspection.fingerprint, splits), found.unpaired.fingerprint)
     described = staging.describe_splits(data.index, splits)
     resume.refuse_mixing(run, in_use=in_use, split=described, data=fingerprints.paired)
-    notes = [*found.survey.warnings(), *index.warnings, *inspection.warnings(index.entries)]
+    notes = [*found.notes, *found.survey.warnings(), *index.warnings, *inspection.warnings(index.entries)]
     faults = [fault for fault in inspection.faults if fault]
     return CheckedData(data, {"": pseudonyms_of(index)}, fingerprints, faults, notes)
 
 
 @contextmanager
 def workspace(
-    config: RunConfig, methods: Sequence[Method], device: str, display: Display, *, tuning: bool = False
+    found: FoundData, config: RunConfig, device: str, display: Display, *, tuning: bool = False
 ) -> Iterator[Workspace]:
     """Holds the folder's lock."""
-    found = find_data(config, methods, tuning=tuning)
     with working_in(found.path, config.executor) as (run, submitted):
-        checked = check_data(found, config, methods, run, run.path, display, tuning=tuning, in_use=bool(submitted))
+        checked = check_data(found, config, run, run.path, display, tuning=tuning, in_use=bool(submitted))
         dataset = found.dataset.settings.model_dump(mode="json") | config.dataset
         yield prepared(run, submitted, checked, config.model_dump(mode="json") | {"dataset": dataset}, device)

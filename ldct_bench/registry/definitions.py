@@ -1,0 +1,155 @@
+"""Methods from a config file's `[define.NAME]` tables: a plain torch module, or a built-in with other settings."""
+
+import importlib
+import math
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from functools import cache, partial, reduce
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from ldct_bench import registry
+from ldct_bench.core.errors import UsageError, unknown
+from ldct_bench.core.files import digest
+from ldct_bench.core.names import canonical
+from ldct_bench.core.settings import Settings, overlay, validated
+from ldct_bench.core.spreadsheet import read_toml
+from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.registry.choices import choose
+
+MOST_SWEPT = 1000
+
+
+class Definition(Settings):
+    """One table. In `sweep`, a module's plain keys are its arguments, and all others are settings."""
+
+    module: str = ""
+    arguments: dict[str, Any] = {}
+    base: str = ""
+    settings: dict[str, Any] = {}
+    sweep: dict[str, Any] = {}
+    title: str = ""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if bool(self.module) == bool(self.base):
+            raise ValueError('give either module = "model.py:Net" or base = "redcnn"')
+        if self.base and self.arguments:
+            raise ValueError("a built-in method takes `settings`, and no `arguments`")
+        if self.module and not re.fullmatch(r".+:[\w.]+", self.module):
+            raise ValueError('write module = "model.py:Net" or "package.module:Class"')
+        swept = dict(_leaves(self.sweep))
+        if empty := next((path for path, values in swept.items() if not (isinstance(values, list) and values)), None):
+            raise ValueError(f"sweep.{'.'.join(empty)} must be a list of values")
+        if math.prod(map(len, swept.values())) > MOST_SWEPT:
+            raise ValueError(f"the sweep makes over {MOST_SWEPT:,} methods: use fewer values")
+        return self
+
+
+def _leaves(table: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in table.items():
+        inner = _leaves(value) if isinstance(value, Mapping) else [((), value)]
+        yield from (((*key.split("."), *path), leaf) for path, leaf in inner)
+
+
+def _in_a_name(value: Any) -> str:
+    """Names are compared without hyphens, and a dot parts a job's folder name. So −0.5 is m0p5."""
+    text = "x".join(map(_in_a_name, value)) if isinstance(value, list) else str(value).lower()
+    if isinstance(value, int | float):
+        text = text.replace("-", "m").replace(".", "p")
+    return re.sub(r"[^a-z0-9]+", "_", text)
+
+
+def _sweep(definition: Definition, where: str) -> dict[str, dict[str, Any]]:
+    """Settings by variant. Without a sweep there is one, whose name is empty."""
+    swept, found = dict(_leaves(definition.sweep)), dict[str, dict[str, Any]]()
+    for values in product(*swept.values()):
+        name = "-".join(f"{path[-1]}-{_in_a_name(value)}" for path, value in zip(swept, values, strict=True))
+        if canonical(name) in map(canonical, found):
+            raise UsageError(f"{where}: two values of the sweep are both called {name}: drop one")
+        paths = [("arguments", *path) if definition.module and len(path) == 1 else path for path in swept]
+        paths = [path[1:] if path[0] == "settings" else path for path in paths]
+        nested = (reduce(lambda v, key: {key: v}, reversed(p), value) for p, value in zip(paths, values, strict=True))
+        found[name] = overlay(*nested)
+    return found
+
+
+def _module_file(place: str, folder: Path, where: str) -> Path:
+    if place.endswith(".py"):
+        if not (file := (folder / Path(place).expanduser()).resolve()).is_file():
+            raise UsageError(f"{where}: there is no file {file}")
+        return file
+    try:
+        return Path(str(find_spec(place).origin))  # type: ignore[union-attr]
+    except (ImportError, AttributeError, ValueError):
+        raise UsageError(f"{where}: there is no module {place}: install it, or name a .py file") from None
+
+
+def _new_module(file: Path, *identity: str) -> ModuleType:
+    module = ModuleType(registry.PLUGIN_PREFIX + digest(identity))
+    module.__file__, sys.modules[module.__name__] = str(file), module
+    return module
+
+
+def _class_in(place: str, file: Path, name: str) -> Any:
+    """Imported on first use, so that a job depends on its own module's file alone."""
+    if place.endswith(".py"):
+        sys.path.append(str(file.parent))
+        module = _new_module(file, str(file))
+        exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
+    else:
+        module = importlib.import_module(place)
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise unknown("class", name, (key for key, value in vars(module).items() if isinstance(value, type))) from None
+
+
+def _method(name: str, definition: Definition, path: Path) -> type[Denoiser]:
+    from ldct_bench.denoisers.wrapped import Wrapped
+
+    where, swept = f"{path}, [define.{name}]", _sweep(definition, f"{path}, [define.{name}]")
+    base: type[Denoiser]
+    own: dict[str, Any]
+    if definition.module:
+        place, _, class_name = definition.module.rpartition(":")
+        base, file = Wrapped, _module_file(place, path.parent, where)
+        fixed = overlay(definition.settings, {"module": definition.module, "arguments": definition.arguments})
+        # Its arguments say what it is, so none of its sizes is called compact or enlarged.
+        variants = {variant: overlay(fixed, values) for variant, values in swept.items()}
+        own = {"module_class": cache(partial(_class_in, place, file, class_name)), "variants": variants}
+        own["presets"] = {"standard": {key: next(iter(variants.values()))[key] for key in ("module", "arguments")}}
+    else:
+        choice = choose(definition.base)
+        if not registry.is_built_in(base := choice.kind):
+            raise UsageError(f"{where}: base must be built in. Give {base.name} a variant instead")
+        file, fixed = (
+            Path(str(sys.modules[base.__module__].__file__)),
+            overlay(base.variant_settings(choice.variant), definition.settings),
+        )
+        own = {
+            "variants": dict.fromkeys(swept, base.variant_settings(choice.variant)),
+            "control": False,
+            "in_all": True,
+        }
+    home = _new_module(file, str(path), name)
+    own["variants"].pop("", None)
+    own |= {"__module__": home.__name__, "__qualname__": f"[define.{name}]", "title": definition.title or name}
+    return type(name, (base,), own | {"definition": {variant: overlay(fixed, v) for variant, v in swept.items()}})
+
+
+def register_all(path: Path) -> None:
+    tables = read_toml(path).get("define", {})
+    if not (isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())):
+        raise UsageError(f"{path}: write a table [define.NAME] for each method")
+    if len(set(map(canonical, tables))) < len(tables):
+        raise UsageError(f"{path} defines two names that differ only in case or hyphens: rename one")
+    registry.methods()  # so that a built-in's name is found taken now
+    for name, table in tables.items():
+        registry.register(name)(_method(name, validated(Definition, table, f"{path}, [define.{name}]"), path))

@@ -1,0 +1,39 @@
+"""`run --continue`: a new run on an earlier one's data and split, in which each job starts from its counterpart."""
+
+from pathlib import Path
+from typing import Any
+
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.names import canonical
+from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.records import JobRecord, RunRecord, method_key
+
+# Never plugins, definitions or lines of shell: nothing that a run folder names is executed.
+_TAKEN_OVER = (
+    *("data", "dataset", "preset", "seed", "seeds", "folds", "test_subjects", "validation_subjects", "train_doses"),
+    *("validation_from_training", "train_pairs", "validation_pairs", "test_slices", "keep_suspect_pairs", "unpaired"),
+    *("rois", "protocols", "tuned"),
+)
+
+
+def trained_jobs(path: Path) -> list[JobRecord]:
+    jobs = [job for job in RunFolder.existing(path).jobs() if job.status == "done" and job.curve and not job.model]
+    if not jobs:
+        raise UsageError(f"{path} holds no finished training to continue: name a folder in which `run` trained one")
+    return jobs
+
+
+def settings_layer(path: Path) -> dict[str, Any]:
+    """The earlier run's keys, to go below the user's own."""
+    earlier = RunFolder.existing(path).read(RunRecord).settings
+    tables = {method_key(job.method, job.variant): job.settings for job in trained_jobs(path)}
+    return {key: earlier[key] for key in _TAKEN_OVER if earlier.get(key) is not None} | {
+        "methods": list(tables),
+        "settings": tables,
+    }
+
+
+def counterparts(path: Path, key: str) -> dict[tuple[str, int, int], JobRecord]:
+    """A method's jobs there, by training dose, fold and seed."""
+    own = [job for job in trained_jobs(path) if canonical(method_key(job.method, job.variant)) == canonical(key)]
+    return {(job.train_dose, job.fold, job.seed): job for job in own}
