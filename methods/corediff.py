@@ -133,7 +133,7 @@ class CoreDiff(Network):
         "IEEE Transactions on Medical Imaging 43(2):745–759",
         2024,
     )
-    in_all, in_extended = False, True
+    in_all, in_extended, since_format = False, True, 3
     channels_last = True
     presets = {
         "quick": {

@@ -175,7 +175,7 @@ class DUGAN(Network):
         "IEEE Transactions on Instrumentation and Measurement 71:1–12",
         2022,
     )
-    in_all, in_extended = False, True
+    in_all, in_extended, since_format = False, True, 3
     channels_last = True
     presets = {
         "quick": {

@@ -168,7 +168,7 @@ class Restormer(Network):
         "IEEE Conference on Computer Vision and Pattern Recognition",
         2022,
     )
-    in_all, in_extended = False, True
+    in_all, in_extended, since_format = False, True, 3
     channels_last = True
     presets = {
         "quick": {

@@ -70,7 +70,7 @@ class WGANVGG(Network):
         2018,
         "10.1109/TMI.2018.2827462",
     )
-    in_all, in_extended = False, True
+    in_all, in_extended, since_format = False, True, 3
     channels_last = True
     presets = {
         "quick": {
@@ -85,7 +85,7 @@ class WGANVGG(Network):
             "final_relu": True,
             "identity_start": False,
             "scaling": UNIT_SCALING,
-            "training": PLAIN_TRAINING | {"steps": 78_200, "batch": 128, "learning_rate": 1e-5},
+            "training": PLAIN_TRAINING | {"steps": 78_200, "batch": 128, "micro_batch": 64, "learning_rate": 1e-5},
         },
     }
     variants = {"mse": {"content": "mse"}}

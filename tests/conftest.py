@@ -127,7 +127,9 @@ def hub_server(tmp_path, monkeypatch):
     """Files of the hub's structure on a local port. It yields their networks, by name."""
     (files := tmp_path / "served").mkdir()
     torch.manual_seed(0)
-    networks = {"redcnn": foreign.redcnn(), "qae": foreign.qae()}
+    networks = {"redcnn": foreign.redcnn(), "qae": foreign.qae(), "dugan": foreign.redcnn()}
+    networks["cnn10"] = foreign.chain("layers", (9, 3, 5), (1, 8, 4, 1))
+    networks["wganvgg"] = foreign.chain("net", [3] * 8, (1, *[4] * 7, 1))
     for name, (state, _) in networks.items():
         torch.save({"args": argparse.Namespace(lr=1), "iteration": 5, "model_state_dict": state}, files / f"{name}.pt")
         monkeypatch.setitem(hub.SHA256, name, hashlib.sha256((files / f"{name}.pt").read_bytes()).hexdigest())

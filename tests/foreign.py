@@ -115,3 +115,34 @@ def cncl(width=2):
         return z
 
     return state, lambda x: 0.02 * unet(x, "01") + 0.9 * (x - unet(x, "02"))
+
+
+def chain(prefix, sides, widths):
+    """ldct-benchmark's CNN-10 and WGAN-VGG generator."""
+    state, names = {}, [f"{prefix}.{2 * n}" for n in range(len(sides))]
+    for n, name in enumerate(names):
+        layer(state, name, widths[n + 1], widths[n], sides[n], sides[n])
+
+    def forward(z):
+        for name in names:
+            z = functional.conv2d(z, state[f"{name}.weight"], state[f"{name}.bias"], padding="same")
+            z = z if name == names[-1] else z.relu()
+        return z
+
+    return state, forward
+
+
+def dugan(width=4, layers=3):
+    state = {}
+    for n in range(layers):
+        layer(state, f"encoder.{n}", width, width if n else 1, 3, 3)
+        layer(state, f"decoder.{n}", width, width if n else 1, 3, 3, biases=width if n else 1)
+
+    def through(z, n=0):
+        inner = functional.conv2d(z, state[f"encoder.{n}.weight"], state[f"encoder.{n}.bias"], padding=1).relu()
+        inner = through(inner, n + 1).relu() if n + 1 < layers else inner
+        return z + functional.conv_transpose2d(
+            inner, state[f"decoder.{n}.weight"], state[f"decoder.{n}.bias"], padding=1
+        )
+
+    return state, through

@@ -23,6 +23,7 @@ from ldct_bench.execution import process
 _SERVER = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
 _IMPORTS = ["torch._dynamo", "torch.utils.flop_counter", "ldct_bench.denoisers.network", "seaborn"]
 _IMPORTS += ["ldct_bench.workflows.run", "ldct_bench.workflows.physics", "ldct_bench.cli.main", "scipy.optimize"]
+_IMPORTS += ["torch.utils.tensorboard"]
 multiprocessing.set_forkserver_preload(_IMPORTS)
 REAL_SAVEFIG = Figure.savefig
 

@@ -31,7 +31,11 @@ STACKED, MATCH_RUN, MATCHES = config._stacked, physics.match_run, []
 
 def shrunk(*layers):
     full = STACKED(*layers)
-    own = [name for name in full.methods if name.split(":")[0] in ("mine", "median", "residual", "tv")]
+    own = [
+        name
+        for name in full.methods
+        if name.split(":")[0] in ("mine", "median", "residual", "tv", "ours", "my-gan", "my-diffusion")
+    ]
     less = {"methods": (*own, "redcnn"), "steps": 2, "preset": "quick", "seeds": 1, "dataset": full.dataset}
     return full.model_copy(update=less if full.data else less | {"dataset": TINY})
 

@@ -114,6 +114,7 @@ class Denoiser(ABC):
         dose_table: For a method that calibrates per dose: rows of `dose_table_row`.
         sees_neighbours: False once it was fitted on slices that had none. It is then given none later either.
         reconstructed: What we had to infer because the paper leaves it open.
+        since_format: Of a built-in method. Earlier runs may hold a plugin of its name, so a plugin can still take that.
         format_1_settings: For settings added since format 1, the values under which its weights were fitted.
     """
 
@@ -143,6 +144,7 @@ class Denoiser(ABC):
     fit_optional: ClassVar[bool] = False
     fit_only_tunes: ClassVar[bool] = False
     reconstructed: ClassVar[str] = ""
+    since_format: ClassVar[int] = 1
     format_1_settings: ClassVar[Mapping[str, Any]] = {}
     dose_table: Image | None = None
     sees_neighbours: bool = True

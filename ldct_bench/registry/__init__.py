@@ -59,6 +59,12 @@ def _definition(plugin: type) -> tuple[str, str]:
         return getattr(sys.modules.get(plugin.__module__), "__file__", None) or plugin.__module__, plugin.__qualname__
 
 
+def _yields_to(one: type, other: type) -> bool:
+    """A later built-in method leaves its name to a plugin, since runs that hold that plugin must still open."""
+    is_later = is_built_in(one) and getattr(one, "since_format", 1) > 1
+    return is_later and not is_built_in(other) and not getattr(other, "definition", None)
+
+
 def register(name: str) -> Callable[[type[P]], type[P]]:
     """Class decorator that makes a `Denoiser`, `Network`, `Dataset` or `Report` known under `name`."""
     check_name(name)
@@ -71,7 +77,9 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
         if (scope := import_scopes.current()) and not ours and vars(plugin).get("_import_scope") is not scope:
             scope.adopt(plugin)
         taken = _registered[base].get(canonical(name))
-        if taken and _definition(taken) != _definition(plugin):
+        if taken and _yields_to(plugin, taken):
+            return plugin
+        if taken and _definition(taken) != _definition(plugin) and not _yields_to(taken, plugin):
             both = f"{taken.__qualname__} and {plugin.__qualname__}"
             raise DuplicateNameError(f"the name '{name}' is taken by both {both}: register another name")
         plugin.name = name

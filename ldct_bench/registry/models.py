@@ -14,6 +14,10 @@ def load_model(weights: Path, context: Context) -> Denoiser:
     """`context` is given the seed of the fit."""
     record, state = read_weights(weights)
     kind = registry.method(record.method)
+    was_built_in = False if record.format_version < kind.since_format else record.is_built_in
+    if was_built_in not in (None, registry.is_built_in(kind)):
+        fix = "leave out the plugin of that name" if was_built_in else "name its file with --plugin"
+        raise UsageError(f"{weights} holds the {'built-in' if was_built_in else 'plugin'} {record.method}: {fix}")
     registry.require(kind)
     context.seed = record.seed
     method = kind(kind.configure(stored_settings(kind, record)), context)

@@ -46,6 +46,7 @@ class WeightsRecord(Record):
     Attributes:
         seen: The hashes (`data.identity`) of all that the weights were fitted, validated or tuned on.
         seen_is_complete: False if they were trained elsewhere, on subjects that nobody has named.
+        is_built_in: Whether the method was. A plugin may have the same name. Unknown before format 3.
         summary: In an exported or imported file.
         precision: The lowest in which they passed the check against float32.
         attributes: What the prediction uses beside the method's `state()`, as `denoisers.training.packing` writes it.
@@ -59,6 +60,7 @@ class WeightsRecord(Record):
     settings: dict[str, Any]
     seen: list[str]
     seen_is_complete: bool = True
+    is_built_in: bool | None = None
     summary: FitSummary | None = None
     precision: str = "float32"
     attributes: dict[str, Any] = {}

@@ -1,9 +1,13 @@
 """Loading plugin files."""
 
 import pytest
+from conftest import forgetting_plugins
+from processes import config
 
+import ldct_bench
 from ldct_bench import UsageError, registry
 from ldct_bench.registry.sources import source_hash
+from ldct_bench.store.weights import read_weights, write_weights
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 METHOD = """
@@ -47,3 +51,21 @@ def test_a_change_in_a_file_beside_the_plugin_counts_as_a_change(tmp_path):
         registry.load_plugin(path)
         hashes.append(source_hash(registry.method("mine")()))
     assert hashes[0] == hashes[1] != hashes[2]
+
+
+@pytest.mark.slow
+def test_a_plugin_keeps_the_name_of_a_later_baseline_and_neither_opens_the_others_weights(tmp_path):
+    head = "from ldct_bench import Denoiser, register\n@register('nlm')\nclass Mine(Denoiser):"
+    (plugin := tmp_path / "mine.py").write_text(f"{head}\n def denoise(self, scan): return scan.hu + 1")
+    options = {"config": config(tmp_path, ""), "quiet": True}
+    built_in = ldct_bench.run("nlm", out=tmp_path / "built-in", **options)
+    with forgetting_plugins():
+        own = ldct_bench.run("nlm", plugins=plugin, out=tmp_path / "own", **options)
+        assert ldct_bench.load(own, "nlm").denoise(ldct_bench.Scan([[0.0]])) == 1
+        with pytest.raises(ldct_bench.UsageError, match="holds the built-in nlm"):
+            ldct_bench.load(built_in, "nlm")
+    record, state = read_weights(weights := own.path / "jobs/nlm.fold0.seed0/weights.safetensors")
+    for as_stored in ({}, {"format_version": 1, "is_built_in": None}):
+        write_weights(weights, state, record.model_copy(update=as_stored))
+        with pytest.raises(ldct_bench.UsageError, match="holds the plugin nlm: name its file"):
+            ldct_bench.load(own, "nlm")

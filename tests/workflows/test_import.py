@@ -1,6 +1,7 @@
 """`import` and `hub:NAME`: other programs' checkpoints in our networks."""
 
 import argparse
+import re
 import socket
 from collections import OrderedDict, UserDict, deque
 from functools import partial
@@ -74,6 +75,10 @@ def imported(tmp_path, content, method="redcnn", hu_range=(-1024, 3072), **optio
         ("qae", foreign.qae, ""),
         ("edcnn", partial(foreign.edcnn, blocks=5), ""),
         ("cncl", foreign.cncl, ""),
+        ("cnn10", partial(foreign.chain, "layers", (9, 3, 5), (1, 8, 4, 1)), ""),
+        ("wgan-vgg", partial(foreign.chain, "generator.net", [3] * 8, (1, *[4] * 7, 1)), ""),
+        ("dugan", foreign.dugan, ""),
+        ("dugan", foreign.redcnn, "redcnn"),
     ],
 )
 def test_an_imported_model_equals_its_source(tmp_path, method, family, variant):
@@ -86,6 +91,64 @@ def test_an_imported_model_equals_its_source(tmp_path, method, family, variant):
 def test_cncl_under_its_authors_scale_takes_each_slices_statistics_in_place_of_the_stored_ones(tmp_path):
     settings = ldct_bench.load(imported(tmp_path, foreign.cncl()[0], "cncl", "per-slice")).settings
     assert (settings.slice_statistics, settings.scaling.per_slice) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("method", "sizes", "renamings"),
+    [
+        ("resnet", {"channels": 8, "blocks": 2, "groups": 4}, {"^first": "in_conv", "^last": "out_conv"}),
+        ("bilateral", {"filters": 2}, {"^": "filters.", "sigma_r": "color_sigma"}),
+        (
+            "corediff",
+            {"channels": 4, "three_slices": True},
+            {
+                r"^time\.(\d)": lambda m: f"time_mlp.{int(m[1]) + 1}",
+                r"^first\.(\d)": lambda m: f"inc.{int(m[1]) // 2}.conv.0",
+                r"^stages\.(\d)\.body\.(\d+)": lambda m: f"conv{int(m[1]) + 1}.{int(m[2]) // 2}.conv.0",
+                r"^stages\.(\d)\.time": lambda m: f"mlp{int(m[1]) + 1}",
+                r"^stages\.(\d)\.modulator": lambda m: f"adjust{int(m[1]) + 1}.model",
+                r"^stages\.(\d)\.up": lambda m: f"up{int(m[1]) - 1}.up",
+                "^head": "outc.conv",
+                "^": "denoise_fn.unet.",
+            },
+        ),
+        (
+            "restormer",
+            {"channels": 4, "blocks": (1, 2, 1, 2), "refinement_blocks": 1, "norm_bias": False},
+            {
+                "^encoder.0.entry": "patch_embed.proj",
+                "^encoder.3.blocks": "latent",
+                r"^encoder\.(\d)\.entry": lambda m: f"down{m[1]}_{int(m[1]) + 1}.body",
+                r"^encoder\.(\d)\.blocks": lambda m: f"encoder_level{int(m[1]) + 1}",
+                r"^decoder\.(\d)\.entry": lambda m: f"up{4 - int(m[1])}_{3 - int(m[1])}.body",
+                r"^decoder\.(\d)\.join": lambda m: f"reduce_chan_level{3 - int(m[1])}",
+                r"^decoder\.(\d)\.blocks": lambda m: f"decoder_level{3 - int(m[1])}",
+                "attention.0": "norm1.body",
+                "feed_forward.0": "norm2.body",
+                "attention.1.mix": "attn.qkv",
+                "attention.1.depthwise": "attn.qkv_dwconv",
+                "attention.1": "attn",
+                "feed_forward.1": "ffn",
+                r"\.project": ".project_out",
+                "mix": "project_in",
+                "depthwise": "dwconv",
+                "^head": "output",
+            },
+        ),
+    ],
+)
+def test_the_further_baselines_are_read_under_their_authors_names(method, sizes, renamings, tmp_path):
+    kind = registry.method(method)
+    ours = {
+        key: torch.rand(value.shape).to(value.dtype) / 9
+        for key, value in kind(kind.configure(sizes)).module.state_dict().items()
+    }
+    theirs = ours
+    for pattern, replacement in renamings.items():
+        theirs = {re.sub(pattern, replacement, key): value for key, value in theirs.items()}
+    loaded = ldct_bench.load(imported(tmp_path, theirs, method))
+    torch.testing.assert_close(loaded.module.state_dict(), ours, rtol=0, atol=0)
+    assert {key: getattr(loaded.settings, key) for key in sizes} == sizes
 
 
 def test_ctformers_tensors_go_where_its_authors_use_them(tmp_path):

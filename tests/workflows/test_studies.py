@@ -5,6 +5,7 @@ import json
 import pandas as pd
 import pytest
 from conftest import TINY_SIMULATION
+from scans import dicom, low_and_full, save
 
 import ldct_bench
 from ldct_bench import UsageError
@@ -53,7 +54,7 @@ def index_of(slices_by_subject, doses=(0.25,)):
 
 def test_studies_are_listed(cli):
     names = [study["name"] for study in json.loads(cli("studies", "--json").out)]
-    assert names == ["ecdaw-ablation", "ecdaw-mayo", "ecdaw-piglet", "wavresnet"]
+    assert names == ["ecdaw-ablation", "ecdaw-mayo", "ecdaw-piglet", "ldct-benchmark", "wavresnet"]
     assert "did you mean 'wavresnet'" in cli("run", "--study", "wavresnt").err
 
 
@@ -124,3 +125,23 @@ def test_a_users_study_from_file_to_report(tmp_path):
     ):
         assert message in page
     assert len(list(results.path.glob("report/figures/inside-1-*.pdf"))) == 4
+
+
+@pytest.mark.slow
+def test_the_peers_study_takes_its_patients_and_sets_each_body_part_beside_its_own_figures(tmp_path):
+    parts = [["C002", "L004", "N005"], ["C052", "L014", "N024"], ["C121", "L006", "N090"]]
+    for seed, patient in enumerate([*parts[0], *parts[1], *parts[2], "L001"]):
+        for description, hu in zip(("Low Dose Images", "Full dose images"), low_and_full(seed), strict=True):
+            header = dicom(hu, 0, patient + description, PatientID=patient, SeriesDescription=description)
+            save(header, tmp_path / "tcia" / patient / description / "1.dcm")
+    options = {"study": "ldct-benchmark", "steps": 2, "quiet": True}
+    run = ldct_bench.run("cnn10", data=tmp_path / "tcia", out=tmp_path / "run", **options)
+    assert [run.run.split[0][role]["subjects"] for role in ROLES] == parts
+    psnr = run.scores.query("method == 'input' and metric == 'psnr' and region == 'whole'").set_index("protocol").value
+    assert len(psnr) == 3
+    for protocol, published in {"lung": 18.066, "abdomen-50": 29.117, "brain": 30.923}.items():
+        (file,) = run.path.glob(f"report/tables/paper-{protocol}*.csv")
+        row = pd.read_csv(file).set_index("Method").loc["Input"]
+        assert (row["PSNR paper"], row["PSNR ours"]) == pytest.approx((published, psnr[protocol]))
+    small = ldct_bench.run("cnn10", dataset=TINY_SIMULATION | {"test_subjects": 1}, out=tmp_path / "small", **options)
+    assert [file.name for file in small.path.glob("report/tables/paper-*.csv")] == ["paper-abdomen-50-dose25.csv"]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ldct_bench import registry
 from ldct_bench.core.scan import Image, Pair, Scan
 from ldct_bench.data.index import ROLES, Entry, Pairs, dose_label, with_neighbours
 from ldct_bench.denoisers.attributes import attributes_read
@@ -171,6 +172,7 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
     about = WeightsRecord(
         **job.model_dump(include={"method", "variant", "seed"}),
         settings=method.settings.model_dump(mode="json"),
+        is_built_in=registry.is_built_in(type(method)),
         seen=_seen(data, folder, job, method),
         seen_is_complete=not job.start_from or read_header(folder.start).seen_is_complete,
         precision=method.choose_precision(pairs),

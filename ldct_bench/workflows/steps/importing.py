@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.import_scopes import scope_of
 from ldct_bench.core.settings import overlay
@@ -58,6 +59,7 @@ class Imported:
             variant=self.variant,
             seed=0,
             settings=network.settings.model_dump(mode="json"),
+            is_built_in=registry.is_built_in(type(network)),
             seen=stated_hashes(trained_on),
             seen_is_complete=bool(trained_on),
             summary=FitSummary(card=card, fitted_on=["train"]),

@@ -119,6 +119,7 @@ def _untrained(choice: Choice, settings: Mapping[str, Any], given: Given, scratc
         variant=choice.variant,
         seed=0,
         settings=method.settings.model_dump(mode="json"),
+        is_built_in=registry.is_built_in(kind),
         seen=[],
         summary=summary,
     )
