@@ -83,7 +83,7 @@ class Bilateral(Network):
     )
     in_all, in_extended, since_format = False, True, 3
     presets = {
-        "quick": {"training": {"steps": 330, "learning_rate": 1e-2}},
+        "quick": {"training": {"steps": 450, "learning_rate": 1e-2}},
         "published": {"sigma_px": 0.5, "sigma_range": 0.01, "range_rate": 3.5553e-3}
         | peer_preset(4.0014e-5, 2, 121, 74_981),
     }

@@ -141,7 +141,7 @@ class CoreDiff(Network):
             "depths": (2, 2, 3, 2, 2),
             "time_hidden": 32,
             "scaling": METAL_LIMIT,
-            "training": {"steps": 600, "average_decay": 0.0},
+            "training": {"steps": 540, "average_decay": 0.0},
         },
         "published": {
             "identity_start": False,

@@ -186,7 +186,7 @@ class DUGAN(Network):
             "discriminator_rate": 1e-3,
             "cutmix_ramp_steps": 20,
             "scaling": METAL_LIMIT,
-            "training": {"steps": 330, "batch": 4, "learning_rate": 3e-3},
+            "training": {"steps": 280, "batch": 4, "patch_px": 32, "learning_rate": 3e-3},
         },
         "published": {
             "final_relu": True,

@@ -79,7 +79,7 @@ class WGANVGG(Network):
             "critic_channels": 8,
             "critic_steps": 1,
             "scaling": METAL_LIMIT,
-            "training": {"steps": 500, "learning_rate": 1e-3},
+            "training": {"steps": 280, "learning_rate": 1e-3},
         },
         "published": {
             "final_relu": True,
