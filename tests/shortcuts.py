@@ -10,7 +10,9 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -103,4 +105,8 @@ def fake_gpu_process():
 
 def start_command(arguments, prepare, environment, stdout, stderr):
     """`ldct-bench`, in a process group of its own. Its jobs start as they do for a user."""
-    return Forked(_command, [arguments, prepare], environment, stdout, stderr)
+    command = Forked(_command, [arguments, prepare], environment, stdout, stderr)
+    with suppress(ProcessLookupError):
+        while os.getpgid(command.pid) != command.pid:  # a test may signal the group at once
+            time.sleep(0.001)
+    return command

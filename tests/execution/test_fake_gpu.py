@@ -109,7 +109,7 @@ def test_a_loss_that_is_checked_late_still_names_its_step(there):
 
 def there_run_and_measure(file, out):
     run = ldct_bench.run("all", config=file, out=out, device="auto", quiet=True)
-    ldct_bench.measure_physics(run, "redcnn", pixel_mm=9, crops=1, quiet=True)
+    ldct_bench.measure_physics(run, "redcnn", pixel_mm=6.5, crops=1, quiet=True)
     unfitted = choose_denoiser("ksvd", None, fold=0, seed=None, device="cuda", sigma_hu=None)
     return unfitted.context.device, ldct_bench.load(run, "qae").context.device
 

@@ -36,7 +36,7 @@ class TwoOptimisers(Network):
 
     def losses(self, batch):
         yield self.loss(batch)
-        yield (self.module(batch.low) - batch.reference).abs().mean()
+        yield torch.nn.functional.smooth_l1_loss(self.module(batch.low), batch.reference, beta=0.5)
         self.context.facts["steps ended"] = self.context.facts.get("steps ended", 0) + 1
 """
 

@@ -11,22 +11,22 @@ import ldct_bench
 from ldct_bench import Results, UsageError
 
 pytestmark = pytest.mark.slow
-SETTINGS = "steps = 30\nseeds = 2\nsettings.redcnn = { channels = 6, training.learning_rate = 0.004 }"
+SETTINGS = "steps = 30\nseeds = 2\nsettings.cnn10 = { channels = 8, training = { learning_rate = 0.001, schedule = 'constant' } }"
 
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
     folder = tmp_path_factory.mktemp("first")
-    return ldct_bench.run("redcnn", config=config(folder, SETTINGS), out=folder / "run", quiet=True)
+    return ldct_bench.run("cnn10", config=config(folder, SETTINGS), out=folder / "run", quiet=True)
 
 
 def test_status_and_tensorboard_show_the_validations(first):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    curve = record(first.path, "redcnn")["curve"]
+    curve = record(first.path, "cnn10")["curve"]
     shown = ldct_bench.status(first).set_index("job").validation
-    assert shown["redcnn.fold0.seed0"] == "{psnr:.2f} dB, SSIM {ssim:.4f}, at step 30".format(**curve[-1])
-    events = EventAccumulator(str(first.path / "jobs/redcnn.fold0.seed0/tensorboard"), {"images": 0}).Reload()
+    assert shown["cnn10.fold0.seed0"] == "{psnr:.2f} dB, SSIM {ssim:.4f}, at step 30".format(**curve[-1])
+    events = EventAccumulator(str(first.path / "jobs/cnn10.fold0.seed0/tensorboard"), {"images": 0}).Reload()
     for tag, key in (("training/loss", "loss"), ("validation/psnr", "psnr")):
         found = [(event.step, event.value) for event in events.Scalars(tag)]
         np.testing.assert_allclose(found, [(row["step"], row[key]) for row in curve], rtol=1e-6)
@@ -34,7 +34,7 @@ def test_status_and_tensorboard_show_the_validations(first):
 
 
 def test_the_reports_command_continues_each_seed_from_its_own_weights_and_sums_the_steps(first, tmp_path, cli):
-    command = "ldct-bench run --continue THIS_RUN --methods redcnn --out NEW_RUN"
+    command = "ldct-bench run --continue THIS_RUN --methods cnn10 --out NEW_RUN"
     assert command in (first.path / "report/index.html").read_text(encoding="utf-8")
     words = [{"THIS_RUN": first.path, "NEW_RUN": tmp_path / "second"}.get(word, word) for word in command.split()[1:]]
     assert cli(*words).status == 0
@@ -54,7 +54,7 @@ def test_the_reports_command_continues_each_seed_from_its_own_weights_and_sums_t
     ("other", "message"),
     [
         ({"test_subjects": "patient1"}, "earlier run's data and split"),
-        ({"seeds": 3}, r"no finished redcnn\.fold0\.seed2"),
+        ({"seeds": 3}, r"no finished cnn10\.fold0\.seed2"),
     ],
 )
 def test_it_is_refused_on_another_split_and_for_a_seed_that_was_not_trained(first, other, message, tmp_path):

@@ -17,8 +17,9 @@ def test_a_dry_run_shows_jobs_time_and_disk_and_writes_nothing(tmp_path, monkeyp
     assert re.search(
         r"5 jobs on .*redcnn +100,000 steps +\d+ (min|h|days) +1\.\d GB of memory +3 new", outcome.err, re.DOTALL
     )
-    # Five jobs' outputs and the float32 images, for 40 test slices of 256×256, and the report.
-    assert (5 * 1.2 + 2 * 4) * 40 * 256**2 / 1e6 + 39 < int(re.search(r"; (\d+) MB of disk", outcome.err)[1]) < 80
+    # Five jobs' outputs and the float32 images, for 40 test slices of 256×256, the report, and 3 MB of weights.
+    expected_mb = (5 * 1.2 + 2 * 4) * 40 * 256**2 / 1e6 + 40 + 3
+    assert int(re.search(r"; (\d+) MB of disk", outcome.err)[1]) == pytest.approx(expected_mb, abs=1)
 
 
 def test_a_real_run_lists_its_jobs_and_times_none_beforehand(tmp_path, monkeypatch, cli):

@@ -140,7 +140,7 @@ def test_cncl_under_its_authors_scale_takes_each_slices_statistics_in_place_of_t
 def test_the_further_baselines_are_read_under_their_authors_names(method, sizes, renamings, tmp_path):
     kind = registry.method(method)
     ours = {
-        key: torch.rand(value.shape).to(value.dtype) / 9
+        key: (torch.rand(value.shape) / 9).to(value.dtype)
         for key, value in kind(kind.configure(sizes)).module.state_dict().items()
     }
     theirs = ours

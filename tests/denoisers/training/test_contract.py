@@ -63,7 +63,7 @@ class Sampling(Network):
 
 
 def test_the_moving_average_is_validated_and_kept_and_the_training_goes_on_from_its_own_weights():
-    recipe = {"steps": 6, "schedule": "constant", "validations": 2, "keep": "last"}
+    recipe = {"steps": 6, "schedule": "constant", "validations": 2, "keep": "last", "gradient_norm": 0}
     method = Climbing(
         Climbing.configure({"training": recipe | {"average_decay": 0.75, "average_every": 2, "average_from": 2}})
     )
