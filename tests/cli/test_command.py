@@ -59,7 +59,7 @@ def test_the_command_works_outside_the_checkout(tmp_path):
         )
 
     listed = {method["name"]: method["parameters"] for method in json.loads(command("methods", "--json").stdout)}
-    assert (len(listed), listed["redcnn"], listed["ksvd"]) == (15, 1_848_865, 0)
+    assert (len(listed), listed["redcnn"], listed["ksvd"]) == (23, 1_848_865, 0)
     mayo_tree(tmp_path / "mayo")
     printed = command("run", "--methods", "RED-CNN", "--steps", "5", "--data", "mayo").stdout
     (page,) = tmp_path.glob("runs/mayo-quick-*/report/index.html")

@@ -45,10 +45,11 @@ def test_a_restored_method_gives_the_same_output_with_no_dose_stated(method):
     np.testing.assert_allclose(restored.denoise(Scan(low)), method.denoise(Scan(low, dose=0.25)), atol=1e-3)
 
 
-def test_slices_are_denoised_alone(method):
+def test_slices_are_denoised_alone_unless_the_label_says_otherwise(method):
     stack = np.stack([low_and_full(seed, (24, 24))[0] for seed in (6, 7)])
     assert method.slicewise
-    np.testing.assert_allclose(method.denoise(Scan(stack))[1], method.denoise(Scan(stack[1]))[0], atol=1e-3)
+    apart_hu = np.abs(method.denoise(Scan(stack))[1] - method.denoise(Scan(stack[1]))[0]).max()
+    assert (apart_hu > 1e-3) == ("sees three slices" in method.labels())
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if issubclass(kind, Network)], ids=lambda kind: kind.name)

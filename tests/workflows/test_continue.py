@@ -11,7 +11,11 @@ import ldct_bench
 from ldct_bench import Results, UsageError
 
 pytestmark = pytest.mark.slow
-SETTINGS = "steps = 30\nseeds = 2\nsettings.cnn10 = { channels = 8, training = { learning_rate = 0.001, schedule = 'constant' } }"
+SETTINGS = """
+steps = 30
+seeds = 2
+settings.cnn10 = { channels = 8, training = { learning_rate = 0.001, schedule = "constant" } }
+"""
 
 
 @pytest.fixture(scope="module")

@@ -75,8 +75,10 @@ def test_peak_memory_stays_flat_when_the_test_set_grows_tenfold_and_a_planted_le
     assert growth.pop("hoards") > 2 * ALLOWED_MB, growth
     assert max(growth.values()) < ALLOWED_MB, growth
 
-    kept, read_array = [], score_table.read_array
-    monkeypatch.setattr(score_table, "read_array", lambda path: kept.append(read_array(path)) or kept[-1])
+    kept = []
+    for name in ("read_array", "read_output"):
+        read = getattr(score_table, name)
+        monkeypatch.setattr(score_table, name, lambda path, read=read: kept.append(read(path)) or kept[-1])
     for scores in tmp_path.glob(f"{MANY}/run/jobs/input.*/scores-*.csv"):
         scores.unlink()
     assert peaks_mb(tmp_path, MANY, reports=False)["scores"] - few["scores"] > 2 * ALLOWED_MB
