@@ -196,7 +196,8 @@ class CoreDiff(Network):
             "Trained on patches, so the modulators average over less than they do in the test.": (
                 ours.training.patch_px > 0
             ),
-            "No moving average of the weights.": not ours.training.average_decay,
+            "No moving average of the weights.": not ours.training.average_decay
+            or self.context.facts.get("kept_step", math.inf) <= ours.training.average_from,
             "The result is not clamped.": not ours.scaling.clip,
             "The last layer starts at zero.": ours.identity_start and self.starts_fresh,
         }

@@ -281,7 +281,8 @@ class DUGAN(Network):
         own = {
             "The trained weights are scored; its authors score a moving average too.": not ours.training.average_decay,
             "Patches that are mostly air are kept.": not ours.training.inside_body,
-            "The loss weights are its authors' for 600 HU a unit.": ours.scaling.scale_hu != 600,
+            "The loss weights are its authors' for 600 HU a unit.": ours.scaling.scale_hu != 600
+            and ours.sobel_weight in (20, 35.31),
             "The generator is RED-CNN, as in ldct-benchmark.": ours.generator == "redcnn",
             "No final ReLU, since the data has negative values.": not ours.final_relu,
             "The last layer starts at zero, and the others as PyTorch sets them.": (

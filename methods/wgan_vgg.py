@@ -150,7 +150,9 @@ class WGANVGG(Network):
     def departures(self) -> list[str]:
         ours = self.settings
         own = {
-            "The generator has biases and padding, as the PyTorch ports do, and starts as PyTorch sets it.": True,
+            "The generator has biases and padding, as the PyTorch ports do.": True,
+            "It starts as PyTorch sets it, not by Glorot's rule.": self.starts_fresh,
+            "Patches that are mostly air are kept.": not ours.training.inside_body,
             "The gradient penalty's norm is over a whole patch, where its authors' code takes it per column.": True,
             "All steps of the critic see the generator's batch, where its authors draw one for each.": (
                 ours.critic_steps > 1

@@ -1,6 +1,7 @@
 """Typed, frozen settings, and how presets, variants and files are laid over each other."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -26,6 +27,19 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
             both_tables = isinstance(value, Mapping) and isinstance(below, Mapping)
             merged[key] = overlay(merged[key], value) if both_tables else value
     return merged
+
+
+def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
+    """{"training": {"batch": 8}} as {"training.batch": 8}."""
+    found: dict[str, Any] = {}
+    for key, value in values.items():
+        found |= {f"{key}.{k}": v for k, v in flattened(value).items()} if isinstance(value, Mapping) else {key: value}
+    return found
+
+
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flattened`."""
+    return overlay(*(reduce(lambda v, k: {k: v}, reversed(key.split(".")), value) for key, value in values.items()))
 
 
 def without(values: Mapping[str, Any], removed: Mapping[str, Any]) -> dict[str, Any]:

@@ -380,7 +380,7 @@ class Network(Denoiser):
                 f"Each batch of {recipe.batch} is taken in parts of at most {recipe.micro_batch}, whose gradients are "
                 "added. Any batch norm sees one part at a time."
             )
-        if recipe.average_decay:
+        if recipe.average_decay and self.context.facts.get("kept_step", 0) > recipe.average_from:
             found.append(
                 f"Its weights are a moving average over the training, with a decay of {recipe.average_decay:g}."
             )

@@ -34,6 +34,11 @@ class Wrapped(Network):
     recipe_settings = ("loss",)
 
     def build(self) -> nn.Module:
+        defined = next(iter(self.definition.values()))["module"]
+        if self.settings.module.rpartition(":")[2] != defined.rpartition(":")[2]:
+            raise UsageError(
+                f"these weights of {self.name} are of {self.settings.module}, but [define.{self.name}] names {defined}"
+            )
         built = type(self).module_class()(**self.settings.arguments)
         if not isinstance(built, nn.Module):
             raise TypeError(f"it makes a {type(built).__name__}, which is no torch module")

@@ -115,6 +115,9 @@ def enqueue(run: RunFolder, planned: Sequence[tuple[JobRecord, Path | None]], ap
 def _prepare(run: RunFolder, job: JobRecord, applied: str, weights: Path | None) -> bool:
     folder = run.job(job)
     if earlier := earlier_attempt(run, job):
+        if earlier.card.title != job.card.title:  # a config file's, which is no part of any hash
+            earlier.card.title = job.card.title
+            folder.write(earlier)
         if _is_finished(earlier, applied):
             return False
         # A resumed job keeps its threads, on which its floating-point order depends.

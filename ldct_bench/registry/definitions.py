@@ -4,7 +4,6 @@ import importlib
 import math
 import re
 import sys
-from collections.abc import Iterator, Mapping
 from functools import cache, partial, reduce
 from importlib.util import find_spec
 from itertools import product
@@ -18,7 +17,7 @@ from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.files import digest
 from ldct_bench.core.names import canonical
-from ldct_bench.core.settings import Settings, overlay, validated
+from ldct_bench.core.settings import Settings, flattened, nested, overlay, validated
 from ldct_bench.core.spreadsheet import read_toml
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.registry.choices import choose
@@ -44,18 +43,14 @@ class Definition(Settings):
             raise ValueError("a built-in method takes `settings`, and no `arguments`")
         if self.module and not re.fullmatch(r".+:[\w.]+", self.module):
             raise ValueError('write module = "model.py:Net" or "package.module:Class"')
-        swept = dict(_leaves(self.sweep))
+        swept = flattened(self.sweep)
+        if "settings.module" in swept or "module" in self.settings:
+            raise ValueError("a table has one module: give each further one a [define] of its own")
         if empty := next((path for path, values in swept.items() if not (isinstance(values, list) and values)), None):
-            raise ValueError(f"sweep.{'.'.join(empty)} must be a list of values")
+            raise ValueError(f"sweep.{empty} must be a list of values")
         if math.prod(map(len, swept.values())) > MOST_SWEPT:
             raise ValueError(f"the sweep makes over {MOST_SWEPT:,} methods: use fewer values")
         return self
-
-
-def _leaves(table: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    for key, value in table.items():
-        inner = _leaves(value) if isinstance(value, Mapping) else [((), value)]
-        yield from (((*key.split("."), *path), leaf) for path, leaf in inner)
 
 
 def _in_a_name(value: Any) -> str:
@@ -68,15 +63,13 @@ def _in_a_name(value: Any) -> str:
 
 def _sweep(definition: Definition, where: str) -> dict[str, dict[str, Any]]:
     """Settings by variant. Without a sweep there is one, whose name is empty."""
-    swept, found = dict(_leaves(definition.sweep)), dict[str, dict[str, Any]]()
+    swept, found = flattened(definition.sweep), dict[str, dict[str, Any]]()
+    keys = [f"arguments.{k}" if definition.module and "." not in k else k.removeprefix("settings.") for k in swept]
     for values in product(*swept.values()):
-        name = "-".join(f"{path[-1]}-{_in_a_name(value)}" for path, value in zip(swept, values, strict=True))
+        name = "-".join(f"{key.split('.')[-1]}-{_in_a_name(value)}" for key, value in zip(keys, values, strict=True))
         if canonical(name) in map(canonical, found):
             raise UsageError(f"{where}: two values of the sweep are both called {name}: drop one")
-        paths = [("arguments", *path) if definition.module and len(path) == 1 else path for path in swept]
-        paths = [path[1:] if path[0] == "settings" else path for path in paths]
-        nested = (reduce(lambda v, key: {key: v}, reversed(p), value) for p, value in zip(paths, values, strict=True))
-        found[name] = overlay(*nested)
+        found[name] = nested(dict(zip(keys, values, strict=True)))
     return found
 
 

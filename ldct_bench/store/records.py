@@ -242,6 +242,7 @@ class JobRecord(JobSpec):
         unstored: In format 1: why the fitted method could not be stored, if it could not.
         cause: Why it failed; or, if it is done, why it failed on the low-dose-only scans alone.
         applied: The fingerprint of the low-dose-only scans that it has denoised.
+        origin: Where the weights came from that its training, or the first that it continues, started with.
         earlier_steps: Those of the run that it continues, and `earlier_seconds` what they took, if that is known.
         source: A hash of where a given model was taken from.
         seen_subjects: The data sets and subjects that this fold of a given model has seen, and leaves to other folds.
@@ -264,6 +265,7 @@ class JobRecord(JobSpec):
     exhibits: dict[str, str] = {}
     unstored: str = ""
     applied: str = ""
+    origin: str = ""
     earlier_steps: int = 0
     earlier_seconds: float | None = 0.0
     source: str = ""

@@ -3,6 +3,14 @@
 import pandas as pd
 
 from ldct_bench import registry
+from ldct_bench.denoisers.denoiser import Denoiser
+
+
+def _parameters(kind: type[Denoiser]) -> int | None:
+    method = kind(kind.configure(next(iter(kind.definition.values()), {})))
+    if kind.definition:
+        method.check()
+    return method.parameters()
 
 
 def list_methods() -> pd.DataFrame:
@@ -11,7 +19,7 @@ def list_methods() -> pd.DataFrame:
         {
             "name": kind.name,
             "title": kind.title,
-            "parameters": kind(kind.configure(next(iter(kind.definition.values()), {}))).parameters(),
+            "parameters": _parameters(kind),
             "variants": list(kind.variants),
             "unavailable": registry.missing_requirement(kind) or "",
         }

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_text
 from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
-from ldct_bench.core.settings import overlay
+from ldct_bench.core.settings import nested, overlay
 from ldct_bench.denoisers.denoiser import Range
 from ldct_bench.execution import devices, torchrun
 from ldct_bench.execution.local import LocalExecutor
@@ -21,7 +21,7 @@ from ldct_bench.execution.resume import enqueue
 from ldct_bench.store.tables import write_table
 from ldct_bench.store.weights import read_header
 from ldct_bench.workflows.steps.config import RunConfig, resolve_config
-from ldct_bench.workflows.steps.methods import Method, plan_methods
+from ldct_bench.workflows.steps.methods import Method, plan_methods, swept_settings
 from ldct_bench.workflows.steps.run_folder import Workspace
 from ldct_bench.workflows.steps.workspace import find_data, workspace
 
@@ -31,11 +31,13 @@ if TYPE_CHECKING:
 RANDOM_TRIALS = 5
 
 
-def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
-    """{"training.batch": 8} as {"training": {"batch": 8}}."""
-    return overlay(
-        *(reduce(lambda v, key: {key: v}, reversed(path.split(".")), value) for path, value in values.items())
-    )
+def _search_space(method: Method) -> dict[str, Range | Sequence[Any]]:
+    """What a sweep has fixed stays so."""
+    return {
+        key: values
+        for key, values in method.choice.kind.search_space.items()
+        if key not in swept_settings(method.choice)
+    }
 
 
 def _distribution(choices: Range | Sequence[Any]) -> "BaseDistribution":
@@ -50,7 +52,7 @@ def _distribution(choices: Range | Sequence[Any]) -> "BaseDistribution":
 
 def _starting_values(method: Method) -> dict[str, Any]:
     try:
-        return {path: reduce(getattr, path.split("."), method.settings) for path in method.choice.kind.search_space}
+        return {path: reduce(getattr, path.split("."), method.settings) for path in _search_space(method)}
     except AttributeError as error:
         raise UsageError(f"{method.choice.key}'s search_space names no setting '{error.name}': fix the name") from None
 
@@ -61,7 +63,7 @@ def _trials(
     """The first has the settings as they are. Each later one depends only on those before, so a rerun retraces them."""
     import optuna
 
-    kind, space = method.choice.kind, {key: _distribution(v) for key, v in method.choice.kind.search_space.items()}
+    kind, space = method.choice.kind, {key: _distribution(v) for key, v in _search_space(method).items()}
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=config.seed)
     study, rows = optuna.create_study(direction="maximize", sampler=sampler), []
@@ -70,7 +72,7 @@ def _trials(
         values = trial.params if trial else _starting_values(method)
         psnr = math.nan
         try:
-            tried = replace(method, settings=kind.configure(method.settings.model_dump(), _nested(values)))
+            tried = replace(method, settings=kind.configure(method.settings.model_dump(), nested(values)))
         except UsageError as error:  # settings that do not go together cost a trial, as a failure does
             display.say(f"{kind.title}, trial {number + 1}: {error}")
         else:
@@ -130,6 +132,8 @@ def tune(
         )
     if resolved.executor != "local" or torchrun.ranks() > 1:
         raise UsageError("each trial of `tune` follows from the last, in one process: run it inside one cluster job")
+    if resolved.continue_from:
+        raise UsageError("`tune` does not continue a run: `export` its weights, and give them as --start-from")
     planned, warnings = plan_methods(resolved)
     searched = [method for method in planned if _starting_values(method)]
     if not searched:
@@ -152,7 +156,7 @@ def tune(
         if hopeless := [str(key) for key, psnr in table.groupby("method")["psnr"] if psnr.isna().all()]:
             raise UsageError(f"every trial of {hopeless[0]} failed: see the logs in {work.run.path / 'jobs'}")
         best = table.loc[table.groupby("method")["psnr"].idxmax()]
-        found = {canonical(key): _nested(values) for key, values in zip(best["method"], best["values"], strict=True)}
+        found = {canonical(key): nested(values) for key, values in zip(best["method"], best["values"], strict=True)}
         given = resolved.model_dump(mode="json", exclude_defaults=True, exclude={"out", "device"})
         seen = {*work.data.seen[0], *(work.data.seen_unpaired if resolved.unpaired else ()), *work.data.seen_in_tuning}
         seen.update(hashed for m in planned if m.start_from for hashed in read_header(m.start_from).seen)

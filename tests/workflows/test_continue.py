@@ -58,6 +58,7 @@ def test_the_reports_command_continues_each_seed_from_its_own_weights_and_sums_t
     ("other", "message"),
     [
         ({"test_subjects": "patient1"}, "earlier run's data and split"),
+        ({"methods": "qae"}, "holds no qae to continue"),
         ({"seeds": 3}, r"no finished cnn10\.fold0\.seed2"),
     ],
 )

@@ -134,3 +134,18 @@ def test_extended_is_all_and_what_else_the_data_allows(write):
     assert allowed(None, "extended") - allowed(None, "all") == further | {"mbir-tv"}
     assert allowed(write(""), "Extended") - allowed(None, "all") == further | {"noise2sim"}
     assert "mbir-tv" in allowed(write(""), "extended,mbir-tv")
+
+
+@pytest.mark.slow
+def test_a_new_title_is_shown_and_another_class_or_value_never_takes_a_trained_ones_name(write, tmp_path):
+    (tmp_path / "code/model.py").write_text(f"{MODEL}\nclass Other(Net): pass")
+    text = 'steps = 1\n[define.a]\nmodule = "code/model.py:Net"\nsweep.training.learning_rate = [0.1, 0.2]'
+    for title in ("First", "Second"):
+        run = ldct_bench.run("a", config=write(f'{text}\ntitle = "{title}"'), out=tmp_path / "run", quiet=True)
+    assert [job.card.title for job in run.jobs if job.curve] == [f"Second:learning_rate-0p{n}" for n in (1, 2)]
+    with pytest.raises(UsageError, match=r"are of code/model\.py:Net"):
+        ldct_bench.load(run, "a:learning_rate-0p1", plugin=write(text.replace(":Net", ":Other")))
+    with pytest.raises(UsageError, match=r"named after its training\.learning_rate"):
+        planned(write(text), methods="a", settings={"a:learning_rate-0p1": {"training": {"learning_rate": 0.5}}})
+    with pytest.raises(UsageError, match="none of these methods has a search_space"):
+        ldct_bench.tune("a", config=write(text), out=tmp_path / "tuned")

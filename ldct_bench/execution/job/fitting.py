@@ -13,7 +13,7 @@ import numpy as np
 
 from ldct_bench import registry
 from ldct_bench.core.scan import Image, Pair, Scan
-from ldct_bench.data.index import ROLES, Entry, Pairs, dose_label, with_neighbours
+from ldct_bench.data.index import Entry, Pairs, dose_label, with_neighbours
 from ldct_bench.denoisers.attributes import attributes_read
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.outputs import checked_denoise
@@ -36,6 +36,11 @@ def has_neighbour(entries: Sequence[Entry], number: int) -> bool:
     return len(with_neighbours(entries, number, number, 1)) > 1
 
 
+def _apart_from(entries: Sequence[Entry], numbers: Set[int]) -> list[Entry]:
+    """With the slices at `numbers` no longer anyone's neighbours."""
+    return [replace(entry, follows=entry.follows and numbers.isdisjoint((n - 1, n))) for n, entry in enumerate(entries)]
+
+
 def _training_pairs(run: RunFolder, job: JobRecord, method: Denoiser, read: set[str]) -> tuple[Pairs, Pairs]:
     """The name of a part goes into `read` once a pair of it is."""
     data = run.read(DataRecord)
@@ -44,17 +49,15 @@ def _training_pairs(run: RunFolder, job: JobRecord, method: Denoiser, read: set[
         [number for number in part if job.train_dose in ("all", f"{entries[number].dose or 0:g}")]
         for part in (split.train, split.validation)
     )
-    # Neighbours never come from another part of the split, not even from a leaking one.
-    role = {number: name for name in ROLES for number in getattr(split, name)}
-    entries = [
-        replace(entry, follows=entry.follows and len({role.get(n), role.get(n - 1)} - {None}) < 2)
-        for n, entry in enumerate(entries)
-    ]
+    # Neighbours never come from another part of the split, not even across a gap. A 3-D patch makes them targets too.
+    outside = set(range(len(entries))) - set(split.train) if method.is_3d else {*split.validation, *split.test}
+    to_validate, entries = _apart_from(entries, {*split.train, *split.test}), _apart_from(entries, outside)
     learns_from_neighbours = method.neighbours and method.needs_references and method.has_fit()
     if learns_from_neighbours and sum(has_neighbour(entries, number) for number in train) < len(train) / 2:
         # It would learn that its channels are copies of one slice, and then meet real neighbours in the test.
-        method.sees_neighbours, entries = False, [replace(entry, follows=False) for entry in entries]
-    validating = Pairs(entries, run.path, validation, method.neighbours, partial(read.add, "validation"))
+        method.sees_neighbours = False
+        to_validate = entries = _apart_from(entries, set(range(len(entries))))
+    validating = Pairs(to_validate, run.path, validation, method.neighbours, partial(read.add, "validation"))
     if not method.needs_references:
         unpaired = _unpaired(data, job)
         train += range(len(entries), len(entries) + len(unpaired))
@@ -186,15 +189,17 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
         return known[id(scan)] if id(scan) in known else _output(loaded, of_scan[id(scan)])
 
     job.validation_psnr = {"input": mean_psnr(lambda scan: scan.hu, pairs), "output": mean_psnr(denoised, pairs)}
+    citation = job.card.weights_citation  # of the weights that a continued run began with
     job.card, job.facts, job.curve = (
         method_card(method, job.card.title, job),
         method.context.facts,
         method.context.curve,
     )
     if job.start_from and (start := read_header(folder.start).summary):
-        origin = start.card.provenance.replace("{}", "that model")
-        job.card.departures.append(f"Its training started from another model's weights. {origin}".strip())
-        job.card.weights_citation = start.card.weights_citation
+        origin, citation = start.card.provenance.replace("{}", "that model"), start.card.weights_citation
+        job.origin = f"Its training started from another model's weights. {origin}".strip()
+    job.card.departures += filter(None, [job.origin])
+    job.card.weights_citation = citation
     if job.earlier_steps:
         job.card.departures.append(
             f"Its steps include {job.earlier_steps:,} of an earlier run, after which its optimiser, its schedule and "

@@ -192,11 +192,8 @@ def _stacked(*layers: Mapping[str, Any]) -> RunConfig:
 def _only_for_its_methods(config: RunConfig) -> RunConfig:
     """The tables of an earlier run's other methods would need their plugins."""
     named = {canonical(name.partition(":")[0]) for name in config.methods}
-    kept = {
-        key: {name: table for name, table in getattr(config, key).items() if canonical(name.partition(":")[0]) in named}
-        for key in ("settings", "tuned")
-    }
-    return config if named & {"all", "extended"} else config.model_copy(update=kept)
+    kept = {name: table for name, table in config.settings.items() if canonical(name.partition(":")[0]) in named}
+    return config if named & {"all", "extended"} else config.model_copy(update={"settings": kept})
 
 
 def code_files_of(config: str | os.PathLike[str] | None) -> tuple[Path, ...]:

@@ -10,9 +10,8 @@ from ldct_bench.store.records import JobRecord, RunRecord, method_key
 
 # Never plugins, definitions or lines of shell: nothing that a run folder names is executed.
 _TAKEN_OVER = (
-    *("data", "dataset", "preset", "seed", "seeds", "folds", "test_subjects", "validation_subjects", "train_doses"),
-    *("validation_from_training", "train_pairs", "validation_pairs", "test_slices", "keep_suspect_pairs", "unpaired"),
-    *("rois", "protocols", "tuned"),
+    *("data", "dataset", "preset", "folds", "test_subjects", "validation_subjects", "validation_from_training"),
+    *("train_pairs", "validation_pairs", "test_slices", "keep_suspect_pairs", "unpaired", "rois", "protocols"),
 )
 
 
@@ -29,11 +28,14 @@ def settings_layer(path: Path) -> dict[str, Any]:
     tables = {method_key(job.method, job.variant): job.settings for job in trained_jobs(path)}
     return {key: earlier[key] for key in _TAKEN_OVER if earlier.get(key) is not None} | {
         "methods": list(tables),
+        "train_doses": [job.train_dose for job in trained_jobs(path)],
         "settings": tables,
     }
 
 
 def counterparts(path: Path, key: str) -> dict[tuple[str, int, int], JobRecord]:
-    """A method's jobs there, by training dose, fold and seed."""
-    own = [job for job in trained_jobs(path) if canonical(method_key(job.method, job.variant)) == canonical(key)]
+    """A network's jobs there, finished or not, by training dose, fold and seed."""
+    jobs = RunFolder.existing(path).jobs()
+    if not (own := [job for job in jobs if canonical(method_key(job.method, job.variant)) == canonical(key)]):
+        raise UsageError(f"{path} holds no {key} to continue: leave it out of --methods")
     return {(job.train_dose, job.fold, job.seed): job for job in own}

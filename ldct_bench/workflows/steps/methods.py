@@ -10,7 +10,7 @@ from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest
 from ldct_bench.core.names import canonical
-from ldct_bench.core.settings import Settings, overlay, without
+from ldct_bench.core.settings import Settings, flattened, overlay, without
 from ldct_bench.core.threads import default_threads
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.execution import torchrun
@@ -62,6 +62,15 @@ def _own_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     return dict(values)
 
 
+def swept_settings(choice: Choice) -> dict[str, Any]:
+    """Those in which it differs from others of its sweep, by their dotted keys."""
+    own, others = (
+        flattened(choice.kind.definition.get(choice.variant, {})),
+        list(map(flattened, choice.kind.definition.values())),
+    )
+    return {key: value for key, value in own.items() if any(other.get(key) != value for other in others)}
+
+
 def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | None = None) -> Settings:
     """Defaults, then preset, variant, `steps`, its `[define]` table, the method's table and the variant's table.
 
@@ -83,7 +92,10 @@ def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | N
         tables.get(choice, {}),
     ]
     if config.steps and hasattr(kind.configure(*layers, *own), "training"):
-        layers.append(_own_settings({"training": {"steps": config.steps}}))
+        (own if config.continue_from else layers).append(_own_settings({"training": {"steps": config.steps}}))
+    swept = swept_settings(choice)
+    if changed := [key for key, value in flattened(tables.get(choice, {})).items() if swept.get(key, value) != value]:
+        raise UsageError(f"{choice.key} is named after its {changed[0]}: change that in the sweep, not in [settings]")
     return kind.configure(*layers, *own)
 
 
@@ -113,14 +125,19 @@ class Method:
         kind = self.choice.kind
         method, variant = kind(self.settings), self.choice.variant
         code, folder = source_hash(method), source_folder(kind)
-        earlier = continuing.counterparts(config.continue_from, self.choice.key) if config.continue_from else {}
+        earlier = {}
+        if config.continue_from and kind.uses_training_loop:
+            earlier = continuing.counterparts(config.continue_from, self.choice.key)
         starts = {place: RunFolder(config.continue_from or Path()).job(job).weights for place, job in earlier.items()}
         start = fingerprint(self.start_from) if self.start_from else ""
         if earlier:
             start = digest([fingerprint(path) for path in starts.values()])
         tuned = {choose(name): record.trials for name, record in config.tuned.items()}
         seeds = range(config.seed, config.seed + config.seeds) if kind.seeded else [0]
-        for dose, fold, seed in product(self.train_doses(config), range(config.folds), seeds):
+        places = list(product(self.train_doses(config), range(config.folds), seeds))
+        if earlier and not {"seed", "seeds"} & config.model_fields_set:
+            places = [place for place in earlier if place[0] in config.train_doses]
+        for dose, fold, seed in places:
             spec = JobSpec(
                 method=kind.name,
                 variant=variant,
@@ -131,7 +148,7 @@ class Method:
                 source_hash=code,
                 data_fingerprint=data.paired if kind.needs_references else data.paired + data.unpaired,
                 start_from=start,
-                tuning_trials=tuned.get(self.choice, 0),
+                tuning_trials=max([tuned.get(self.choice, 0), *(job.tuning_trials for job in earlier.values())]),
                 ranks=self.ranks,
             )
             card = method_card(method, title_of(kind, variant, dose), spec)
@@ -143,13 +160,14 @@ class Method:
 
 def _continue(job: JobRecord, earlier: JobRecord | None) -> None:
     """The same data and split are what keeps its test subjects unseen."""
-    if not (earlier and earlier.costs):
+    if not (earlier and earlier.costs and earlier.status == "done"):
         raise UsageError(
             f"the run to continue has no finished {job.name}: finish it first, or keep its seeds and folds"
         )
     if earlier.data_fingerprint != job.data_fingerprint:
         raise UsageError("--continue needs the earlier run's data and split: for others, `export` it for --start-from")
     job.earlier_steps, job.earlier_seconds = earlier.costs.steps or 0, earlier.costs.train_seconds
+    job.origin, job.card.weights_citation = earlier.origin, earlier.card.weights_citation
 
 
 def _starting_from(path: Path, choices: Sequence[Choice], config: RunConfig, warnings: list[str]) -> Method:
