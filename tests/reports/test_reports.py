@@ -112,6 +112,7 @@ def test_report_tex_compiles_within_its_margins(run_copy, program):
 
 
 @pytest.mark.usefixtures("real_figures")
+@pytest.mark.slow
 def test_a_long_label_does_not_push_a_table_into_the_margin(run_copy, program):
     for path in run_copy.glob("jobs/*/job.json"):
         job = json.loads(path.read_text())

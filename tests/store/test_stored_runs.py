@@ -91,6 +91,7 @@ def test_opening_a_run_executes_nothing_from_it(tmp_path, cli):
     assert not (run / "ran").exists()
 
 
+@pytest.mark.slow
 def test_it_is_a_source_for_evaluate_and_so_are_its_weights(stored, tmp_path):
     picked, dataset = ["redcnn", "qae", "tld-cdl", "mbir-tv"], stored.run.settings["dataset"]
     options = {"data": "simulated", "dataset": dataset, "out": tmp_path / "out", "quiet": True}

@@ -104,6 +104,7 @@ def test_one_patient_in_two_data_sets_is_scored_against_each_ones_own_reference(
 
 
 @pytest.mark.parametrize("source", ["run", "weights"])
+@pytest.mark.slow
 def test_a_seen_subject_is_refused_by_name_with_the_flag_that_tests_the_rest(mayo, tmp_path, cli, source):
     given = mayo.path if source == "run" else ldct_bench.export(mayo, "redcnn", tmp_path / "w.safetensors")
     scans, other = mayo.path.parent / "scans", arrays(tmp_path / "other", {"p1": 1})
@@ -121,6 +122,7 @@ def test_a_seen_subject_is_refused_by_name_with_the_flag_that_tests_the_rest(may
 
 
 @pytest.mark.usefixtures("own_registry")
+@pytest.mark.slow
 def test_folds_stay_folds_and_each_tests_only_what_it_has_not_seen(tmp_path):
     (plugin := tmp_path / "shift.py").write_text(SHIFT)
     own, new = arrays(tmp_path / "own", {f"p{n}": n for n in range(1, 5)}), arrays(tmp_path / "new", {"p1": 9})
@@ -148,6 +150,7 @@ def test_folds_stay_folds_and_each_tests_only_what_it_has_not_seen(tmp_path):
 
 
 @pytest.mark.usefixtures("own_registry")
+@pytest.mark.slow
 def test_a_plugin_needs_its_file_and_an_only_subjects_held_out_blocks_are_tested(tmp_path):
     (plugin := tmp_path / "shift.py").write_text(SHIFT)
     for z in range(40):
@@ -183,6 +186,7 @@ def test_two_models_of_one_method_get_distinct_names_that_the_user_can_choose(si
 
 
 @pytest.mark.usefixtures("own_registry")
+@pytest.mark.slow
 def test_a_later_command_adds_another_runs_model_and_keeps_the_blur_and_the_subjects(tmp_path, cli):
     (plugin := tmp_path / "shift.py").write_text(SHIFT)
     for name, start in (("a", 0), ("b", 10)):
@@ -212,6 +216,7 @@ def test_a_plugin_that_reads_its_own_weights_has_unknown_training_subjects(tmp_p
     assert Summary(found).methods["pre"].marks == ["training subjects unknown"]
 
 
+@pytest.mark.slow
 def test_a_classical_method_keeps_its_strength_or_measures_it_as_denoise_does(mayo, tmp_path):
     stack = np.stack([low_and_full(z, (96, 96), 60 + 10 * z) for z in range(3)], axis=1).astype("f4")
     for side, hu in zip(("low", "full"), stack, strict=True):
@@ -240,6 +245,7 @@ def test_like_noise_gets_no_notice_and_without_a_run_the_blur_is_the_default(two
     assert Summary(found).methods["gaussian"].marks == ["untuned"]
 
 
+@pytest.mark.slow
 def test_it_resumes_takes_more_models_and_refuses_other_data(mayo, two_sets, tmp_path, cli):
     out, scans = Path(shutil.copytree(two_sets, tmp_path / "out")), mayo.path.parent / "scans"
     data = ["--data", f"Soft={scans / '3mm B30'}", "--data", f"Sharp & <i>={scans / '3mm D45'}", "--out", out]

@@ -372,6 +372,7 @@ def test_unknown_training_subjects_show_in_every_table_and_stated_ones_are_refus
             ldct_bench.evaluate(weights, data=tmp_path / str(number), out=tmp_path / "refused", quiet=True)
 
 
+@pytest.mark.slow
 def test_hub_weights_are_fetched_once_run_on_their_scale_and_know_their_patients(hub_server, tmp_path, cli):
     low = 481.45419786099086 - 1024
     for name, forward in hub_server.items():
