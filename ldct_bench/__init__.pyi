@@ -39,6 +39,7 @@ from .imaging.fanbeam import FanBeam as FanBeam
 from .imaging.fanbeam import Grid as Grid
 from .imaging.fanbeam import attenuation_to_hu as attenuation_to_hu
 from .imaging.fanbeam import hu_to_attenuation as hu_to_attenuation
+from .metrics.metric import Metric as Metric
 from .metrics.scores import score as score
 from .registry import register as register
 from .store.report import Report as Report
@@ -50,6 +51,7 @@ from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import export as export
 from .workflows.import_checkpoint import import_checkpoint as import_checkpoint
 from .workflows.methods import list_methods as list_methods
+from .workflows.paper import paper as paper
 from .workflows.physics import measure_physics as measure_physics
 from .workflows.plugin import check_plugin as check_plugin
 from .workflows.readers import write_reader_page as write_reader_page

@@ -1,19 +1,32 @@
-"""index.html: one file that works offline."""
+"""index.html: one file of bounded size that works offline."""
 
 import base64
 import io
+import json
+import zlib
 from pathlib import Path
 
 from markupsafe import Markup, escape
 from PIL import Image
 
 from ldct_bench import Report, register
+from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation import stage
 from ldct_bench.store.results import Results
 
-from .parts.content import content, drawing
-from .parts.document import Figure
+from .parts.content import Content, content
+from .parts.csv_table import csv_lines
+from .parts.document import Figure, Table, Tabs
+from .parts.per_slice import per_slice_data
+from .parts.provenance import run_tag
+from .parts.style import drawing
 from .parts.templating import TEMPLATES, environment, with_citations
+from .parts.tex_table import tex_table
 from .parts.viewer import viewer_data
+
+PAGE_BYTES, FIGURE_BYTES, LEAST_VIEWER_BYTES = 23_000_000, 9_000_000, 4_000_000
+_SCRIPTS = ("tables.js", "page.js", "viewer.js", "slices.js")
+_VIEWER_DATA = "<!-- the viewer's data -->"
 
 
 def embedded(figure: Figure) -> str:
@@ -31,23 +44,54 @@ def embedded(figure: Figure) -> str:
     return f"data:image/webp;base64,{base64.b64encode(packed.getvalue()).decode()}"
 
 
+def _figures(found: Content) -> dict[str, str]:
+    """By name, as many as fit: those that show at first, then charts, then scans."""
+    items = [item for section in found.document.sections for item in section.items]
+    first = {id(item.items[item.first] if isinstance(item, Tabs) else item) for item in items}
+    sources, spent = {}, 0
+    for figure in sorted(found.document.all(Figure), key=lambda one: (id(one) not in first, one.has_images)):
+        source = embedded(figure)
+        if (spent := spent + len(source)) > FIGURE_BYTES:
+            break
+        sources[figure.name] = source
+    return sources
+
+
+def _exports(tables: list[Table], tag: str) -> str:
+    """Each table's CSV and LaTeX, as JSON; raw deflate; base64."""
+    files = {one.name: {"csv": csv_lines(one), "tex": tex_table(one, f"tab:{one.name}-{tag}").text} for one in tables}
+    return base64.b64encode(zlib.compress(json.dumps(files).encode(), wbits=-15)).decode()
+
+
 @register("html")
 class HtmlPage(Report):
     def write(self, results: Results, folder: Path) -> None:
         found = content(results)
-        references = found.document.references
+        references, first = found.document.references, next(iter(found.summaries.values()))
         env = environment(autoescape=True)
-        env.filters["embedded"] = embedded
         env.filters["cited"] = lambda text: Markup(
             with_citations(text, references, escape, lambda n, _: f'<a href="#reference-{n}">[{n}]</a>')
         )
-        viewer = viewer_data(found.summary, found.cases, found.summary.home.ranking()[0]) if found.cases else None
-        assets = {
-            name: Markup((TEMPLATES / name).read_text(encoding="utf-8"))
-            for name in ("page.css", "page.js", "viewer.js")
-        }
+        rankings = found.rankings.items if isinstance(found.rankings, Tabs) else []
+        tables = [*found.document.all(Table), *(one for one in rankings if isinstance(one, Table))]
+        doses = dict.fromkeys(dose_label(block.dose) for one in found.summaries.values() for block in one.blocks)
+        doses |= dict.fromkeys(table.dose for table in tables if table.dose)
+        scripts = [stage.script(), *((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)]
         with drawing():
             page = env.get_template("page.html").render(
-                document=found.document, rankings=found.rankings, viewer=viewer, assets=assets
+                document=found.document,
+                rankings=found.rankings,
+                figures=_figures(found),
+                exports=_exports(tables, run_tag(results)),
+                doses=list(doses),
+                home_dose=dose_label(first.home.dose) if found.cases else "",
+                per_slice=per_slice_data(found.summaries) if found.cases else None,
+                viewer_data=Markup(_VIEWER_DATA),
+                windows=stage.WINDOWS_HU,
+                style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
+                script=Markup("\n".join(scripts)),
             )
+        if found.cases:  # the viewer gets what room is left
+            viewer = viewer_data(found.cases, max(LEAST_VIEWER_BYTES, PAGE_BYTES - len(page.encode())))
+            page = page.replace(_VIEWER_DATA, env.from_string("{{ viewer | tojson }}").render(viewer=viewer))
         (folder / "index.html").write_text(page, encoding="utf-8")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from ldct_bench.denoisers import denoiser
-from ldct_bench.metrics import scores
+from ldct_bench.metrics import metric, scores
 
 
 def test_the_contract_imports_without_torch():
@@ -15,7 +15,7 @@ def test_the_contract_imports_without_torch():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-@pytest.mark.parametrize("module", [denoiser, scores])
+@pytest.mark.parametrize("module", [denoiser, metric, scores])
 def test_docstring_examples(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted

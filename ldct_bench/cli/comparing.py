@@ -3,19 +3,18 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 import ldct_bench
 from ldct_bench.cli.options import (
     ApplyTo,
     Baseline,
+    Cnr,
     DataFlags,
     Definitions,
     Executor,
     FitFlags,
     Json,
+    Metrics,
     Outputs,
     Plugins,
     Protocols,
@@ -35,6 +34,8 @@ def run(
     apply_to: ApplyTo = None,
     rois: Rois = None,
     protocol: Protocols = None,
+    metrics: Metrics = None,
+    cnr: Cnr = None,
     baseline: Baseline = None,
     executor: Executor = None,
     dry_run: bool = False,
@@ -57,6 +58,8 @@ def run(
         apply_to=apply_to,
         rois=rois,
         protocols=protocol,
+        metrics=metrics,
+        cnr=cnr,
         baseline=baseline,
         executor=executor,
     )
@@ -135,40 +138,6 @@ def tune(*, trials: int = 10, fit: FitFlags = FitFlags(), split: DataFlags = Dat
         rows.append((method, values, number(own["psnr"].iloc[0], 2), number(best["psnr"], 2)))
     print_table(["method", "best settings", "untuned (dB)", "tuned (dB)"], rows, text_columns=2)
     print(f"\nThose are validation scores. To test, pass this to `ldct-bench run --config`: {table.attrs['config']}")
-
-
-def report(
-    run: Path,
-    /,
-    *,
-    rois: Rois = None,
-    protocol: Protocols = None,
-    baseline: Baseline = None,
-    ratings: Annotated[
-        list[Path] | None, Parameter(help="CSV files that readers saved.", consume_multiple=True)
-    ] = None,
-) -> None:
-    """Write a run's reports again, with more protocols, regions or ratings if asked. Trains nothing."""
-    from ldct_bench.cli.ranking import print_ranking
-
-    print_ranking(ldct_bench.report(run, rois=rois, protocols=protocol, baseline=baseline, ratings=ratings or ()))
-
-
-def readers(
-    run: Path, /, *, methods: str = "", cases: int = 5, dose: float | None = None, dataset: str | None = None
-) -> None:
-    """Write an offline page on which readers rate a run's images, blinded.
-
-    Args:
-        methods: Names separated by commas. Default: all. The input and the reference are always shown.
-        cases: How many test slices.
-        dose: Which dose. Default: the one nearest 0.25.
-        dataset: Which of an evaluation's data sets. Default: the first.
-    """
-    page = ldct_bench.write_reader_page(
-        run, [name for name in methods.split(",") if name.strip()], cases, dose, dataset
-    )
-    print(f"Give readers this file alone: {page}\nAdd what they save with: ldct-bench report RUN --ratings FILE.csv")
 
 
 def studies(*, json: Json = False) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from ldct_bench.cli import comparing, models, scans
+from ldct_bench.cli import comparing, models, publishing, scans
 from ldct_bench.core.errors import MethodError, UsageError
 from ldct_bench.core.memory import reuse_pages
 from ldct_bench.core.version import __version__
@@ -25,12 +25,13 @@ app = App(
 for _command in (
     comparing.run,
     comparing.status,
-    comparing.report,
     comparing.physics,
     comparing.tune,
-    comparing.readers,
 ):
     app.command(_command, group="Comparing methods")
+app.command(publishing.report, group="Presenting a run")
+app.command(publishing.paper, group="Presenting a run")
+app.command(publishing.readers, group="Presenting a run")
 app.command(models.evaluate, group="Trained models")
 app.command(models.export, group="Trained models")
 app.command(models.import_checkpoint, name="import", group="Trained models")

@@ -9,14 +9,18 @@ from cyclopts import Parameter
 from ldct_bench.core.errors import UsageError
 
 Json = Annotated[bool, Parameter(help="Print JSON.")]
-Plugins = Annotated[list[Path] | None, Parameter(help="A Python file that registers a method. Repeatable.")]
+Plugins = Annotated[list[Path] | None, Parameter(help="A Python file that registers a method or a metric. Repeatable.")]
 Definitions = Annotated[Path | None, Parameter(help="A config file, for its plugins and the methods that it defines.")]
 Dose = Annotated[float | None, Parameter(help="The low dose as a fraction, where the files do not state it.")]
-Rois = Annotated[Path | None, Parameter(help="Regions to score, as CSV or TOML.")]
+Rois = Annotated[Path | None, Parameter(help="Regions to score, as CSV or TOML; or auto, to pick them anew.")]
 Protocols = Annotated[
     list[str] | None,
     Parameter(help="Also score under: abdomen, abdomen-50, lung, brain, wide, full-range, reference-peak."),
 ]
+Metrics = Annotated[
+    str | None, Parameter(help="Also score by rmse, lpips, dists or a plugin's metric, with commas. `none` drops them.")
+]
+Cnr = Annotated[str | None, Parameter(help="SIGNAL,BACKGROUND: also give the contrast-to-noise ratio of two regions.")]
 Baseline = Annotated[
     str | None, Parameter(help="The method that all are tested against. Default: the best on validation.")
 ]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ldct_bench.data.index import ROLES, dose_label
+from ldct_bench.metrics.optional import OPTIONAL
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.metrics.scores import METRICS
 
@@ -34,7 +35,8 @@ def number(value: float | None, decimals: int) -> str:
 
 def print_scores(scores: dict[str, float], protocol: str) -> None:
     print(f"Protocol {protocol}: {protocol_named(protocol).description}")
-    print_table(["metric", "mean"], [(METRICS[m].title, number(v, METRICS[m].decimals)) for m, v in scores.items()])
+    cards = METRICS | {name: kind.card() for name, kind in OPTIONAL.items()}
+    print_table(["metric", "mean"], [(cards[m].title, number(v, cards[m].decimals)) for m, v in scores.items()])
 
 
 def print_data(found: dict[str, Any]) -> None:

@@ -8,7 +8,6 @@ from ldct_bench.cli.output import number, print_table
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.protocols import protocol_named
-from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
 
@@ -20,11 +19,11 @@ def _print_blocks(summary: Summary, heading: str) -> None:
         rows = [
             [
                 f"{rank:>2} {summary.methods[key].label}",
-                *(number(means[m][key], METRICS[m].decimals) for m in METRICS),
+                *(number(means[m][key], card.decimals) for m, card in block.metrics.items()),
             ]
             for rank, key in enumerate(block.ranking(), start=1)
         ]
-        print_table(["   method", *(metric.title for metric in METRICS.values())], rows)
+        print_table(["   method", *(metric.title for metric in block.metrics.values())], rows)
 
 
 def _print_gains(summaries: Mapping[str, Summary]) -> None:

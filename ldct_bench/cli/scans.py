@@ -25,17 +25,25 @@ def data(
 
 
 def score(
-    reference: Path, test: Path, /, *, json: Json = False, protocol: str = "abdomen", arrays: ArrayFlags = ArrayFlags()
+    reference: Path,
+    test: Path,
+    /,
+    *,
+    json: Json = False,
+    protocol: str = "abdomen",
+    metrics: str = "",
+    arrays: ArrayFlags = ArrayFlags(),
 ) -> None:
     """Score two files or folders against each other.
 
     Args:
         protocol: abdomen, lung, brain, wide, full-range or reference-peak.
+        metrics: Also rmse, lpips or dists, with commas.
     """
     from ldct_bench.cli.output import print_json, print_scores
     from ldct_bench.data.survey import array_settings
 
-    scores = ldct_bench.score_files(reference, test, protocol, array_settings(arrays.table()))
+    scores = ldct_bench.score_files(reference, test, protocol, array_settings(arrays.table()), metrics)
     if json:
         print_json(scores)
     else:

@@ -5,7 +5,7 @@ import io
 import re
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -48,10 +48,11 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Row:
-    """`where` names the file and line, for messages. An absent column reads as empty."""
+    """`where` names the file and line, for messages. An absent column reads as empty; `unread` has the others."""
 
     where: str
     cells: Mapping[str, str]
+    unread: Mapping[str, str] = field(default_factory=dict)
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -83,7 +84,7 @@ def read_rows(
             continue
         if twice := next((name for name in header if name and header.count(name) > 1), None):
             raise UsageError(f"{path}, line {reader.line_num}: two columns mean '{twice}'. Rename one")
-        rows = []
+        rows, titles = [], cells
         for cells in reader:
             if not any(cell.strip() for cell in cells) or [meaning.get(heading(c)) for c in cells] == header:
                 continue
@@ -92,7 +93,8 @@ def read_rows(
                 for name, cell in zip(header, cells, strict=False)
                 if name
             }
-            row = Row(f"{path}, line {reader.line_num}", named)
+            unread = {title: cell.strip() for title, name, cell in zip(titles, header, cells, strict=False) if not name}
+            row = Row(f"{path}, line {reader.line_num}", named, unread)
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise UsageError(f"{row.where}: more cells than headings. Quote cells that hold '{delimiter}'")
             if empty := next((name for name in required if not row[name]), None):

@@ -11,7 +11,7 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.scan import Image
 from ldct_bench.core.spreadsheet import Row, heading, read_rows, read_toml
 from ldct_bench.data.index import Region
-from ldct_bench.metrics.noise import SOFT_TISSUE_HU
+from ldct_bench.imaging.body import body_mask
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.pseudonyms import Pseudonyms
@@ -29,35 +29,42 @@ _COLUMNS = {
     "slice": ("slice",),
 }
 _REQUIRED = ("name", "row", "column", "height", "width")
+UNIFORM_HU, UNIFORM_SD_HU = (-20.0, 250.0), 15.0
 _PICKING_RULE = (
-    "Regions are squares of 9/64 of the slice's side (72 pixels of 512), picked from each blurred reference "
-    "alone. 'uniform' is the one that varies least among those whose mean is soft tissue; 'detail' is the one "
-    "with the largest mean gradient in the scoring window."
+    "Regions are squares of 9/64 of the slice's side (72 pixels of 512) inside the body, picked from each blurred "
+    "reference alone. 'detail' has the largest mean gradient in the scoring window. 'uniform' varies least among those "
+    f"that hold no gas, fat or bone and have an SD under {UNIFORM_SD_HU:g} HU. Where none does, it has two thirds or "
+    "four ninths of that side, or is left out."
 )
 
 
+def _box_means(image: np.ndarray, side: int) -> Image:
+    """Indexed by a box's top-left corner."""
+    sums = np.pad(image.cumsum(axis=0).cumsum(axis=1), ((1, 0), (1, 0)))
+    means: Image = (sums[side:, side:] - sums[:-side, side:] - sums[side:, :-side] + sums[:-side, :-side]) / side**2
+    return means
+
+
+def _best(name: str, merit: Image, allowed: np.ndarray, side: int) -> list[Region]:
+    row, column = divmod(int(np.where(allowed, merit, -np.inf).argmax()), merit.shape[1])
+    return [Region(name, row, column, side, side)] if allowed.any() else []
+
+
 def pick_regions(reference_hu: Image, protocol: str) -> list[Region]:
-    side = round(min(reference_hu.shape) * 9 / 64)
-    if side < 11:
-        return []
-
-    def box_means(image: Image) -> Image:
-        """Indexed by a box's top-left corner."""
-        sums = np.pad(image.cumsum(axis=0).cumsum(axis=1), ((1, 0), (1, 0)))
-        means: Image = (sums[side:, side:] - sums[:-side, side:] - sums[side:, :-side] + sums[:-side, :-side]) / side**2
-        return means
-
+    sides = [side for share in (9, 6, 4) if (side := round(min(reference_hu.shape) * share / 64)) >= 11]
     blurred = ndimage.gaussian_filter(reference_hu.astype(np.float64), 1.5)
-    mean = box_means(blurred)
-    tissue = (mean > -20) & (mean < SOFT_TISSUE_HU[1])
-    gradient = box_means(np.hypot(*np.gradient(protocol_named(protocol).grey(blurred, reference_hu))))
-    merits = {"uniform": np.where(tissue, mean**2 - box_means(blurred**2), -np.inf), "detail": gradient}
-    regions = []
-    for name, merit in merits.items():
-        if np.isfinite(merit.max()) and gradient.any():
-            row, column = divmod(int(merit.argmax()), merit.shape[1])
-            regions.append(Region(name, row, column, side, side))
-    return regions
+    if not sides or not np.ptp(grey := protocol_named(protocol).grey(blurred, reference_hu)):
+        return []
+    smooth, uniform = ndimage.gaussian_filter(blurred, 1.5), list[Region]()
+    foreign = (smooth < UNIFORM_HU[0]) | (smooth > UNIFORM_HU[1])
+    for side in sides:
+        variance = _box_means(smooth**2, side) - _box_means(smooth, side) ** 2
+        allowed = (_box_means(foreign, side) == 0) & (variance < UNIFORM_SD_HU**2)
+        if uniform := _best("uniform", -variance, allowed, side):
+            break
+    gradient = _box_means(np.hypot(*np.gradient(grey)), sides[0])
+    inside = _box_means(body_mask(reference_hu), sides[0]) == 1
+    return uniform + _best("detail", gradient, inside & (gradient > 1e-6), sides[0])
 
 
 def default_regions(run: RunFolder, data: DataRecord) -> ScoringRecord:

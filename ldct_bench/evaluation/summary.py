@@ -1,13 +1,16 @@
 """A run's scores, arranged as every output shows them: in blocks that share a dose and a protocol."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
 
-from ldct_bench.data.index import distance_from_quarter
+from ldct_bench.data.index import Entry, distance_from_quarter
+from ldct_bench.data.slice_names import slice_names
+from ldct_bench.metrics.metric import MetricCard
 from ldct_bench.metrics.paired import Comparison, compare
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.records import INPUT, UNKNOWN_SUBJECTS, JobRecord, MethodCard, method_key
@@ -18,7 +21,8 @@ PLACE = ["subject", "series", "slice"]
 
 def keyed(table: pd.DataFrame) -> pd.DataFrame:
     """With a column `key` that names the method and its variant, as `JobRecord.key` does."""
-    return table.assign(key=list(map(method_key, table["method"], table["variant"], table["train_dose"])))
+    columns = (table[column].tolist() for column in ("method", "variant", "train_dose"))
+    return table.assign(key=list(map(cache(method_key), *columns)))
 
 
 def at_dose(table: pd.DataFrame, dose: float | None) -> pd.DataFrame:
@@ -93,6 +97,7 @@ class Block:
     protocol: str
     region: str
     rows: pd.DataFrame
+    metrics: Mapping[str, MetricCard]
 
     @property
     def family(self) -> tuple[str, str]:
@@ -106,13 +111,13 @@ class Block:
         The infinite PSNR of an exact match counts as missing, like any undefined score.
         """
         finite = self.rows.assign(value=self.rows["value"].where(np.isfinite(self.rows["value"])))
-        return finite.groupby(["key", *PLACE, "metric"])["value"].mean().unstack().reindex(columns=list(METRICS))
+        return finite.groupby(["key", *PLACE, "metric"])["value"].mean().unstack().reindex(columns=list(self.metrics))
 
-    @property
+    @cached_property
     def slices(self) -> int:
         return len(self.rows[PLACE].drop_duplicates())
 
-    @property
+    @cached_property
     def subjects(self) -> int:
         return int(self.rows["subject"].nunique())
 
@@ -124,40 +129,69 @@ class Block:
         """Indexed by method and seed."""
         finite = self.rows[np.isfinite(self.rows["value"])]
         means: pd.DataFrame = finite.pivot_table(index=["key", "seed"], columns="metric", values="value")
-        return means.reindex(columns=list(METRICS))
+        return means.reindex(columns=list(self.metrics))
 
     def deviations(self) -> pd.DataFrame:
         return self.per_slice.groupby("key").std()
+
+    def rows_at(self, place: tuple[str, str, int]) -> pd.DataFrame:
+        rows = self.rows[self.rows["slice"] == place[2]]
+        return rows[(rows["subject"] == place[0]) & (rows["series"] == place[1])]
+
+    def by_input_psnr(self) -> list[tuple[str, str, int]]:
+        """The slices' places, from the noisiest."""
+        psnr = self.per_slice["psnr"].unstack("key")
+        return list(psnr[INPUT if INPUT in psnr else psnr.columns[0]].sort_values(kind="stable").index)
+
+    def gains(self, metric: str = "psnr") -> pd.DataFrame:
+        """Each method's score minus the input's: a row per slice, a column per method."""
+        scores: pd.DataFrame = self.per_slice[metric].unstack("key")
+        return scores.drop(columns=INPUT).sub(scores[INPUT], axis=0) if INPUT in scores else scores.iloc[:, :0]
 
     def missing(self) -> pd.DataFrame:
         return self.per_slice.isna().groupby("key").sum()
 
     def ranking(self, metric: str = "psnr") -> list[str]:
         return list(
-            self.means()[metric].sort_values(ascending=not METRICS[metric].higher_is_better, kind="stable").index
+            self.means()[metric].sort_values(ascending=not self.metrics[metric].higher_is_better, kind="stable").index
         )
 
     def comparisons(self, baseline: str, metric: str = "psnr") -> list[Comparison]:
         return compare(self.rows[self.rows["metric"] == metric], baseline)
 
 
-def blocks_of(table: pd.DataFrame) -> list[Block]:
+def blocks_of(table: pd.DataFrame, metrics: Mapping[str, MetricCard] = METRICS) -> list[Block]:
     """From what `Summary.counted` gives. A body part's own protocol comes before those that were added."""
     groups = table.groupby(["part", "dose", "protocol", "region"], dropna=False, sort=False)
-    found = [
-        Block(str(b), None if pd.isna(d) else float(str(d)), str(p), str(r), rows) for (b, d, p, r), rows in groups
-    ]
+    found = []
+    for (part, dose, protocol, region), rows in groups:
+        scored = set(rows["metric"].unique())
+        own = {name: card for name, card in metrics.items() if name in scored}
+        found.append(
+            Block(str(part), None if pd.isna(dose) else float(str(dose)), str(protocol), str(region), rows, own)
+        )
     families = list(dict.fromkeys(block.family for block in found))
     return sorted(found, key=lambda b: (b.part not in ("", b.protocol), families.index(b.family), -(b.dose or 0)))
+
+
+def _titled(job: JobRecord, title: str) -> JobRecord:
+    return job.model_copy(update={"card": job.card.model_copy(update={"title": title})})
 
 
 class Summary:
     """Controls come first. A method counts only if it has finished in every fold, so that all share their slices."""
 
-    def __init__(self, results: Results) -> None:
-        """Of an evaluation's data sets, it takes the first. `Results.by_dataset` gives the others."""
+    def __init__(self, results: Results, titles: Mapping[str, str] | None = None) -> None:
+        """Of an evaluation's data sets, it takes the first. `Results.by_dataset` gives the others.
+
+        Args:
+            titles: Only the methods of these keys, under these titles.
+        """
         self.results = results = results.of_dataset()
-        done = [job for job in results.jobs if job.status == "done" and job.name not in results.impossible]
+        jobs = results.jobs
+        if titles is not None:
+            jobs = [_titled(job, titles[job.key]) for job in jobs if job.key in titles]
+        done = [job for job in jobs if job.status == "done" and job.name not in results.impossible]
         folds = len(results.data.splits)
         seeds_done = Counter((job.key, job.seed) for job in done)
         whole = [job for job in done if seeds_done[job.key, job.seed] == (job.model.folds if job.model else folds)]
@@ -173,9 +207,9 @@ class Summary:
             key: Method(key, tuple(job for job in whole if job.key == key), planned[key])
             for key in dict.fromkeys(job.key for job in whole)
         }
-        self.left_out = {job.key: job.card.title for job in results.jobs if job.key not in self.methods}
+        self.left_out = {job.key: job.card.title for job in jobs if job.key not in self.methods}
         """The titles of the methods that have no seed finished in every fold."""
-        everything = blocks_of(self.counted(results.scores))
+        everything = blocks_of(self.counted(results.scores), METRICS | results.scoring.metrics)
         self.blocks = [block for block in everything if block.region == "whole"]
         self.region_blocks = [block for block in everything if block.region != "whole"]
 
@@ -186,7 +220,9 @@ class Summary:
         parts = {entry.subject: entry.protocol for entry in self.results.data.index.selected_entries}
         table["part"] = table["subject"].map(parts) if "subject" in table and len(set(parts.values())) > 1 else ""
         return table.loc[
-            np.array([pair in wanted for pair in zip(table["key"], table["seed"], strict=True)], dtype=bool)
+            np.array(
+                [pair in wanted for pair in zip(table["key"].tolist(), table["seed"].tolist(), strict=True)], dtype=bool
+            )
         ]
 
     @property
@@ -198,6 +234,27 @@ class Summary:
     @cached_property
     def _tested_by(self) -> dict[str, set[int]]:
         return {job.name: set(self.results.data.tested_by(job)) for one in self.methods.values() for job in one.jobs}
+
+    @cached_property
+    def tested(self) -> dict[int, Entry]:
+        """The test pairs, by number."""
+        return {number: self.results.data.index.entries[number] for number in self.results.data.tested}
+
+    @cached_property
+    def pair_numbers(self) -> dict[tuple[tuple[str, str, int], float | None], int]:
+        """By place and dose."""
+        return {(entry.place, entry.dose): number for number, entry in self.tested.items()}
+
+    @cached_property
+    def slice_names(self) -> dict[tuple[str, str, int], str]:
+        return slice_names(list(self.tested.values()))
+
+    def typical_pair(self, block: Block) -> tuple[int, str]:
+        """Its number, and the rule that chose it from the input's scores alone."""
+        order = [self.pair_numbers[place, block.dose] for place in block.by_input_psnr()]
+        among = [number for number in order if self.results.scoring.regions.get(number)] or order
+        which = "test slice" if len(among) == len(order) else "test slice with regions"
+        return among[len(among) // 2], f"the {which} of median input PSNR"
 
     def first_job(self, key: str, number: int | None = None) -> JobRecord:
         """The method's job of the lowest seed, in the first fold that tests the pair `number`, or any pair."""

@@ -28,9 +28,16 @@ class Protocol:
         low, high = self.window_hu
         return f"clipped to [{low:g}, {high:g}] HU, peak {high - low:g} HU".replace("-", "−")
 
+    def black_and_white_hu(self, reference_hu: Image) -> tuple[float, float]:
+        return self.window_hu or (_AIR_HU, max(float(reference_hu.max()), _AIR_HU + 1))
+
+    def clipped(self, hu: Image) -> Image:
+        """A copy in float64."""
+        return np.clip(hu.astype(np.float64), *self.window_hu or (-np.inf, np.inf))
+
     def grey(self, hu: Image, reference_hu: Image) -> Image:
         """`hu` in float64 on the 0..255 scale, unrounded."""
-        low, high = self.window_hu or (_AIR_HU, max(float(reference_hu.max()), _AIR_HU + 1))
+        low, high = self.black_and_white_hu(reference_hu)
         grey = (hu.astype(np.float64) - low) * (255 / (high - low))
         return np.clip(grey, 0, 255) if self.window_hu else grey
 

@@ -6,7 +6,6 @@ all methods. Borders, downsampling and moments follow the metric authors' own pr
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +14,8 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.scan import Image
 from ldct_bench.metrics.filters import Plane, on_device
 from ldct_bench.metrics.information import vif, vifs
+from ldct_bench.metrics.metric import MetricCard, scorer_of
+from ldct_bench.metrics.optional import OPTIONAL
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.metrics.similarity import Scorer, fsim, gmsd, ssim
 
@@ -28,32 +29,23 @@ def psnr(x: Plane) -> Scorer:
     return lambda y: -20 * math.log10(error) if (error := nrmse(x)(y)) else math.inf
 
 
-@dataclass(frozen=True)
-class Metric:
-    title: str
-    against: Callable[[Plane], Scorer]
-    min_side_px: int
-    higher_is_better: bool = True
-    decimals: int = 4
-
-
 METRICS = {
-    "psnr": Metric("PSNR", psnr, 1, decimals=2),
-    "ssim": Metric("SSIM", ssim, 11),
-    "gmsd": Metric("GMSD", gmsd, 4, higher_is_better=False),
-    "fsim": Metric("FSIM", fsim, 4),
-    "vif": Metric("VIF", vif, 72),
-    "vifs": Metric("VIFs", vifs, 41),
-    "nrmse": Metric("NRMSE", nrmse, 1, higher_is_better=False),
+    "psnr": MetricCard("PSNR", decimals=2, unit="dB"),
+    "ssim": MetricCard("SSIM"),
+    "gmsd": MetricCard("GMSD", higher_is_better=False),
+    "fsim": MetricCard("FSIM"),
+    "vif": MetricCard("VIF"),
+    "vifs": MetricCard("VIFs"),
+    "nrmse": MetricCard("NRMSE", higher_is_better=False),
 }
+FUNCTIONS = {"psnr": psnr, "ssim": ssim, "gmsd": gmsd, "fsim": fsim, "vif": vif, "vifs": vifs, "nrmse": nrmse}
+_MIN_SIDE_PX = {"ssim": 11, "gmsd": 4, "fsim": 4, "vif": 72, "vifs": 41}
 
 
 def scorer(x: Image, metrics: Iterable[str] = METRICS, device: str = "cpu") -> Callable[[Image], dict[str, float]]:
     """Scores images against x. A metric that is undefined there, or needs a larger image, is NaN."""
     placed = on_device(x, device)
-    ready = {
-        name: METRICS[name].against(placed) if min(x.shape) >= METRICS[name].min_side_px else None for name in metrics
-    }
+    ready = {name: FUNCTIONS[name](placed) if min(x.shape) >= _MIN_SIDE_PX.get(name, 1) else None for name in metrics}
 
     def scores(y: Image) -> dict[str, float]:
         y = on_device(y, device)
@@ -78,7 +70,7 @@ def score(
         reference: Normal dose, (rows, columns) or (slices, rows, columns).
         test: The image under test, of the same shape.
         protocol: The rule for clipping and peak; `abdomen` is [−160, 240] HU.
-        metrics: Which to compute.
+        metrics: Which to compute: of the seven, `rmse`, `lpips` and `dists`.
 
     Returns:
         Each metric's mean. NaN where it is undefined on every slice.
@@ -94,6 +86,12 @@ def score(
     if not (np.isfinite(x).all() and np.isfinite(y).all()):
         raise UsageError("cannot score NaN or infinite pixels: give finite HU")
     names, rule = list(metrics), protocol_named(protocol)
-    for name in set(names) - set(METRICS):
-        raise unknown("metric", name, METRICS)
-    return mean_scores(scorer(rule.grey(a, a), names)(rule.grey(b, a)) for a, b in zip(*stacks, strict=True))
+    for name in set(names) - {*METRICS, *OPTIONAL}:
+        raise unknown("metric", name, [*METRICS, *OPTIONAL])
+
+    def of_slice(reference_hu: Image, test_hu: Image) -> dict[str, float]:
+        usual = scorer(rule.grey(reference_hu, reference_hu), [name for name in names if name in METRICS])
+        found = usual(rule.grey(test_hu, reference_hu))
+        return {n: found[n] if n in found else scorer_of(OPTIONAL[n](), reference_hu, rule)(test_hu) for n in names}
+
+    return mean_scores(map(of_slice, *stacks))

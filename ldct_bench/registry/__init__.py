@@ -1,4 +1,4 @@
-"""The registry: the engine's only way to a method, a data set or a report."""
+"""The registry: the engine's only way to a method, a data set, a metric or a report."""
 
 import hashlib
 import importlib
@@ -17,14 +17,18 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.names import canonical
 from ldct_bench.data.dataset import Dataset
 from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.metrics.metric import Metric
+from ldct_bench.metrics.optional import CNR, OPTIONAL
+from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.report import Report
 
-P = TypeVar("P", bound=Denoiser | Dataset | Report)
+P = TypeVar("P", bound=Denoiser | Dataset | Metric | Report)
 
 PLUGIN_PREFIX = "ldct_bench_plugin_"
 GROUPS = ("all", "extended")
+NO_METRICS = "none"
 _FOLDERS: dict[type, str] = {Denoiser: "methods", Dataset: "datasets", Report: "reports"}
-_registered: dict[type, dict[str, Any]] = {base: {} for base in _FOLDERS}
+_registered: dict[type, dict[str, Any]] = {base: {} for base in _FOLDERS} | {Metric: dict(OPTIONAL)}
 broken: dict[str, str] = {}
 """What to tell the user, by the file or entry point that failed to load."""
 
@@ -66,13 +70,15 @@ def _yields_to(one: type, other: type) -> bool:
 
 
 def register(name: str) -> Callable[[type[P]], type[P]]:
-    """Class decorator that makes a `Denoiser`, `Network`, `Dataset` or `Report` known under `name`."""
+    """Class decorator that makes a `Denoiser`, `Network`, `Dataset`, `Metric` or `Report` known under `name`."""
     check_name(name)
 
     def add(plugin: type[P]) -> type[P]:
-        base = next((base for base in _FOLDERS if issubclass(plugin, base)), None)
+        base = next((base for base in _registered if issubclass(plugin, base)), None)
         if base is None:
-            raise TypeError(f"{plugin.__name__} must derive from Denoiser, Network, Dataset or Report")
+            raise TypeError(f"{plugin.__name__} must derive from Denoiser, Network, Dataset, Metric or Report")
+        if base is Metric and canonical(name) in (*METRICS, CNR, NO_METRICS):
+            raise DuplicateNameError(f"the metric name '{name}' is taken: register another name")
         ours = is_built_in(plugin)  # a plugin may be the first to import a built-in method
         if (scope := import_scopes.current()) and not ours and vars(plugin).get("_import_scope") is not scope:
             scope.adopt(plugin)
@@ -83,7 +89,7 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
             both = f"{taken.__qualname__} and {plugin.__qualname__}"
             raise DuplicateNameError(f"the name '{name}' is taken by both {both}: register another name")
         plugin.name = name
-        if issubclass(plugin, Denoiser) and "title" not in vars(plugin):
+        if issubclass(plugin, Denoiser | Metric) and "title" not in vars(plugin):
             plugin.title = name
         _registered[base][canonical(name)] = plugin
         return plugin
@@ -108,7 +114,11 @@ def _all(base: type) -> list[Any]:
     for folder in filter(Path.is_dir, map(Path, package.__path__)):
         for file in sorted(folder.glob("[!._]*.py")):
             importlib.import_module(f"{package.__name__}.{file.stem}")
-    for point in metadata.entry_points(group=package.__name__):
+    return _with_installed(base, package.__name__)
+
+
+def _with_installed(base: type, group: str) -> list[Any]:
+    for point in metadata.entry_points(group=group):
         with _loading(point.value):
             point.load()
     return sorted(_registered[base].values(), key=lambda plugin: canonical(plugin.name))
@@ -125,6 +135,16 @@ def datasets() -> list[type[Dataset]]:
 
 def reports() -> list[type[Report]]:
     return _all(Report)
+
+
+def metrics() -> list[type[Metric]]:
+    """Those that can be added to the seven."""
+    return _with_installed(Metric, "ldct_bench.metrics")
+
+
+def manuscript() -> ModuleType:
+    """The report that `paper` writes. It takes a selection from runs, and so is not among `reports`."""
+    return importlib.import_module("ldct_bench.reports.manuscript")
 
 
 def find_method(name: str) -> type[Denoiser] | None:

@@ -17,6 +17,7 @@ from ldct_bench import registry
 from ldct_bench.core.files import digest, write_bytes
 from ldct_bench.core.import_scopes import plugin_file, scope_of
 from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.metrics.metric import Metric
 from ldct_bench.registry.fingerprints import fingerprint
 
 _NO_FILE = "unfiled-"
@@ -24,7 +25,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 _COMPUTING_LAYERS = [_PACKAGE / name for name in ("metrics", "imaging", "nn", "denoisers")]
 
 
-def has_file(kind: type[Denoiser]) -> bool:
+def has_file(kind: type) -> bool:
     """A notebook's class has none."""
     return not any(base.__module__ == "__main__" or "<locals>" in base.__qualname__ for base in kind.__mro__)
 
@@ -56,10 +57,10 @@ def source_of(kind: type[Denoiser], scratch: Path | None = None) -> Source:
     return Source("pickle", str(path))
 
 
-def _files_of(kind: type[Denoiser]) -> list[Path]:
+def _files_of(kind: type) -> list[Path]:
     """Of the class and its bases, its own first."""
     with scope_of(kind):
-        modules = [sys.modules[base.__module__] for base in kind.__mro__ if issubclass(base, Denoiser)]
+        modules = [sys.modules[base.__module__] for base in kind.__mro__ if issubclass(base, Denoiser | Metric)]
     return [Path(str(module.__file__)).resolve() for module in modules]
 
 
@@ -100,11 +101,11 @@ def _imported_from_us(file: Path) -> Iterator[Path]:
                     yield module
 
 
-def _source_files(kind: type[Denoiser]) -> set[Path]:
+def _source_files(kind: type) -> set[Path]:
     """What can be told from the text. `dependencies` adds what a plugin turns out to use."""
     plugin = plugin_file(kind)
     # A config file's part is in the job's settings.
-    found = {*_files_of(kind), *([plugin] if plugin and not kind.definition else [])}
+    found = {*_files_of(kind), *([plugin] if plugin and not getattr(kind, "definition", None) else [])}
     waiting = list(found)
     while waiting:
         file = waiting.pop()
@@ -121,6 +122,16 @@ def source_hash(method: Denoiser) -> str:
         return _NO_FILE + secrets.token_hex(8)  # nothing would tell of a change, so its work is never reused
     code = sorted(fingerprint(path, method.name) for path in _source_files(type(method)))
     return digest(code, [fingerprint(Path(path)) for path in method.files_read()])
+
+
+def metric_hash(kind: type[Metric]) -> str:
+    """Of a plugin's code. It is empty for a built-in metric, which the package's version speaks for."""
+    if registry.is_built_in(kind):
+        return ""
+    if not has_file(kind):
+        return _NO_FILE + secrets.token_hex(8)
+    own = [path for path in _source_files(kind) if not path.is_relative_to(_PACKAGE)]
+    return digest(sorted(fingerprint(path, kind.name) for path in own))
 
 
 def refuse_changed(method: Denoiser, planned_hash: str) -> None:

@@ -17,13 +17,13 @@ from ldct_bench.core.scan import Image
 from ldct_bench.data.index import Entry
 from ldct_bench.store.migrations import upgraded_job
 from ldct_bench.store.physics import PhysicsRecord
+from ldct_bench.store.reader_key import ReaderKey
 from ldct_bench.store.records import (
     FORMAT_VERSION,
     AppliedRecord,
     DataRecord,
     JobRecord,
     JobSpec,
-    ReaderKey,
     Record,
     RunRecord,
     ScoringRecord,

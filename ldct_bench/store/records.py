@@ -10,6 +10,7 @@ from ldct_bench.core.citation import Citation
 from ldct_bench.core.version import __version__
 from ldct_bench.data.index import Entry, Index, Origin, Region
 from ldct_bench.data.splits import Kind, Split
+from ldct_bench.metrics.metric import MetricCard
 from ldct_bench.store.study import Study
 
 FORMAT_VERSION = 3
@@ -122,6 +123,9 @@ class ScoringRecord(Record):
         regions: By the place of a test pair in the index.
         baseline: The method that all others are compared with, unless it is the best on validation.
         baseline_rule: How `baseline` was chosen.
+        metrics: Those that are added to the seven.
+        cnr_regions: The names of the signal's region and the background's.
+        viewer_pairs: The test pairs that the user has added to the page.
     """
 
     protocols: list[str] = []
@@ -130,6 +134,9 @@ class ScoringRecord(Record):
     baseline: str | None = None
     baseline_rule: str = "named by the user"
     study: Study | None = None
+    metrics: dict[str, MetricCard] = {}
+    cnr_regions: tuple[str, str] | None = None
+    viewer_pairs: list[int] = []
 
 
 class ModelSpec(Record):
@@ -303,17 +310,3 @@ class AppliedRecord(Record):
     fingerprint: str = ""
     slices_found: int = 0
     scans: list[AppliedScan] = []
-
-
-class BlindedImage(Record):
-    """`source` is a fingerprint of the job that made the image."""
-
-    case: str
-    method: str
-    source: str
-
-
-class ReaderKey(Record):
-    """readers.json: what each code on a readers' page stands for."""
-
-    images: dict[str, BlindedImage] = {}

@@ -1,44 +1,196 @@
 """`ldct-bench readers`: a page on which readers rate a run's images, blinded."""
 
 import os
-from collections.abc import Sequence
+import re
+import secrets
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from ldct_bench.core.errors import UsageError, unknown
-from ldct_bench.core.names import canonical
-from ldct_bench.evaluation.reader_study.page import write_page
+from ldct_bench.core.files import write_text
+from ldct_bench.core.names import canonical, listed
+from ldct_bench.core.sampling import evenly_spaced
+from ldct_bench.core.settings import Settings, validated
+from ldct_bench.core.spreadsheet import heading
+from ldct_bench.data.slice_names import find_slice
+from ldct_bench.evaluation.reader_study import design, ratings
+from ldct_bench.evaluation.reader_study.page import render_page
 from ldct_bench.evaluation.summary import Summary
+from ldct_bench.store.pseudonyms import read_pseudonyms
+from ldct_bench.store.reader_key import CHOICE_CRITERIA, CRITERIA, REFERENCE, Criterion, ReaderKey, Words
 from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
+from ldct_bench.workflows.steps.config import Names, command_table
 
-MOST_IMAGES = 600
+MOST_IMAGES, MOST_CRITERIA, DEFAULT_CASES = 600, 10, 5
+
+
+def _pairs(value: Any) -> Any:
+    """`"a,b"` and `["a", "b"]` are one pair, and a list of either is several."""
+    is_one = isinstance(value, str) or (
+        isinstance(value, list | tuple) and value and all(isinstance(v, str) and "," not in v for v in value)
+    )
+    pairs = (
+        [listed(pair) for pair in ([value] if is_one else value)] if isinstance(value, str | list | tuple) else value
+    )
+    if isinstance(pairs, list) and any(not isinstance(pair, tuple) or len(pair) != 2 for pair in pairs):
+        raise ValueError("name two methods, as A,B")
+    return pairs
+
+
+def _column_names(criteria: dict[str, Criterion]) -> dict[str, Criterion]:
+    for name in criteria:
+        if (
+            not re.fullmatch(r"[A-Za-z][A-Za-z_-]*", name)
+            or heading(name) in ("reader", "image")
+            or heading(name).endswith("time")
+        ):
+            raise ValueError(
+                f"'{name}' is a column of the readers' files: use the letters a to z, and not reader, image or …time"
+            )
+    if len(set(map(heading, criteria))) < len(criteria) or len({one.title for one in criteria.values()}) < len(
+        criteria
+    ):
+        raise ValueError("give each criterion a name and a title of its own")
+    return {name.lower(): criterion for name, criterion in criteria.items()}
+
+
+class ReadersConfig(Settings):
+    """docs/readers.md explains each key."""
+
+    methods: Names = ()
+    cases: PositiveInt | None = None
+    slices: Names = ()
+    dose: PositiveFloat | None = None
+    dataset: str | None = None
+    compare: Annotated[tuple[tuple[str, str], ...], BeforeValidator(_pairs)] = ()
+    repeats: float = Field(default=0, ge=0, le=1)
+    title: Words = "Image rating"
+    instructions: str = ""
+    criteria: Annotated[dict[str, Criterion], AfterValidator(_column_names)] = Field(
+        default={}, max_length=MOST_CRITERIA
+    )
+
+
+def _resolved(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> ReadersConfig:
+    """A flag also sets aside the file's other way of saying the same."""
+    given, stored = (
+        {key: value for key, value in flags.items() if value not in (None, "", (), [])},
+        command_table(file, "readers"),
+    )
+    validated(ReadersConfig, stored, str(file))
+    rivals = {"cases": "slices", "slices": "cases", "methods": "compare", "compare": "methods"}
+    config = validated(
+        ReadersConfig, {key: value for key, value in stored.items() if rivals.get(key) not in given} | given, "readers"
+    )
+    if twice := next((key for key, rival in rivals.items() if getattr(config, key) and getattr(config, rival)), None):
+        raise UsageError(f"give {twice} or {rivals[twice]}, and not both")
+    return config
+
+
+def _what_is_shown(summary: Summary, config: ReadersConfig) -> list[tuple[str, ...]]:
+    """Of every case: single methods, or pairs to choose between."""
+    known = {"reference": REFERENCE} | {canonical(key): key for key in summary.methods}
+    if stray := next(
+        (name for name in (*config.methods, *sum(config.compare, ())) if canonical(name) not in known), None
+    ):
+        raise unknown("method in this run", stray, [*summary.methods, "reference"])
+    if not config.compare:
+        asked = {known[canonical(name)] for name in config.methods} or set(summary.methods)
+        return [(key,) for key in (REFERENCE, *summary.methods) if key in {REFERENCE, INPUT, *asked}]
+    pairs = {
+        frozenset(pair): pair for pair in (tuple(known[canonical(name)] for name in names) for names in config.compare)
+    }
+    if any(len(pair) < 2 for pair in pairs):
+        raise UsageError("a method cannot be compared with itself: name two")
+    return list(pairs.values())
+
+
+def _cases(summary: Summary, config: ReadersConfig, key: ReaderKey) -> list[str]:
+    dose = config.dose or summary.home.dose
+    if not (numbers := [number for number, entry in summary.tested.items() if entry.dose == dose]):
+        raise unknown("dose", f"{dose:g}", [f"{known:g}" for known in summary.results.data.index.doses if known])
+    if config.slices:
+        at_dose, pseudonyms = (
+            {number: summary.tested[number] for number in numbers},
+            read_pseudonyms(summary.results.folder),
+        )
+        return list(
+            dict.fromkeys(
+                f"test {number}" for name in config.slices for number in find_slice(name, at_dose, pseudonyms)
+            )
+        )
+    count = min(config.cases or DEFAULT_CASES, MOST_IMAGES + 1)
+    is_first = summary.results is summary.results.whole.of_dataset()
+    applied = evenly_spaced(range(len(summary.results.applied.scans)), count) if is_first else []
+    return [
+        *(f"test {number}" for number in design.spread_cases(summary, key, numbers, count)),
+        *(f"applied {number}" for number in applied),
+    ]
+
+
+def _add_criteria(key: ReaderKey, criteria: Mapping[str, Criterion], *, is_choice: bool) -> None:
+    """A criterion is known by its name. Its wording may be mended, but its grades must keep their numbers."""
+    known = key.choice_criteria if is_choice else key.criteria
+    for name, criterion in criteria.items():
+        spelled = next((other for other in key.criteria | key.choice_criteria if heading(other) == heading(name)), name)
+        if spelled != name or (not is_choice and len(known.get(name, criterion).grades) != len(criterion.grades)):
+            raise UsageError(
+                f"an earlier page of this run had the criterion {spelled}, spelled or graded otherwise: give this "
+                "one another name"
+            )
+        known[name] = criterion
 
 
 def write_reader_page(
     run: str | os.PathLike[str],
-    methods: Sequence[str] = (),
-    cases: int = 5,
+    methods: str | Sequence[str] = (),
+    cases: int | None = None,
     dose: float | None = None,
     dataset: str | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    **settings: Any,
 ) -> Path:
     """Write readers/index.html. The key to its images stays beside that folder, in readers.json.
 
     Args:
         methods: By default all. The input and the reference are always among the images.
-        cases: How many test slices.
+        cases: How many test slices; by default five. Those of earlier pages come first.
         dose: By default the one nearest a quarter.
         dataset: Which of an evaluation's. By default the first.
+        config: A TOML file, which the other arguments override.
+        **settings: Any key of that file, such as `slices`, `compare`, `repeats` or `criteria`.
     """
-    results = Results(Path(run)).of_dataset(dataset)
-    summary, folder = Summary(results), results.folder
-    if cases < 1 or not summary.blocks:
-        raise UsageError("there is nothing to show: ask for at least one case, of a run that has finished")
-    known = {canonical(key): key for key in summary.methods}
-    if stray := next((name for name in methods if canonical(name) not in known), None):
-        raise unknown("method in this run", stray, summary.methods)
-    keys = [key for name, key in known.items() if not methods or name in map(canonical, (INPUT, *methods))]
-    if min(cases, summary.home.slices) * (len(keys) + 1) > MOST_IMAGES:
-        raise UsageError(f"that would be over {MOST_IMAGES} images for each reader: ask for fewer cases or methods")
+    resolved = _resolved(config, {"methods": methods, "cases": cases, "dose": dose, "dataset": dataset} | settings)
+    results = Results(Path(run)).of_dataset(resolved.dataset)
+    folder = results.folder
+    if not (folder.path / "scores.csv").exists() or not (summary := Summary(results)).blocks:
+        raise UsageError("there is nothing to show: name a run that has finished")
+    shown, criteria = (
+        _what_is_shown(summary, resolved),
+        resolved.criteria or (CHOICE_CRITERIA if resolved.compare else CRITERIA),
+    )
 
     with folder.locked():
-        return write_page(summary, keys, cases, dose)
+        if not folder.has(ReaderKey) and (folder.path / ratings.FILE).exists():
+            raise UsageError(
+                f"{folder.path} has ratings and has lost their key: restore readers.json, or move {ratings.FILE} away"
+            )
+        key = folder.read(ReaderKey) if folder.has(ReaderKey) else ReaderKey(criteria={})
+        key.study = key.study or secrets.token_hex(8)
+        wanted = [(case, some) for case in _cases(summary, resolved, key) for some in shown]
+        if len(wanted) * (1 + resolved.repeats) > MOST_IMAGES:
+            raise UsageError(
+                f"that would be over {MOST_IMAGES} images for each reader: ask for fewer cases, methods or repeats"
+            )
+        _add_criteria(key, criteria, is_choice=bool(resolved.compare))
+        codes = design.codes_for(summary, key, wanted)
+        codes += design.repeats_for(key, codes, max(1, round(resolved.repeats * len(codes))) if resolved.repeats else 0)
+        page = render_page(summary, key, codes, criteria, resolved.title, resolved.instructions)
+        folder.write(key)  # first, so that no page ever has a code without a meaning
+        write_text(path := folder.path / "readers" / "index.html", page)
+    return path

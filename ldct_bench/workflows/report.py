@@ -4,33 +4,79 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ldct_bench import registry
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.names import listed
 from ldct_bench.core.progress import Display
-from ldct_bench.evaluation.reader_study.ratings import add_ratings
+from ldct_bench.data.slice_names import find_slice
+from ldct_bench.evaluation.reader_study.ratings import OnConflict, merged_ratings, store_ratings
 from ldct_bench.evaluation.reporting import write_reports
-from ldct_bench.evaluation.score_table import score_run
+from ldct_bench.execution.devices import resolve_devices
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import read_pseudonyms
+from ldct_bench.store.records import DataRecord, ScoringRecord
 from ldct_bench.store.results import Results
 from ldct_bench.workflows.steps.config import resolve_config
-from ldct_bench.workflows.steps.scoring import baseline_key, what_to_score
+from ldct_bench.workflows.steps.scoring import baseline_key, checked_metrics, score_on, what_to_score
+
+MOST_ADDED_PAIRS = 40
+_File = str | os.PathLike[str]
+
+
+def _viewer_pairs(run: RunFolder, names: Sequence[str]) -> list[int]:
+    if [name.lower() for name in names] == ["none"]:
+        return []
+    data, pseudonyms = run.read(DataRecord), read_pseudonyms(run)
+    tested = {number: data.index.entries[number] for number in data.tested}
+    numbers = sorted({number for name in names for number in find_slice(name, tested, pseudonyms)})
+    if len(numbers) > MOST_ADDED_PAIRS:
+        raise UsageError(
+            f"those are {len(numbers)} slices, counting each dose: the page takes {MOST_ADDED_PAIRS} at most"
+        )
+    return numbers
 
 
 def report(
-    run: str | os.PathLike[str],
+    run: _File,
     *,
-    rois: str | os.PathLike[str] | None = None,
+    rois: _File | None = None,
     protocols: str | Sequence[str] | None = None,
+    metrics: str | Sequence[str] | None = None,
+    cnr: str | Sequence[str] | None = None,
     baseline: str | None = None,
-    ratings: Sequence[str | os.PathLike[str]] = (),
+    slices: str | Sequence[str] = (),
+    ratings: Sequence[_File] = (),
+    on_conflict: OnConflict = "refuse",
+    plugins: _File | Sequence[_File] | None = None,
+    device: str = "cpu",
     quiet: bool = False,
 ) -> Results:
-    """Score what is not yet scored and write the reports again, as `ldct-bench report` does. Trains nothing."""
+    """Score what is not yet scored and write the reports again, as `ldct-bench report` does. Trains nothing.
+
+    Args:
+        slices: Such as `L506:3`, for the page's viewer. They replace those that were added before.
+        ratings: Files that readers saved.
+        on_conflict: Where a rating differs from the stored one and no time tells the later: `keep` or `replace`.
+    """
     folder = RunFolder.existing(Path(run))
-    config = resolve_config(None, {"rois": rois, "protocols": protocols, "baseline": baseline})
+    given = {"rois": rois, "protocols": protocols, "metrics": metrics, "cnr": cnr, "baseline": baseline}
+    config = resolve_config(None, given | {"plugins": plugins})
+    for path in config.code_files:
+        registry.load_plugin(path)
     with folder.locked(), Display(quiet) as display:
-        keys = [job.key for job in folder.jobs()]
-        folder.write(what_to_score(folder, config, read_pseudonyms(folder), baseline_key(baseline, keys)))
-        if ratings:
-            add_ratings(folder, [Path(file) for file in ratings])
-        score_run(folder, display.step)
+        devices = [] if device == "cpu" else resolve_devices(device, display.warn)
+        chosen, before = baseline_key(baseline, [job.key for job in folder.jobs()]), folder.read(ScoringRecord)
+        scoring = what_to_score(folder, config, read_pseudonyms(folder), chosen, checked_metrics(config))
+        if names := listed(slices):
+            scoring.viewer_pairs = _viewer_pairs(folder, names)
+        merged = merged_ratings(folder, [Path(file) for file in ratings], on_conflict) if ratings else None
+        folder.write(scoring)
+        try:
+            score_on(folder, devices, display)
+        except UsageError:  # a metric that fails must not fail every later report
+            folder.write(before)
+            raise
+        if merged:
+            store_ratings(folder, merged.ratings)
+            display.say(merged.summary)
         return write_reports(folder, display, always=True)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ldct_bench.core.errors import UsageError
+from ldct_bench.core.names import listed
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.io.slices import ImageRef, Slice
 from ldct_bench.data.naming import read_names, series_name
 from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.survey import ArraySettings, Survey, survey_path
-from ldct_bench.metrics.scores import mean_scores, score
+from ldct_bench.metrics.scores import METRICS, mean_scores, score
 
 
 def _by_name(survey: Survey, series: Sequence[list[Slice]]) -> dict[str, list[list[Slice]]]:
@@ -44,8 +45,16 @@ def _matched(reference: Survey, test: Survey) -> list[tuple[ImageRef, ImageRef]]
 
 
 def score_files(
-    reference: Path | str, test: Path | str, protocol: str = "abdomen", settings: ArraySettings | None = None
+    reference: Path | str,
+    test: Path | str,
+    protocol: str = "abdomen",
+    settings: ArraySettings | None = None,
+    metrics: str | Sequence[str] = (),
 ) -> dict[str, float]:
-    """Each metric's mean. DICOM and NIfTI slices are matched by position, and arrays by name and number."""
+    """The mean of the seven metrics, and of `metrics`.
+
+    DICOM and NIfTI slices are matched by position, and arrays by name and number.
+    """
+    names = dict.fromkeys((*METRICS, *map(str.lower, listed(metrics))))
     pairs = _matched(survey_path(Path(reference), settings), survey_path(Path(test), settings))
-    return mean_scores(score(read_hu(x), read_hu(y), protocol=protocol) for x, y in pairs)
+    return mean_scores(score(read_hu(x), read_hu(y), protocol=protocol, metrics=names) for x, y in pairs)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import pandas as pd
+from functools import cached_property
 
 from ldct_bench.core.scan import Image
 from ldct_bench.data.index import Entry, Region, dose_label
-from ldct_bench.evaluation.summary import PLACE, Block, Summary
+from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.imaging.body import body_box, enclosing
 from ldct_bench.metrics.protocols import protocol_named
 
 MOST_CASES = 6
@@ -17,6 +17,7 @@ MOST_CASES = 6
 class Case:
     """`outputs` and `scores` are those of each method's first fold that tests it, and lowest seed."""
 
+    number: int
     entry: Entry
     rule: str
     window_hu: tuple[float, float]
@@ -27,7 +28,12 @@ class Case:
 
     @property
     def title(self) -> str:
-        return f"{self.entry.subject}, slice {self.entry.slice}, {dose_label(self.entry.dose)}"
+        return f"{self.entry.subject}, slice {self.entry.slice}"
+
+    @cached_property
+    def crop(self) -> tuple[slice, slice]:
+        """The body, and every region."""
+        return enclosing(body_box(self.reference), *(region.box for region in self.regions))
 
     @property
     def caption(self) -> str:
@@ -35,49 +41,37 @@ class Case:
         return f"Subject {subject}, series {series}, slice {number}, {dose_label(self.entry.dose)}: {self.rule}."
 
 
-def _case(summary: Summary, block: Block, place: tuple[str, str, int], rule: str) -> Case | None:
+def case_at(summary: Summary, block: Block, place: tuple[str, str, int], rule: str) -> Case | None:
     results = summary.results
     entries = results.data.index.entries
-    number = next((n for n in results.data.tested if (entries[n].place, entries[n].dose) == (place, block.dose)), None)
-    if number is None:
+    if (number := summary.pair_numbers.get((place, block.dose))) is None:
         return None
     jobs, scores = {key: summary.first_job(key, number) for key in summary.methods}, {}
     for other in (block, *summary.region_blocks):
         if (other.dose, other.family) == (block.dose, block.family):
-            rows = other.rows[other.rows[PLACE].eq(pd.Series(place, PLACE)).all(axis=1)]
+            rows = other.rows_at(place)
             for key, fold, seed, metric, value in rows[["key", "fold", "seed", "metric", "value"]].to_numpy():
                 if (fold, seed) == (jobs[key].fold, jobs[key].seed):
                     scores[key, other.region, metric] = value
     outputs = {key: results.output_hu(job, number) for key, job in jobs.items()}
     window_hu = protocol_named(block.protocol).window_hu or (-160, 240)
     regions = results.scoring.regions.get(number, [])
-    return Case(entries[number], rule, window_hu, results.reference_hu(number), outputs, scores, regions)
+    return Case(number, entries[number], rule, window_hu, results.reference_hu(number), outputs, scores, regions)
 
 
 def choose_cases(summary: Summary, most: int = MOST_CASES) -> list[Case]:
     """The typical and the noisiest slice of the home block; the typical one at other doses; other body parts."""
 
-    def by_input(block: Block) -> list[tuple[str, str, int]]:
-        first = next(iter(summary.methods))
-        return list(block.per_slice.xs(first)["psnr"].sort_values(kind="stable").index)
-
     home = summary.home
-    order = by_input(home)
-    entries, regions = summary.results.data.index.entries, summary.results.scoring.regions
-    marked = {entries[number].place for number in summary.results.data.tested if regions.get(number)}
-    among = [place for place in order if place in marked] or order
-    which = "test slice" if len(among) == len(order) else "test slice with regions"
-    typical = among[len(among) // 2]
-    wanted = [
-        (home, typical, f"the {which} of median input PSNR"),
-        (home, order[0], "the test slice of lowest input PSNR"),
-    ]
+    number, rule = summary.typical_pair(home)
+    typical = summary.tested[number].place
+    wanted = [(home, typical, rule), (home, home.by_input_psnr()[0], "the test slice of lowest input PSNR")]
     for block in summary.blocks:
         if block.family == home.family:
-            wanted.append((block, typical, f"the {which} of median input PSNR at {dose_label(home.dose)}"))
+            wanted.append((block, typical, f"{rule} at {dose_label(home.dose)}"))
         elif block.part == block.protocol:
-            others = by_input(block)
+            others = block.by_input_psnr()
             wanted.append((block, others[len(others) // 2], "the test slice of median input PSNR for this body part"))
     distinct = {(block.dose, place): (block, place, rule) for block, place, rule in reversed(wanted)}
     first_mentions = [choice for choice in wanted if distinct[choice[0].dose, choice[1]][2] == choice[2]]
-    return [case for choice in first_mentions[:most] if (case := _case(summary, *choice))]
+    return [case for choice in first_mentions[:most] if (case := case_at(summary, *choice))]

@@ -1,9 +1,11 @@
 """The report's charts."""
 
+import math
+import textwrap
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
-import seaborn
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Drawing
 from matplotlib.lines import Line2D
@@ -12,6 +14,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.records import INPUT
 
@@ -20,11 +23,37 @@ from .style import WIDTH_IN, block_label, colours, markers, metric_label, protoc
 from .tables import cost_means
 
 MOST_REGIONS = 6
+MOST_OUTLIER_SLICES = 200
+"""With more slices, the marks of outliers would merge."""
 
 
 def panels_of(columns: int, height_in: float, rows: int = 1, share_y: bool = False) -> tuple[Drawing, list[Axes]]:
     drawing = Drawing((WIDTH_IN, height_in))
     return drawing, list(drawing.subplots(rows, columns, squeeze=False, sharey=share_y).ravel())
+
+
+def method_rows(titles: Sequence[str], count: int) -> tuple[Drawing, list[Axes]]:
+    """`count` panels with a row for each method, so that no mark hides another."""
+    rows = math.ceil(count / 4)
+    drawing, panels = panels_of(math.ceil(count / rows), rows * (0.6 + 0.15 * len(titles)), rows, share_y=True)
+    for spare in panels[count:]:
+        spare.remove()
+    panels[0].set_yticks(
+        range(len(titles)),
+        [textwrap.shorten(title, 44, placeholder="…") if " " in title else title[:44] for title in titles],
+    )
+    panels[0].set_ylim(len(titles) - 0.4, -0.6)
+    for axes in panels[:count]:
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    return drawing, panels[:count]
+
+
+def dots(axes: Axes, estimates: Sequence[Estimate], row_colours: Sequence[str]) -> None:
+    """A dot in each of `method_rows`, with its interval as a line."""
+    value, low, high = np.reshape(estimates, (-1, 3)).T
+    axes.hlines(range(len(value)), low, high, colors=row_colours, linewidth=1.1)
+    axes.scatter(value, range(len(value)), s=20, c=row_colours, zorder=3, linewidths=0)
+    axes.margins(x=0.1)
 
 
 def method_legend(drawing: Drawing, summary: Summary, keys: Sequence[str]) -> None:
@@ -43,9 +72,8 @@ def log_x(axes: Axes) -> None:
 
 def boxplots(summary: Summary, block: Block, name: str) -> Figure:
     keys, scores = list(summary.methods), block.per_slice.reset_index()
-    drawing, panels = panels_of(4, 1.0 + 0.3 * len(keys), rows=2, share_y=True)
-    panels.pop().remove()
-    for axes, metric in zip(panels, METRICS, strict=True):
+    drawing, panels = method_rows([summary.methods[key].card.title for key in keys], len(block.metrics))
+    for axes, (metric, about) in zip(panels, block.metrics.items(), strict=True):
         values = [scores.loc[scores["key"] == key, metric].dropna().to_numpy() for key in keys]
         thin = {"linewidth": 0.6}
         boxes = axes.boxplot(
@@ -60,32 +88,35 @@ def boxplots(summary: Summary, block: Block, name: str) -> Figure:
             capprops=thin,
             medianprops={"color": "white", "linewidth": 1.0},
             flierprops={"markersize": 1.5, "markeredgewidth": 0.4},
+            showfliers=block.slices <= MOST_OUTLIER_SLICES,
+            whis=1.5 if block.slices <= MOST_OUTLIER_SLICES else (0, 100),
         )
         for box, colour in zip(boxes["boxes"], colours(summary).values(), strict=True):
             box.set_facecolor(colour)
-        axes.set_title(metric_label(metric))
-        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.set_title(about.label)
         axes.grid(axis="y", visible=False)
-    panels[0].set_yticks(range(len(keys)), [summary.methods[key].card.title for key in keys])
-    panels[0].set_ylim(len(keys) - 0.4, -0.6)
+    reach = "1.5 interquartile ranges" if block.slices <= MOST_OUTLIER_SLICES else "the least and the most"
     caption = (
         f"Scores of {counted(block.slices, 'test slice')}, {block_label(block)}. Boxes show the median and "
-        f"quartiles, and whiskers reach 1.5 interquartile ranges."
+        f"quartiles, and whiskers reach {reach}."
     )
-    return Figure(name, caption, drawing, tab=tab_label(summary, block))
+    return Figure(name, caption, drawing, tab=tab_label(summary, block), dose=dose_label(block.dose))
 
 
 def dose_curves(summary: Summary, blocks: Sequence[Block], name: str) -> Figure:
-    drawing, panels = panels_of(3, 2.9)
+    shown = {name: about for name, about in blocks[0].metrics.items() if name == "ssim" or name not in METRICS}
+    rows = math.ceil((2 + len(shown)) / 3)
+    drawing, panels = panels_of(3, 0.7 + 2.2 * rows, rows)
+    while len(panels) > 2 + len(shown):
+        panels.pop().remove()
     percent, means = [100 * (block.dose or np.nan) for block in blocks], [block.means() for block in blocks]
     for key, colour in colours(summary).items():
-        psnr, ssim = ([mean[metric][key] for mean in means] for metric in ("psnr", "ssim"))
+        psnr, *others = ([mean[metric][key] for mean in means] for metric in ("psnr", *shown))
         gain = [mean["psnr"][key] - mean["psnr"].get(INPUT, np.nan) for mean in means]
-        for axes, values in zip(panels, (psnr, gain, ssim), strict=True):
+        for axes, values in zip(panels, (psnr, gain, *others), strict=True):
             axes.plot(percent, values, color=colour, marker=markers(summary)[key])
-    for axes, title in zip(
-        panels, (metric_label("psnr"), "PSNR over the input (dB) ↑", metric_label("ssim")), strict=True
-    ):
+    titles = (metric_label("psnr"), "PSNR over the input (dB) ↑", *(about.label for about in shown.values()))
+    for axes, title in zip(panels, titles, strict=True):
         log_x(axes)
         axes.set(title=title, xlabel="Dose (%)", xticks=percent)
     method_legend(drawing, summary, list(summary.methods))
@@ -93,29 +124,13 @@ def dose_curves(summary: Summary, blocks: Sequence[Block], name: str) -> Figure:
     return Figure(name, caption, drawing, tab=blocks[0].protocol)
 
 
-def region_bars(summary: Summary, blocks: Sequence[Block]) -> Figure:
+def region_means(summary: Summary, blocks: Sequence[Block]) -> Figure:
+    """Dots, since bars from zero would all look alike."""
     shown, keys = blocks[:MOST_REGIONS], list(summary.methods)
-    drawing, panels = panels_of(2, 2.8)
-    for axes, metric in zip(panels, ("psnr", "ssim"), strict=True):
-        bars = {
-            "place": [place for place in range(len(shown)) for _ in keys],
-            "key": keys * len(shown),
-            "mean": [value for block in shown for value in block.means()[metric][keys]],
-        }
-        seaborn.barplot(
-            bars,
-            x="place",
-            y="mean",
-            hue="key",
-            palette=colours(summary),
-            saturation=1,
-            linewidth=0.3,
-            legend=False,
-            ax=axes,
-        )
-        axes.set(title=metric_label(metric), xlabel="", ylabel="")
-        axes.set_xticks(range(len(shown)), [block.region for block in shown])
-    method_legend(drawing, summary, keys)
+    drawing, panels = method_rows([summary.methods[key].card.title for key in keys], 2 * len(shown))
+    for axes, (block, metric) in zip(panels, product(shown, ("psnr", "ssim")), strict=True):
+        dots(axes, [Estimate(value) for value in block.means()[metric][keys]], list(colours(summary).values()))
+        axes.set_title(f"{block.region[:24]}\n{metric_label(metric)}")
     some = f" The first {len(shown)} of {len(blocks)} regions." if len(blocks) > len(shown) else ""
     return Figure("regions", f"Mean score per region, {block_label(shown[0])}.{some}", drawing)
 

@@ -1,26 +1,23 @@
 """Puts text, tables and figures in order."""
 
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import zip_longest
 
 from ldct_bench.core.names import counted
-from ldct_bench.evaluation.summary import Summary
-from ldct_bench.metrics.scores import METRICS
+from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.store.results import Results
 
 from . import charts, datasets, findings, methodology, pictures, tables
 from .cases import MOST_CASES, Case, choose_cases
-from .document import Document, Figure, Item, Section, Table, Tabs, Text, file_name, tabs
-from .paper import paper_items
-from .physics import physics_items
+from .document import Document, Figure, Heading, Item, Section, Table, Tabs, Text, file_name, of_block, tabs
+from .failures import failure_items
+from .physics import lesion_notices, lesion_verdict, physics_items
 from .provenance import caveat
-from .reader_study import reader_items
-from .style import figure_style, tab_label
+from .published import published_items
+from .reader_study import reader_items, reader_verdict
+from .style import drawing
 
 MOST_BOXPLOTS, MOST_REGION_TABLES, MOST_EXHIBITORS = 8, 48, 5
 TITLE = "Low-dose CT denoisers compared"
@@ -28,18 +25,18 @@ TITLE = "Low-dose CT denoisers compared"
 
 @dataclass(frozen=True)
 class Content:
-    summary: Summary
+    """`summaries` are by data set. `rankings` is for the page alone."""
+
+    summaries: Mapping[str, Summary]
     document: Document
-    cases: Sequence[Case] = ()
+    cases: Mapping[Summary, Sequence[Case]] = field(default_factory=dict)
     rankings: Item | None = None
 
 
-@contextmanager
-def drawing() -> Iterator[None]:
-    """For making and saving figures. A letter that the font lacks becomes a box, without a warning."""
-    with figure_style(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
+def _at_every_dose(summary: Summary) -> list[Block]:
+    """The home block, and then the others that differ from it in dose alone."""
+    others = [block for block in summary.blocks if block.family == summary.home.family and block is not summary.home]
+    return [summary.home, *others]
 
 
 def _scores(summary: Summary) -> list[Item]:
@@ -75,21 +72,11 @@ def _statistics(summary: Summary) -> list[Item]:
     if len(summary.results.data.splits) > 1:
         intro += " Folds share training data, so their tests are somewhat optimistic."
     found = [
-        tables.comparison_table(summary, home, metric, file_name(f"differences-{metric}", home)) for metric in METRICS
+        tables.comparison_table(summary, block, metric, file_name(f"differences-{metric.replace('_', '-')}", block))
+        for block in sorted(summary.blocks, key=lambda block: block is not home)
+        for metric in block.metrics
     ]
-    others = [
-        replace(
-            tables.comparison_table(summary, block, "psnr", file_name("differences-psnr", block)),
-            tab=f"PSNR, {tab_label(summary, block)}",
-        )
-        for block in summary.blocks
-        if block is not home
-    ]
-    items = [
-        Text(intro),
-        *tabs([table for table in found if table.rows]),
-        *tabs([table for table in others if table.rows]),
-    ]
+    items = [Text(intro), *tabs([table for table in found if table.rows])]
     if seeded:
         items += tabs(
             [tables.seed_table(summary, b, file_name("seeds", b)) for b in summary.blocks], summary.blocks.index(home)
@@ -100,8 +87,14 @@ def _statistics(summary: Summary) -> list[Item]:
 def _images(summary: Summary, cases: Sequence[Case]) -> list[Item]:
     numbered = list(enumerate(cases, start=1))
     items = tabs([pictures.side_by_side(summary, case, f"slices-{n}") for n, case in numbered])
-    items += tabs([pictures.zooms(summary, case, f"zooms-{n}") for n, case in numbered[:2] if case.regions])
-    return [*items, pictures.differences(summary, cases[0], "differences")]
+    with_regions = [(n, case) for n, case in numbered if case.regions]
+    items += tabs([replace(pictures.zooms(summary, case, f"zooms-{n}"), printed=n <= 2) for n, case in with_regions])
+    differences = [
+        replace(pictures.differences(summary, case, f"differences-{n}" if n > 1 else "differences"), printed=n == 1)
+        for n, case in numbered
+        if case.entry.place == cases[0].entry.place
+    ]
+    return items + tabs(differences)
 
 
 def _regions(summary: Summary) -> list[Item]:
@@ -117,7 +110,12 @@ def _regions(summary: Summary) -> list[Item]:
     found = [
         tables.score_table(summary, b, file_name(f"region{numbers[b.region]}", b)) for b in blocks[:MOST_REGION_TABLES]
     ]
-    return [Text(rule), *([charts.region_bars(summary, at_home)] if at_home else []), *tabs(found)]
+    figures = [
+        of_block(charts.region_means(summary, own), block, home)
+        for block in _at_every_dose(summary)
+        if (own := [b for b in blocks if (b.dose, b.family) == (block.dose, block.family)])
+    ]
+    return [Text(rule), *tabs(figures), *tabs(found)]
 
 
 def _applied(summary: Summary, case: Case) -> list[Item]:
@@ -171,7 +169,7 @@ def _with_caveat(summary: Summary, item: Item, *, across_datasets: bool = False)
     if isinstance(item, Tabs):
         inner = [_with_caveat(summary, one, across_datasets=across_datasets) for one in item.items]
         return replace(item, items=[one for one in inner if isinstance(one, Table | Figure)])
-    if isinstance(item, Text):
+    if isinstance(item, Text | Heading):
         return item
     text = caveat(summary, names_are_marked=isinstance(item, Table), across_datasets=across_datasets)
     return replace(item, caption=f"{item.caption} {text}".strip())
@@ -179,21 +177,29 @@ def _with_caveat(summary: Summary, item: Item, *, across_datasets: bool = False)
 
 def _answers(summary: Summary) -> list[Item]:
     home = summary.home
-    return [findings.answer(summary, block) for block in (home, *(b for b in summary.blocks if b is not home))]
+    others = [findings.answer(summary, block) for block in summary.blocks if block is not home]
+    verdicts = [*lesion_verdict(summary), *findings.other_metrics(summary), *reader_verdict(summary)]
+    return [findings.answer(summary, home), *verdicts, *others]
 
 
-def _protocols(summary: Summary) -> list[Item]:
-    return [tables.protocol_tables(summary, summary.home)[0], tables.shift_table(summary)]
-
-
-def _rankings(summary: Summary) -> list[Item]:
-    rankings = tables.protocol_tables(summary, summary.home)[1]
-    return [Tabs(rankings, [table.tab for table in rankings].index(summary.home.protocol))]
+def _protocols(summary: Summary) -> tuple[list[Item], list[Item]]:
+    """The section's items, and the rankings."""
+    side_by_side, rankings = [], []
+    for block in _at_every_dose(summary):
+        table, ranked = tables.protocol_tables(summary, block)
+        side_by_side.append(of_block(table, block, summary.home))
+        rankings += [of_block(one, block, summary.home) for one in ranked]
+    first = [table.tab for table in rankings].index(summary.home.protocol)
+    return [*tabs(side_by_side), tables.shift_table(summary)], [Tabs(rankings, first)]
 
 
 def _costs(summary: Summary) -> list[Item]:
-    figures = [charts.quality_against_cost(summary, summary.home), charts.validation_curves(summary)]
-    return [tables.cost_table(summary), *filter(None, figures)]
+    against_cost = [
+        of_block(figure, block, summary.home)
+        for block in _at_every_dose(summary)
+        if (figure := charts.quality_against_cost(summary, block))
+    ]
+    return [tables.cost_table(summary), *tabs(against_cost), *filter(None, [charts.validation_curves(summary)])]
 
 
 @lru_cache(maxsize=1)
@@ -204,7 +210,7 @@ def content(results: Results) -> Content:
     title = results.scoring.study.title if results.scoring.study else TITLE
     if not first.blocks:
         failures = [Text(f"{job.status}.", job.card.title, True) for job in results.jobs]
-        return Content(first, Document(title, subtitle, [Section("answer", "No job has finished", failures)], ""))
+        return Content(summaries, Document(title, subtitle, [Section("answer", "No job has finished", failures)], ""))
     most = MOST_CASES if len(summaries) == 1 else max(1, 4 // len(summaries))  # of each, to bound the page's size
     cases = {summary: choose_cases(summary, most) for summary in summaries.values()}
     paragraphs = methodology.methods_paragraphs(list(summaries.values()))
@@ -217,20 +223,30 @@ def content(results: Results) -> Content:
 
     overview = datasets.overview(summaries) if len(summaries) > 1 else []
     answer = [*findings.caveats(summaries), *(_with_caveat(first, item, across_datasets=True) for item in overview)]
+    protocols = {summary: _protocols(summary) for summary in summaries.values()}
     with drawing():
         sections = [
             Section("answer", "Result", [*answer, *per_dataset(_answers)]),
-            Section("notices", "Notices", per_dataset(lambda summary: [*findings.notices(summary)])),
-            Section("paper", "Beside the paper", once(paper_items)),
+            Section(
+                "notices",
+                "Notices",
+                per_dataset(lambda summary: [*lesion_notices(summary), *findings.notices(summary)]),
+            ),
+            Section("paper", "Beside the paper", once(published_items)),
             Section("scores", "Scores", per_dataset(_scores)),
+            Section("failures", "Where methods fail", per_dataset(failure_items)),
             Section("images", "Images", per_dataset(lambda summary: _images(summary, cases[summary]))),
             Section("regions", "Regions", per_dataset(_regions)),
             Section("statistics", "Statistics", per_dataset(_statistics)),
-            Section("protocols", "Protocols and HU", per_dataset(_protocols)),
+            Section("protocols", "Protocols and HU", per_dataset(lambda summary: protocols[summary][0])),
             Section(
                 "physics", "Lesions and physics", [i for one in summaries.values() for i in once(physics_items, one)]
             ),
-            Section("readers", "Readers", per_dataset(reader_items)),
+            Section(
+                "readers",
+                "Readers",
+                datasets.in_turn({name: once(reader_items, one) for name, one in summaries.items()}),
+            ),
             Section("inside", "Inside the methods", _exhibits(first)),
             Section(
                 "applied",
@@ -242,7 +258,5 @@ def content(results: Results) -> Content:
         ]
     filled, references = [section for section in sections if section.items], methodology.references(list(cases))
     document = Document(title, subtitle, filled, " ".join(paragraphs), references)
-    # Each data set's typical slice comes first, since the viewer takes only as many as fit.
-    in_turn = [case for turn in zip_longest(*cases.values()) for case in turn if case]
-    (rankings,) = datasets.side_by_side({name: _rankings(summary) for name, summary in summaries.items()})
-    return Content(first, document, in_turn, rankings)
+    (rankings,) = per_dataset(lambda summary: protocols[summary][1])
+    return Content(summaries, document, cases, rankings)

@@ -9,12 +9,11 @@ from dataclasses import replace
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import distance_from_quarter, dose_label
 from ldct_bench.evaluation.summary import Block, Summary
-from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.records import INPUT
 
-from .document import Figure, Item, Table, Tabs, Text, number, tabs
+from .document import Figure, Heading, Item, Table, Tabs, Text, number, tabs
 from .provenance import outside_fitted_noise
-from .style import metric_label, protocol_label
+from .style import protocol_label
 from .tables import by_columns, marked
 
 
@@ -26,7 +25,8 @@ def _leading_blocks(summary: Summary) -> list[Block]:
 
 
 def _overview(summaries: Mapping[str, Summary], metric: str) -> Table:
-    first, about = next(iter(summaries.values())), METRICS[metric]
+    first = next(iter(summaries.values()))
+    about = first.home.metrics[metric]
     keys, header, columns, details = list(first.methods), ["Model"], [], []
     for name, summary in summaries.items():
         for block in _leading_blocks(summary):
@@ -43,7 +43,7 @@ def _overview(summaries: Mapping[str, Summary], metric: str) -> Table:
             simulated = ", simulated" if summary.results.data.index.origin == "simulated here" else ""
             details.append(f"{label}: {size}{simulated}, {protocol_label(block.protocol)}")
     caption = (
-        f"Mean {metric_label(metric)} by model and data set, and in brackets its change from that data set's input. "
+        f"Mean {about.label} by model and data set. In brackets is its change from that data set's input. "
         f"Compare within a column only; best in bold, second best underlined. {'; '.join(details)}."
     )
     if any("†" in cell.note for column in columns for cell in column):
@@ -76,13 +76,31 @@ def _who_generalises(summaries: Mapping[str, Summary]) -> Text:
 
 
 def overview(summaries: Mapping[str, Summary]) -> list[Item]:
-    return [_who_generalises(summaries), Tabs([_overview(summaries, metric) for metric in METRICS])]
+    metrics = next(iter(summaries.values())).home.metrics
+    return [_who_generalises(summaries), Tabs([_overview(summaries, metric) for metric in metrics])]
 
 
 def _file_suffixes(names: Sequence[str]) -> dict[str, str]:
     slugs = [re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:40] for name in names]
     distinct = all(slugs) and len(set(slugs)) == len(slugs)
     return {name: f"-on-{slug if distinct else n}" for n, (name, slug) in enumerate(zip(names, slugs, strict=True), 1)}
+
+
+def in_turn(items: Mapping[str, Sequence[Item]]) -> list[Item]:
+    """For a section whose texts, figures and tables must keep their order: each data set's under its name."""
+    if len(items) == 1:
+        return list(*items.values())
+    suffixes, found = _file_suffixes(list(items)), list[Item]()
+    for name, own in items.items():
+        for item in own:
+            if isinstance(item, Heading):
+                item = Heading(f"{name}: {item.text}")
+            elif isinstance(item, Tabs):
+                item = replace(item, items=[replace(one, name=one.name + suffixes[name]) for one in item.items])
+            elif not isinstance(item, Text):
+                item = replace(item, name=item.name + suffixes[name])
+            found.append(item)
+    return found
 
 
 def side_by_side(items: Mapping[str, Sequence[Item]]) -> list[Item]:
@@ -98,6 +116,8 @@ def side_by_side(items: Mapping[str, Sequence[Item]]) -> list[Item]:
         for item in own:
             if isinstance(item, Text):
                 texts.setdefault(item, []).append(name)
+                continue
+            if isinstance(item, Heading):
                 continue
             inner = item.items if isinstance(item, Tabs) else [item]
             kind = re.split(r"[^a-z]", inner[0].name)[0]

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias, TypeVar
 
 from matplotlib.figure import Figure as Drawing
 
 from ldct_bench.core.citation import Citation
+from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Block
 
 MISSING = "–"
@@ -17,7 +18,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Cell:
-    """`value` sorts the column and goes into CSV files, with `spread` in a column of its own. A note may go `below`."""
+    """`value` sorts the column and goes into CSV files, with `spread` in a column of its own. A note may go `below`.
+
+    `marks` are what a table must say of a method, and `link` a test pair's number and a method to view it with.
+    """
 
     text: str
     value: float | None = None
@@ -26,6 +30,9 @@ class Cell:
     rank: Literal["best", "second", ""] = ""
     colour: str = ""
     below: bool = False
+    marks: tuple[str, ...] = ()
+    starred: bool = False
+    link: tuple[int, str] | None = None
 
 
 def number(value: float | None, pattern: str) -> Cell:
@@ -39,13 +46,23 @@ def number(value: float | None, pattern: str) -> Cell:
 
 @dataclass(frozen=True)
 class Table:
-    """`name` is a file name, so it never holds a user's text. `tab` names it among its neighbours."""
+    """A table. Its caption's first sentence is its title.
+
+    Attributes:
+        name: A file's, so it never holds a user's text.
+        tab: Names it among its neighbours, but for its `dose`, which one selector chooses for the whole page.
+        printed: It goes into print too, where all that goes is shown at once.
+        spans: For each column, the heading that it shares with its neighbours.
+    """
 
     name: str
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     tab: str = ""
+    dose: str = ""
+    printed: bool = True
+    spans: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -55,6 +72,13 @@ class Figure:
     drawing: Drawing | Path  # or a PDF that a job stored, with a PNG beside it
     has_images: bool = False
     tab: str = ""
+    dose: str = ""
+    printed: bool = True
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
 
 
 @dataclass(frozen=True)
@@ -68,17 +92,25 @@ class Text:
 
 @dataclass(frozen=True)
 class Tabs:
-    """Alternatives of one kind, such as a table per dose. A page shows one at a time, and print shows all."""
+    """Alternatives of one kind, such as a table per dose. A page shows one at a time."""
 
     items: Sequence[Table | Figure]
     first: int = 0
 
 
-Item: TypeAlias = Text | Table | Figure | Tabs
+Shown = TypeVar("Shown", Table, Figure)
+Item: TypeAlias = Heading | Text | Table | Figure | Tabs
 
 
 def tabs(items: Sequence[Table | Figure], first: int = 0) -> list[Item]:
     return [Tabs(items, first)] if len(items) > 1 else list(items)
+
+
+def of_block(item: Shown, block: Block, home: Block) -> Shown:
+    """For what print shows of the home block alone, under its plain name."""
+    if block.dose == home.dose:
+        return replace(item, dose=dose_label(block.dose))
+    return replace(item, name=file_name(item.name, block), dose=dose_label(block.dose), printed=False)
 
 
 def file_name(kind: str, block: Block) -> str:

@@ -97,6 +97,18 @@ def answer(summary: Summary, block: Block) -> Text:
     )
 
 
+def other_metrics(summary: Summary) -> list[Text]:
+    """Who leads by each metric but PSNR, since the leader often differs."""
+    home, leads = summary.home, dict[str, list[str]]()
+    means = home.means()
+    for metric, about in home.metrics.items():
+        if metric != "psnr" and means[metric].notna().all():
+            leads.setdefault(home.ranking(metric)[0], []).append(about.title)
+    parts = [f"{summary.methods[key].card.title} by {', '.join(titles)}" for key, titles in leads.items()]
+    lead = f"The best mean by the other metrics, at {dose_label(home.dose)}:"
+    return [Text(f"{'; '.join(parts)}.", lead)] if parts and len(summary.methods) > 1 else []
+
+
 def _still_improving(job: JobRecord) -> float:
     """The validation gain over the last third of training, if the last validation was the best."""
     psnr = [row["psnr"] for row in job.curve]
@@ -165,7 +177,7 @@ def _span(ends_hu: Sequence[float]) -> str:
 def _warning_signs(summary: Summary) -> dict[str, list[str]]:
     """For each kind of trouble, the methods that show it."""
     signs: dict[str, list[str]] = {}
-    means = {tab_label(summary, block): block.means()["psnr"] for block in summary.blocks}
+    means = {tab_label(summary, block, with_dose=True): block.means()["psnr"] for block in summary.blocks}
     titles = {key: method.card.title for key, method in summary.methods.items()}
     for place, control in enumerate(key for key, method in summary.methods.items() if method.card.control):
         worse = {

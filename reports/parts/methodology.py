@@ -7,6 +7,7 @@ from ldct_bench.core.citation import Citation
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Method, Summary
+from ldct_bench.metrics.metric import MetricCard
 
 from .provenance import budget, left_out
 from .style import protocol_label
@@ -64,11 +65,22 @@ def _titles(methods: Iterable[Method]) -> str:
     return _listed(method.card.title for method in methods)
 
 
-def references(summaries: Sequence[Summary]) -> list[Citation]:
+def _shown(summary: Summary, metrics: Sequence[str]) -> dict[str, MetricCard]:
+    return {name: summary.home.metrics[name] for name in metrics or summary.home.metrics}
+
+
+def _metric_citation(name: str, card: MetricCard) -> Citation | None:
+    return dict(zip(("ssim", "gmsd", "fsim", "vif"), METRIC_CITATIONS, strict=True)).get(
+        name.replace("vifs", "vif"), card.citation
+    )
+
+
+def references(summaries: Sequence[Summary], metrics: Sequence[str] = ()) -> list[Citation]:
     cards = [method.card for method in summaries[0].methods.values()]
     cited = [summary.results.data.index.citation for summary in summaries]
     cited += [citation for card in cards for citation in (card.citation, card.weights_citation)]
-    return list({citation.key: citation for citation in (*cited, *METRIC_CITATIONS) if citation}.values())
+    cited += [_metric_citation(name, card) for name, card in _shown(summaries[0], metrics).items()]
+    return list({citation.key: citation for citation in cited if citation}.values())
 
 
 def _tested_data(summary: Summary) -> str:
@@ -124,7 +136,8 @@ def _searches(summary: Summary) -> list[str]:
     """What is known of how settings were chosen. Nothing here knows what was tried in another folder."""
     methods = list(summary.methods.values())
     tuned = [f"{m.card.title} ({counted(n, 'trial')})" for m in methods if (n := m.jobs[0].tuning_trials)]
-    variants = Counter(name for name, _ in {(m.jobs[0].method, m.jobs[0].variant) for m in methods})
+    scored = {(job.method, job.variant) for job in summary.results.jobs if job.status == "done"}
+    variants = Counter(name for name, _ in scored)
     alike = [method for method in methods if variants[method.jobs[0].method] > 1]
     replaced = {path.name.partition(".fold")[0] for path in summary.results.path.glob("superseded/*")}
     redone = [method for method in methods if method.jobs[0].family in replaced]
@@ -134,9 +147,8 @@ def _searches(summary: Summary) -> list[str]:
             f"Settings were searched on validation slices for {', '.join(tuned)}, and for no other method."
         )
     if alike:
-        sentences.append(
-            f"{_titles(alike)} are variants, each scored on the test slices, so the best one's lead is optimistic."
-        )
+        which = f"{_titles(alike)} are variants" if len(alike) > 1 else f"{_titles(alike)} is one of several variants"
+        sentences.append(f"{which}, each scored on the test slices, so the best one's lead is optimistic.")
     if redone:
         sentences.append(f"For {_titles(redone)}, earlier settings or code had been run on the same split.")
     return sentences
@@ -167,7 +179,7 @@ def _choices(methods: Sequence[Method]) -> list[str]:
     return [sentence.replace("{}", _titles(some)) for sentence, some in groups.items()]
 
 
-def _methods(summary: Summary) -> str:
+def compared(summary: Summary) -> str:
     methods, listed = list(summary.methods.values()), []
     for method in methods:
         all_seeds = method.seeds == method.planned_seeds
@@ -197,24 +209,39 @@ def _methods(summary: Summary) -> str:
     return " ".join([*sentences, *_choices(methods), *_searches(summary)])
 
 
-def _departures(summary: Summary) -> str:
+def departures(methods: Iterable[Method]) -> str:
     sentences = [
         f"{method.card.title}: {' '.join(filter(None, (method.card.reconstructed, *method.card.departures)))}"
-        for method in summary.methods.values()
+        for method in methods
         if method.card.departures or method.card.reconstructed
     ]
     return f"Departures from the papers. {' '.join(sentences)}" if sentences else ""
 
 
+def data_of(summaries: Sequence[Summary]) -> str:
+    is_evaluation = summaries[0].results.data.is_evaluation
+    return " ".join(map(_tested_data, summaries)) if is_evaluation else data_paragraph(summaries[0])
+
+
+def scoring(summary: Summary, protocols: Iterable[str], metrics: Sequence[str] = ()) -> str:
+    spelled_out = {
+        "vif": "VIF in the wavelet domain",
+        "vifs": "VIF in the pixel domain (VIFs)",
+        "nrmse": "RMSE over the peak (NRMSE)",
+    }
+    shown = _shown(summary, metrics)
+    names = _listed(
+        spelled_out.get(name, card.title) + cite(_metric_citation(name, card)) for name, card in shown.items()
+    )
+    under = " and the ".join(map(protocol_label, dict.fromkeys(protocols)))
+    sentence = f"Each slice was scored against its normal-dose reference under the {under}, by {names}."
+    return " ".join([sentence, *(card.description for card in shown.values() if card.description)])
+
+
 def methods_paragraphs(summaries: Sequence[Summary]) -> list[str]:
     """How the run was made, and then the departures. `summaries` are those of its data sets."""
-    summary = summaries[0]
-    data = " ".join(map(_tested_data, summaries)) if summary.results.data.is_evaluation else data_paragraph(summary)
-    used = dict.fromkeys(block.protocol for one in summaries for block in one.blocks)
-    protocols = " and the ".join(map(protocol_label, used))
-    scoring = (
-        f"Each slice was scored against its normal-dose reference under the {protocols}, by PSNR, SSIM "
-        "[@wang2004ssim], GMSD [@xue2014gmsd], FSIM [@zhang2011fsim], VIF in the wavelet and the pixel domain (VIFs) "
-        "[@sheikh2006vif], and RMSE over the peak (NRMSE)."
-    )
-    return [f"{data} {_methods(summary)} {scoring}", _departures(summary)]
+    summary, protocols = summaries[0], [block.protocol for one in summaries for block in one.blocks]
+    return [
+        f"{data_of(summaries)} {compared(summary)} {scoring(summary, protocols)}",
+        departures(summary.methods.values()),
+    ]

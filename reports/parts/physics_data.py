@@ -57,6 +57,11 @@ class Physics:
         wanted += [MeasuredMethod(key, fraction) for key in self.keys]
         return [one for one in wanted if one in self.measured]
 
+    @property
+    def processed(self) -> list[MeasuredMethod]:
+        """The methods at the leading dose, without the input."""
+        return [one for one in self.at(self.home) if one.key != INPUT]
+
     def having(self, array: str, fraction: float) -> list[MeasuredMethod]:
         """Never the normal dose alone."""
         found = [one for one in self.at(fraction) if array in self.measured[one].arrays]

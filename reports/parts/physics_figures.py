@@ -1,11 +1,12 @@
 """The figures of the section on lesions and physics."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure as Drawing
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ldct_bench.core.scan import Image
 from ldct_bench.evaluation.physics import on_anatomy
@@ -14,9 +15,10 @@ from ldct_bench.imaging.nps import Spectrum, ring_means
 from ldct_bench.imaging.ttf import LEAST_CNR
 from ldct_bench.store.records import INPUT
 
-from .charts import log_x, method_legend, panels_of
+from .charts import dots, log_x, method_legend, method_rows, panels_of
 from .document import Figure
 from .physics_data import MeasuredMethod, Physics, printed
+from .physics_tables import OBSERVERS
 from .pictures import even_columns, mosaic, window_label
 from .style import WIDTH_IN, colours, markers
 
@@ -28,16 +30,89 @@ def _look(physics: Physics, one: MeasuredMethod, every: int = 1) -> dict[str, An
     if one.is_normal_dose:
         return {"color": "#222222", "linestyle": ":"}
     colour, marker = colours(physics.summary)[one.key], markers(physics.summary)[one.key]
-    return {"color": colour, "marker": marker, "markevery": every, "markersize": 3}
+    first = physics.keys.index(one.key) % every  # each method's marks fall between the others'
+    return {"color": colour, "marker": marker, "markevery": (first, every), "markersize": 3}
 
 
 def _legend(drawing: Drawing, physics: Physics, shown: Sequence[MeasuredMethod]) -> None:
     method_legend(drawing, physics.summary, list(dict.fromkeys(one.key for one in shown)))
 
 
-def detection_against_dose(physics: Physics, observer: str, title: str) -> list[Figure]:
+def _by_method(
+    physics: Physics, fraction: float, measure: str, panels: Mapping[str, str], label: str, *, percent: bool = False
+) -> Drawing | None:
+    """A row per method and a panel per condition, with a line at the input. `panels` are titles by condition."""
+    shown = [
+        one
+        for one in physics.at(fraction)
+        if any(math.isfinite(physics.get(one, measure, name).value) for name in panels)
+    ]
+    if all(one.is_normal_dose for one in shown):
+        return None
+    drawing, found = method_rows([physics.title(one) for one in shown], len(panels))
+    for axes, (condition, title) in zip(found, panels.items(), strict=True):
+        dots(
+            axes,
+            [physics.get(one, measure, condition) for one in shown],
+            [_look(physics, one)["color"] for one in shown],
+        )
+        if math.isfinite(given := physics.get(MeasuredMethod(INPUT, fraction), measure, condition).value):
+            axes.axvline(given, color="#222222", linewidth=0.6, linestyle="--")
+        axes.set(title=title, xlabel=label)
+        if percent:
+            axes.set_xlim(left=min(0, axes.get_xlim()[0]))
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return drawing
+
+
+def _figure(
+    name: str, what: str, physics: Physics, fraction: float, drawing: Drawing | None, tab: str = ""
+) -> list[Figure]:
+    caption = f"{what}, at {physics.dose_label(fraction)}. Bars are 95% intervals, and the dashed line is the input."
+    return [Figure(name, caption, drawing, tab=tab)] if drawing else []
+
+
+_LESIONS = {phantoms.size_and_contrast(mm, -20.0): f"Lesion of {mm:g} mm" for mm in on_anatomy.DIAMETERS_MM}
+
+
+def contrast_kept(physics: Physics, fraction: float) -> list[Figure]:
+    drawing = _by_method(physics, fraction, "contrast_recovery", _LESIONS, "Contrast kept ↑", percent=True)
+    return _figure(
+        "physics-recovery", "What is left of a lesion 20 HU darker than its tissue", physics, fraction, drawing
+    )
+
+
+def false_lesions(physics: Physics, fraction: float) -> list[Figure]:
+    drawing = _by_method(
+        physics, fraction, "false_positive_rate", _LESIONS, "Healthy places that look like it ↓", percent=True
+    )
+    return _figure("physics-false", "Lesion-free places that resemble a lesion of −20 HU", physics, fraction, drawing)
+
+
+def detection(physics: Physics, fraction: float, observer: str) -> list[Figure]:
+    panels = {name: f"Disc of {printed(name)}" for name in phantoms.INSERT_NAMES[:-1]}
+    drawing = _by_method(physics, fraction, f"{observer}_dprime", panels, "Ease of finding, d′ ↑")
+    return _figure(
+        f"physics-{observer}", "How easily each faint disc is found", physics, fraction, drawing, OBSERVERS[observer]
+    )
+
+
+def edge_sharpness(physics: Physics, fraction: float) -> list[Figure]:
+    panels = {f"{hu} HU": f"Edge of {hu} HU" for hu in (50, 120, 990)}
+    drawing = _by_method(physics, fraction, "ttf_f50", panels, "Sharpness, f50 (cycles per mm) ↑")
+    what = "The finest detail that keeps half its contrast"
+    return _figure("physics-sharpness", what, physics, fraction, drawing, "Sharpness")
+
+
+def hu_shifts(physics: Physics, fraction: float) -> list[Figure]:
+    panels = {name: name.capitalize() for name in ("lung", "fat", "liver", "bone")}
+    drawing = _by_method(physics, fraction, "hu_bias", panels, "Shift (HU)")
+    return _figure("physics-hu", "How far each method moves four materials", physics, fraction, drawing)
+
+
+def detection_against_dose(physics: Physics, observer: str) -> list[Figure]:
     shown = [one for one, found in physics.measured.items() if f"{observer}_dprime" in found.arrays]
-    if not shown or physics.record.stated_dose(physics.home) is None:
+    if not shown or len(physics.fractions) < 2 or physics.record.stated_dose(physics.home) is None:
         return []
     drawing, panels = panels_of(3, 4.9, rows=2)
     panels.pop().remove()
@@ -50,7 +125,7 @@ def detection_against_dose(physics: Physics, observer: str, title: str) -> list[
             if key == INPUT:
                 axes.fill_between(percent, low, high, color="#dddddd", linewidth=0)
             else:
-                percent *= 1.012 ** (place - len(physics.keys) / 2)  # apart, so that no bar hides another
+                percent *= 1.45 ** (place / len(physics.keys) - 0.5)  # apart, so that no bar hides another
                 axes.vlines(percent, low, high, color=look["color"], linewidth=0.5)
             axes.plot(percent, value, **look)
         log_x(axes)
@@ -62,10 +137,11 @@ def detection_against_dose(physics: Physics, observer: str, title: str) -> list[
         axes.set_ylabel("d′ ↑")
     _legend(drawing, physics, shown)
     caption = (
-        f"Detectability of the faint inserts for the {title} observer, with 95% intervals. The input's curve ends at "
-        "the normal dose. All methods see the same scans, so their differences are surer than the bars."
+        "How easily the faint discs are found at each dose, with 95% intervals. Marks are set a little apart along the "
+        "dose axis. The input's curve ends at the normal dose. All methods see the same scans, so their "
+        "differences are surer than the bars."
     )
-    return [Figure(f"physics-{observer}", caption, drawing, tab=title)]
+    return [Figure(f"physics-{observer}-by-dose", caption, drawing, tab=OBSERVERS[observer])]
 
 
 def _grid(columns: Sequence[str], rows: Sequence[tuple[str, Image, tuple[float, float]]]) -> Drawing:
@@ -104,8 +180,8 @@ def _grid(columns: Sequence[str], rows: Sequence[tuple[str, Image, tuple[float, 
     return drawing
 
 
-def lesion_pictures(physics: Physics) -> list[Figure]:
-    shown, rows = physics.having("lesions", physics.home), []
+def lesion_pictures(physics: Physics, fraction: float) -> list[Figure]:
+    shown, rows = physics.having("lesions", fraction), []
     for lesion in PICTURED if shown else ():
         pictures = np.array(
             [physics.measured[one].arrays["lesions"][on_anatomy.LESIONS.index(lesion)] for one in shown]
@@ -113,14 +189,19 @@ def lesion_pictures(physics: Physics) -> list[Figure]:
         if np.isfinite(pictures).all():
             level_hu, name = np.median(pictures[0, 0]), printed(phantoms.size_and_contrast(*lesion))
             rows.append(
-                (f"{name}\nas seen", pictures[:, 0], (level_hu - LESION_WINDOW_HU / 2, level_hu + LESION_WINDOW_HU / 2))
+                (
+                    f"{name}\nin the image",
+                    pictures[:, 0],
+                    (level_hu - LESION_WINDOW_HU / 2, level_hu + LESION_WINDOW_HU / 2),
+                )
             )
-            rows.append(("minus\nits twin", pictures[:, 1], (1.25 * lesion[1], -0.25 * lesion[1])))
+            rows.append(("The lesion\nalone", pictures[:, 1], (1.25 * lesion[1], -0.25 * lesion[1])))
     if not rows:
         return []
     caption = (
-        f"The first lesion of three kinds that was put into the test slices at {physics.dose_label(physics.home)}, in "
-        f"the middle of {on_anatomy.PICTURE_MM:g} mm. As seen, the window is {LESION_WINDOW_HU:g} HU wide. Beneath, "
+        f"The first lesion of three kinds that was put into the test slices at {physics.dose_label(fraction)}, in "
+        f"the middle of {on_anatomy.PICTURE_MM:g} mm. The window is {LESION_WINDOW_HU:g} HU wide. For the "
+        "lesion alone, "
         "the output for the same slice without the lesion is subtracted, in a window of 1.5 times its contrast."
     )
     return [
@@ -133,60 +214,61 @@ def lesion_pictures(physics: Physics) -> list[Figure]:
     ]
 
 
-def radial_spectra(physics: Physics) -> Figure:
-    shown, found = physics.at(physics.home), physics.record.match
-    drawing, (absolute, shape, matched) = panels_of(3, 2.9)
+def radial_spectra(physics: Physics, fraction: float) -> list[Figure]:
+    shown, (drawing, (absolute, shape)) = physics.at(fraction), panels_of(2, 3.1)
     for one in shown:
-        spectrum = Spectrum(physics.measured[one].arrays["nps"], found.scanner.pixel_mm)
-        radial = ring_means(spectrum.values)
-        absolute.plot(spectrum.frequencies, radial, **_look(physics, one, 6))
-        shape.plot(spectrum.frequencies, radial / (radial.max() or 1), **_look(physics, one, 6))
-    frequencies = np.linspace(0, 0.5 / found.scanner.pixel_mm, len(found.data_texture))
-    matched.plot(
-        frequencies, found.data_texture, "o", color="#D55E00", markersize=3, label=f"{found.source.capitalize()} slices"
-    )
-    matched.plot(frequencies, found.phantom_texture, color="#222222", label="Phantom")
-    matched.legend()
-    for axes, title in (
-        (absolute, "NPS (HU²·mm²)"),
-        (shape, "NPS over its peak"),
-        (matched, "The match, as shares of one"),
-    ):
-        axes.set(title=title, xlabel="Cycles per mm", ylim=(0, None))
+        spectrum = Spectrum(physics.measured[one].arrays["nps"], physics.record.match.scanner.pixel_mm)
+        radial, look = ring_means(spectrum.values), _look(physics, one, max(6, len(physics.keys)))
+        absolute.plot(spectrum.frequencies, radial, **look)
+        shape.plot(spectrum.frequencies, radial / (radial.max() or 1), **look)
+    for axes, title in ((absolute, "Noise power (HU²·mm²)"), (shape, "The same, each over its own peak")):
+        axes.set(title=title, xlabel="Coarse to fine (cycles per mm)", ylim=(0, None))
     _legend(drawing, physics, shown)
     caption = (
-        f"Radial noise power spectra in water at {physics.dose_label(physics.home)}; the normal dose is dotted. A peak "
-        "further left is a coarser, blotchier noise. Right: the unprocessed phantom's texture beside the data's."
+        f"Noise power spectra in water at {physics.dose_label(fraction)}; the normal dose is dotted. A peak "
+        "further left is a coarser, blotchier noise."
     )
-    return Figure("physics-nps", caption, drawing, tab="Radial")
+    return [Figure("physics-nps", caption, drawing, tab="Spectra")]
 
 
-def noise_pictures(physics: Physics) -> list[Figure]:
-    shown, pixel_mm = physics.at(physics.home), physics.record.match.scanner.pixel_mm
+def match(physics: Physics) -> Figure:
+    found, (drawing, (axes,)) = physics.record.match, panels_of(1, 1.9)
+    frequencies = np.linspace(0, 0.5 / found.scanner.pixel_mm, len(found.data_texture))
+    axes.plot(
+        frequencies, found.data_texture, "o", color="#D55E00", markersize=3, label=f"{found.source.capitalize()} slices"
+    )
+    axes.plot(frequencies, found.phantom_texture, color="#222222", label="Phantom")
+    axes.set(xlabel="Coarse to fine (cycles per mm)", ylabel="Share of the noise power", ylim=(0, None))
+    axes.legend()
+    return Figure("physics-match", "The grain of the phantom's noise beside the data's, before any method.", drawing)
+
+
+def noise_pictures(physics: Physics, fraction: float) -> list[Figure]:
+    shown, pixel_mm = physics.at(fraction), physics.record.match.scanner.pixel_mm
     arrays, columns = [(physics.title(one), physics.measured[one].arrays) for one in shown], even_columns(len(shown), 7)
     planes = [(title, np.fft.fftshift(own["nps"]) / (own["nps"].max() or 1)) for title, own in arrays]
     reach_hu = 10 * round(0.3 * max(physics.get(one, "noise_sd", "phantom").value for one in shown) + 0.5)
-    where, window_hu = physics.dose_label(physics.home), (-reach_hu, reach_hu)
+    where, window_hu = physics.dose_label(fraction), (-reach_hu, reach_hu)
     return [
         Figure(
             "physics-nps-2d",
             f"2-D noise power spectra at {where}, each over its own peak, to ±{0.5 / pixel_mm:.2f} cycles per mm.",
             mosaic(planes, (0, 1), columns, 0)[0],
             has_images=True,
-            tab="2-D",
+            tab="Spectra in 2-D",
         ),
         Figure(
             "physics-water",
             f"One scan of the water disc at {where}, in the window {window_label(window_hu)}.",
             mosaic([(title, own["example"]) for title, own in arrays], window_hu, columns, 0)[0],
             has_images=True,
-            tab="A scan",
+            tab="What it looks like",
         ),
     ]
 
 
-def transfer_curves(physics: Physics) -> Figure:
-    shown, nyquist = physics.at(physics.home, normal_dose=False), 0.5 / physics.record.match.scanner.pixel_mm
+def transfer_curves(physics: Physics, fraction: float) -> list[Figure]:
+    shown, nyquist = physics.at(fraction, normal_dose=False), 0.5 / physics.record.match.scanner.pixel_mm
     drawing, panels = panels_of(len(phantoms.CONTRASTS_HU), 2.6, share_y=True)
     for place, (axes, hu) in enumerate(zip(panels, phantoms.CONTRASTS_HU, strict=True)):
         for one in shown:
@@ -194,15 +276,16 @@ def transfer_curves(physics: Physics) -> Figure:
             axes.plot(
                 arrays["ttf_frequencies"],
                 arrays["ttf"][place],
-                **_look(physics, one, 10),
+                **_look(physics, one, max(10, 2 * len(shown))),
                 linestyle="-" if trusted else "--",
             )
-        axes.set(title=f"{hu} HU", xlabel="Cycles per mm", xlim=(0, 1.25 * nyquist), ylim=(0, 1.25))
+        axes.set(title=f"Edge of {hu} HU", xlabel="Cycles per mm", xlim=(0, 1.25 * nyquist), ylim=(0, 1.25))
         axes.xaxis.set_major_locator(MaxNLocator(3))
-    panels[0].set_ylabel("TTF")
+    panels[0].set_ylabel("Contrast kept")
     _legend(drawing, physics, shown)
     caption = (
-        f"Task transfer functions at {physics.dose_label(physics.home)}, by the contrast of the edge. A linear method "
+        "How much contrast ever finer detail keeps (the task transfer function), at "
+        f"{physics.dose_label(fraction)}. A linear method "
         f"has the same curve in every panel; the input's is the scanner's own. Dashed: a CNR under {LEAST_CNR:g}."
     )
-    return Figure("physics-ttf", caption, drawing)
+    return [Figure("physics-ttf", caption, drawing, tab="The whole curves")]

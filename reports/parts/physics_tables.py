@@ -19,6 +19,13 @@ Column = tuple[str, str, str]
 """Measure, condition and format."""
 
 
+OBSERVERS = {"cho": "Best-case observer", "npwe": "Observer with a human eye's filter"}
+
+
+def at_dose(name: str, fraction: float) -> str:
+    return f"{name}-dose{100 * fraction:.4g}".replace(".", "p")
+
+
 def interval(estimate: Estimate, pattern: str) -> str:
     low, high = (number(bound, pattern).text for bound in estimate[1:])
     return f"{low} to {high}" if math.isfinite(estimate.low) and math.isfinite(estimate.high) else ""
@@ -43,11 +50,11 @@ def _table(
             rows.append([Cell("Normal dose") if one.is_normal_dose else name_cell(physics.summary, one.key), *cells])
     if not any(row[0].colour for row in rows):  # at most the normal dose
         return []
-    caption = f"At {physics.dose_label(fraction)}. {caption}"
+    title, _, notes = caption.partition(". ")
+    caption = f"{title}, at {physics.dose_label(fraction)}. {notes}"
     if intervals:
         caption += " Small figures are 95% intervals."
-    file = f"physics-{name}-dose{100 * fraction:.4g}".replace(".", "p")
-    return [Table(file, caption, ["Method", *columns], rows, physics.dose_label(fraction))]
+    return [Table(at_dose(f"physics-{name}", fraction), caption, ["Method", *columns], rows, OBSERVERS.get(name, ""))]
 
 
 def _heading(condition: str) -> str:
@@ -64,12 +71,16 @@ def detection(physics: Physics, fraction: float, observer: str) -> list[Table]:
     if observer == "cho":
         columns["Dose saved"] = ("dose_reduction", pooled, "+.0%")
         caption = (
-            f"The Hotelling observer, with {observers.CHANNELS} Laguerre-Gauss channels. {sample} The dose saved is "
+            "How easily faint discs are found. d′ is 0 for guessing, and AUC the share of right choices "
+            "between a crop with "
+            f"the disc and one without. The Hotelling observer, with {observers.CHANNELS} Laguerre-Gauss channels. "
+            f"{sample} The dose saved is "
             "against the dose at which unprocessed scans reach the same mean d′; it is missing where that lies beyond "
             "their curve, and negative where a method loses dose. Up to about 4% is no more than a blur can give."
         )
     else:
         caption = (
+            "How easily faint discs are found by an eye-like observer. "
             f"The NPWE observer, for pixels shown at {observers.DISPLAY_PIXEL_MM:g} mm from "
             f"{observers.VIEWING_DISTANCE_MM:g} mm. {sample} A plain blur can raise its d′, so it shows no dose saving."
         )
@@ -88,7 +99,8 @@ def recovery(physics: Physics, fraction: float) -> list[Table]:
     (slices, subjects), lesions = arrays["lesion_hosts"].tolist(), arrays["lesion_counts"].astype(int)
     unit = "subjects" if subjects >= on_anatomy.LEAST_SUBJECTS else "slices, and speak of these alone"
     caption = (
-        f"The share of a lesion's contrast that survives, in uniform tissue of {counted(slices, 'test slice')} of "
+        "The share of a lesion's contrast that survives. "
+        f"In uniform tissue of {counted(slices, 'test slice')} of "
         f"{counted(subjects, 'subject')}; at least {lesions.min()} lesions of each kind. Each slice is "
         f"denoised with and without them. Intervals are over {unit}."
     )
@@ -97,7 +109,7 @@ def recovery(physics: Physics, fraction: float) -> list[Table]:
 
 def false_positives(physics: Physics, fraction: float) -> list[Table]:
     caption = (
-        "False lesions: the share of lesion-free places in the same tissue that are darker than the 3 mm around them "
+        "False lesions. The share of lesion-free places in the same tissue that are darker than the 3 mm around them "
         "by at least half of that lesion's contrast after the method. The tissue's own texture counts too."
     )
     return _table(physics, fraction, "false", caption, _lesion_columns("false_positive_rate", ".1%"), False)
@@ -113,16 +125,20 @@ def noise(physics: Physics, fraction: float) -> list[Table]:
         "In anatomy: mean\nfrequency (1/mm)": ("nps_mean_frequency", "anatomy", ".3f"),
     }
     caption = (
-        "Noise in the water disc. Any blur raises CNR, so it does not show that a lesion is easier to find. In "
+        "Noise in the water phantom. A lower frequency is a coarser grain. Any blur raises the contrast-to-noise "
+        "ratio (CNR), so it does not show that a lesion is easier to find. In "
         "anatomy: what is left of the noise that takes a test slice's reference to this dose, in soft tissue."
     )
     return _table(physics, fraction, "noise", caption, columns)
 
 
 def sharpness(physics: Physics, fraction: float) -> list[Table]:
-    columns = {f"{f}\n{hu} HU": (f"ttf_{f}", f"{hu} HU", ".3f") for f in ("f50", "f10") for hu in phantoms.CONTRASTS_HU}
+    columns = {
+        f"f{kept}\n{hu} HU": (f"ttf_f{kept}", f"{hu} HU", ".3f") for kept in (50, 10) for hu in phantoms.CONTRASTS_HU
+    }
     caption = (
-        "Where the task transfer function falls to 50% and 10%, in cycles per mm, at the edges of 25 mm inserts in "
+        "Sharpness of edges. Higher is sharper. f50 and f10 are where the task transfer function falls to 50% and "
+        "10%, in cycles per mm, at the edges of 25 mm inserts in "
         "water. It is missing where the curve stays above that up to 1.5 times the Nyquist frequency. “Low CNR” marks "
         f"an averaged image with a CNR under {LEAST_CNR:g}. physics.csv has the intervals."
     )
@@ -134,7 +150,13 @@ def accuracy(physics: Physics, fraction: float) -> list[Table]:
         printed(f"{name.capitalize()}\n{hu} HU"): ("hu_bias", name, "+.1f")
         for name, hu in phantoms.MATERIALS_HU.items()
     }
-    return _table(physics, fraction, "hu", "HU bias: output minus input, in the middle of 25 mm inserts.", columns)
+    return _table(
+        physics,
+        fraction,
+        "hu",
+        "Shift of CT numbers. Output minus input in HU, in the middle of 25 mm inserts.",
+        columns,
+    )
 
 
 def match(physics: Physics) -> Table:
@@ -148,9 +170,9 @@ def match(physics: Physics) -> Table:
         for level in found.levels
     ]
     caption = (
-        f"The phantom's noise beside that of the {found.source} slices, with pixels of "
+        f"The phantom's noise beside that of the {found.source} slices. Pixels are of "
         f"{found.scanner.pixel_mm:.3g} mm. SD is the median in uniform squares of 16 pixels, and in the data includes "
         "some anatomy. The data's spectrum is that of low dose minus reference in soft tissue."
     )
     rows.append(row("Mean frequency (1/mm)", found.mean_frequencies(), ".3f"))
-    return Table("physics-match", caption, ["", "Data", "Phantom", "Ratio"], rows)
+    return Table("physics-match", caption, ["Measure", "Data", "Phantom", "Ratio"], rows)

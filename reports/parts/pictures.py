@@ -7,26 +7,34 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Drawing
 from matplotlib.patches import Rectangle
+from numpy.typing import NDArray
 
 from ldct_bench.core.scan import Image
+from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Summary
+from ldct_bench.imaging.body import body_box
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.folder import read_array
 from ldct_bench.store.records import INPUT
 
 from .cases import Case
-from .document import MISSING, Figure
-from .style import WIDTH_IN
+from .document import Figure
+from .style import WIDTH_IN, panel_letter
 
 DIFFERENCE_HU = (-70.0, 70.0)
 MOST_ZOOMS = 3
 MOST_SIDE_PX = 1024
-_BOX_COLOURS = ("#E69F00", "#56B4E9", "#F0E442")
+BOX_COLOURS = ("#E69F00", "#56B4E9", "#F0E442")
 _TITLE_IN = 0.14
 
 
 def window_label(window_hu: tuple[float, float]) -> str:
     return "[{:g}, {:g}] HU".format(*window_hu).replace("-", "−")
+
+
+def in_greys(hu: Image, window_hu: tuple[float, float]) -> NDArray[np.uint8]:
+    """Rounded to the 256 greys of the window here, a PDF holds each pixel once and unresampled."""
+    return np.asarray(np.clip((hu - window_hu[0]) / (window_hu[1] - window_hu[0]) * 255, 0, 255).round(), np.uint8)
 
 
 def mosaic(
@@ -36,19 +44,19 @@ def mosaic(
     shapes = [image[1].shape for image in images if image]
     side_in = WIDTH_IN / max(columns, 3)
     image_in = 0.98 * side_in * min(1.3, max(rows / across for rows, across in shapes))
-    row_in, rows = image_in + _TITLE_IN + 0.1 * lines + 0.04, math.ceil(len(images) / columns)
-    drawing, panels = Drawing((side_in * columns, rows * row_in)), []
+    row_in, rows = image_in + _TITLE_IN + 0.105 * lines + 0.04, math.ceil(len(images) / columns)
+    drawing, panels = Drawing((side_in * columns, rows * row_in)), list[Axes]()
     drawing.set_layout_engine("none")
     for place, image in enumerate(images):
         if image:
             row, column = divmod(place, columns)
             bottom = 1 - (row * row_in + _TITLE_IN + image_in) / (rows * row_in)
             axes = drawing.add_axes(((column + 0.01) / columns, bottom, 0.98 / columns, image_in / (rows * row_in)))
-            # Rounded to the 256 greys of the window here, a PDF holds each pixel once and unresampled.
-            grey = np.clip((image[1] - window_hu[0]) / (window_hu[1] - window_hu[0]) * 255, 0, 255).round()
+            grey = in_greys(image[1], window_hu)
             interpolation = "none" if max(grey.shape) <= MOST_SIDE_PX else "auto"
-            axes.imshow(grey.astype(np.uint8), cmap="gray", vmin=0, vmax=255, interpolation=interpolation)
-            axes.set_title(image[0], fontsize=min(6.5, 120 * side_in / len(image[0])), pad=2)
+            axes.imshow(grey, cmap="gray", vmin=0, vmax=255, interpolation=interpolation)
+            title = f"{panel_letter(len(panels))} {image[0]}"
+            axes.set_title(title, fontsize=min(6.5, 120 * side_in / len(title)), pad=2)
             axes.set_axis_off()
             panels.append(axes)
     return drawing, panels
@@ -58,15 +66,22 @@ def even_columns(panels: int, most: int) -> int:
     return math.ceil(panels / math.ceil(panels / most))
 
 
-def _under(axes: Axes, case: Case, key: str, region: str, lines: Sequence[Sequence[str]]) -> None:
+def _under(summary: Summary, axes: Axes, case: Case, key: str, region: str, lines: Sequence[Sequence[str]]) -> None:
     def shown(metric: str) -> str:
-        value = case.scores.get((key, region, metric), math.nan)
-        return f"{METRICS[metric].title} " + (
-            MISSING if math.isnan(value) else f"{value:.{2 if metric == 'psnr' else 3}f}"
-        )
+        value, about = case.scores.get((key, region, metric), math.nan), summary.home.metrics[metric]
+        return f"{about.title} {value:.{min(3, about.decimals)}f}" if math.isfinite(value) else f"{about.title} n/a"
 
     text = "\n".join("  ".join(map(shown, line)) for line in lines)
-    axes.annotate(text, (0.5, 0), (0, -2), "axes fraction", "offset points", ha="center", va="top", fontsize=5)
+    axes.annotate(
+        text,
+        (0.5, 0),
+        (0, -2),
+        "axes fraction",
+        "offset points",
+        ha="center",
+        va="top",
+        fontsize=6 if region == "whole" else 5,
+    )
 
 
 def _titled(summary: Summary, images: Mapping[str, Image]) -> list[tuple[str, Image]]:
@@ -86,21 +101,24 @@ def _footnote(summary: Summary) -> str:
 
 def side_by_side(summary: Summary, case: Case, name: str) -> Figure:
     images = [("Reference", case.reference), *_titled(summary, case.outputs)]
-    drawing, panels = mosaic(images, case.window_hu, even_columns(len(images), 5), lines=2)
-    boxes = list(zip(case.regions, _BOX_COLOURS, strict=False))
+    added = [metric for metric in summary.home.metrics if metric not in METRICS]
+    lines = [["psnr", "ssim"], ["gmsd", "fsim"], ["vif", "vifs"], *(added[n : n + 2] for n in range(0, len(added), 2))]
+    cropped = [(title, hu[case.crop]) for title, hu in images]
+    drawing, panels = mosaic(cropped, case.window_hu, even_columns(len(images), 5), len(lines))
+    boxes = list(zip(case.regions, BOX_COLOURS, strict=False))
     for axes in panels:
         for region, colour in boxes:
-            corner = (region.column - 0.5, region.row - 0.5)
+            corner = (region.column - case.crop[1].start - 0.5, region.row - case.crop[0].start - 0.5)
             axes.add_patch(Rectangle(corner, region.width, region.height, fill=False, edgecolor=colour, linewidth=0.5))
     for count, (region, colour) in enumerate(boxes):
-        place = (0.02, 0.98 - 0.07 * count)
+        place = (0.02, 0.98 - 0.09 * count)
         panels[0].annotate(
             region.name[:30], place, xycoords="axes fraction", color=colour, fontsize=5.5, va="top"
         ).set_bbox({"fc": "black", "ec": "none", "pad": 0.5})
     for axes, key in zip(panels[1:], case.outputs, strict=True):
-        _under(axes, case, key, "whole", (("psnr", "ssim", "gmsd"), ("fsim", "vif", "vifs")))
-    caption = f"{case.caption} Window {window_label(case.window_hu)}.{_footnote(summary)}"
-    return Figure(name, caption, drawing, has_images=True, tab=case.title)
+        _under(summary, axes, case, key, "whole", lines)
+    caption = f"{case.caption} Cropped to the body. Window {window_label(case.window_hu)}.{_footnote(summary)}"
+    return Figure(name, caption, drawing, has_images=True, tab=case.title, dose=dose_label(case.entry.dose))
 
 
 def zooms(summary: Summary, case: Case, name: str) -> Figure:
@@ -110,7 +128,7 @@ def zooms(summary: Summary, case: Case, name: str) -> Figure:
     for region in regions:
         images += [(title, hu[region.box]) for title, hu in whole] + [None] * (-len(whole) % columns)
     drawing, panels = mosaic(images, case.window_hu, columns, lines=1)
-    for count, (region, colour) in enumerate(zip(regions, _BOX_COLOURS, strict=False)):
+    for count, (region, colour) in enumerate(zip(regions, BOX_COLOURS, strict=False)):
         first, *others = panels[count * len(whole) : (count + 1) * len(whole)]
         first.annotate(
             region.name[:24],
@@ -128,20 +146,20 @@ def zooms(summary: Summary, case: Case, name: str) -> Figure:
                 Rectangle((0, 0), 1, 1, transform=axes.transAxes, fill=False, edgecolor=colour, clip_on=False)
             )
         for axes, key in zip(others, case.outputs, strict=True):
-            _under(axes, case, key, region.name, (("psnr", "ssim"),))
+            _under(summary, axes, case, key, region.name, (("psnr", "ssim"),))
     caption = "The boxed regions enlarged, with their own scores. "
     caption += f"{case.caption} Window {window_label(case.window_hu)}.{_footnote(summary)}"
-    return Figure(name, caption, drawing, has_images=True, tab=case.title)
+    return Figure(name, caption, drawing, has_images=True, tab=case.title, dose=dose_label(case.entry.dose))
 
 
 def differences(summary: Summary, case: Case, name: str) -> Figure:
-    images = _titled(summary, {key: hu - case.reference for key, hu in case.outputs.items()})
-    drawing, _ = mosaic(images, DIFFERENCE_HU, even_columns(len(images), 4), lines=0)
+    images = _titled(summary, {key: (hu - case.reference)[case.crop] for key, hu in case.outputs.items()})
+    drawing, _ = mosaic(images, DIFFERENCE_HU, even_columns(len(images), 5), lines=0)
     caption = (
         f"Output minus reference, in the window {window_label(DIFFERENCE_HU)}. Anatomy that shows here was "
         f"changed. {case.caption}{_footnote(summary)}"
     )
-    return Figure(name, caption, drawing, has_images=True, tab=case.title)
+    return Figure(name, caption, drawing, has_images=True, tab=case.title, dose=dose_label(case.entry.dose))
 
 
 def applied(summary: Summary, window_hu: tuple[float, float]) -> list[Figure]:
@@ -160,13 +178,14 @@ def applied(summary: Summary, window_hu: tuple[float, float]) -> list[Figure]:
     }
     where = f"{scans[number].name}, slice {scans[number].first_slice + middle}: the middle of the first scan."
     removed = {key: inputs[middle] - hu for key, hu in outputs.items() if key != INPUT}
-    figures = []
+    figures, crop = [], body_box(inputs[middle])
     for name, what, images, window in (
         ("applied", "Outputs", outputs, window_hu),
         ("removed", "Input minus output", removed, DIFFERENCE_HU),
     ):
         if images:
-            drawing, _ = mosaic(_titled(summary, images), window, even_columns(len(images), 4), lines=0)
+            cropped = {key: hu[crop] for key, hu in images.items()}
+            drawing, _ = mosaic(_titled(summary, cropped), window, even_columns(len(images), 4), lines=0)
             caption = f"{what} for {where} Window {window_label(window)}.{_footnote(summary)}"
             figures.append(Figure(name, caption, drawing, has_images=True))
     return figures

@@ -1,7 +1,11 @@
 """What a table or figure must say about the run, since it is often read alone."""
 
+from collections.abc import Iterable, Sequence
+
+from ldct_bench.core.files import digest
 from ldct_bench.core.names import counted
 from ldct_bench.evaluation.summary import Method, Summary
+from ldct_bench.store.results import Results
 
 NOISE_MARGIN = 1.25
 """A fit on one dose has a single noise level, so that of another data set counts as the same within this factor."""
@@ -23,9 +27,9 @@ def budget(method: Method) -> str:
     )
 
 
-def marks(summary: Summary, method: Method) -> list[str]:
+def marks(methods: Iterable[Method], method: Method) -> list[str]:
     """Beside a name in a table: the method's own, and its steps and seeds where those of the others differ."""
-    others = [other for other in summary.methods.values() if other.steps]
+    others = [other for other in methods if other.steps]
     found = list(method.marks)
     if method.steps and len({other.steps for other in others}) > 1:
         found.append(_steps(method))
@@ -46,31 +50,44 @@ def outside_fitted_noise(summary: Summary, method: Method) -> list[tuple[float |
     ]
 
 
+def run_tag(results: Results) -> str:
+    """For LaTeX labels: it differs between runs, and stays when one is moved or reported on again."""
+    return digest(results.run.settings.get("out") or results.path.name, results.run.data_fingerprint)[:6]
+
+
 def left_out(summary: Summary) -> list[str]:
     """A sentence on the methods that have no scores, if there are any."""
     titles = ", ".join(summary.left_out.values())
     return [f"Left out, since they failed or are unfinished: {titles}."] if titles else []
 
 
-def caveat(summary: Summary, *, names_are_marked: bool, across_datasets: bool = False) -> str:
-    """For the end of a caption. Where names stand without their `marks`, as in a figure, it gives those too."""
-    methods, sentences = list(summary.methods.values()), []
+def of_methods(methods: Sequence[Method], *, names_are_marked: bool) -> list[str]:
+    """Where names stand without their `marks`, as in a figure, it gives those too."""
+    sentences = []
     if not names_are_marked:
-        marked = [f"{one.card.title}: {', '.join(own)}" for one in methods if (own := marks(summary, one))]
+        marked = [f"{one.card.title}: {', '.join(own)}" for one in methods if (own := marks(methods, one))]
         sentences += [f"{'; '.join(marked)}."] if marked else []
     budgets = {budget(method).partition(" of ")[2] for method in methods if method.steps}
     if len(budgets) > 1:
         sentences.append("Batches or patches differ between the networks.")
     if any(method.card.citation and method.card.departures for method in methods):
-        sentences.append("Methods depart from their papers as the report's methods section lists.")
-    sentences += left_out(summary)
+        sentences.append("Methods depart from their papers as the methods section lists.")
     if unknown := [one.card.title for one in methods if one.has_unknown_training]:
         sentences.append(f"The training subjects of {', '.join(unknown)} are unknown, and may include these.")
-    if across_datasets:
-        return " ".join(sentences)
+    return sentences
+
+
+def caveat(summary: Summary, *, names_are_marked: bool, across_datasets: bool = False) -> str:
+    """For the end of a caption."""
+    sentences = [*of_methods(list(summary.methods.values()), names_are_marked=names_are_marked), *left_out(summary)]
+    return " ".join(sentences if across_datasets else [*sentences, *of_data(summary)])
+
+
+def of_data(summary: Summary) -> list[str]:
+    methods, sentences = list(summary.methods.values()), []
     index = summary.results.data.index
     if summary.results.whole is not summary.results:
-        sentences.insert(0, f"Data set: {index.selected}.")
+        sentences.append(f"Data set: {index.selected}.")
     if foreign := [one.card.title for one in methods if outside_fitted_noise(summary, one)]:
         sentences.append(f"Some of this data's noise lies outside what {', '.join(foreign)} had for tuning.")
     reprojecting = [one.card.title for one in methods if one.card.uses_projections]
@@ -80,4 +97,4 @@ def caveat(summary: Summary, *, names_are_marked: bool, across_datasets: bool = 
         sentences.append("The low doses are simulated.")
     if index.leaks:
         sentences.append("The split leaks.")
-    return " ".join(sentences)
+    return sentences

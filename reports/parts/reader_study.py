@@ -1,66 +1,377 @@
-"""The section on readers' ratings."""
+"""The section on the reader study: ratings of single images, and forced choices."""
 
-from itertools import combinations
+import math
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
+import numpy as np
 import pandas as pd
+from matplotlib import colormaps
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
 
 from ldct_bench.core.names import counted
-from ldct_bench.data.index import dose_label
-from ldct_bench.evaluation.reader_study.ratings import CRITERIA, REFERENCE, unblinded
+from ldct_bench.evaluation.reader_study import analysis
 from ldct_bench.evaluation.summary import Summary
-from ldct_bench.metrics.agreement import weighted_kappa
+from ldct_bench.metrics.bootstrap import Estimate
+from ldct_bench.metrics.crossed import LEAST_READERS, LEAST_SUBJECTS, CrossedMean
+from ldct_bench.metrics.paired import ALPHA
+from ldct_bench.store.reader_key import REFERENCE, Criterion
 
-from .document import Cell, Item, Table, Text, number
-from .tables import mean_and_spread, name_cell
+from . import reader_agreement
+from .charts import dots, method_rows
+from .document import MISSING, Cell, Figure, Heading, Item, Table, Text, number, tabs
+from .style import colours
+from .tables import name_cell, p_cell
+
+_INTERVALS = "Small figures are 95% intervals, with readers and subjects both taken as samples."
+_TOO_FEW = (
+    f"This describes these readers and slices, and claims nothing: that needs {LEAST_READERS} readers and "
+    f"{LEAST_SUBJECTS} subjects."
+)
+_unblinded = lru_cache(maxsize=1)(analysis.unblinded)
+
+
+def _within(mean: CrossedMean | None, least: float, most: float) -> Estimate:
+    """No interval reaches beyond the scale."""
+    return Estimate(mean.mean, *np.clip([mean.low, mean.high], least, most)) if mean else Estimate(math.nan)
+
+
+def _cell(estimate: Estimate, pattern: str) -> Cell:
+    low, high = (number(bound, pattern).text for bound in estimate[1:])
+    return replace(number(estimate.value, pattern), note=f"{low} to {high}" if low != MISSING else "", below=True)
+
+
+@dataclass(frozen=True)
+class Part:
+    """The ratings, or the choices, at one dose. Nothing is averaged or tested across parts."""
+
+    summary: Summary
+    rows: pd.DataFrame
+    criteria: Mapping[str, Criterion]
+    count: int
+
+    @property
+    def dose(self) -> str:
+        return str(self.rows["dose"].iloc[0])
+
+    @property
+    def where(self) -> str:
+        return f"at {self.dose}" if self.dose else "of scans without a reference"
+
+    @property
+    def size(self) -> str:
+        readers, slices, subjects = (self.rows[column].nunique() for column in ("reader", "case", "subject"))
+        return (
+            f"{counted(readers, 'reader')}, {counted(slices, 'slice')} of "
+            f"{counted(subjects, 'subject' if self.dose else 'scan')}"
+        )
+
+    @property
+    def tab(self) -> str:
+        return "Test slices" if self.dose else "Scans without a reference"
+
+    def title(self, key: str) -> str:
+        return "Reference" if key == REFERENCE else self.summary.methods[key].card.title
+
+    def name_cell(self, key: str) -> Cell:
+        return Cell("Reference") if key == REFERENCE else name_cell(self.summary, key)
+
+    def of(self, criterion: str) -> pd.DataFrame:
+        return self.rows[self.rows["criterion"] == criterion]
+
+
+class RatedPart(Part):
+    @cached_property
+    def keys(self) -> list[str]:
+        return [key for key in (REFERENCE, *self.summary.methods) if key in set(self.rows["method"])]
+
+    @cached_property
+    def baseline(self) -> str:
+        """The run's, if it was rated. Ratings play no part in choosing it."""
+        if self.summary.baseline in self.keys:
+            return self.summary.baseline
+        rated = [key for key in self.keys if key != REFERENCE] or self.keys
+        return max(
+            rated,
+            key=lambda key: (
+                np.nan_to_num(self.summary.methods[key].validation_psnr, nan=-np.inf) if key != REFERENCE else 0
+            ),
+        )
+
+    @cached_property
+    def means(self) -> dict[str, list[Estimate]]:
+        """By criterion, one for each of `keys`."""
+        found = {}
+        for name, criterion in self.criteria.items():
+            own = {key: analysis.mean_of(rows) for key, rows in self.of(name).groupby("method")}
+            found[name] = [_within(own.get(key), 1, len(criterion.grades)) for key in self.keys]
+        return found
+
+    @cached_property
+    def differences(self) -> dict[str, dict[str, tuple[CrossedMean, float]]]:
+        return {name: analysis.differences(self.of(name), self.baseline) for name in self.criteria}
+
+    @cached_property
+    def is_even(self) -> bool:
+        """Whether every method has the same readers and slices, so that means can be compared."""
+        return bool((self.rows.groupby(["reader", "case", "criterion"]).size() == len(self.keys)).all())
+
+    def finding(self) -> Text:
+        name = "overall" if "overall" in self.criteria else next(iter(self.criteria))
+        title, base = self.criteria[name].title, self.title(self.baseline)
+        means = sorted(
+            (
+                (one.value, key)
+                for one, key in zip(self.means[name], self.keys, strict=True)
+                if math.isfinite(one.value)
+            ),
+            reverse=True,
+        )
+        text = (
+            f"{title}, from 1 to {len(self.criteria[name].grades)}: "
+            f"{', '.join(f'{self.title(key)} {mean:.2f}' for mean, key in means)}."
+        )
+        if not self.is_even:
+            text += (
+                " Not all were rated by the same readers on the same slices, so compare them by the paired differences."
+            )
+        if tested := {key: found for key, found in self.differences[name].items() if math.isfinite(found[1])}:
+            sure = [
+                f"{self.title(key)} is rated {'higher' if mean.mean > 0 else 'lower'}"
+                for key, (mean, p) in tested.items()
+                if p <= ALPHA
+            ]
+            verdict = (
+                f"{', '.join(sure)}{'; no other difference is established' if len(sure) < len(tested) else ''}"
+                if sure
+                else "no difference is established"
+            )
+            text += f" Against {base}, after Holm's correction, {verdict}."
+        else:
+            text += f" {_TOO_FEW}"
+        return Text(text, f"Ratings {self.where}, by {self.size}.")
+
+    def table(self) -> Table:
+        lines = []
+        for place, key in enumerate(self.keys):
+            own = self.rows[self.rows["method"] == key]
+            counts = (own["reader"].nunique(), len(own.drop_duplicates(["reader", "case"])))
+            lines.append(
+                [
+                    self.name_cell(key),
+                    *(number(n, "d") for n in counts),
+                    *(_cell(means[place], ".2f") for means in self.means.values()),
+                ]
+            )
+        has_intervals = any(math.isfinite(one.low) for means in self.means.values() for one in means)
+        scales = dict.fromkeys(
+            f"1 ({one.grades[0]}) to {len(one.grades)} ({one.grades[-1]})" for one in self.criteria.values()
+        )
+        caption = (
+            f"Mean ratings {self.where}. {self.size}, blinded and in random order, from {', or '.join(scales)}. "
+            f"{_INTERVALS if has_intervals else _TOO_FEW}"
+        )
+        if not self.is_even:
+            caption += " Each mean is over the ratings that there are, which differ between methods."
+        header = ["Method", "Readers", "Images\nrated", *(f"{one.title} ↑" for one in self.criteria.values())]
+        return Table(f"ratings-{self.count}", caption, header, lines, self.tab, self.dose)
+
+    def difference_table(self) -> list[Table]:
+        tested = any(math.isfinite(p) for found in self.differences.values() for _, p in found.values())
+        header, lines = ["Method"], []
+        for criterion in self.criteria.values():
+            header += [f"{criterion.title}\ndifference ↑", *([f"{criterion.title}\np (Holm)"] if tested else [])]
+        for key in (key for key in self.keys if any(key in found for found in self.differences.values())):
+            line = [self.name_cell(key)]
+            for name, found in self.differences.items():
+                (mean, p), reach = found.get(key, (None, math.nan)), len(self.criteria[name].grades) - 1
+                line += [_cell(_within(mean, -reach, reach), "+.2f"), *([p_cell(p)] if tested else [])]
+            lines.append(line)
+        how = f"{_INTERVALS} They are uncorrected; p has Holm's correction over each column." if tested else _TOO_FEW
+        caption = (
+            f"Each method's rating minus that of {self.title(self.baseline)}, {self.where}. Paired by reader "
+            f"and slice. {how}"
+        )
+        return [Table(f"rating-differences-{self.count}", caption, header, lines, self.tab, self.dose)] if lines else []
+
+    def figure(self) -> Figure:
+        drawing, panels = method_rows([self.title(key) for key in self.keys], len(self.criteria))
+        drawing.set_figheight(1.3 * drawing.get_figheight() + 0.3)
+        for axes, (name, criterion) in zip(panels, self.criteria.items(), strict=True):
+            grades = range(1, len(criterion.grades) + 1)
+            counts = pd.crosstab(self.of(name)["method"], self.of(name)["grade"]).reindex(
+                index=self.keys, columns=grades, fill_value=0
+            )
+            shares, shades = (
+                counts.div(counts.sum(axis=1).clip(lower=1), axis=0).to_numpy(),
+                colormaps["RdYlBu"](np.linspace(0.08, 0.92, len(grades))),
+            )
+            for grade, (share, end) in enumerate(zip(shares.T, shares.cumsum(axis=1).T, strict=True)):
+                bars = axes.barh(range(len(self.keys)), share, 0.75, end - share, color=shades[grade], linewidth=0.4)
+                ink = "white" if abs(grade / (len(grades) - 1) - 0.5) > 0.35 else "black"
+                axes.bar_label(
+                    bars, [str(grade + 1) if part >= 0.07 else "" for part in share], label_type="center", color=ink
+                )
+            axes.set(title=textwrap.fill(criterion.title, 26), xlim=(0, 1), xticks=(0, 0.5, 1))
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+            axes.grid(visible=False)
+        if len({one.grades for one in self.criteria.values()}) == 1:
+            words = [f"{grade} {text}" for grade, text in enumerate(criterion.grades, start=1)]
+            columns = max(1, min(len(words), 120 // (8 + max(map(len, words)))))
+            drawing.legend([Patch(color=shade) for shade in shades], words, loc="outside lower center", ncols=columns)
+        caption = f"The share of each grade among the ratings {self.where}, by {self.size}."
+        return Figure(f"ratings-{self.count}", caption, drawing, tab=self.tab, dose=self.dose)
+
+
+class ChosenPart(Part):
+    @cached_property
+    def pairs(self) -> dict[str, tuple[str, str]]:
+        order = [REFERENCE, *self.summary.methods]
+        found = sorted(
+            set(zip(self.rows["method"], self.rows["other"], strict=True)),
+            key=lambda pair: [order.index(key) for key in pair],
+        )
+        return {f"{method} {other}": (method, other) for method, other in found}
+
+    @cached_property
+    def shares(self) -> dict[str, dict[str, tuple[CrossedMean, float]]]:
+        """By criterion and pair: how often the first was chosen, and Holm's p against a half."""
+        return {
+            name: analysis.with_holm(
+                {f"{a} {b}": analysis.mean_of(own, 0.5) for (a, b), own in self.of(name).groupby(["method", "other"])}
+            )
+            for name in self.criteria
+        }
+
+    def _share(self, name: str, pair: str) -> Estimate:
+        return _within(self.shares[name][pair][0] if pair in self.shares[name] else None, 0, 1)
+
+    @property
+    def is_tested(self) -> bool:
+        return any(math.isfinite(p) for found in self.shares.values() for _, p in found.values())
+
+    def finding(self) -> Text:
+        name, sentences = "overall" if "overall" in self.criteria else next(iter(self.criteria)), []
+        for pair, (mean, p) in self.shares[name].items():
+            first, second = map(self.title, self.pairs[pair])
+            verdict = (
+                ""
+                if math.isnan(p)
+                else ", which differs from chance"
+                if p <= ALPHA
+                else ", which is not shown to differ from chance"
+            )
+            sentences.append(
+                f"{first} was chosen over {second} in {mean.mean:.0%} of {counted(mean.count, 'choice')}{verdict}."
+            )
+        text = " ".join([f"{self.criteria[name].title}:", *sentences, *([] if self.is_tested else [_TOO_FEW])])
+        return Text(text, f"Forced choices {self.where}, by {self.size}.")
+
+    def table(self) -> Table:
+        header, lines = ["Method", "Against", "Choices"], []
+        for criterion in self.criteria.values():
+            header += [f"{criterion.title}\nchosen ↑", *([f"{criterion.title}\np (Holm)"] if self.is_tested else [])]
+        for pair, keys in self.pairs.items():
+            line = [
+                *map(self.name_cell, keys),
+                number(max(found[pair][0].count for found in self.shares.values() if pair in found), "d"),
+            ]
+            for name, found in self.shares.items():
+                line += [
+                    _cell(self._share(name, pair), ".0%"),
+                    *([p_cell(found.get(pair, (None, math.nan))[1])] if self.is_tested else []),
+                ]
+            lines.append(line)
+        how = f"{_INTERVALS} p is against 50%, with Holm's correction over each column." if self.is_tested else _TOO_FEW
+        caption = (
+            f"How often a method was chosen over another, {self.where}. {self.size}, blinded and with "
+            f"random sides. {how}"
+        )
+        return Table(f"choices-{self.count}", caption, header, lines, self.tab, self.dose)
+
+    def figure(self) -> Figure:
+        drawing, panels = method_rows(
+            [" over ".join(map(self.title, keys)) for keys in self.pairs.values()], len(self.criteria)
+        )
+        drawing.set_figheight(drawing.get_figheight() + 0.3)
+        for axes, (name, criterion) in zip(panels, self.criteria.items(), strict=True):
+            dots(
+                axes,
+                [self._share(name, pair) for pair in self.pairs],
+                [colours(self.summary)[first] for first, _ in self.pairs.values()],
+            )
+            axes.axvline(0.5, color="#222222", linewidth=0.6, linestyle="--")
+            axes.set(title=textwrap.fill(criterion.title, 26), xlim=(-0.04, 1.04), xticks=(0, 0.5, 1))
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+        caption = (
+            f"How often the first was chosen, {self.where}, by {self.size}. "
+            f"{'Bars are 95% intervals.' if self.is_tested else _TOO_FEW}"
+        )
+        return Figure(f"choices-{self.count}", caption, drawing, tab=self.tab, dose=self.dose)
+
+
+def _asked(rows: pd.DataFrame, criteria: Mapping[str, Criterion]) -> dict[str, Criterion]:
+    return {name: criterion for name, criterion in criteria.items() if name in set(rows["criterion"])}
+
+
+def _by_dose(rows: pd.DataFrame) -> Iterator[tuple[int, pd.DataFrame]]:
+    ordered = analysis.once_each(rows).sort_values("dose", key=lambda dose: dose == "", kind="stable")
+    return enumerate((own for _, own in ordered.groupby("dose", sort=False)), start=1)
+
+
+@lru_cache(maxsize=1)
+def _parts(summary: Summary) -> tuple[list[RatedPart], list[ChosenPart]]:
+    found = _unblinded(summary)
+    is_choice, key = found.rows["other"] != "", found.key
+    return (
+        [RatedPart(summary, rows, _asked(rows, key.criteria), n) for n, rows in _by_dose(found.rows[~is_choice])],
+        [
+            ChosenPart(summary, rows, _asked(rows, key.choice_criteria), n)
+            for n, rows in _by_dose(found.rows[is_choice])
+        ],
+    )
+
+
+def reader_verdict(summary: Summary) -> list[Text]:
+    rated, chosen = _parts(summary)
+    return [*(part.finding() for part in rated), *(part.finding() for part in chosen)]
+
+
+def _left_out(found: analysis.Unblinded) -> list[Item]:
+    causes = {
+        "of images that have since changed, as they do in a new fit": found.outdated,
+        "whose codes are not in readers.json. Restore that file, which is the key to the images": found.unknown,
+    }
+    return [
+        Text(f"{counted(count, 'rating')} {cause}. ratings.csv keeps them.", "Left out:", True)
+        for cause, count in causes.items()
+        if count
+    ]
 
 
 def reader_items(summary: Summary) -> list[Item]:
-    if not (summary.results.path / "ratings.csv").exists():
-        return []
-    ratings, outdated = unblinded(summary)
-    data = summary.results.data
-    own_cases = {f"test {number}" for number in data.tested}
-    is_first = summary.results is summary.results.whole.of_dataset()
-    ratings = ratings[ratings["case"].isin(own_cases) | (ratings["case"].str.startswith("applied") & is_first)]
-    if ratings.empty and not (outdated and is_first):
-        return []
-    readers = list(dict.fromkeys(ratings["reader"]))
-    intro = (
-        f"{counted(len(readers), 'reader')} rated single images, blinded and in random order, from 1 (unacceptable) "
-        "to 5 (excellent). The figures describe these cases and readers; no test is made."
-    )
-    stale = f" {counted(outdated, 'rating')} of methods that were since refitted are left out." if outdated else ""
-    items: list[Item] = [Text(intro + stale)]
-    entries = summary.results.data.index.entries
-    kinds = [
-        f"test slices at {dose_label(entries[int(case.split()[1])].dose)}"
-        if case.startswith("test")
-        else "scans without a reference"
-        for case in ratings["case"]
-    ]
-    for count, (what, some) in enumerate(ratings.groupby(pd.Series(kinds, ratings.index, str), sort=False), start=1):
-        # Means over different cases or readers could not be compared.
-        shared = some[some.groupby(["reader", "case"])["method"].transform("nunique") == some["method"].nunique()]
-        rows = []
-        for key in (REFERENCE, *summary.methods):
-            if len(own := shared[shared["method"] == key]):
-                cells = [mean_and_spread(own[name].mean(), own[name].std(), 2) for name in CRITERIA]
-                rows.append(
-                    [Cell("Reference") if key == REFERENCE else name_cell(summary, key), number(len(own), "d"), *cells]
-                )
-        caption = f"Mean ± SD of the ratings of {shared['case'].nunique()} {what}, over all readers."
-        if len(shared) < len(some):
-            caption += f" {counted(len(some) - len(shared), 'rating')} of incompletely rated cases are left out."
-        header = ["Method", "Ratings", *(f"{title} ↑" for title in CRITERIA.values())]
-        items.append(Table(f"ratings-{count}", caption, header, rows) if rows else Text(caption))
-    rows = []
-    for first, second in combinations(readers, 2):
-        both = ratings[ratings["reader"] == first].merge(ratings[ratings["reader"] == second], on="image")
-        kappas = [weighted_kappa(*both[[f"{name}_x", f"{name}_y"]].dropna().to_numpy().T) for name in CRITERIA]
-        rows.append(
-            [Cell(f"{first} and {second}"), number(len(both), "d"), *(number(kappa, ".2f") for kappa in kappas)]
-        )
-    if rows:
-        caption = "Agreement between readers: Cohen's κ with quadratic weights, over the images that both rated."
-        items.append(Table("agreement", caption, ["Readers", "Images", *CRITERIA.values()], rows))
-    return items
+    found, (rated, chosen) = _unblinded(summary), _parts(summary)
+    items, rows = _left_out(found), found.rows
+    if rows.empty:
+        return items
+    if rated:
+        items += [Heading("Ratings"), *(part.finding() for part in rated), *tabs([part.figure() for part in rated])]
+        items += [
+            *tabs([part.table() for part in rated]),
+            *tabs([table for part in rated for table in part.difference_table()]),
+        ]
+    if chosen:
+        items += [Heading("Forced choices"), *(part.finding() for part in chosen)]
+        items += [*tabs([part.figure() for part in chosen]), *tabs([part.table() for part in chosen])]
+    between, within = list[Table](), list[Table]()
+    for own, criteria, prefix, tab in (
+        (rows[rows["other"] == ""], found.key.criteria, "", "Ratings"),
+        (rows[rows["other"] != ""], found.key.choice_criteria, "choice-", "Forced choices"),
+    ):
+        if len(own):
+            between += reader_agreement.between_readers(own, _asked(own, criteria), f"{prefix}agreement", tab)
+            within += reader_agreement.within_readers(own, _asked(own, criteria), f"{prefix}consistency", tab)
+    return [*items, Heading("The readers"), reader_agreement.participation(rows), *tabs(between), *tabs(within)]

@@ -1,8 +1,10 @@
 """One look for every figure, and one colour and marker per method."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle
+from string import ascii_lowercase
 from typing import Any
 
 import matplotlib
@@ -44,9 +46,13 @@ def markers(summary: Summary) -> dict[str, str]:
 
 
 def metric_label(metric: str) -> str:
-    about = METRICS[metric]
-    unit = " (dB)" if metric == "psnr" else ""
-    return f"{about.title}{unit} {'↑' if about.higher_is_better else '↓'}"
+    """Of one of the seven."""
+    return METRICS[metric].label
+
+
+def panel_letter(number: int) -> str:
+    """(a) for the first, and (aa) after (z)."""
+    return f"({ascii_lowercase[number % 26] * (1 + number // 26)})"
 
 
 def protocol_label(protocol: str) -> str:
@@ -58,9 +64,10 @@ def block_label(block: Block) -> str:
     return f"{label}, {block.part} scans" if block.part else label
 
 
-def tab_label(summary: Summary, block: Block) -> str:
+def tab_label(summary: Summary, block: Block, *, with_dose: bool = False) -> str:
     parts = [] if block.region == "whole" else [block.region]
-    parts.append(dose_label(block.dose))
+    if with_dose:
+        parts.append(dose_label(block.dose))
     if len({other.protocol for other in summary.blocks}) > 1:
         parts.append(block.protocol)
     if block.part not in ("", block.protocol):
@@ -69,8 +76,8 @@ def tab_label(summary: Summary, block: Block) -> str:
 
 
 @contextmanager
-def figure_style() -> Iterator[None]:
-    """In force while figures are drawn and while they are saved."""
+def drawing(*, for_manuscript: bool = False) -> Iterator[None]:
+    """For making and saving figures. A letter that the font lacks becomes a box, without a warning."""
     ours: dict[Any, Any] = {
         **seaborn.axes_style("whitegrid"),
         "font.family": "DejaVu Sans",
@@ -88,6 +95,11 @@ def figure_style() -> Iterator[None]:
         "text.usetex": False,
         "pdf.fonttype": 42,
         "svg.hashsalt": "ldct-bench",
+        "axes.formatter.useoffset": False,
     }
-    with matplotlib.rc_context(ours):
+    if for_manuscript:  # like Times, at the size of a caption
+        ours |= seaborn.axes_style("ticks") | {"font.family": ["STIXGeneral", "DejaVu Sans"], "font.size": 9}
+        ours |= {"axes.titlesize": 8.5, "axes.linewidth": 0.6, "xtick.major.width": 0.6, "ytick.major.width": 0.6}
+    with matplotlib.rc_context(ours), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         yield

@@ -1,13 +1,16 @@
 """The report's tables."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
-from ldct_bench.evaluation.summary import Block, Summary, at_dose, blocks_of
+from ldct_bench.evaluation.added_metrics import cnr_of
+from ldct_bench.evaluation.summary import PLACE, Block, Summary, at_dose, blocks_of
+from ldct_bench.metrics.optional import CNR
 from ldct_bench.metrics.paired import Comparison
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.metrics.scores import METRICS
@@ -19,7 +22,8 @@ from .style import block_label, colours, metric_label, protocol_label, tab_label
 
 def name_cell(summary: Summary, key: str) -> Cell:
     method = summary.methods[key]
-    return Cell(method.card.title, note=", ".join(marks(summary, method)), colour=colours(summary)[key])
+    own = tuple(marks(summary.methods.values(), method))
+    return Cell(method.card.title, note=", ".join(own), colour=colours(summary)[key], marks=own)
 
 
 def mean_and_spread(mean: float, spread: float, decimals: int) -> Cell:
@@ -40,25 +44,51 @@ def by_columns(summary: Summary, keys: list[str], columns: list[list[Cell]]) -> 
     return [[name_cell(summary, key), *cells] for key, *cells in zip(keys, *columns, strict=True)]
 
 
+def score_column(block: Block, keys: Sequence[str], metric: str, *, with_sd: bool = True) -> list[Cell]:
+    scores, about = block.per_slice[metric].groupby("key"), block.metrics[metric]
+    means, spreads, missing, cells = scores.mean(), scores.std(), scores.size() - scores.count(), []
+    for key in keys:
+        cell = mean_and_spread(means[key], spreads[key] if with_sd else math.nan, about.decimals)
+        if missing[key]:  # after a dash, the count would read as a negative score
+            text = "n/a" if cell.text == MISSING else cell.text
+            cell = replace(cell, text=text, note=f"{missing[key]} missing", below=True)
+        cells.append(cell)
+    return marked(cells, about.decimals, about.higher_is_better)
+
+
+def score_notes(summary: Summary, block: Block, metrics: Sequence[str]) -> list[str]:
+    """What the scores of these metrics cannot be read without."""
+    notes = [text for metric in metrics if (text := block.metrics[metric].description)]
+    scoring = summary.results.scoring
+    if CNR in metrics and scoring.cnr_regions:
+        numbers = [
+            summary.pair_numbers[place, block.dose]
+            for place in block.rows[PLACE].drop_duplicates().itertuples(index=False, name=None)
+        ]
+        values = [
+            cnr_of(summary.results.reference_hu(n), scoring.regions.get(n, ()), scoring.cnr_regions) for n in numbers
+        ]
+        notes.append(f"The reference's CNR is {number(pd.Series(values).mean(), '.2f').text}.")
+    if block.missing()[list(metrics)].to_numpy().any():
+        lacking = ", a slice without both regions" if CNR in metrics else ""
+        notes.append(
+            f"A score is missing where it is undefined: too small or flat an image{lacking}, or an exact match."
+        )
+    return notes
+
+
 def score_table(summary: Summary, block: Block, name: str) -> Table:
-    keys, means, spreads, missing = list(summary.methods), block.means(), block.deviations(), block.missing()
-    columns = []
-    for metric, about in METRICS.items():
-        cells = [mean_and_spread(means[metric][key], spreads[metric][key], about.decimals) for key in keys]
-        for place, key in enumerate(keys):
-            if count := missing[metric][key]:
-                cells[place] = replace(cells[place], note=f"{count} missing")
-        columns.append(marked(cells, about.decimals, about.higher_is_better))
+    keys = list(summary.methods)
+    columns = [score_column(block, keys, metric) for metric in block.metrics]
     where = "Whole slices" if block.region == "whole" else f"Region “{block.region}”"
     caption = (
-        f"{where}, {block_label(block)}. {summary.results.data.index.title}. Mean ± SD over "
-        f"{counted(block.slices, 'test slice')} of {counted(block.subjects, 'subject')}; best in bold, second "
-        "best underlined."
+        f"{where} at {dose_label(block.dose)}. {summary.results.data.index.title}; "
+        f"{block_label(block).partition(', ')[2]}. Mean ± SD over {counted(block.slices, 'test slice')} of "
+        f"{counted(block.subjects, 'subject')}; best in bold, second best underlined."
     )
-    if missing.to_numpy().any():
-        caption += " A score is missing where it is undefined: too small or flat an image, or an exact match."
-    header = ["Method", *map(metric_label, METRICS)]
-    return Table(name, caption, header, by_columns(summary, keys, columns), tab_label(summary, block))
+    caption = " ".join([caption, *score_notes(summary, block, list(block.metrics))])
+    header, rows = ["Method", *(about.label for about in block.metrics.values())], by_columns(summary, keys, columns)
+    return Table(name, caption, header, rows, tab_label(summary, block), dose_label(block.dose))
 
 
 def p_cell(p: float) -> Cell:
@@ -67,7 +97,8 @@ def p_cell(p: float) -> Cell:
 
 def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> Table:
     found: list[Comparison] = block.comparisons(summary.baseline, metric)
-    pattern, tested = f"+.{METRICS[metric].decimals}f", any(math.isfinite(one.p) for one in found)
+    about = block.metrics[metric]
+    pattern, tested = f"+.{about.decimals}f", any(math.isfinite(one.p) for one in found)
     rows = []
     for one in sorted(found, key=lambda one: list(summary.methods).index(one.method)):
         inference = [number(one.low, pattern), number(one.high, pattern), p_cell(one.p), p_cell(one.p_holm)]
@@ -79,7 +110,7 @@ def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> 
                 *(inference if tested else []),
             ]
         )
-    header = ["Method", "Subjects", f"Δ {metric_label(metric)}"]
+    header = ["Method", "Subjects", f"Δ {about.label}"]
     if tested:
         header += ["95% CI from", "to", "p", "p (Holm)"]
     how = (
@@ -88,30 +119,32 @@ def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> 
         else "Descriptive only: there are too few subjects for a test."
     )
     caption = (
-        f"{METRICS[metric].title} of each method minus that of {summary.methods[summary.baseline].label}, "
-        f"{block_label(block)}. Paired differences are averaged within each subject first. {how}"
+        f"{about.title} of each method minus that of {summary.methods[summary.baseline].label}. "
+        f"At {block_label(block)}. Paired differences are averaged within each subject first. {how}"
     )
-    return Table(name, caption, header, rows, METRICS[metric].title)
+    tab = ", ".join(filter(None, (about.title, tab_label(summary, block))))
+    return Table(name, caption, header, rows, tab, dose_label(block.dose), block is summary.home or metric == "psnr")
 
 
 def seed_table(summary: Summary, block: Block, name: str) -> Table:
     by_seed = block.seed_means()
     means, spreads, seeds = (by_seed.groupby("key").mean(), by_seed.groupby("key").std(), by_seed.groupby("key").size())
+    shown = {m: about for m, about in block.metrics.items() if m in ("psnr", "ssim", "vif") or m not in METRICS}
     rows = [
         [name_cell(summary, key), number(int(seeds[key]), "d")]
-        + [mean_and_spread(means[m][key], spreads[m][key], METRICS[m].decimals + 1) for m in ("psnr", "ssim", "vif")]
+        + [mean_and_spread(means[m][key], spreads[m][key], about.decimals + 1) for m, about in shown.items()]
         for key in summary.methods
         if key in seeds
     ]
-    caption = f"Mean ± SD between seeds of the mean test score, {block_label(block)}. "
+    caption = f"Mean ± SD between seeds of the mean test score. At {block_label(block)}. "
     caption += "Methods that draw nothing at random run once."
-    header = ["Method", "Seeds", *map(metric_label, ("psnr", "ssim", "vif"))]
-    return Table(name, caption, header, rows, tab_label(summary, block))
+    header = ["Method", "Seeds", *(about.label for about in shown.values())]
+    return Table(name, caption, header, rows, tab_label(summary, block), dose_label(block.dose))
 
 
 def protocol_tables(summary: Summary, home: Block) -> tuple[Table, list[Table]]:
     """PSNR on `home`'s slices under every protocol: side by side, and as one ranking per protocol."""
-    scores = at_dose(summary.counted(summary.results.protocol_scores), home.dose)
+    scores = summary.counted(at_dose(summary.results.protocol_scores, home.dose))
     scores = scores[scores["subject"].isin(home.rows["subject"])]
     blocks = {block.protocol: block for block in blocks_of(scores)}
     keys, before, rankings, columns = list(summary.methods), blocks[home.protocol].ranking(), [], []
@@ -141,7 +174,7 @@ def transfer_table(summary: Summary) -> Table:
         for key, dose in zip(keys, doses, strict=True)
     ]
     columns = [marked([number(block.means()["psnr"][key], ".2f") for key in keys], 2) for block in blocks]
-    caption = f"Mean PSNR in dB by training dose and test dose, {protocol_label(summary.home.protocol)}."
+    caption = f"Mean PSNR in dB by training dose and test dose. Under the {protocol_label(summary.home.protocol)}."
     header = ["Method", "Trained at", *(f"Tested at\n{dose_label(block.dose)} ↑" for block in blocks)]
     return Table("train-by-test-dose", caption, header, by_columns(summary, keys, [trained, *columns]))
 
@@ -158,7 +191,7 @@ def shift_table(summary: Summary) -> Table:
     rows = [
         [name_cell(summary, key), *(number(v, "+.2f") for v in means.loc[key].to_numpy())] for key in summary.methods
     ]
-    caption = "Mean HU of the output minus that of the reference, in soft tissue and fat, unclipped."
+    caption = "Mean HU of the output minus that of the reference. In soft tissue and fat, unclipped."
     return Table("hu-shift", caption, ["Method", *means.columns], rows)
 
 
@@ -189,7 +222,7 @@ def cost_table(summary: Summary) -> Table:
     data = summary.results.data
     sizes = ", ".join(sorted({"{}×{}".format(*data.index.entries[n].shape) for n in data.tested}))
     caption = (
-        f"Cost on slices of {sizes}{'' if several else f' ({devices.iloc[0]})'}. Parameters are those used at "
+        f"Cost on slices of {sizes}. {'' if several else f'Device: {devices.iloc[0]}. '}Parameters are those used at "
         "inference, and what could not be counted is blank. GMAC counts convolutions and matrix multiplications. "
         "Fitting includes validation and tuning; the "
         "time per slice is a median after warm-up. Peak memory is the whole job's: on a CPU the process with its "
@@ -219,7 +252,7 @@ def applied_table(summary: Summary) -> Table:
         if k in means.index
     ]
     caption = (
-        "Scans with no reference, measured in the 16×16 blocks that are the input's most uniform soft tissue: the "
+        "Scans with no reference. Measured in the 16×16 blocks that are the input's most uniform soft tissue: the "
         "noise SD that remains, the mean HU minus the input's, and the SD of what was removed. Less noise is not "
         "better by itself, since a blur lowers it too."
     )

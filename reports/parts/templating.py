@@ -9,7 +9,7 @@ import jinja2
 
 from ldct_bench.core.citation import Citation
 
-from .document import Figure, Table, Tabs
+from .document import Figure, Heading, Table, Tabs
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
 
@@ -23,7 +23,7 @@ def environment(**options: Any) -> jinja2.Environment:
     env = jinja2.Environment(
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, **options
     )
-    env.tests.update(tabs=_is(Tabs), table=_is(Table), figure=_is(Figure))
+    env.tests.update(tabs=_is(Tabs), table=_is(Table), figure=_is(Figure), heading=_is(Heading))
     env.filters["authors"] = lambda names: names.replace(" and others", " et al.").replace(" and ", ", ")
     return env
 

@@ -1,167 +1,96 @@
-"use strict";
-(() => {
-  const data = JSON.parse(document.getElementById("viewer-data").textContent);
+// The viewer, and the links that lead to it.
+const viewer = document.getElementById("viewer") && (() => {
+  const data = JSON.parse(document.getElementById("viewer-data").textContent), names = new Map(data.names);
   const root = document.getElementById("viewer"), canvas = root.querySelector("canvas");
-  const control = (name) => root.querySelector(`[name=${name}]`);
-  // x and y are the image's point at the centre of each pane, so panes zoom and pan together.
-  const state = { low: 0, high: 1, zoom: 1, x: 0, y: 0, wipe: 0.5, pointer: null };
-  let shown, pixels, pictures;
+  const control = (name) => root.querySelector(`[name=${name}]`), part = (name) => root.querySelector(`.${name}`);
+  const slices = new Map(data.slices.map((one) => [one.number, one])), wanted = { ...data.start };
+  let loads = 0;
 
-  // The inverse of `pack` in parts/viewer.py.
-  async function unpack(text) {
-    const packed = new Blob([Uint8Array.from(atob(text), (c) => c.charCodeAt(0))]).stream();
-    const bytes = new Uint8Array(await new Response(packed.pipeThrough(new DecompressionStream("deflate"))).arrayBuffer());
-    const hu = new Int16Array(bytes.length / 2);
-    for (let n = 0, value = 0; n < hu.length; n++) {
-      const zigzag = bytes[n] | (bytes[n + hu.length] << 8);
-      hu[n] = value += (zigzag >> 1) ^ -(zigzag & 1);
-    }
-    return hu;
-  }
+  const stage = new Stage(canvas, () => {
+    const at = stage.probe(), [left, right] = at?.hu ?? [];
+    const reading = at ? ` · row ${at.row}, column ${at.column}: left ${left} HU, right ${right} HU, difference ${left - right} HU` : "";
+    root.querySelector("output").textContent = stage.describe() + reading;
+  }, { inPage: true });
+  stage.view = "wipe";
+  stage.connect(control);
 
-  function picture(hu) {
-    const image = new ImageData(shown.columns, shown.rows), gain = 255 / (state.high - state.low);
-    for (let n = 0; n < hu.length; n++) {
-      image.data[4 * n] = image.data[4 * n + 1] = image.data[4 * n + 2] = (hu[n] - state.low) * gain;
-      image.data[4 * n + 3] = 255;
-    }
-    const sheet = new OffscreenCanvas(shown.columns, shown.rows);
-    sheet.getContext("2d").putImageData(image, 0, 0);
-    return sheet;
-  }
-
-  function geometry() {
-    const width = canvas.clientWidth, height = canvas.clientHeight;
-    const pane = control("view").value === "both" ? width / 2 : width;
-    return { width, height, pane, scale: state.zoom * Math.min(pane / shown.columns, height / shown.rows) };
-  }
-
-  function imagePoint([x, y]) {
-    const { height, pane, scale } = geometry();
-    return [state.x + ((x % pane) - pane / 2) / scale, state.y + (y - height / 2) / scale];
-  }
-
-  function readOut() {
-    let text = `Window ${Math.round(state.low)} to ${Math.round(state.high)} HU · zoom ${state.zoom.toFixed(1)}×`;
-    const [column, row] = state.pointer ? imagePoint(state.pointer).map(Math.floor) : [-1, -1];
-    if (row >= 0 && row < shown.rows && column >= 0 && column < shown.columns) {
-      const [left, right] = pixels.map((hu) => hu[row * shown.columns + column]);
-      text += ` · row ${row + shown.top}, column ${column + shown.left}: left ${left} HU, right ${right} HU, difference ${left - right} HU`;
-    }
-    root.querySelector("output").textContent = text;
-  }
-
-  function draw() {
-    if (!pictures) return;
-    const { width, height, pane, scale } = geometry(), view = control("view").value, pen = canvas.getContext("2d");
-    canvas.width = width * devicePixelRatio;
-    canvas.height = height * devicePixelRatio;
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    pen.imageSmoothingEnabled = scale * devicePixelRatio < 2;
-    const split = { wipe: state.wipe * width, both: pane, difference: width }[view];
-    pictures.forEach((sheet, side) => {
-      pen.save();
-      pen.beginPath();
-      pen.rect(side ? split : 0, 0, side ? width - split : split, height);
-      pen.clip();
-      const centre = pane / 2 + side * (width - pane);
-      pen.drawImage(sheet, centre - state.x * scale, height / 2 - state.y * scale, shown.columns * scale, shown.rows * scale);
-      pen.restore();
-    });
-    pen.fillStyle = "#e69f00";
-    if (view !== "difference") pen.fillRect(split - 1, 0, 2, height);
-    if (view === "wipe") pen.fillRect(split - 6, height / 2 - 16, 12, 32);
-    const names = ["left", "right"].map((side) => data.names[control(side).value]);
-    pen.font = "13px system-ui, sans-serif";
-    pen.shadowColor = "#000";
-    pen.shadowBlur = 4;
-    (view === "difference" ? [names.join(" − ")] : names).forEach((name, side) => {
-      pen.textAlign = side ? "right" : "left";
-      pen.fillText(name, side ? width - 8 : 8, 18, view === "difference" ? width - 16 : width / 2 - 16);
-    });
-    readOut();
-  }
-
-  function setWindow(low, high) {
-    Object.assign(state, { low, high });
-    control("window").value = `${low},${high}`;
-    if (control("window").selectedIndex < 0) control("window").value = "";
-    const [left, right] = pixels;
-    pictures = (control("view").value === "difference" ? [left.map((hu, n) => hu - right[n])] : pixels).map(picture);
-    draw();
-  }
-
-  const homeWindow = () => (control("view").value === "difference" ? [-70, 70] : shown.window);
-
-  function reset() {
-    Object.assign(state, { zoom: 1, x: shown.columns / 2, y: shown.rows / 2, wipe: 0.5 });
-    setWindow(...homeWindow());
-  }
-
+  // A slice that lacks a wanted method shows one that it has, and the wish is kept for the next slice.
   async function load() {
-    const wanted = () => ["case", "left", "right"].map((name) => control(name).value);
-    const [number, ...sides] = wanted(), next = data.cases[number];
-    const loaded = await Promise.all(sides.map((side) => unpack(next.images[side])));
-    if (String(wanted()) !== String([number, ...sides])) return; // overtaken by a later choice
-    const fresh = next !== shown;
-    [shown, pixels] = [next, loaded];
-    root.querySelector("figcaption span").textContent = shown.caption;
-    if (fresh) reset(); else setWindow(state.low, state.high);
+    const slice = slices.get(wanted.number), ticket = ++loads, held = [...names.keys()].filter((key) => key in slice.images);
+    const keys = [wanted.left in slice.images ? wanted.left : "", wanted.right in slice.images ? wanted.right : held.at(-1)];
+    control("case").value = slice.number;
+    ["left", "right"].forEach((side, n) => {
+      for (const option of control(side).options) option.disabled = !(option.value in slice.images);
+      control(side).value = keys[n];
+    });
+    const images = await Promise.all(keys.map((key) => unpackHu(slice.images[key], slice.box)));
+    const scores = await Promise.all(keys.map((key) => scoresOf(slice.number, key)));
+    if (ticket !== loads) return; // overtaken by a later choice
+    const lacking = held.length < names.size ? ` The page holds ${held.length} of its ${names.size} images.` : "";
+    part("about").textContent = slice.caption + lacking;
+    part("scores").textContent = [...new Set(scores)].filter(Boolean).join(" ");
+    stage.show({ ...slice, images, labels: keys.map((key) => names.get(key)) });
   }
 
-  function zoom(factor, about) {
-    const before = about && imagePoint(about);
-    state.zoom = Math.min(40, Math.max(1, state.zoom * factor));
-    if (about) {
-      const after = imagePoint(about);
-      state.x += before[0] - after[0];
-      state.y += before[1] - after[1];
-    }
-    draw();
+  function want(choice) {
+    Object.assign(wanted, choice);
+    load();
   }
 
-  let dragging = null;
-  canvas.addEventListener("pointerdown", (event) => {
-    canvas.setPointerCapture(event.pointerId);
-    state.pointer = [event.offsetX, event.offsetY];
-    const onLine = control("view").value === "wipe" && Math.abs(event.offsetX - state.wipe * canvas.clientWidth) < 16;
-    dragging = event.shiftKey || event.button === 2 ? "window" : onLine ? "wipe" : control("drag").value;
-    readOut();
-  });
-  canvas.addEventListener("pointermove", (event) => {
-    const [x, y] = state.pointer ?? [event.offsetX, event.offsetY];
-    const dx = event.offsetX - x, dy = event.offsetY - y;
-    state.pointer = [event.offsetX, event.offsetY];
-    if (dragging === "window") {
-      const span = state.high - state.low, centre = state.low + span * (0.5 + dy / 400);
-      const half = Math.max(5, (span / 2) * Math.exp(dx / 200));
-      return setWindow(centre - half, centre + half);
-    }
-    if (dragging === "wipe") state.wipe = Math.min(0.99, Math.max(0.01, event.offsetX / canvas.clientWidth));
-    if (dragging === "pan") {
-      state.x -= dx / geometry().scale;
-      state.y -= dy / geometry().scale;
-    }
-    if (dragging) draw(); else if (shown) readOut();
-  });
-  canvas.addEventListener("lostpointercapture", () => { dragging = null; });
-  canvas.addEventListener("contextmenu", (event) => event.preventDefault());
-  canvas.addEventListener("wheel", (event) => {
-    if (!event.ctrlKey && !event.metaKey) return; // the bare wheel scrolls the page
+  function followDose() {
+    const { title, dose } = slices.get(wanted.number), alike = data.slices.filter((one) => one.dose === doseChoice.value);
+    if (dose !== doseChoice.value && alike.length) want({ number: (alike.find((one) => one.title === title) ?? alike[0]).number });
+  }
+
+  function chooseSlice(number, more = {}) {
+    want({ number, ...more });
+    if (slices.get(number).dose === doseChoice.value) return;
+    const before = root.getBoundingClientRect().top;
+    doseChoice.value = slices.get(number).dose;
+    doseChoice.dispatchEvent(new Event("change"));
+    scrollBy(0, root.getBoundingClientRect().top - before);
+  }
+
+  const doses = [...doseChoice.options].map((option) => option.value);
+  const ordered = [...data.slices].sort((a, b) => doses.indexOf(a.dose) - doses.indexOf(b.dose));
+  const titleOf = (one) => (doses.length > 1 ? `${one.title}, ${one.dose}` : one.title);
+  control("case").append(...ordered.map((one) => new Option(titleOf(one), one.number)));
+  control("case").addEventListener("change", ({ target }) => chooseSlice(Number(target.value)));
+  for (const side of ["left", "right"]) {
+    control(side).append(...data.names.map(([key, name]) => new Option(name, key)));
+    control(side).addEventListener("change", ({ target }) => want({ [side]: target.value }));
+  }
+  control("view").addEventListener("change", ({ target }) => { stage.view = target.value; stage.paint(); });
+  control("save").addEventListener("click", () => savePicture(canvas, "viewer"));
+  canvas.addEventListener("keydown", (event) => {
+    const step = { PageDown: 1, PageUp: -1 }[event.key];
+    if (!step) return stage.key(event);
     event.preventDefault();
-    zoom(Math.exp(-Math.max(-40, Math.min(40, event.deltaY)) / 120), [event.offsetX, event.offsetY]);
-  }, { passive: false });
+    chooseSlice((ordered[ordered.indexOf(slices.get(wanted.number)) + step] ?? wanted).number);
+  });
+  doseChoice.addEventListener("change", followDose);
+  part("holds").textContent = `This page holds ${data.slices.length} of ${data.tested} test slices${doses.length > 1 ? ", counting each dose" : ""}`;
+  part("held").textContent = `${ordered.map(titleOf).join("; ")}.`;
+  queueMicrotask(load);
 
-  data.cases.forEach((one, n) => control("case").add(new Option(one.title, n)));
-  for (const side of ["left", "right"]) data.names.forEach((name, n) => control(side).add(new Option(name, n)));
-  control("left").value = 1;
-  control("right").value = data.leader;
-  for (const name of ["case", "left", "right"]) control(name).addEventListener("change", load);
-  control("view").addEventListener("change", () => setWindow(...homeWindow()));
-  control("window").addEventListener("change", ({ target }) => target.value && setWindow(...target.value.split(",").map(Number)));
-  control("in").addEventListener("click", () => zoom(1.5));
-  control("out").addEventListener("click", () => zoom(1 / 1.5));
-  control("reset").addEventListener("click", reset);
-  new ResizeObserver(draw).observe(canvas);
-  load();
+  // Makes the slice's name in `element` a link, if the page holds that method's image of it.
+  function link(element, number, key) {
+    if (!(key in (slices.get(number)?.images ?? {}))) {
+      element.title = `Not in this page. To add it: ldct-bench report RUN --slices ${element.textContent}`;
+      return;
+    }
+    const anchor = made("a", { href: "#viewer", textContent: element.textContent, title: "Show it in the viewer" });
+    Object.assign(anchor.dataset, { view: number, method: key });
+    element.replaceChildren(anchor);
+  }
+  for (const element of all("[data-pair]")) link(element, Number(element.dataset.pair), element.dataset.method);
+  document.addEventListener("click", (event) => {
+    const { view, method } = event.target.dataset;
+    if (view === undefined) return;
+    event.preventDefault();
+    chooseSlice(Number(view), { right: method, ...(wanted.left === method && { left: "" }) });
+    root.scrollIntoView();
+    canvas.focus({ preventScroll: true });
+  });
+  return { link };
 })();

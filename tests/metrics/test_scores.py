@@ -10,7 +10,7 @@ from skimage.metrics import structural_similarity
 
 from ldct_bench import UsageError, score
 from ldct_bench.metrics.protocols import PROTOCOLS
-from ldct_bench.metrics.scores import METRICS
+from ldct_bench.metrics.scores import FUNCTIONS, METRICS
 
 
 def test_every_metric_matches_its_authors_program(shared):
@@ -87,5 +87,5 @@ def test_a_metric_is_the_same_on_tensors(name, shape):
     low, full = (PROTOCOLS["abdomen"].grey(hu, hu) for hu in low_and_full(0, shape))
     x, y = torch.tensor(full), torch.tensor(low)
     with torch.device("meta"):
-        on_tensors = METRICS[name].against(x)(y)
-    assert on_tensors == pytest.approx(METRICS[name].against(full)(low), abs=1e-9)
+        on_tensors = FUNCTIONS[name](x)(y)
+    assert on_tensors == pytest.approx(FUNCTIONS[name](full)(low), abs=1e-9)

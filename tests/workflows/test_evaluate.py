@@ -284,9 +284,8 @@ def test_it_is_an_ordinary_run_folder(two_sets, tmp_path, cli, program, browser)
     page = browser.new_page(offline=True)
     page.goto((out / "report/index.html").as_uri())
     assert (page.locator("i").count(), page.locator("#table-by-dataset-psnr").is_visible()) == (0, True)
-    assert [title.partition(":")[0] for title in page.locator("[name=case] option").all_inner_texts()][:2] == list(
-        two_sets.by_dataset
-    )
+    titles = page.locator("[name=case] option").all_inner_texts()
+    assert {title.partition(":")[0] for title in titles} == set(two_sets.by_dataset)
     page.close()
     assert (
         cli(

@@ -38,7 +38,7 @@ def peaks_mb(parent, slices, *, reports=True):
     """Of the command up to its scoring, in it and in its reports, and of each job's process."""
     tiny_pairs((folder := parent / str(slices)) / "data", slices, (SIDE_PX, SIDE_PX))
     (parent / "hoards.py").write_text(HOARDS)
-    peaks, score_run = {}, jobs.score_run
+    peaks, score_run = {}, jobs.score_on
 
     def close(phase):
         peaks[phase] = tracemalloc.get_traced_memory()[1] / 1e6
@@ -52,7 +52,7 @@ def peaks_mb(parent, slices, *, reports=True):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threads, "cores", lambda: 1)
-        patch.setattr(jobs, "score_run", scoring)
+        patch.setattr(jobs, "score_on", scoring)
         if not reports:
             patch.setattr(jobs, "write_reports", lambda run, *_, **__: ldct_bench.Results(run.path))
         gc.collect()

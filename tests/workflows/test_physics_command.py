@@ -66,8 +66,9 @@ def test_the_command_measures_plugins_keeps_its_work_and_writes_both_reports(tmp
         text = (run / "report" / name).read_text(encoding="utf-8")
         assert (
             0
+            < text.index("halves keeps 50")
             < text.index("This is no clinical validation")
-            < text.index("it keeps 50")
+            < text.index("Do faint lesions survive?")
             < text.index("could not be measured")
         )
     subprocess.run(

@@ -1,68 +1,80 @@
 """An offline page that shows a run's images blinded."""
 
-import base64
-import io
-import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
-import numpy as np
-from PIL import Image as Picture
+from markupsafe import Markup
 
-from ldct_bench.core.errors import unknown
-from ldct_bench.core.files import digest, write_text
-from ldct_bench.core.sampling import evenly_spaced
-from ldct_bench.core.scan import Image
-from ldct_bench.evaluation.reader_study.ratings import CRITERIA, REFERENCE, fingerprint
+from ldct_bench.evaluation import stage
+from ldct_bench.evaluation.reader_study.images import case_number, is_test, shown_hu
 from ldct_bench.evaluation.summary import Summary
+from ldct_bench.imaging.body import body_box, enclosing
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.folder import read_array
-from ldct_bench.store.records import BlindedImage, ReaderKey
+from ldct_bench.store.reader_key import Criterion, ReaderKey
+
+_HERE = Path(__file__).parent
 
 
-def _cases(
-    summary: Summary, keys: Sequence[str], count: int, dose: float | None
-) -> Iterator[tuple[str, str, Image, str]]:
-    """(case, method, HU, protocol) for test slices spread evenly, and for each scan that has no reference."""
-    results, home = summary.results, summary.home
-    entries = results.data.index.entries
-    numbers = [number for number in results.data.tested if entries[number].dose == (dose or home.dose)]
-    if not numbers:
-        raise unknown("dose", f"{dose:g}", [f"{known:g}" for known in results.data.index.doses if known])
-    for number in evenly_spaced(numbers, count):
-        case, protocol = f"test {number}", entries[number].protocol
-        yield case, REFERENCE, results.reference_hu(number), protocol
-        for key in keys:
-            yield case, key, results.output_hu(summary.first_job(key, number), number), protocol
-    for number in evenly_spaced(range(len(results.applied.scans)), count):
-        for key in keys:
-            if (job := summary.first_job(key)).applied == results.applied.fingerprint:
-                stack = read_array(results.folder.job(job).applied(number))
-                yield f"applied {number}", key, stack[len(stack) // 2], home.protocol
+def _body(summary: Summary, case: str) -> tuple[slice, slice]:
+    """No method's output decides it."""
+    if is_test(case):
+        return body_box(summary.results.reference_hu(case_number(case)))
+    stack = read_array(summary.results.folder.applied_input(case_number(case)))
+    return body_box(stack[len(stack) // 2])
 
 
-def _png(hu: Image, protocol: str) -> str:
-    """Every image is made the same way, and carries nothing but its pixels."""
-    saved = io.BytesIO()
-    Picture.fromarray(protocol_named(protocol).grey(hu, hu).clip(0, 255).round().astype(np.uint8)).save(saved, "png")
-    return base64.b64encode(saved.getvalue()).decode()
-
-
-def write_page(summary: Summary, keys: Sequence[str], cases: int, dose: float | None) -> Path:
-    """Write readers/index.html, and add its images to the key in readers.json."""
-    folder = summary.results.folder
-    # Codes are kept from page to page, so that ratings already made stay valid.
-    key_file = folder.read(ReaderKey) if folder.has(ReaderKey) else ReaderKey()
-    codes = {image.model_dump_json(): code for code, image in key_file.images.items()}
-    shown = {}
-    for case, method, hu, protocol in _cases(summary, keys, cases, dose):
-        image = BlindedImage(case=case, method=method, source=fingerprint(summary, method, case))
-        code = codes.get(image.model_dump_json()) or f"img-{secrets.token_hex(6)}"
-        key_file.images[code], shown[code] = image, _png(hu, protocol)
-    folder.write(key_file)
-    images = sorted(shown.items())  # the codes are random, so this order is
-    template = jinja2.Template((Path(__file__).parent / "page.html").read_text(encoding="utf-8"), autoescape=True)
-    path = folder.path / "readers" / "index.html"
-    write_text(path, template.render(criteria=CRITERIA, data={"study": digest(sorted(shown)), "images": images}))
-    return path
+def render_page(
+    summary: Summary,
+    key: ReaderKey,
+    codes: Sequence[str],
+    criteria: Mapping[str, Criterion],
+    title: str,
+    instructions: str,
+) -> str:
+    """All images of a case have one size in pixels and in bytes, and their names and order follow from random codes."""
+    images = {code: key.images[code] for code in sorted(codes)}
+    boxes = {case: _body(summary, case) for case in dict.fromkeys(image.case for image in images.values())}
+    names = {
+        pair: f"p{n}"
+        for n, pair in enumerate(dict.fromkeys((one.case, m) for one in images.values() for m in one.methods))
+    }
+    pictures, cases = dict[str, str](), list[dict[str, Any]]()
+    for case, box in boxes.items():
+        own = {name: shown_hu(summary, case, method) for (other, method), name in names.items() if other == case}
+        streams = {name: stage.deflated(hu[box]) for name, hu in own.items() if hu is not None}
+        pictures |= {name: stage.packed(stream, max(map(len, streams.values()))) for name, stream in streams.items()}
+        protocol = summary.tested[case_number(case)].protocol if is_test(case) else summary.home.protocol
+        cases.append({"box": stage.box_data(box), "window": protocol_named(protocol).window_hu or (-160, 240)})
+    data = {
+        "study": key.study,
+        "frame": stage.box_data(enclosing(*boxes.values())),
+        "cases": cases,
+        "criteria": {name: criterion.model_dump() for name, criterion in criteria.items()},
+        "items": [
+            {
+                "code": code,
+                "case": list(boxes).index(image.case),
+                "pictures": [names[image.case, m] for m in image.methods],
+                "after": image.repeat_of,
+            }
+            for code, image in images.items()
+        ],
+    }
+    scripts = [stage.script(), *((_HERE / name).read_text(encoding="utf-8") for name in ("ratings.js", "page.js"))]
+    template: jinja2.Template = jinja2.Template(
+        (_HERE / "page.html").read_text(encoding="utf-8"), autoescape=True, trim_blocks=True
+    )
+    return template.render(
+        title=title,
+        instructions=instructions,
+        criteria=criteria,
+        is_choice=any(image.other for image in images.values()),
+        windows=stage.WINDOWS_HU,
+        data=data,
+        pictures=pictures,
+        style=Markup((_HERE / "page.css").read_text(encoding="utf-8")),
+        script=Markup("\n".join(scripts)),
+    )

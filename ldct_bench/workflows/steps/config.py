@@ -24,6 +24,8 @@ from ldct_bench.workflows.steps import continuing, hub
 from ldct_bench.workflows.steps.study_files import read_study, study_file
 
 MOST_SEEDS, MOST_THREADS = 1000, 1024
+COMMAND_TABLES = ("paper", "readers")
+"""In a config file, these are for the commands of their names alone."""
 
 
 def _train_dose(name: str) -> str:
@@ -55,6 +57,13 @@ def _lower(value: Any) -> str:
     return str(value).lower()
 
 
+def _two_regions(value: Any) -> Any:
+    names = listed(value) if isinstance(value, str) else value
+    if isinstance(names, list | tuple) and names and (len(names) != 2 or names[0] == names[1]):
+        raise ValueError("name two regions: SIGNAL,BACKGROUND")
+    return names
+
+
 class CommonConfig(Settings):
     """The keys that `run` and `evaluate` share. docs/configuration.md explains each."""
 
@@ -71,6 +80,8 @@ class CommonConfig(Settings):
     keep_suspect_pairs: bool = False
     rois: Path | None = None
     protocols: Protocols = ()
+    metrics: Names = ()
+    cnr: Annotated[tuple[str, ...], BeforeValidator(_two_regions)] = ()
     baseline: str | None = None
     apply_to: Path | None = None
     plugins: Paths = ()
@@ -162,6 +173,7 @@ def _absolute(config: CommonConfig, start: Path) -> dict[str, Any]:
 
 def _layer(values: Mapping[str, Any], source: Path | None, kind: type[CommonConfig] = RunConfig) -> dict[str, Any]:
     command = "run" if kind is RunConfig else "evaluate"
+    values = {key: value for key, value in values.items() if not (source and key in COMMAND_TABLES)}
     if "define" in values:
         if not source:
             raise UsageError("a job's process reads `define` from its file: put it into one, and give that as config")
@@ -202,6 +214,12 @@ def code_files_of(config: str | os.PathLike[str] | None) -> tuple[Path, ...]:
         return ()
     values = {key: value for key, value in read_toml(Path(config)).items() if key in ("plugins", "define")}
     return validated(RunConfig, _layer(values, Path(config)), str(config)).code_files
+
+
+def command_table(file: str | os.PathLike[str] | None, command: str) -> dict[str, Any]:
+    """A config file's table for one of `COMMAND_TABLES`, or the whole file if it has no such table."""
+    values = read_toml(Path(file)) if file else {}
+    return dict(values[command]) if isinstance(values.get(command), dict) else values
 
 
 def resolve_config(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> RunConfig:

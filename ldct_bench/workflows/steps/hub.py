@@ -1,17 +1,11 @@
 """`hub:NAME`: the weights that ldct-benchmark has published, in our own networks."""
 
-import hashlib
 import os
-import shutil
-from http.client import HTTPException
 from pathlib import Path
-from urllib.request import urlopen
-
-from platformdirs import user_cache_path
 
 from ldct_bench.core.citation import Citation
-from ldct_bench.core.errors import UsageError, unknown
-from ldct_bench.core.files import is_disk_full, replacing
+from ldct_bench.core.downloads import downloaded
+from ldct_bench.core.errors import unknown
 from ldct_bench.core.names import canonical
 from ldct_bench.data.peer_split import ROLE_OF
 from ldct_bench.registry.choices import choose
@@ -56,39 +50,13 @@ def name_in(given: str | Path) -> str:
     return name
 
 
-def _has_hash(path: Path, sha256: str) -> bool:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == sha256
-
-
-def _checkpoint(name: str) -> Path:
-    """Downloaded once, and checked on every load."""
-    path = Path(os.environ.get("LDCT_BENCH_CACHE") or user_cache_path("ldct-bench"), "hub", f"{name}.pt")
-    address = f"{os.environ.get('LDCT_BENCH_HUB_URL', ADDRESS).rstrip('/')}/{name}.pt"
-    if path.exists():
-        if not _has_hash(path, SHA256[name]):
-            raise UsageError(f"{path} does not have the published SHA-256: delete it, and it is downloaded again")
-        return path
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        try:
-            with urlopen(address, timeout=60) as response:
-                shutil.copyfileobj(response, file)
-        except (OSError, HTTPException) as error:
-            if is_disk_full(error):
-                raise
-            raise UsageError(f"cannot download {address} ({error}): get it elsewhere, and put it at {path}") from None
-        file.close()
-        if not _has_hash(temporary, SHA256[name]):
-            raise UsageError(f"{address} does not have the published SHA-256, and was not kept: try again later")
-    return path
-
-
 def weights_of(given: str | Path) -> Path:
     """A weights file in the cache, made anew from the checked checkpoint."""
     from ldct_bench.workflows.steps.importing import convert
 
     name = name_in(given)
-    checkpoint = _checkpoint(name)
+    address = f"{os.environ.get('LDCT_BENCH_HUB_URL', ADDRESS).rstrip('/')}/{name}.pt"
+    checkpoint = downloaded(address, SHA256[name], "hub")
     scaling = {"offset_hu": MEAN_STORED - 1024, "scale_hu": SD_STORED, "by_dose": False}
     choice = choose(name)
     no_activation = {setting: False} if (setting := getattr(choice.kind, "final_activation_setting", "")) else {}

@@ -12,11 +12,11 @@ from ldct_bench.data.survey import array_settings, survey_path
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.evaluation import outside
 from ldct_bench.evaluation.reporting import write_reports
-from ldct_bench.evaluation.score_table import score_run
 from ldct_bench.execution import slurm, torchrun
 from ldct_bench.execution.devices import resolve_devices
 from ldct_bench.execution.local import LocalExecutor
 from ldct_bench.execution.resume import enqueue, outdated
+from ldct_bench.metrics.metric import MetricCard
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import DataRecord, JobRecord
 from ldct_bench.store.results import Results
@@ -24,7 +24,7 @@ from ldct_bench.workflows.steps import staging
 from ldct_bench.workflows.steps.config import CommonConfig
 from ldct_bench.workflows.steps.estimate import Plan, estimate, show
 from ldct_bench.workflows.steps.run_folder import Workspace
-from ldct_bench.workflows.steps.scoring import baseline_key, what_to_score
+from ldct_bench.workflows.steps.scoring import baseline_key, checked_metrics, score_on, what_to_score
 
 
 def choose_devices(
@@ -46,6 +46,7 @@ class Extras:
     to_apply: list[list[Slice]] | None
     elsewhere: dict[str, tuple[Path, list[Slice]]]
     baseline: str | None
+    metrics: dict[str, MetricCard]
 
     @classmethod
     def of(cls, config: CommonConfig, keys: Iterable[str]) -> "Extras":
@@ -53,7 +54,8 @@ class Extras:
         to_apply = survey_path(config.apply_to, arrays).series() if config.apply_to else None
         elsewhere = {name: (path, outside.find_outputs(name, path, arrays)) for name, path in config.outputs.items()}
         earlier = [job.key for job in RunFolder(config.out).jobs()] if config.out else []
-        return cls(to_apply, elsewhere, baseline_key(config.baseline, [*keys, *elsewhere, *earlier]))
+        metrics = checked_metrics(config, RunFolder(config.out) if config.out else None)
+        return cls(to_apply, elsewhere, baseline_key(config.baseline, [*keys, *elsewhere, *earlier]), metrics)
 
     def matched(self, data: DataRecord, data_folder: Path) -> dict[str, dict[int, Slice]]:
         return {name: outside.match_outputs(data, data_folder, *found) for name, found in self.elsewhere.items()}
@@ -79,16 +81,6 @@ def _refuse_changing(work: Workspace, jobs: Sequence[JobRecord]) -> None:
         raise UsageError(f"{next(iter(stale))} is in SLURM with other settings or code: wait for it, or run `{fix}`")
 
 
-def _score(run: RunFolder, devices: Sequence[str], display: Display) -> None:
-    """On a GPU that has float64. It may have filled up since it was chosen, which must not cost the report."""
-    if devices and devices[0].startswith("cuda"):
-        try:
-            return score_run(run, display.step, devices[0])
-        except RuntimeError as error:
-            display.warn([f"scoring goes on on the CPU, since {devices[0]} failed: {str(error).splitlines()[0]}"])
-    return score_run(run, display.step)
-
-
 def carry_out(
     work: Workspace,
     planned: Sequence[tuple[JobRecord, Path | None]],
@@ -110,7 +102,7 @@ def carry_out(
     run, jobs = work.run, [job for job, _ in planned]
     _refuse_changing(work, jobs)
     matched = extras.matched(work.data, run.path)
-    scoring = what_to_score(run, config, work.pseudonyms, extras.baseline)
+    scoring = what_to_score(run, config, work.pseudonyms, extras.baseline, extras.metrics)
     if default_baseline and not scoring.baseline:
         scoring.baseline, scoring.baseline_rule = default_baseline
     run.write(scoring)
@@ -129,5 +121,5 @@ def carry_out(
     else:
         cluster = slurm.SlurmExecutor(config.slurm, config.device, config.checkpoint_seconds, work.submitted)
         cluster.execute(run, waiting, display)
-    _score(run, devices, display)
+    score_on(run, devices, display)
     return write_reports(run, display, always=False)

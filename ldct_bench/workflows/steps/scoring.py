@@ -1,10 +1,17 @@
-"""What a run folder's scores cover: regions, protocols, baseline and study."""
+"""What a run folder's scores cover: regions, protocols, metrics, baseline and study."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
-from ldct_bench.core.errors import unknown
+from ldct_bench import registry
+from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.names import canonical
-from ldct_bench.evaluation import regions
+from ldct_bench.core.progress import Display
+from ldct_bench.evaluation import added_metrics, regions
+from ldct_bench.evaluation.score_table import score_run
+from ldct_bench.metrics.metric import MetricCard
+from ldct_bench.metrics.optional import CNR
+from ldct_bench.metrics.scores import METRICS
+from ldct_bench.registry.sources import metric_hash
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import Pseudonyms
 from ldct_bench.store.records import DataRecord, ScoringRecord
@@ -19,11 +26,53 @@ def baseline_key(name: str | None, keys: Iterable[str]) -> str | None:
     return known[canonical(name)] if name else None
 
 
-def what_to_score(run: RunFolder, config: CommonConfig, names: Pseudonyms, baseline: str | None) -> ScoringRecord:
-    """What to score: what the folder had, with the regions, protocols and baseline that `config` adds."""
+def checked_metrics(config: CommonConfig, run: RunFolder | None = None) -> dict[str, MetricCard]:
+    """Those that `config` adds to the seven, each tried out. `run` is about to get jobs, which need its own too."""
+    known, cards = {canonical(kind.name): kind for kind in registry.metrics()}, {}
+    names = [canonical(name) for name in config.metrics]
+    for given, name in zip(config.metrics, names, strict=True):
+        if name == CNR and not config.cnr:
+            raise UsageError("CNR needs its two regions: give --cnr SIGNAL,BACKGROUND")
+        if name not in (*known, *METRICS, CNR, registry.NO_METRICS):
+            raise UsageError("; ".join([*registry.broken.values(), str(unknown("metric", given, [*METRICS, *known]))]))
+        if kind := known.get(name):
+            cards[kind.name] = kind.card(metric_hash(kind))
+    kept = (
+        run.read(ScoringRecord).metrics if run and run.has(ScoringRecord) and registry.NO_METRICS not in names else {}
+    )
+    for name in {*cards, *kept} - {CNR}:
+        added_metrics.try_out(name)
+    return cards
+
+
+def _with_metrics(scoring: ScoringRecord, config: CommonConfig, added: Mapping[str, MetricCard]) -> None:
+    if registry.NO_METRICS in map(canonical, config.metrics):
+        scoring.metrics, scoring.cnr_regions = {}, None
+    # An edited plugin scores every job anew, and not only those that come after the edit.
+    loaded = {kind.name: kind.card(metric_hash(kind)) for kind in registry.metrics() if kind.name in scoring.metrics}
+    scoring.metrics = scoring.metrics | loaded | dict(added)
+    if not (asked := config.cnr or scoring.cnr_regions):
+        return
+    names = {region.name.casefold(): region.name for some in scoring.regions.values() for region in some}
+    if stray := next((name for name in asked if name.casefold() not in names), None):
+        drop = "" if config.cnr else ", as --cnr; or give --metrics none"
+        raise UsageError(f"{unknown('region for CNR', stray, names.values())}{drop}")
+    signal, background = scoring.cnr_regions = names[asked[0].casefold()], names[asked[1].casefold()]
+    if not any({signal, background} <= {region.name for region in some} for some in scoring.regions.values()):
+        raise UsageError(f"no test slice has both the regions {signal!r} and {background!r}: name two of one slice")
+    scoring.metrics[CNR] = added_metrics.cnr_card(signal, background)
+
+
+def what_to_score(
+    run: RunFolder, config: CommonConfig, names: Pseudonyms, baseline: str | None, metrics: Mapping[str, MetricCard]
+) -> ScoringRecord:
+    """What the folder had, with the regions, protocols, metrics and baseline that `config` adds."""
     data = run.read(DataRecord)
     scoring = run.read(ScoringRecord) if run.has(ScoringRecord) else regions.default_regions(run, data)
-    if config.rois:
+    if config.rois and config.rois.name == "auto" and not config.rois.is_file():
+        picked = regions.default_regions(run, data)
+        scoring.regions, scoring.region_rule = picked.regions, picked.region_rule
+    elif config.rois:
         scoring.regions = regions.users_regions(config.rois, data, names)
         scoring.region_rule = "Regions were given by the user."
     if isinstance(config, RunConfig) and config.study:
@@ -33,6 +82,17 @@ def what_to_score(run: RunFolder, config: CommonConfig, names: Pseudonyms, basel
     own = {entry.protocol for entry in data.index.entries}
     asked = dict.fromkeys((*scoring.protocols, *config.protocols, *of_paper))
     scoring.protocols = [protocol for protocol in asked if own != {protocol}]
+    _with_metrics(scoring, config, metrics)
     if baseline:
         scoring.baseline, scoring.baseline_rule = baseline, "named by the user"
     return scoring
+
+
+def score_on(run: RunFolder, devices: Sequence[str], display: Display) -> None:
+    """On a GPU that has float64. It may have filled up since it was chosen, which must not cost the report."""
+    if devices and devices[0].startswith("cuda"):
+        try:
+            return score_run(run, display.step, devices[0])
+        except RuntimeError as error:
+            display.warn([f"scoring goes on on the CPU, since {devices[0]} failed: {str(error).splitlines()[0]}"])
+    return score_run(run, display.step)

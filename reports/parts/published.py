@@ -3,6 +3,7 @@
 import math
 
 from ldct_bench.core.names import canonical
+from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.study import Paper, PublishedRow
@@ -36,7 +37,7 @@ def _side_by_side(summary: Summary, paper: Paper, block: Block, rows: list[Publi
         lines.append(line)
     header = ["Method", *(f"{METRICS[m].title}\n{whose}" for m in metrics for whose in ("paper", "ours"))]
     caption = f"The paper's means beside ours, {block_label(block)}. The marks beside a name apply to ours alone."
-    return Table(file_name("paper", block), caption, header, lines, tab_label(summary, block))
+    return Table(file_name("paper", block), caption, header, lines, tab_label(summary, block), dose_label(block.dose))
 
 
 def _claims(summary: Summary, paper: Paper, block: Block, rows: list[PublishedRow]) -> Table | None:
@@ -61,7 +62,11 @@ def _claims(summary: Summary, paper: Paper, block: Block, rows: list[PublishedRo
         "that of the difference from seed to seed."
     )
     header = ["Against", "Metric", "Paper", "Ours", "SD over seeds", "Same sign"]
-    return Table(file_name("claims", block), caption, header, lines, tab_label(summary, block)) if lines else None
+    return (
+        Table(file_name("claims", block), caption, header, lines, tab_label(summary, block), dose_label(block.dose))
+        if lines
+        else None
+    )
 
 
 def _costs(summary: Summary, paper: Paper) -> list[Item]:
@@ -100,7 +105,7 @@ def _differences(summary: Summary, paper: Paper) -> list[Item]:
     return items
 
 
-def paper_items(summary: Summary) -> list[Item]:
+def published_items(summary: Summary) -> list[Item]:
     if not (study := summary.results.scoring.study) or not (paper := study.paper):
         return []
     figures: list[Table] = []

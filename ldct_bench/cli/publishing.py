@@ -1,0 +1,134 @@
+"""The commands that present a finished run. Each imports what it needs, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+import ldct_bench
+from ldct_bench.cli.options import Baseline, Cnr, Definitions, Metrics, Plugins, Protocols, Rois, code_files
+
+
+def report(
+    run: Path,
+    /,
+    *,
+    rois: Rois = None,
+    protocol: Protocols = None,
+    metrics: Metrics = None,
+    cnr: Cnr = None,
+    baseline: Baseline = None,
+    slices: list[str] | None = None,
+    ratings: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None,
+    on_conflict: Literal["refuse", "keep", "replace"] = "refuse",
+    plugin: Plugins = None,
+    config: Definitions = None,
+    device: str = "cpu",
+) -> None:
+    """Write a run's reports again, with more protocols, metrics, regions or ratings if asked. Trains nothing.
+
+    Args:
+        slices: Test slices for the page's viewer, such as L506:3,L506:7. `none` drops them.
+        ratings: CSV files that readers saved.
+        on_conflict: What becomes of a stored rating, if a file has another and no time tells which is the later.
+        device: Where to score: cpu, auto or cuda.
+    """
+    from ldct_bench.cli.ranking import print_ranking
+
+    results = ldct_bench.report(
+        run,
+        rois=rois,
+        protocols=protocol,
+        metrics=metrics,
+        cnr=cnr,
+        baseline=baseline,
+        slices=slices or (),
+        ratings=ratings or (),
+        on_conflict=on_conflict,
+        plugins=code_files(plugin, config),
+        device=device,
+    )
+    print_ranking(results)
+
+
+def paper(
+    *runs: Path,
+    out: Path | None = None,
+    config: Path | None = None,
+    methods: str | None = None,
+    rename: list[str] | None = None,
+    input: Annotated[bool | None, Parameter(negative="--no-input")] = None,
+    metrics: str | None = None,
+    doses: str | None = None,
+    protocol: str | None = None,
+    dataset: str | None = None,
+    baseline: str | None = None,
+    sd: Annotated[bool | None, Parameter(negative="--no-sd")] = None,
+    slices: list[str] | None = None,
+    window: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    zoom: list[str] | None = None,
+    profile: list[str] | None = None,
+    differences: Annotated[bool | None, Parameter(negative="--no-differences")] = None,
+    columns: int | None = None,
+    label: str | None = None,
+) -> None:
+    """Write a manuscript's table, figure, methods paragraph and references.
+
+    Args:
+        runs: Run folders that share their test slices.
+        out: The folder to write into.
+        config: A TOML file of these settings, which flags override.
+        methods: In order, with commas. 2/redcnn is the second run's. Default: all.
+        rename: METHOD=TITLE. Repeatable.
+        input: Show the untouched input. Default: yes.
+        metrics: In order, with commas. Default: psnr,ssim.
+        doses: Fractions with commas, or all. Default: the one nearest 0.25.
+        protocol: One that the runs are scored under. Default: the data's own.
+        dataset: Which of an evaluation's data sets.
+        baseline: The method that the others are tested against. Default: the run's, chosen on validation.
+        sd: Give the SD over slices. Default: yes.
+        slices: Such as L506:3, or L506:3@0.1 at another dose. Default: that of median input PSNR.
+        window: LOW,HIGH in HU, or a name such as liver or lung. It changes no score. Default: the protocol's.
+        zoom: ROW,COLUMN,SIDE of a box, from its top left corner; or none. Repeatable. Default: the slice's region.
+        profile: ROW,COLUMN,ROW,COLUMN: the ends of a line along which HU are plotted.
+        differences: Add each image's difference from the reference.
+        columns: Of the figure.
+        label: NAME, for the labels tab:NAME and fig:NAME. Default: one that is unique to --out.
+    """
+    settings = {name: value for name, value in locals().items() if name not in ("runs", "config")}
+    folder = ldct_bench.paper(*runs, config=config, **settings)
+    print(
+        f"Written into {folder}: table.tex, table.csv, figure.tex, figure.pdf, figure.png, methods.tex, references.bib"
+    )
+    print("LaTeX needs booktabs for the table, and graphicx for the figure.")
+
+
+def readers(
+    run: Path,
+    /,
+    *,
+    methods: str = "",
+    cases: int | None = None,
+    slices: list[str] | None = None,
+    dose: float | None = None,
+    dataset: str | None = None,
+    compare: list[str] | None = None,
+    repeats: float | None = None,
+    config: Path | None = None,
+) -> None:
+    """Write an offline page on which readers rate a run's images, blinded.
+
+    Args:
+        methods: Names separated by commas. Default: all. The input and the reference are always shown.
+        cases: How many test slices. Default: 5.
+        slices: Or which, such as L506:3,L506:7.
+        dose: Which dose. Default: the one nearest 0.25.
+        dataset: Which of an evaluation's data sets. Default: the first.
+        compare: A,B: a forced choice between two methods, side by side, in place of ratings. Repeatable.
+        repeats: The share of images that are shown twice, unannounced, such as 0.1.
+        config: A TOML file of these settings and of the criteria, which flags override.
+    """
+    page = ldct_bench.write_reader_page(
+        run, methods, cases, dose, dataset, slices=slices, compare=compare, repeats=repeats, config=config
+    )
+    print(f"Give readers this file alone: {page}\nAdd what they save with: ldct-bench report RUN --ratings FILE.csv")

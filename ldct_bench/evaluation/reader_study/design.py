@@ -1,0 +1,62 @@
+"""What a page shows. Whatever an earlier page showed is chosen first, and keeps its code, so that no work is redone."""
+
+import secrets
+from collections.abc import Sequence
+
+from ldct_bench.core.sampling import evenly_spaced
+from ldct_bench.evaluation.reader_study.images import belongs_to, case_number, is_current, is_test, pixels_of
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.store.reader_key import BlindedImage, ReaderKey
+
+
+def spread_cases(summary: Summary, key: ReaderKey, numbers: Sequence[int], count: int) -> list[int]:
+    """Of these test pairs: each further one is of a subject with the fewest so far, and far from those chosen."""
+    places = {number: place for place, number in enumerate(numbers)}
+    earlier = dict.fromkeys(case_number(image.case) for image in key.images.values() if is_test(image.case))
+    chosen = [number for number in earlier if number in places][:count]
+    if not chosen:
+        by_subject: dict[str, list[int]] = {}
+        for number in numbers:
+            by_subject.setdefault(summary.tested[number].subject, []).append(number)
+        for own in evenly_spaced(list(by_subject.values()), count):
+            chosen += evenly_spaced(own, max(1, count // len(by_subject)))
+    while len(chosen) < min(count, len(numbers)):
+        subjects = [summary.tested[number].subject for number in chosen]
+        merits = {
+            number: (-subjects.count(summary.tested[number].subject), min(abs(place - places[one]) for one in chosen))
+            for number, place in places.items()
+            if number not in chosen
+        }
+        chosen.append(max(merits, key=merits.__getitem__))
+    return chosen
+
+
+def _new_code(key: ReaderKey, image: BlindedImage) -> str:
+    key.images[code := f"img-{secrets.token_hex(6)}"] = image
+    return code
+
+
+def codes_for(summary: Summary, key: ReaderKey, wanted: Sequence[tuple[str, tuple[str, ...]]]) -> list[str]:
+    """For each case with one method, or with two to choose between. New ones are added to `key`."""
+    known: dict[tuple[str, frozenset[str]], str] = {}
+    for code, image in key.images.items():
+        if not image.repeat_of and belongs_to(summary, image.case) and is_current(summary, image):
+            image.pixels = image.pixels or pixels_of(summary, image.case, image.methods)
+            known.setdefault((image.case, frozenset(image.methods)), code)
+    codes = []
+    for case, methods in wanted:
+        first, *rest = order = tuple(secrets.SystemRandom().sample(methods, len(methods)))
+        if (case, frozenset(methods)) in known:
+            codes.append(known[case, frozenset(methods)])
+        elif pixels := pixels_of(summary, case, order):
+            codes.append(_new_code(key, BlindedImage(case=case, method=first, other="".join(rest), pixels=pixels)))
+    return codes
+
+
+def repeats_for(key: ReaderKey, codes: Sequence[str], count: int) -> list[str]:
+    """Second codes for `count` of these, drawn at random."""
+    earlier = {image.repeat_of: code for code, image in key.images.items() if image.repeat_of in codes}
+    chosen = [*earlier, *sorted(set(codes) - set(earlier))][:count]  # codes are random, and so is their order
+    return [
+        earlier.get(code) or _new_code(key, key.images[code].model_copy(update={"repeat_of": code})) for code in chosen
+    ]

@@ -1,0 +1,122 @@
+// Keeping ratings, in the browser and in the reader's file.
+
+// Each rating is an entry of its own, so that no tab ever writes over another's work.
+class Store {
+  #unstored = new Map();
+
+  constructor(study) {
+    this.prefix = `ldct-bench:${study}:`;
+    this.set("probe", 1);
+  }
+
+  get isKept() { return !this.#unstored.size; }
+
+  get(key) {
+    if (this.#unstored.has(key)) return this.#unstored.get(key);
+    try { return JSON.parse(localStorage.getItem(this.prefix + key)); } catch { return null; }
+  }
+
+  set(key, value) {
+    try {
+      localStorage.setItem(this.prefix + key, JSON.stringify(value));
+      this.#unstored.delete(key);
+    } catch { this.#unstored.set(key, value); }
+  }
+
+  // What follows `start` in the keys that begin with it.
+  keysUnder(start) {
+    const own = Store.everyKey().filter((key) => key.startsWith(this.prefix)).map((key) => key.slice(this.prefix.length));
+    return [...new Set([...own, ...this.#unstored.keys()])].filter((key) => key.startsWith(start)).map((key) => key.slice(start.length));
+  }
+
+  static everyKey() {
+    try { return Object.keys(localStorage); } catch { return []; }
+  }
+}
+
+// As `reader_id` in ratings.py.
+const readerId = (name) => name.normalize("NFKC").trim().replace(/\s+/g, " ").toUpperCase().toLowerCase();
+
+// One reader's. A rating is [grade, time in ms], with a time of 0 where that is not known.
+class Ratings {
+  constructor(store, name) {
+    this.store = store;
+    this.id = encodeURIComponent(readerId(name));
+    this.name = store.get(`name:${this.id}`) ?? name.trim();
+  }
+
+  static readers(store) { return store.keysUnder("name:").map((id) => new Ratings(store, store.get(`name:${id}`))); }
+
+  #entry(code, criterion) { return this.store.get(`rating:${this.id}:${code}:${criterion}`); }
+  grade(code, criterion) { return this.#entry(code, criterion)?.[0]; }
+  get #rated() { return this.store.keysUnder(`rating:${this.id}:`).map((key) => key.split(":")); }
+  get place() { return this.store.get(`place:${this.id}`); }
+  set place(code) { this.store.set(`place:${this.id}`, code); }
+
+  // The later one stays. Returns whether it is another than before.
+  take(code, criterion, grade, time) {
+    const own = this.#entry(code, criterion);
+    if (own && own[1] >= time) return false;
+    this.store.set(`name:${this.id}`, this.name);
+    this.store.set(`rating:${this.id}:${code}:${criterion}`, [grade, time]);
+    return own?.[0] !== grade;
+  }
+
+  // Later than the rating that it corrects, even if this computer's clock is behind.
+  rate(code, criterion, grade) {
+    this.take(code, criterion, grade, Math.max(Date.now(), (this.#entry(code, criterion)?.[1] ?? 0) + 1));
+  }
+
+  // With the ratings of the study's earlier pages too.
+  csv(pageCodes, pageCriteria) {
+    const codes = new Set([...pageCodes, ...this.#rated.map(([code]) => code)]);
+    const criteria = [...new Set([...pageCriteria, ...this.#rated.map(([, criterion]) => criterion)])];
+    // The apostrophe keeps a spreadsheet from running a name as a formula.
+    const name = `"${this.name.replace(/^[=+\-@']/, "'$&").replaceAll('"', '""')}"`;
+    const rows = [...codes].map((code) => {
+      const entries = criteria.map((criterion) => this.#entry(code, criterion) ?? []);
+      return [name, code, ...entries.map(([grade]) => grade), ...entries.map(([, time]) => (time ? new Date(time).toISOString() : ""))];
+    });
+    return `\ufeff${[["reader", "image", ...criteria, ...criteria.map((one) => `${one}_time`)], ...rows].join("\r\n")}\r\n`;
+  }
+}
+
+// Pages of format 1 kept one entry for each set of images and reader. Their codes still hold.
+function takeOverEarlierPages(store, codes) {
+  for (const key of Store.everyKey().filter((one) => /^[0-9a-f]{16}:/.test(one))) {
+    let ratings;
+    try { ratings = Object.entries(JSON.parse(localStorage.getItem(key)).ratings); } catch { continue; }
+    if (!ratings.some(([code]) => codes.has(code))) continue;
+    const reader = new Ratings(store, key.slice(17));
+    for (const [code, grades] of ratings) for (const [criterion, grade] of Object.entries(grades)) reader.take(code, criterion, Number(grade), 0);
+  }
+}
+
+function cellsOf(text, separator) {
+  const rows = [[]], pattern = new RegExp(` *(?:"((?:[^"]|"")*)"|([^${separator}\\r\\n]*)) *(${separator}|\\r\\n|\\n|\\r|$)`, "gy");
+  for (const [, quoted, bare, end] of text.matchAll(pattern)) {
+    rows.at(-1).push((quoted?.replaceAll('""', '"') ?? bare).trim());
+    if (end !== separator) rows.push([]);
+  }
+  return rows.filter((cells) => cells.some(Boolean));
+}
+
+// A saved file's reader, and its ratings as [code, criterion, grade, time]. It throws what to tell the reader.
+function readSavedFile(text, codes, pageCriteria) {
+  const plain = (heading) => heading.toLowerCase().replace(/[^a-z]/g, "");
+  const isHeader = (cells) => ["reader", "image"].every((name) => cells.map(plain).includes(name));
+  const lines = [",", ";", "\t"].map((separator) => cellsOf(text.replace(/^\ufeff/, ""), separator)).find((rows) => rows.some(isHeader));
+  if (!lines) throw new Error("That is not a file that this page saved.");
+  const header = lines.find(isHeader), rows = lines.slice(lines.indexOf(header) + 1).filter((cells) => !isHeader(cells));
+  const cell = (cells, name) => cells[header.map(plain).indexOf(plain(name))] ?? "";
+  const criteria = header.map((heading) => pageCriteria.find((one) => plain(one) === plain(heading)) ?? heading.toLowerCase())
+    .filter((name) => pageCriteria.includes(name) || header.map(plain).includes(`${plain(name)}time`));
+  const names = rows.map((cells) => cell(cells, "reader").replace(/^'(?=[=+\-@'])/, ""));
+  if (!rows.some((cells) => codes.has(cell(cells, "image").toLowerCase()))) throw new Error("That file is of another study: none of its images is on this page.");
+  if (new Set(names.map(readerId)).size > 1 || !names[0]) throw new Error("That file is not one reader's. Load the file that you saved yourself.");
+  const ratings = rows.flatMap((cells) => criteria.filter((name) => cell(cells, name)).map((name) => {
+    if (!/^[1-9]([.,]0+)?$/.test(cell(cells, name)) || !/^img-[0-9a-f]+$/i.test(cell(cells, "image"))) throw new Error(`That file is damaged: it has “${cell(cells, name)}” as a rating of “${cell(cells, "image")}”.`);
+    return [cell(cells, "image").toLowerCase(), name, parseInt(cell(cells, name), 10), Date.parse(cell(cells, `${name}time`)) || 0];
+  }));
+  return { name: names[0], ratings };
+}

@@ -1,0 +1,201 @@
+"""Methods of one run or of several, on the test slices that those share."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from ldct_bench.core.errors import UsageError, unknown
+from ldct_bench.core.names import canonical, counted
+from ldct_bench.data.index import dose_label
+from ldct_bench.data.io.images import pixel_hash
+from ldct_bench.evaluation.summary import PLACE, Block, Method, Summary
+from ldct_bench.store.folder import read_array
+from ldct_bench.store.records import INPUT
+
+
+class Pick(NamedTuple):
+    """A method, by its run's place among the runs and its key there."""
+
+    run: int
+    key: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.run + 1}/{self.key}"
+
+
+def find_method(name: str, runs: Sequence[Summary]) -> Pick:
+    """`KEY`, or `RUN/KEY` with a run's folder or its number from 1. A control is that of the first run which has it."""
+    picks = [Pick(n, key) for n, run in enumerate(runs) for key in (*run.methods, *run.left_out)]
+    found = [pick for pick in picks if canonical(pick.key) == canonical(name)] or [
+        pick
+        for pick in picks
+        if canonical(name) in map(canonical, (pick.name, f"{runs[pick.run].results.path.name}/{pick.key}"))
+    ]
+    if not found:
+        raise unknown("method in these runs", name, dict.fromkeys(pick.key for pick in picks))
+    if found[0].key == INPUT:
+        return Pick(0, INPUT)
+    if not (method := runs[found[0].run].methods.get(found[0].key)):
+        raise UsageError(
+            f"{name} failed or is unfinished in {runs[found[0].run].results.path}: run it again, or leave it out"
+        )
+    if len(found) > 1 and not method.card.control:
+        raise UsageError(f"{name} is in {len(found)} of the runs: write {' or '.join(pick.name for pick in found)}")
+    return found[0]
+
+
+def titles_of(runs: Sequence[Summary], names: Sequence[str], rename: Mapping[str, str]) -> dict[Pick, str]:
+    """In the order given, or else every method. The input comes first unless it is named."""
+    picks = [find_method(name, runs) for name in names]
+    if len(set(picks)) < len(picks):
+        raise UsageError("--methods names a method twice: name each once")
+    for n, run in enumerate(runs if not names else ()):
+        picks += [
+            find_method(key, runs) if method.card.control else Pick(n, key) for key, method in run.methods.items()
+        ]
+    if Pick(0, INPUT) not in picks:
+        picks.insert(0, find_method(INPUT, runs))
+    titles = {pick: runs[pick.run].methods[pick.key].card.title for pick in picks}
+    counts = Counter(titles.values())
+    titles = {pick: f"{title}, run {pick.run + 1}" if counts[title] > 1 else title for pick, title in titles.items()}
+    for name, title in rename.items():
+        shown = [pick for pick in titles if canonical(pick.key) == canonical(name)]
+        if (pick := shown[0] if len(shown) == 1 else find_method(name, runs)) not in titles:
+            raise UsageError(f"--rename names {name}, which is not among --methods: add it there, or leave it out")
+        titles[pick] = title
+    if twice := next((title for title, count in Counter(titles.values()).items() if count > 1), None):
+        raise UsageError(f"two methods would be called {twice!r}: give one another name with --rename")
+    return titles
+
+
+def _by_pixels(run: Summary, dose: float | None) -> dict[tuple[str, str], int]:
+    results = run.results
+    return {
+        (pixel_hash(results.reference_hu(number)), pixel_hash(read_array(results.folder.input(number)))): number
+        for number, entry in run.tested.items()
+        if entry.dose == dose
+    }
+
+
+def shared_pairs(first: Summary, other: Summary, doses: Sequence[float | None]) -> dict[int, int]:
+    """The other run's number for each test pair of the first. Pixels decide, since names may differ or deceive."""
+    numbers: dict[int, int] = {}
+    for dose in doses:
+        ours, theirs = _by_pixels(first, dose), _by_pixels(other, dose)
+        if ours.keys() != theirs.keys():
+            references = len({key[0] for key in ours} & {key[0] for key in theirs})
+            shared = len(ours.keys() & theirs.keys())
+            noise = f" ({references} have the same reference and another low dose)" if references > shared == 0 else ""
+            raise UsageError(
+                f"{first.results.path} and {other.results.path} do not share their test slices: at "
+                f"{dose_label(dose)} they "
+                f"test {len(ours)} and {len(theirs)}, of which {shared} are the same{noise}. Score both on one "
+                "test set with "
+                "`ldct-bench evaluate`"
+            )
+        numbers |= {number: theirs[key] for key, number in ours.items()}
+    return numbers
+
+
+def _block_of(run: Summary, like: Block, metrics: Sequence[str]) -> Block:
+    path = run.results.path
+    if not (block := next((b for b in run.blocks if (b.family, b.dose) == (like.family, like.dose)), None)):
+        raise UsageError(
+            f"{path} is not scored under {like.protocol}: run `ldct-bench report {path} --protocol {like.protocol}`"
+        )
+    for metric in metrics:
+        if metric not in block.metrics:
+            flag = "--cnr SIGNAL,BACKGROUND" if metric == "cnr" else f"--metrics {metric}"
+            raise UsageError(
+                f"{path} has no scores by {metric!r}, only by {', '.join(block.metrics)}: add them with `ldct-bench "
+                f"report {path} {flag}`"
+            )
+        if (block.metrics[metric].source, block.metrics[metric].title) != (
+            like.metrics[metric].source,
+            like.metrics[metric].title,
+        ):
+            raise UsageError(
+                f"{path} has another definition of {metric} than the first run: score both alike with "
+                "`ldct-bench report`"
+            )
+    return block
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Slices have the first run's names and numbers.
+
+    Attributes:
+        runs: By place, those that give a method, each with the chosen methods alone and under their new titles.
+        pairs: By run, its own number for each of the first run's test pairs.
+        blocks: One for each dose. Their keys are the picks' names.
+        hidden: How many methods the runs have scored beside these and the controls.
+    """
+
+    runs: Mapping[int, Summary]
+    picks: Sequence[Pick]
+    pairs: Mapping[int, Mapping[int, int]]
+    blocks: Sequence[Block]
+    hidden: int
+
+    def method(self, pick: Pick) -> Method:
+        return self.runs[pick.run].methods[pick.key]
+
+    def without(self, pick: Pick) -> "Selection":
+        if not (picks := [other for other in self.picks if other != pick]):
+            raise UsageError("that leaves nothing to show: name a method")
+        return replace(
+            self, picks=picks, blocks=[replace(b, rows=b.rows[b.rows["key"] != pick.name]) for b in self.blocks]
+        )
+
+    @property
+    def not_shown(self) -> list[str]:
+        """A sentence, since choosing by the test scores flatters those that stay."""
+        verb = "was scored on these slices and is" if self.hidden == 1 else "were scored on these slices and are"
+        return [f"{counted(self.hidden, 'other method')} {verb} not shown."] if self.hidden else []
+
+    @classmethod
+    def of(
+        cls, runs: Sequence[Summary], titles: Mapping[Pick, str], like: Sequence[Block], metrics: Sequence[str]
+    ) -> "Selection":
+        """`like` are blocks of the first run."""
+        first, doses = runs[0], [block.dose for block in like]
+        pairs = {
+            n: shared_pairs(first, run, doses) if n else {own: own for own in first.tested}
+            for n, run in enumerate(runs)
+        }
+        blocks = []
+        for block in like:
+            parts = []
+            for n, run in enumerate(runs):
+                rows = _block_of(run, block, metrics).rows
+                rows = rows[
+                    rows["key"].isin([pick.key for pick in titles if pick.run == n]) & rows["metric"].isin(metrics)
+                ]
+                if n:
+                    places = {run.tested[own].place: first.tested[number].place for number, own in pairs[n].items()}
+                    ours = [places[place] for place in rows[PLACE].itertuples(index=False, name=None)]
+                    rows = rows.assign(**{column: [place[at] for place in ours] for at, column in enumerate(PLACE)})
+                    if "cnr" in metrics and any(
+                        run.results.scoring.regions.get(own) != first.results.scoring.regions.get(number)
+                        for number, own in pairs[n].items()
+                    ):
+                        raise UsageError(
+                            f"{run.results.path} has other regions than the first run: give both the same --rois"
+                        )
+                parts += [rows.assign(key=f"{n + 1}/" + rows["key"])] if len(rows) else []
+            blocks.append(
+                replace(block, rows=pd.concat(parts), metrics={name: block.metrics[name] for name in metrics})
+            )
+        chosen = {
+            n: Summary(runs[n].results, {pick.key: title for pick, title in titles.items() if pick.run == n})
+            for n in sorted({pick.run for pick in titles})
+        }
+        others = [
+            Pick(n, key) for n, run in enumerate(runs) for key, method in run.methods.items() if not method.card.control
+        ]
+        return cls(chosen, list(titles), pairs, blocks, len(set(others) - set(titles)))

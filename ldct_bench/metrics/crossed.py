@@ -1,0 +1,75 @@
+"""The mean of ratings, where readers and subjects are both samples: a two-way analysis with random effects.
+
+The variance is that of Obuchowski and Rockette, with Hillis's bound: the part between readers, plus the part between
+subjects less their interaction, if that is positive. Both parts are jackknifed, which equals the mean squares if every
+reader has rated everything, and errs on the wide side if not.
+
+With few readers, the usual pooled degrees of freedom reject too often. Each part therefore gets the t quantile of its
+own degrees of freedom, which is Banerjee's conservative interval.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import optimize, special
+
+from ldct_bench.metrics.paired import ALPHA
+
+LEAST_READERS, LEAST_SUBJECTS = 3, 5
+
+
+@dataclass(frozen=True)
+class CrossedMean:
+    """With too few readers or subjects, the interval and p are NaN."""
+
+    mean: float
+    count: int
+    readers: int
+    subjects: int
+    low: float = math.nan
+    high: float = math.nan
+    p: float = math.nan
+
+
+def _jackknife(sums: np.ndarray, counts: np.ndarray) -> float:
+    without = (sums.sum() - sums) / (counts.sum() - counts)
+    return float((len(sums) - 1) * without.var())
+
+
+def _interaction(sums: np.ndarray, counts: np.ndarray) -> float:
+    """The variance of the mean that is left once each reader and each subject has its own level."""
+    readers, subjects = np.nonzero(counts)
+    levels = np.hstack([np.eye(len(counts))[readers], np.eye(counts.shape[1])[subjects]])
+    means = sums[readers, subjects] / counts[readers, subjects]
+    fit, _, rank, _ = np.linalg.lstsq(levels, means)
+    residuals = (means - levels @ fit) * counts[readers, subjects] / counts.sum()
+    return float(residuals @ residuals * len(means) / (len(means) - rank)) if len(means) > rank else 0.0
+
+
+def crossed_mean(values: ArrayLike, readers: ArrayLike, subjects: ArrayLike, null: float = 0.0) -> CrossedMean:
+    """The mean of whole grades or of their differences, its 95% interval, and the two-sided p against `null`."""
+    given = np.asarray(values, dtype=float)
+    rows, columns = (np.unique(names, return_inverse=True)[1] for names in (readers, subjects))
+    sums, counts = np.zeros((2, rows.max() + 1, columns.max() + 1))
+    np.add.at(sums, (rows, columns), given)
+    np.add.at(counts, (rows, columns), 1)
+    mean, freedom = float(given.mean()), np.subtract(counts.shape, 1)
+    if len(counts) < LEAST_READERS or counts.shape[1] < LEAST_SUBJECTS:
+        return CrossedMean(mean, len(given), len(counts), counts.shape[1])
+    of_readers, of_subjects = (_jackknife(sums.sum(axis), counts.sum(axis)) for axis in (1, 0))
+    # Readers who agree throughout leave no variance but that of rounding to a grade.
+    variances = np.array([max(of_readers, 1 / (12 * len(given))), max(0, of_subjects - _interaction(sums, counts))])
+
+    def half_width(alpha: float) -> float:
+        return math.sqrt(special.stdtrit(freedom, alpha / 2) ** 2 @ variances)
+
+    away, smallest = abs(mean - null), 1e-12
+    if half_width(smallest) <= away or away < 1e-9:
+        p = smallest if away >= 1e-9 else 1.0
+    else:
+        p = math.exp(optimize.brentq(lambda log_p: half_width(math.exp(log_p)) - away, math.log(smallest), 0))
+    return CrossedMean(
+        mean, len(given), len(counts), counts.shape[1], mean - half_width(ALPHA), mean + half_width(ALPHA), p
+    )

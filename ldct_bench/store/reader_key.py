@@ -1,0 +1,71 @@
+"""readers.json: what the codes on a readers' page stand for, and what readers were asked."""
+
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from ldct_bench.core.settings import Settings
+from ldct_bench.store.records import Record
+
+REFERENCE = "(reference)"
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class Criterion(Settings):
+    """`grades` are the words for 1, 2 and so on, from the worst to the best. A forced choice has no use for them."""
+
+    title: Words
+    question: str = ""
+    grades: tuple[Words, ...] = Field(
+        default=("unacceptable", "poor", "acceptable", "good", "excellent"), min_length=2, max_length=9
+    )
+
+
+CRITERIA = {
+    "noise": Criterion(title="Noise suppression", question="How free is the image of noise that hinders reading?"),
+    "artefacts": Criterion(
+        title="Artefact suppression", question="How free is it of streaks, blotches and unnatural texture?"
+    ),
+    "detail": Criterion(title="Detail", question="How well are edges, small vessels and faint structures shown?"),
+    "overall": Criterion(title="Overall quality", question="How fit is the image for a diagnosis?"),
+}
+CHOICE_CRITERIA = {"overall": Criterion(title="Overall quality", question="Which image is more fit for a diagnosis?")}
+
+
+class BlindedImage(Record):
+    """One thing to rate.
+
+    Attributes:
+        case: `test NUMBER` or `applied NUMBER`.
+        other: In a forced choice, the method of the second image. A rating of 1 chooses `method`, and 2 this.
+        pixels: A hash of what was shown.
+        source: In place of that, before format 3: a hash of the job that made the image.
+        repeat_of: The code under which it is shown first.
+    """
+
+    case: str
+    method: str
+    other: str = ""
+    pixels: str = ""
+    source: str = ""
+    repeat_of: str = ""
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        return (self.method, self.other) if self.other else (self.method,)
+
+
+class ReaderKey(Record):
+    """It only ever grows, so that a rating from any earlier page can still be read.
+
+    Attributes:
+        study: A random name, under which browsers keep the ratings of all its pages.
+    """
+
+    images: dict[str, BlindedImage] = {}
+    study: str = ""
+    criteria: dict[str, Criterion] = CRITERIA
+    choice_criteria: dict[str, Criterion] = {}
+
+    def criteria_of(self, image: BlindedImage) -> dict[str, Criterion]:
+        return self.choice_criteria if image.other else self.criteria

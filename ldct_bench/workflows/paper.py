@@ -1,0 +1,194 @@
+"""`ldct-bench paper`: a manuscript's table, figure, methods paragraph and references, from finished runs."""
+
+import hashlib
+import json
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ldct_bench import registry
+from ldct_bench.core.errors import UsageError, unknown
+from ldct_bench.core.files import digest, write_bytes, write_text
+from ldct_bench.core.names import canonical
+from ldct_bench.data.index import Region, distance_from_quarter
+from ldct_bench.data.slice_names import find_slice
+from ldct_bench.evaluation.manuscript import FigureSlice, Manuscript
+from ldct_bench.evaluation.selection import Pick, Selection, find_method, titles_of
+from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.store.pseudonyms import read_pseudonyms
+from ldct_bench.store.records import INPUT
+from ldct_bench.store.results import Results
+from ldct_bench.workflows.steps.paper_config import PaperConfig, resolve_paper
+
+WRITTEN = ".written.json"
+MOST_ZOOMS, PT_PER_MM = 3, 72.27 / 25.4
+
+
+def _finished(path: Path, dataset: str | None) -> Summary:
+    results = Results(path)
+    if len(results.by_dataset) > 1 and not dataset:
+        raise UsageError(f"{path} has the data sets {', '.join(results.by_dataset)}: choose one with --dataset")
+    own = results.of_dataset(dataset) if results.data.is_evaluation else results
+    summary = Summary(own) if (results.path / "scores.csv").exists() else None
+    if not summary or not summary.blocks or set(summary.methods) - set(summary.home.rows["key"]):
+        raise UsageError(f"{path} is not scored yet: let it finish, or run `ldct-bench report {path}`")
+    return summary
+
+
+def _at_dose(blocks: Sequence[Block], dose: str) -> Block:
+    known = {f"{block.dose:g}": block for block in blocks if block.dose}
+    try:
+        return known[f"{float(dose[:-1]) / 100 if dose.endswith('%') else float(dose):g}"]
+    except (ValueError, KeyError):
+        raise unknown("dose", dose, known) from None
+
+
+def _blocks(run: Summary, config: PaperConfig) -> list[Block]:
+    protocol = config.protocol or run.home.protocol
+    if not (scored := [block for block in run.blocks if block.protocol == protocol]):
+        path = run.results.path
+        raise UsageError(f"{path} is not scored under {protocol}: run `ldct-bench report {path} --protocol {protocol}`")
+    family = [block for block in scored if block.family == scored[0].family]
+    if [dose.lower() for dose in config.doses] == ["all"]:
+        return family
+    chosen = dict.fromkeys(_at_dose(family, dose) for dose in config.doses)
+    return list(chosen) or [min(family, key=lambda block: distance_from_quarter(block.dose))]
+
+
+def _pair(run: Summary, blocks: Sequence[Block], name: str) -> int:
+    """Of `SUBJECT:NUMBER`, or of `SUBJECT:NUMBER@DOSE`."""
+    place, dose = re.fullmatch(r"(.*?)(?:@([\d.]+%?))?", name, re.DOTALL).groups()  # type: ignore[union-attr]
+    block = _at_dose(blocks, dose) if dose else min(blocks, key=lambda block: distance_from_quarter(block.dose))
+    numbers = find_slice(place, run.tested, read_pseudonyms(run.results.folder))
+    if (entry := run.tested[numbers[0]]).place not in block.gains().index:
+        raise UsageError(f"{name} is not among the slices of this table: choose another, or another dose or protocol")
+    return run.pair_numbers[entry.place, block.dose]
+
+
+def _shapes(run: Summary, given: Sequence[str], form: str, numbers: Sequence[int]) -> dict[int, list[tuple[int, ...]]]:
+    """Zoom boxes or lines by pair. `SUBJECT:NUMBER=` before one keeps it to that slice."""
+    found: dict[int, list[tuple[int, ...]]] = {number: [] for number in numbers}
+    for text in given:
+        name, _, values = text.rpartition("=")
+        if not re.fullmatch(",".join([r"\s*\d+\s*"] * len(form.split(","))), values):
+            raise UsageError(f"cannot read {text!r}: write {form} in whole pixels, counted from zero at the top left")
+        own = find_slice(name, run.tested, read_pseudonyms(run.results.folder)) if name else numbers
+        if not set(own) & set(numbers):
+            raise UsageError(f"{name} is not in the figure: add it to --slices")
+        for number in set(own) & set(numbers):
+            found[number].append(tuple(map(int, values.split(","))))
+    return found
+
+
+def _figure_slices(run: Summary, blocks: Sequence[Block], config: PaperConfig) -> list[FigureSlice]:
+    rules = {_pair(run, blocks, name): "chosen by hand" for name in config.slices}
+    if not rules:
+        rules = dict([run.typical_pair(min(blocks, key=lambda block: distance_from_quarter(block.dose)))])
+    no_zoom = [text.lower() for text in config.zoom] == ["none"]
+    boxes = _shapes(run, () if no_zoom else config.zoom, "ROW,COLUMN,SIDE", list(rules))
+    lines, found = _shapes(run, config.profile, "ROW,COLUMN,ROW,COLUMN", list(rules)), []
+    for number, rule in rules.items():
+        rows, columns = run.tested[number].shape
+        if len(boxes[number]) > MOST_ZOOMS or len(lines[number]) > 1:
+            raise UsageError(f"a slice takes {MOST_ZOOMS} zoom boxes and one profile at most: give fewer")
+        if any(side < 4 or row + side > rows or column + side > columns for row, column, side in boxes[number]):
+            raise UsageError(
+                f"a zoom box must be 4 pixels or more, and lie within the {rows}×{columns} slice: move or resize it"
+            )
+        if any(max(line[::2]) >= rows or max(line[1::2]) >= columns or line[:2] == line[2:] for line in lines[number]):
+            raise UsageError(f"a profile needs two different ends within the {rows}×{columns} slice: move them")
+        zooms = [Region("", row, column, side, side) for row, column, side in boxes[number]]
+        if not config.zoom:
+            zooms = sorted(run.results.scoring.regions.get(number, ()), key=lambda region: region.name == "uniform")[:1]
+        profile = next(((a, b, c, d) for a, b, c, d in lines[number]), None)
+        found.append(FigureSlice(number, rule, zooms, profile))
+    return found
+
+
+def _baseline(runs: Sequence[Summary], selection: Selection, name: str | None) -> Pick:
+    """The user's; else the first run's own; else the best on validation. Test scores play no part."""
+    if name:
+        shown = [pick for pick in selection.picks if canonical(pick.key) == canonical(name)]
+        if (pick := shown[0] if len(shown) == 1 else find_method(name, runs)) not in selection.picks:
+            raise UsageError(f"the baseline {name} is not in the table: add it to --methods")
+        return pick
+    if Pick(0, runs[0].baseline) in selection.picks:
+        return Pick(0, runs[0].baseline)
+    models = [pick for pick in selection.picks if not selection.method(pick).card.control] or list(selection.picks)
+    alike = {pick: selection.method(pick).validation_psnr for pick in models if pick.run == models[0].run}
+    return max(alike, key=lambda pick: -math.inf if math.isnan(alike[pick]) else alike[pick])
+
+
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    """It replaces and removes only what it wrote itself, and has not been edited since."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file: give --out a folder")
+    try:
+        written = set(json.loads((folder / WRITTEN).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        written = set()
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    present = {
+        name: hashlib.sha256((folder / name).read_bytes()).hexdigest()
+        for name in {*files, "profile.csv"}
+        if (folder / name).is_file()
+    }
+    if theirs := [name for name in files if present.get(name, hashes[name]) not in {*written, hashes[name]}]:
+        raise UsageError(
+            f"{folder / theirs[0]} is your own or has been edited, and would be lost: move it away, or "
+            "give another --out"
+        )
+    write_text(folder / WRITTEN, json.dumps(sorted({*hashes.values(), *written & set(present.values())})))
+    for name, content in files.items():
+        write_bytes(folder / name, content)
+    for name in (name for name in present.keys() - files.keys() if present[name] in written):
+        (folder / name).unlink()
+
+
+def paper(
+    *runs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    config: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Path:
+    """Write a manuscript's table and figure, as `ldct-bench paper` does. The runs are only read.
+
+    Args:
+        runs: Run folders that share their test slices; also as one list.
+        config: A TOML file, which the other arguments override.
+        **settings: Any key of that file, such as `out`, `methods`, `rename`, `metrics`, `slices` or `zoom`.
+
+    Returns:
+        The folder that holds the files.
+
+    Raises:
+        UsageError: Bad settings, or runs that cannot be compared. Nothing is then written.
+    """
+    paths = [Path(path) for given in runs for path in ([given] if isinstance(given, str | os.PathLike) else given)]
+    resolved = resolve_paper(config, settings | {"runs": paths or settings.get("runs")})
+    assert resolved.out is not None
+    summaries = [_finished(path, resolved.dataset) for path in dict.fromkeys(path.resolve() for path in resolved.runs)]
+    first, known = summaries[0], {canonical(name): name for name in summaries[0].home.metrics}
+    metrics = list(dict.fromkeys(known.get(canonical(name), name.lower()) for name in resolved.metrics))
+    blocks = _blocks(first, resolved)
+    selection = Selection.of(summaries, titles_of(summaries, resolved.methods, resolved.rename), blocks, metrics)
+    if not resolved.input:
+        selection = selection.without(Pick(0, INPUT))
+    folder_name = re.sub(r"[^a-z0-9]+", "-", resolved.out.resolve().name.lower()).strip("-")
+    manuscript = Manuscript(
+        selection=selection,
+        baseline=_baseline(summaries, selection, resolved.baseline),
+        slices=_figure_slices(first, blocks, resolved),
+        window_hu=resolved.window or protocol_named(blocks[0].protocol).window_hu or (-160, 240),
+        differences=resolved.differences,
+        columns=resolved.columns,
+        sd=resolved.sd,
+        label=resolved.label or f"{folder_name or 'paper'}-{digest(ascii(resolved.out.resolve()))[:4]}",
+        column_pt=resolved.column_mm * PT_PER_MM,
+        text_pt=resolved.text_mm * PT_PER_MM,
+    )
+    _write(resolved.out, registry.manuscript().files(manuscript))
+    return resolved.out

@@ -1,0 +1,97 @@
+"""The settings of `paper`. Flags override the file."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
+
+from ldct_bench.core.errors import UsageError
+from ldct_bench.core.names import canonical, listed
+from ldct_bench.core.settings import Settings, validated
+from ldct_bench.evaluation.stage import WINDOWS_HU
+from ldct_bench.metrics.protocols import PROTOCOLS, protocol_named
+from ldct_bench.store.records import INPUT
+from ldct_bench.workflows.steps.config import Names, Paths, command_table
+
+
+def _new_names(value: Any) -> Any:
+    if not isinstance(value, str | list | tuple):
+        return value
+    # A comma may be part of a title, so it parts two only before another NAME=.
+    items = [
+        part
+        for item in ([value] if isinstance(value, str) else value)
+        for part in re.split(r",(?=\s*[^\s,=]+=)", str(item))
+    ]
+    if not all("=" in item for item in items):
+        raise ValueError("write METHOD=TITLE")
+    return {name.strip(): title for name, _, title in (item.partition("=") for item in items)}
+
+
+def _window(value: Any) -> Any:
+    named: dict[str, tuple[float, float]] = {name.lower().replace(" ", "-"): hu for name, hu in WINDOWS_HU.items()}
+    named |= {name: rule.window_hu for name, rule in PROTOCOLS.items() if rule.window_hu}
+    try:
+        low, high = named.get(str(value).lower()) or map(float, listed(value))
+    except (ValueError, TypeError):
+        raise ValueError(f"write LOW,HIGH in HU, or one of {', '.join(named)}") from None
+    if not low < high:
+        raise ValueError("write LOW,HIGH in HU, and not a level and a width")
+    return low, high
+
+
+def _shapes(value: Any) -> Any:
+    """One or several, each as text or as a list of numbers."""
+    several = isinstance(value, list | tuple) and not any(isinstance(item, int | float) for item in value)
+    return [
+        ",".join(map(str, one)) if isinstance(one, list | tuple) else one for one in (value if several else [value])
+    ]
+
+
+_Shapes = Annotated[tuple[str, ...], BeforeValidator(_shapes)]
+_Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
+
+
+class PaperConfig(Settings):
+    """docs/paper.md explains each key."""
+
+    runs: Paths = ()
+    out: Path | None = None
+    methods: Names = ()
+    rename: Annotated[dict[str, _Title], BeforeValidator(_new_names)] = {}
+    input: bool = True
+    metrics: Names = Field(default=("psnr", "ssim"), min_length=1)
+    doses: Names = ()
+    protocol: Annotated[str, AfterValidator(lambda name: protocol_named(name).name)] | None = None
+    dataset: str | None = None
+    baseline: str | None = None
+    sd: bool = True
+    slices: Names = ()
+    window: Annotated[tuple[float, float], BeforeValidator(_window)] | None = None
+    zoom: _Shapes = ()
+    profile: _Shapes = ()
+    differences: bool = False
+    columns: int | None = Field(default=None, ge=1, le=8)
+    label: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9.:-]*$")] | None = None
+    column_mm: float = Field(default=77.7, ge=40)
+    text_mm: float = Field(default=160.0, ge=80)
+
+
+def resolve_paper(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> PaperConfig:
+    """Paths in a file start at its folder. A flag of None is not given."""
+    stored, start = validated(PaperConfig, command_table(file, "paper"), str(file)), Path(file or "").parent
+    paths = {
+        "runs": [start / run.expanduser() for run in stored.runs],
+        "out": stored.out and start / stored.out.expanduser(),
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
+    config = validated(PaperConfig, stored.model_dump(exclude_unset=True) | paths | given, "paper")
+    if not config.runs or not config.out:
+        raise UsageError("name the runs and where to write: `paper RUN... --out DIR`")
+    if "methods" in given and "rename" not in given:  # the file's names may be of methods that the flag leaves out
+        shown = {canonical(name) for name in (*config.methods, INPUT)}
+        return config.model_copy(update={"rename": {k: v for k, v in config.rename.items() if canonical(k) in shown}})
+    return config

@@ -1,0 +1,70 @@
+"""Where each method does worst: its slices by their PSNR over the input's."""
+
+from collections.abc import Iterator
+
+from ldct_bench.core.names import counted
+from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation.summary import Block, Summary
+
+from .document import MISSING, Cell, Item, Table, Text, file_name, number, tabs
+from .style import block_label, tab_label
+from .tables import name_cell
+
+RANKS = ("Worst slice", "Second worst", "Third worst")
+
+
+def worst_slices(summary: Summary, block: Block) -> Iterator[tuple[str, list[tuple[int, float]]]]:
+    """For each method but the input, the numbers of its worst pairs with their gains in dB."""
+    gains = block.gains()
+    for key in (key for key in summary.methods if key in gains):
+        worst = gains[key].dropna().sort_values(kind="stable").iloc[: len(RANKS)]
+        yield (
+            key,
+            [
+                (summary.pair_numbers[place, block.dose], gain_db)
+                for place, gain_db in zip(worst.index, worst, strict=True)
+            ],
+        )
+
+
+def _table(summary: Summary, block: Block) -> Table:
+    gains, rows, ranks = block.gains(), [], RANKS[: block.slices]
+    for key, worst in worst_slices(summary, block):
+        cells = [
+            Cell(
+                number(gain_db, "+.2f").text,
+                gain_db,
+                note=summary.slice_names[summary.tested[pair].place],
+                link=(pair, key),
+            )
+            for pair, gain_db in worst
+        ]
+        cells += [Cell(MISSING)] * (len(ranks) - len(cells))
+        below = number(int((gains[key] < 0).sum()), "d")
+        rows.append([name_cell(summary, key), below, number(gains[key].median(), "+.2f"), *cells])
+    caption = (
+        f"Each method's worst slices at {dose_label(block.dose)}. PSNR minus the input's, in dB, among "
+        f"{counted(block.slices, 'test slice')}; {block_label(block).partition(', ')[2]}. Seeds are averaged."
+    )
+    header = ["Method", "Slices below\nthe input ↓", "Median\ngain (dB) ↑", *(f"{rank} (dB) ↑" for rank in ranks)]
+    return Table(file_name("worst", block), caption, header, rows, tab_label(summary, block), dose_label(block.dose))
+
+
+def _finding(summary: Summary) -> Text:
+    failing = []
+    for block in summary.blocks:
+        below = (block.gains() < 0).sum()
+        counts = [f"{summary.methods[key].card.title} on {below[key]}" for key in summary.methods if below.get(key)]
+        if counts:
+            where = tab_label(summary, block, with_dose=True)
+            failing.append(f"At {where}, of {counted(block.slices, 'slice')}: {', '.join(counts)}.")
+    if not failing:
+        return Text("", "No method has a lower PSNR than the input on any test slice.")
+    return Text(" ".join(failing), "Below the input's PSNR.")
+
+
+def failure_items(summary: Summary) -> list[Item]:
+    if summary.home.gains().empty:
+        return []
+    found = [_table(summary, block) for block in summary.blocks]
+    return [_finding(summary), *tabs(found, summary.blocks.index(summary.home))]

@@ -1,0 +1,79 @@
+"""Every slice's scores, packed for the page."""
+
+import base64
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ldct_bench.core.spreadsheet import as_text
+from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation.summary import Summary
+
+from .style import block_label, colours, tab_label
+from .tex import tex
+
+BUDGET_BYTES = 3_000_000
+UNDEFINED = -(2**31)
+
+
+def _packed(values: np.ndarray, decimals: int) -> str:
+    """Whole numbers of the last of `decimals`, as four planes of bytes; raw deflate; base64."""
+    scaled = values * 10.0**decimals
+    whole = np.where(np.abs(scaled) < 2**31 - 1, np.rint(scaled), UNDEFINED).astype("<i4").ravel()
+    return base64.b64encode(zlib.compress(whole.view(np.uint8).reshape(-1, 4).T.tobytes(), wbits=-15)).decode()
+
+
+def spellings(text: str) -> list[str]:
+    """As it is, for a spreadsheet, and for LaTeX."""
+    return [text, as_text(text), tex(text)]
+
+
+def per_slice_data(summaries: Mapping[str, Summary]) -> dict[str, Any]:
+    """Metric by metric, as far as the budget goes. PSNR comes first, and scores.csv has the rest."""
+    first = next(iter(summaries.values()))
+    keys, blocks, tables = list(first.methods), list[dict[str, Any]](), []
+    for name, summary in summaries.items():
+        for block in sorted(summary.blocks, key=lambda block: block is not summary.home):
+            by_method = block.per_slice.unstack("key")
+            order = sorted(by_method.index, key=lambda place: summary.pair_numbers[place, block.dose])
+            tables.append(by_method.loc[order])
+            owners = list(dict.fromkeys(summary.slice_names[place].rpartition(":")[0] for place in order))
+            places = {owner: number for number, owner in enumerate(owners)}
+            blocks.append(
+                {
+                    "tab": ", ".join(filter(None, (name if len(summaries) > 1 else "", tab_label(summary, block)))),
+                    "dose": dose_label(block.dose),
+                    "caption": spellings(f"At {block_label(block)}. Seeds are averaged."),
+                    "owners": [spellings(owner) for owner in owners],
+                    "owner": [places[summary.slice_names[place].rpartition(":")[0]] for place in order],
+                    "slice": [int(place[2]) for place in order],
+                    "number": [summary.pair_numbers[place, block.dose] for place in order],
+                    "scores": {},
+                }
+            )
+    spent = 0
+    for metric, about in first.home.metrics.items():
+        packed = [_packed(table[metric][keys].to_numpy().T, about.decimals) for table in tables]
+        if (spent := spent + sum(map(len, packed))) > BUDGET_BYTES and metric != "psnr":
+            break
+        for found, text in zip(blocks, packed, strict=True):
+            found["scores"][metric] = text
+    return {
+        "blocks": blocks,
+        "methods": [
+            {"key": key, "label": spellings(method.label), "colour": colours(first)[key]}
+            for key, method in first.methods.items()
+        ],
+        "metrics": {
+            metric: {
+                "title": about.title,
+                "label": spellings(about.label),
+                "higher": about.higher_is_better,
+                "decimals": about.decimals,
+            }
+            for metric, about in first.home.metrics.items()
+        },
+        "leader": first.home.ranking()[0],
+    }

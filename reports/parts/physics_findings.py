@@ -1,0 +1,217 @@
+"""What `physics` found, in words for a reader who is no physicist. All is at the section's leading dose."""
+
+import math
+from collections.abc import Mapping
+
+from ldct_bench.imaging.observers import BLUR_GAIN, LEAST_CROPS
+from ldct_bench.imaging.phantoms import ALL_INSERTS, MATERIALS_HU, size_and_contrast
+from ldct_bench.imaging.ttf import LEAST_CNR
+from ldct_bench.store.records import INPUT
+
+from .document import Text, number
+from .findings import SHIFT_HU
+from .physics_data import MeasuredMethod, Physics
+from .physics_tables import interval
+
+TYPICAL_LESION = size_and_contrast(6.0, -20.0)
+ERASED, WEAKENED = 0.5, 0.8
+"""Of a lesion's contrast, the shares below which a method is said to erase it, and to weaken it."""
+SOFTER = 0.8
+"""An edge counts as blurred if its f50 is under this share of the input's."""
+
+
+def _values(physics: Physics, measure: str, condition: str) -> dict[MeasuredMethod, float]:
+    """Of the methods, lowest first."""
+    found = {one: physics.get(one, measure, condition).value for one in physics.processed}
+    return dict(
+        sorted(((one, value) for one, value in found.items() if math.isfinite(value)), key=lambda item: item[1])
+    )
+
+
+def _of_input(physics: Physics, measure: str, condition: str) -> float:
+    return physics.get(MeasuredMethod(INPUT, physics.home), measure, condition).value
+
+
+def _each(physics: Physics, values: Mapping[MeasuredMethod, float], pattern: str, unit: str = "") -> str:
+    return ", ".join(f"{physics.title(one)} {number(value, pattern).text}{unit}" for one, value in values.items())
+
+
+def _names(physics: Physics, some: Mapping[MeasuredMethod, object]) -> str:
+    *most, last = map(physics.title, some)
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def contrast_kept(physics: Physics) -> dict[MeasuredMethod, float]:
+    """Each method at the measured dose nearest the leading one."""
+    kept = {}
+    for key in (key for key in physics.keys if key != INPUT):
+        own = {
+            one: physics.get(one, "contrast_recovery", TYPICAL_LESION).value
+            for one in physics.measured
+            if one.key == key
+        }
+        if finite := [one for one, share in own.items() if math.isfinite(share)]:
+            nearest = min(finite, key=lambda one: abs(one.fraction - physics.home))
+            kept[nearest] = own[nearest]
+    return dict(sorted(kept.items(), key=lambda item: item[1]))
+
+
+def shares(physics: Physics, kept: Mapping[MeasuredMethod, float]) -> str:
+    return ", ".join(
+        f"{physics.title(one)} keeps {number(share, '.0%').text}"
+        + ("" if one.fraction == physics.home else f" at {physics.dose_label(one.fraction)}")
+        for one, share in kept.items()
+    )
+
+
+def lesions(physics: Physics) -> Text:
+    if not (kept := contrast_kept(physics)):
+        return Text(
+            "The test slices have no uniform tissue to put lesions into, or not at this dose.",
+            "Lesions were not measured.",
+        )
+    if erasing := {one: share for one, share in kept.items() if share < ERASED}:
+        lead = (
+            f"{_names(physics, erasing)} {'erases' if len(erasing) == 1 else 'erase'} most of a faint "
+            "lesion's contrast."
+        )
+    elif weakening := {one: share for one, share in kept.items() if share < WEAKENED}:
+        lead = f"{_names(physics, weakening)} {'weakens' if len(weakening) == 1 else 'weaken'} faint lesions."
+    else:
+        lead = "Faint lesions survive every method that was measured."
+    text = (
+        "Of a simulated lesion that is 6 mm wide and 20 HU darker than its tissue, at "
+        f"{physics.dose_label(physics.home)}: "
+        f"{shares(physics, kept)}."
+    )
+    return Text(text, lead, warning=min(kept.values()) < WEAKENED)
+
+
+def false_lesions(physics: Physics) -> list[Text]:
+    rates, given = (
+        _values(physics, "false_positive_rate", TYPICAL_LESION),
+        _of_input(physics, "false_positive_rate", TYPICAL_LESION),
+    )
+    if not rates or not math.isfinite(given):
+        return []
+    more = {one: rate for one, rate in reversed(rates.items()) if round(rate, 3) > round(given, 3)}
+    lead = (
+        f"After {_names(physics, more)}, more healthy places look like a lesion."
+        if more
+        else "No method makes more healthy places look like a lesion."
+    )
+    text = (
+        f"In the input, {given:.1%} of lesion-free places are at least half as dark as that 6 mm lesion. After each "
+        f"method, against the lesion as it leaves it: {_each(physics, rates, '.1%')}. This is no test."
+    )
+    return [Text(text, lead)]
+
+
+def detection(physics: Physics) -> list[Text]:
+    given, normal = (
+        physics.get(MeasuredMethod(INPUT, dose), "cho_dprime", ALL_INSERTS).value for dose in (physics.home, 1)
+    )
+    if not math.isfinite(given):
+        return (
+            [Text(f"With {physics.record.crops} crops, fewer than {LEAST_CROPS}, no d′ is reported.")]
+            if physics.record.crops < LEAST_CROPS
+            else []
+        )
+    changes = {one: physics.get(one, "cho_dprime_difference", ALL_INSERTS) for one in physics.processed}
+    easier = {one: change for one, change in changes.items() if change.low > BLUR_GAIN * given}
+    harder = {one: change for one, change in changes.items() if change.high < 0}
+    lead = (
+        f"Faint objects are easier to find after {_names(physics, easier)}."
+        if easier
+        else "No method is shown to make faint objects easier to find."
+    )
+    if harder:
+        lead += f" They are harder to find after {_names(physics, harder)}."
+    sentences = [
+        "A model observer, which stands in for a radiologist, looks for faint discs in a simulated water phantom. Its "
+        f"score d′ is {given:.2f} in the input, and {number(normal, '.2f').text} at the normal dose. It already "
+        "averages noise "
+        f"away, so a method can add little. A gain of under {BLUR_GAIN:.0%} counts as none, since a plain blur "
+        "can give as much."
+    ]
+    for one, change in (easier | harder).items():
+        saved = physics.get(one, "dose_reduction", ALL_INSERTS)
+        worth = (
+            f", worth {number(saved.value, '+.0%').text} of dose ({interval(saved, '+.0%')})"
+            if math.isfinite(saved.value)
+            else ""
+        )
+        sentences.append(
+            f"{physics.title(one)} changes d′ by {number(change.value, '+.3f').text} (95% CI "
+            f"{interval(change, '+.3f')}){worth}."
+        )
+    return [Text(" ".join(sentences), lead)]
+
+
+def noise(physics: Physics) -> list[Text]:
+    left, given_hu = _values(physics, "noise_sd", "phantom"), _of_input(physics, "noise_sd", "phantom")
+    if not left or not math.isfinite(given_hu):
+        return []
+    least, most = min(left.values()), max(left.values())
+    span = " to ".join(dict.fromkeys(f"{hu:.0f}" for hu in (least, most)))
+    grain, own = _values(physics, "nps_mean_frequency", "phantom"), _of_input(physics, "nps_mean_frequency", "phantom")
+    coarser = {one: frequency for one, frequency in grain.items() if frequency < SOFTER * own}
+    text = f"{physics.title(next(iter(left)))} leaves the least. " if len(left) > 1 else ""
+    text += (
+        f"What is left is coarser and blotchier than a scanner's noise after {_names(physics, coarser)}."
+        if coarser
+        else "None makes it much coarser."
+    )
+    return [Text(text, f"Of the input's {given_hu:.0f} HU of noise in water, {span} HU are left.")]
+
+
+def sharpness(physics: Physics) -> list[Text]:
+    sentences = []
+    for condition, edges in (
+        ("50 HU", "Faint edges, as between soft tissues,"),
+        ("990 HU", "Strong edges, as of bone,"),
+    ):
+        found, given = _values(physics, "ttf_f50", condition), _of_input(physics, "ttf_f50", condition)
+        sure = {
+            one: f50 / given for one, f50 in found.items() if physics.get(one, "ttf_cnr", condition).value >= LEAST_CNR
+        }
+        if sure and math.isfinite(given):
+            blurred = {one: share for one, share in sure.items() if share < SOFTER}
+            verdict = (
+                f"are blurred by {_names(physics, blurred)}" if blurred else f"stay sharp after {_names(physics, sure)}"
+            )
+            sentences.append(f"{edges} {verdict}.")
+    rule = (
+        f"Blurred means that the finest detail which keeps half its contrast is under {SOFTER:.0%} as fine "
+        "as in the input."
+    )
+    return (
+        [Text(" ".join([*sentences[1:], rule]), sentences[0])]
+        if sentences
+        else [Text("The edges were too noisy to tell.")]
+    )
+
+
+def accuracy(physics: Physics) -> list[Text]:
+    largest = {}
+    for one in physics.processed:
+        shifts = [(physics.get(one, "hu_bias", name).value, name) for name in MATERIALS_HU]
+        if finite := [shift for shift in shifts if math.isfinite(shift[0])]:
+            largest[one] = max(finite, key=lambda shift: abs(shift[0]))
+    if not (off := {one: shift for one, shift in largest.items() if abs(shift[0]) > SHIFT_HU}):
+        return [Text("", f"No method moves any material by over {SHIFT_HU:g} HU.")] if largest else []
+    each = "; ".join(f"{physics.title(one)}, {name} by {number(hu, '+.1f').text} HU" for one, (hu, name) in off.items())
+    return [
+        Text(
+            f"The largest shift of each: {each}.",
+            f"Some material moves by over {SHIFT_HU:g} HU after {_names(physics, off)}.",
+        )
+    ]
+
+
+def match(physics: Physics) -> Text:
+    if shortfall := physics.record.match.shortfall():
+        return Text(f"{shortfall}. The phantom's figures may not hold for this data.", "A poor match:", True)
+    return Text(
+        "A method is only tested fairly on noise like that which it knows.", "The phantom's noise is like this data's."
+    )

@@ -1,0 +1,75 @@
+"""The reader study's tables of who rated how much, and of how far they agree with each other and themselves."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+
+from ldct_bench.evaluation.reader_study import analysis
+from ldct_bench.metrics.agreement import ordinal_alpha, weighted_kappa
+from ldct_bench.store.reader_key import Criterion
+
+from .document import Cell, Table, number
+
+
+def readers_of(rows: pd.DataFrame) -> list[str]:
+    return list(dict.fromkeys(rows["reader"]))
+
+
+def participation(rows: pd.DataFrame) -> Table:
+    showing = ["image", "is_repeat"]
+    asked = rows.groupby(showing)["criterion"].nunique()
+    lines = []
+    for reader, own in rows.groupby("reader", sort=False):
+        given = own.groupby(showing).size()
+        whole = int((given == asked[given.index]).sum())
+        counts = (whole, len(given) - whole, len(asked) - len(given), own["case"].nunique(), len(own))
+        lines.append([Cell(str(reader)), *(number(count, "d") for count in counts)])
+    caption = (
+        f"Who rated how much. Of the {len(asked)} images or pairs that anyone rated, repeats included. An "
+        "image is rated "
+        "in part if another reader graded it by more criteria. A blank is no rating."
+    )
+    return Table("readers", caption, ["Reader", "Images\nrated", "In part", "Not rated", "Slices", "Ratings"], lines)
+
+
+def _kappa(grades: pd.DataFrame) -> Cell:
+    return number(weighted_kappa(*grades.to_numpy()) if grades.size else None, ".2f")
+
+
+def between_readers(rows: pd.DataFrame, criteria: Mapping[str, Criterion], name: str, tab: str) -> list[Table]:
+    readers, first = readers_of(rows), analysis.once_each(rows)
+    grades = [analysis.by_reader(first[first["criterion"] == criterion]) for criterion in criteria]
+    lines: list[Sequence[Cell]] = []
+    for shared in zip(*(analysis.reader_pairs(readers, one) for one in grades), strict=True):
+        if count := max(both.shape[1] for _, both in shared):
+            lines.append([Cell(shared[0][0]), number(count, "d"), *(_kappa(both) for _, both in shared)])
+    if not lines:
+        return []
+    rated_twice = max(int((one.count() > 1).sum()) for one in grades)
+    lines.append([Cell("All (α)"), number(rated_twice, "d"), *(number(ordinal_alpha(one), ".2f") for one in grades)])
+    caption = (
+        "Agreement between readers. For two, Cohen's κ with quadratic weights over the images that both "
+        "rated; for all, "
+        "Krippendorff's ordinal α. 1 is full agreement, and 0 that of chance. Neither is defined where all "
+        "grades are equal."
+    )
+    return [Table(name, caption, ["Readers", "Images", *(one.title for one in criteria.values())], lines, tab)]
+
+
+def within_readers(rows: pd.DataFrame, criteria: Mapping[str, Criterion], name: str, tab: str) -> list[Table]:
+    lines = []
+    for reader, own in rows.groupby("reader", sort=False):
+        showings = [analysis.both_showings(own[own["criterion"] == criterion]) for criterion in criteria]
+        if count := max(both.shape[1] for both in showings):
+            cells = []
+            for both in showings:
+                same = (both.iloc[0] == both.iloc[1]).mean() if both.size else None
+                cells += [_kappa(both), number(same, ".0%")]
+            lines.append([Cell(str(reader)), number(count, "d"), *cells])
+    caption = (
+        "Each reader's consistency. Over the images that were shown twice, unannounced: Cohen's κ with "
+        "quadratic weights "
+        "between the two showings, and the share that got the same grade. All other tables take the first showing."
+    )
+    header = ["Reader", "Repeats", *(f"{one.title}\n{what}" for one in criteria.values() for what in ("κ", "same"))]
+    return [Table(name, caption, header, lines, tab)] if lines else []

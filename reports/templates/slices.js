@@ -1,0 +1,139 @@
+// Every slice's scores: a chart and a table for one method at a time.
+const perSlice = viewer && JSON.parse(document.getElementById("per-slice-data").textContent);
+
+// The inverse of `_packed` in parts/per_slice.py: for each metric, each method's scores by slice.
+function unpackScores(block) {
+  return (block.unpacked ??= Promise.all(Object.entries(block.scores).map(async ([metric, text]) => {
+    const bytes = await inflate(text), count = bytes.length / 4, unit = 10 ** perSlice.metrics[metric].decimals, slices = block.number.length;
+    const values = Float64Array.from({ length: count }, (_, n) => {
+      const whole = bytes[n] | (bytes[n + count] << 8) | (bytes[n + 2 * count] << 16) | (bytes[n + 3 * count] << 24);
+      return whole === -(2 ** 31) ? NaN : whole / unit;
+    });
+    return [metric, new Map(perSlice.methods.map(({ key }, n) => [key, values.subarray(n * slices, (n + 1) * slices)]))];
+  })).then(Object.fromEntries));
+}
+
+const digits = (value, metric) => (Number.isFinite(value) ? (value + 0).toFixed(perSlice.metrics[metric].decimals).replace(/^-(?=[0.]+$)/, "") : "");
+const shownDigits = (value, metric) => digits(value, metric).replace("-", "−") || "n/a";
+
+async function scoresOf(number, key) {
+  const block = perSlice.blocks.find((one) => one.number.includes(number)), method = perSlice.methods.find((one) => one.key === key);
+  if (!block || !method) return "";
+  const scores = await unpackScores(block), place = block.number.indexOf(number);
+  const some = Object.keys(scores).slice(0, 2).map((metric) => `${perSlice.metrics[metric].title} ${shownDigits(scores[metric].get(key)[place], metric)}`);
+  return `${method.label[0]}: ${some.join(", ")}.`;
+}
+
+if (document.getElementById("per-slice")) {
+  const ROWS = 10, root = document.getElementById("per-slice"), figure = root.querySelector(".table"), canvas = root.querySelector("canvas");
+  const control = (name) => root.querySelector(`[name=${name}]`), methods = perSlice.methods.filter(({ key }) => key !== "input");
+  let now, first = 0, found = -1, updates = 0;
+
+  const nameOf = (place, spelling = 0) => `${now.block.owners[now.block.owner[place]][spelling]}:${now.block.slice[place]}`;
+  const gainsOf = (key) => now.scores[now.metric].get(key).map((value, place) => value - now.scores[now.metric].get("input")[place]);
+
+  function chart() {
+    const width = canvas.clientWidth, height = canvas.clientHeight, pen = canvas.getContext("2d"), count = now.order.length;
+    if (!width) return;
+    const lines = methods.map(({ key }) => gainsOf(key));
+    let [low, high] = [0, 0];
+    for (const gain of lines.flatMap((line) => [...line]).filter(Number.isFinite)) [low, high] = [Math.min(low, gain), Math.max(high, gain)];
+    const x = (place) => 62 + ((place + 0.5) / count) * (width - 68), y = (gain) => 22 + ((high - gain) / (high - low || 1)) * (height - 46);
+    Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio, points: [x, y] });
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.fillStyle = "#fff";
+    pen.fillRect(0, 0, width, height);
+    Object.assign(pen, { font: "11px system-ui, sans-serif", textBaseline: "middle", fillStyle: "#5b6575" });
+    const exact = (high - low || 1) / 4, power = 10 ** Math.floor(Math.log10(exact)), step = power * [1, 2, 5, 10].find((one) => one * power >= exact);
+    pen.fillText(`${now.method.label[0]}: ${perSlice.metrics[now.metric].label[0]} minus the input's`, 62, 8, width - 68);
+    pen.fillText(nameOf(0), 62, height - 8);
+    pen.textAlign = "right";
+    if (count > 1) pen.fillText(nameOf(count - 1), width - 6, height - 8);
+    for (let tick = Math.ceil(low / step); tick * step <= high; tick++) {
+      pen.fillStyle = "#5b6575";
+      pen.fillText(shownDigits(tick * step, now.metric), 56, y(tick * step));
+      pen.fillStyle = tick ? "#e6e6e6" : "#1c2330";
+      pen.fillRect(62, y(tick * step), width - 68, 1);
+    }
+    const radius = count > 300 ? 1.3 : 3.5, dot = (place, gain, size) => { pen.beginPath(); pen.arc(x(place), y(gain), size, 0, 7); };
+    pen.fillStyle = "#c9ced8";
+    for (const line of lines) line.forEach((gain, place) => pen.fillRect(x(place) - radius / 2, y(gain) - radius / 2, radius, radius));
+    pen.fillStyle = now.method.colour;
+    now.gains.forEach((gain, place) => { dot(place, gain, radius); pen.fill(); });
+    if (found >= 0) { dot(found, now.gains[found], 7); pen.stroke(); }
+  }
+
+  function rowsOf(places, spelling, format) {
+    const metrics = Object.keys(now.scores), about = perSlice.metrics[now.metric];
+    return [
+      ["Slice", `${about.label[spelling]} minus the input's`, ...metrics.map((metric) => perSlice.metrics[metric].label[spelling])],
+      ...places.map((place) => [nameOf(place, spelling), format(now.gains[place], now.metric), ...metrics.map((metric) => format(now.scores[metric].get(now.method.key)[place], metric))]),
+    ];
+  }
+
+  function page() {
+    const places = now.order.slice(first, first + ROWS), [header, ...rows] = rowsOf(places, 0, shownDigits), table = made("table");
+    table.createTHead().insertRow().append(...header.map((textContent) => made("th", { scope: "col", textContent })));
+    const body = table.createTBody();
+    rows.forEach((cells, n) => {
+      const row = Object.assign(body.insertRow(), { className: places[n] === found ? "found" : "" });
+      row.append(...cells.map((textContent) => made("td", { textContent })));
+      viewer.link(row.cells[0], now.block.number[places[n]], now.method.key);
+      [...row.cells].slice(1).forEach((cell) => { cell.dataset.value = cell.textContent; });
+    });
+    figure.querySelector(".parts").replaceChildren(table);
+    root.querySelector(".place").textContent = `${first + 1} to ${first + places.length} of ${now.order.length}`;
+    control("previous").disabled = first === 0;
+    control("next").disabled = first + ROWS >= now.order.length;
+    fitTable(figure);
+    chart();
+  }
+
+  async function update() {
+    const [block, remark] = atDose(perSlice.blocks.filter((one) => one.tab === control("block").value), (one) => one.dose), ticket = ++updates;
+    const scores = await unpackScores(block), metric = control("metric").value, sign = perSlice.metrics[metric].higher ? 1 : -1;
+    if (ticket !== updates) return;
+    now = { block, scores, metric, method: methods.find(({ key }) => key === control("method").value) };
+    const gains = (now.gains = gainsOf(now.method.key));
+    now.order = block.number.map((_, place) => place);
+    if (control("order").value === "worst") now.order.sort((a, b) => isNaN(gains[a]) - isNaN(gains[b]) || sign * (gains[a] - gains[b]) || 0);
+    const fewer = Object.keys(scores).length < Object.keys(perSlice.metrics).length ? " The other metrics are in scores.csv." : "";
+    Object.assign(root.querySelector(".other-dose"), { textContent: remark, hidden: !remark });
+    figure.querySelector("figcaption").textContent = `${now.method.label[0]}. ${block.caption[0]} An underlined slice opens in the viewer.${fewer}`;
+    [first, found] = [0, -1];
+    page();
+  }
+
+  // Of all slices, and not only of those on show.
+  figure.exported = () => {
+    const quoted = (cell) => (/[",\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell), sheet = rowsOf(now.order, 1, digits);
+    const [header, ...rows] = rowsOf(now.order, 2, (value, metric) => (Number.isFinite(value) ? `$${digits(value, metric)}$` : "n/a")).map((cells) => `${cells.join(" & ")} \\\\\n`);
+    const floats = Array.from({ length: Math.ceil(rows.length / 50) }, (_, n) =>
+      `\\begin{table*}[tp]\n\\centering\n\\caption{${now.method.label[2]}. ${now.block.caption[2]}}\n\\fontsize{8}{9.6}\\selectfont\n\\setlength{\\tabcolsep}{4pt}\n` +
+      `\\begin{tabular}{@{}l${"r".repeat(sheet[0].length - 1)}@{}}\n\\toprule\n${header}\\midrule\n${rows.slice(50 * n, 50 * n + 50).join("")}\\bottomrule\n\\end{tabular}\n\\end{table*}\n`);
+    const withCaption = sheet.map((cells, n) => [...cells, ["Caption", `${now.method.label[1]}. ${now.block.caption[0]}`][n] ?? ""]);
+    return {
+      text: sheet.map((cells) => cells.join("\t")).join("\n"),
+      csv: `\ufeff${withCaption.map((cells) => `${cells.map(quoted).join()}\r\n`).join("")}`,
+      tex: `% Needs \\usepackage{booktabs}, and nothing else.\n${floats.join("\\clearpage\n")}`,
+    };
+  };
+
+  const tabs = [...new Set(perSlice.blocks.map((block) => block.tab))];
+  control("block").append(...tabs.map((tab) => new Option(tab, tab)));
+  control("block").parentNode.hidden = tabs.length < 2;
+  control("method").append(...methods.map(({ key, label }) => new Option(label[0], key, false, key === perSlice.leader)));
+  control("metric").append(...Object.keys(perSlice.blocks[0].scores).map((metric) => new Option(perSlice.metrics[metric].title, metric)));
+  for (const select of [doseChoice, ...all("select", root)]) select.addEventListener("change", update);
+  control("previous").addEventListener("click", () => { first -= ROWS; page(); });
+  control("next").addEventListener("click", () => { first += ROWS; page(); });
+  control("save").addEventListener("click", () => savePicture(canvas, "scores-per-slice"));
+  canvas.addEventListener("click", ({ offsetX, offsetY }) => {
+    const [x, y] = canvas.points, away = (place) => Math.hypot(x(place) - offsetX, y(now.gains[place]) - offsetY || 0);
+    found = now.order.reduce((nearest, place) => (away(place) < away(nearest) ? place : nearest));
+    first = ROWS * Math.floor(now.order.indexOf(found) / ROWS);
+    page();
+  });
+  new ResizeObserver(() => now && chart()).observe(canvas);
+  update();
+}

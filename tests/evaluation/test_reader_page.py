@@ -1,0 +1,289 @@
+"""The readers' page in a real browser, through the saved file to the report. Every rating here is generated."""
+
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from pages import downloaded, offline_context, reading, touch
+from playwright.sync_api import expect
+
+from ldct_bench import Results, write_reader_page
+from ldct_bench.evaluation.reader_study.images import shown_hu
+from ldct_bench.evaluation.summary import Summary
+
+GRADES = {"(reference)": 5, "redcnn": 4, "gaussian": 2, "input": 1}
+DENIED = "Object.defineProperty(window, 'localStorage', {get() { throw new DOMException('denied', 'SecurityError'); }})"
+
+
+@pytest.fixture
+def context(browser):
+    with offline_context(browser) as context:
+        yield context
+
+
+class Reader:
+    def __init__(self, context, run, name=None):
+        self.page, self.run = context.new_page(), run
+        self.page.goto((run / "readers/index.html").as_uri())
+        if name:
+            self.start(name)
+
+    def start(self, name):
+        expect(self.page.locator("#reader")).to_have_value("")
+        self.page.fill("#reader", name)
+        self.page.keyboard.press("Enter")
+        if self.page.is_visible("#dialog"):  # is that you?
+            self.page.keyboard.press("Enter")
+
+    @property
+    def code(self):
+        return self.page.get_attribute("main[data-code]", "data-code")
+
+    @property
+    def image(self):
+        return json.loads((self.run / "readers.json").read_bytes())["images"][self.code]
+
+    @property
+    def checked(self):
+        assert self.code
+        return self.page.eval_on_selector_all("#form :checked", "all => all.map(one => Number(one.value))")
+
+    def press(self, *keys):
+        for key in keys:
+            assert self.code
+            self.page.keyboard.press(str(key))
+
+    def rate(self, count, grades=GRADES, criteria=4):
+        for _ in range(count):
+            self.press(*[grades[self.image["method"]]] * criteria, "u")
+
+    def says(self, text):
+        expect(self.page.locator("#place")).to_contain_text(text)
+
+    def saved(self, folder):
+        folder.mkdir(exist_ok=True)
+        with self.page.expect_download() as download:
+            self.press("s")
+            if (anyway := self.page.get_by_role("button", name="Save anyway")).is_visible():
+                anyway.press("Enter")
+        download.value.save_as(path := folder / download.value.suggested_filename)
+        self.page.keyboard.press("Escape")
+        return path
+
+
+def reported(cli, run, *files, table="ratings-1"):
+    outcome = cli("report", run, "--ratings", *files)
+    assert outcome.status == 0, outcome.err
+    return pd.read_csv(run / f"report/tables/{table}.csv", index_col=0)
+
+
+@pytest.mark.slow
+def test_two_readers_at_one_computer_rate_by_keyboard_and_reach_the_report(run_copy, tmp_path, context, cli):
+    assert cli("readers", run_copy, "--cases", 1).status == 0
+    reader, files = Reader(context, run_copy), []
+    first_screen = reader.page.inner_text("#start")
+    assert all(
+        words in first_screen for words in ("Artefact suppression", "streaks", "1 unacceptable", "send that file")
+    )
+    for name, grades in (
+        ("=generated 李", GRADES),
+        ('generated "<i>" 王', {key: 6 - grade for key, grade in GRADES.items()}),
+    ):
+        reader.start(name)
+        assert reader.checked == []
+        reader.rate(2, grades)
+        reader.page.reload()
+        reader.start(name.upper())
+        reader.says("image 3 of 4; 2 rated")
+        reader.rate(2, grades)
+        files.append(reader.saved(tmp_path))
+        reader.page.reload()
+        expect(reader.page.locator("main")).to_be_hidden()
+    assert [file.name for file in files] == ["ratings-_generated_李.csv", "ratings-generated_i_王.csv"]
+    means = reported(cli, run_copy, files[0])
+    assert means["Overall quality"].to_dict() == {"Reference": 5, "Input": 1, "Gaussian": 2, "RED-CNN": 4}
+    agreement = reported(cli, run_copy, files[1], table="agreement")
+    assert agreement["Detail"].to_dict()['\'=generated 李 and generated "<i>" 王'] == -1
+    assert set(pd.read_csv(run_copy / "report/tables/ratings-1.csv")["Detail"]) == {3}
+
+
+@pytest.mark.slow
+def test_a_page_made_again_keeps_ratings_in_the_browser_and_the_report(run_copy, tmp_path, context, cli):
+    write_reader_page(run_copy, "redcnn", 1)
+    reader = Reader(context, run_copy, "generated A")
+    reader.rate(3)
+    for methods, cases, progress in (("redcnn,gaussian", 2, "of 8; 3 rated"), ("gaussian", 2, "of 6; 2 rated")):
+        write_reader_page(run_copy, methods, cases)
+        reader.page.reload()
+        reader.page.get_by_role("button", name="Go on as generated A").click()
+        reader.says(progress)
+    reader.press("u")
+    reader.rate(4)
+    means = reported(cli, run_copy, reader.saved(tmp_path))
+    assert means["Images rated"].to_dict() == {"Reference": 2, "Input": 2, "Gaussian": 2, "RED-CNN": 1}
+    assert means["Detail"].to_dict() == {"Reference": 5, "Input": 1, "Gaussian": 2, "RED-CNN": 4}
+
+
+@pytest.mark.slow
+def test_two_tabs_another_computer_and_an_older_file_end_with_the_last_ratings(
+    run_copy, tmp_path, browser, context, cli
+):
+    write_reader_page(run_copy, cases=1)
+    older, newer = (Reader(context, run_copy, "generated A") for _ in range(2))
+    first = newer.image["method"]
+    newer.rate(3)
+    older.says("3 rated")
+    older.page.check("[name=noise][value='3']")
+    newer.says("3 rated")
+    early = newer.saved(tmp_path / "early")
+
+    with offline_context(browser) as elsewhere:
+        elsewhere.clock.set_fixed_time("2001-01-01")  # its clock is far behind
+        moved = Reader(elsewhere, run_copy)
+        moved.page.fill("#reader", "generated B")
+        moved.page.set_input_files("#file", early)
+        expect(moved.page.get_by_role("alert")).to_contain_text("generated A's, and you typed generated B")
+        moved.page.fill("#reader", "")
+        moved.page.set_input_files("#file", early)
+        moved.page.get_by_role("button", name="Go on", exact=True).click()
+        moved.says("image 4 of 4; 3 rated")
+        moved.rate(1)
+        moved.press("p", "p", "p")
+        assert moved.checked == [3, *[GRADES[first]] * 3]
+        moved.page.check("[name=overall][value='3']")
+        late = moved.saved(tmp_path / "late")
+    reported(cli, run_copy, late)
+    means = (
+        reported(cli, run_copy, early)
+        .rename(index={"Reference": "(reference)", "RED-CNN": "redcnn"})
+        .rename(index=str.lower)
+    )
+    assert means["Overall quality"].to_dict() == means["Noise suppression"].to_dict() == GRADES | {first: 3}
+    assert means["Detail"].to_dict() == GRADES
+
+
+@pytest.mark.slow
+def test_with_storage_denied_it_warns_works_and_saves(run_copy, tmp_path, context, cli):
+    write_reader_page(run_copy, cases=1)
+    context.add_init_script(DENIED)
+    reader = Reader(context, run_copy, "generated A")
+    expect(reader.page.locator("main .unstored")).to_be_visible()
+    reader.rate(4)
+    assert reader.page.evaluate("!dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+    reader.page.click("#leave")
+    assert (
+        reported(cli, run_copy, downloaded(reader.page, reader.page.locator("#dialog .main"), tmp_path))["Detail"].sum()
+        == 12
+    )
+
+
+def test_skipped_images_are_named_on_saving_and_found(run_copy, context):
+    write_reader_page(run_copy, cases=1)
+    reader = Reader(context, run_copy, "generated A")
+    reader.press(3, 3, 3, 3, "Enter", "Enter", 2, 9, "Backspace", 4, "Enter")
+    reader.says("image 4 of 4; 1 rated, 2 skipped")
+    reader.press(1, 1, 1, 1, "Enter")
+    expect(reader.page.locator("#dialog p")).to_have_text("Of 4 images, 1 is not rated, and 1 only in part.")
+    assert reader.page.locator("#map button").all_inner_texts() == ["2", "3"]
+    reader.page.keyboard.press("Enter")
+    reader.says("image 2 of 4")
+    reader.press("u", "ArrowRight")
+    assert reader.checked == [4]
+
+
+def test_ratings_that_a_page_of_format_1_left_in_the_browser_or_in_a_file_are_taken_over(run_copy, tmp_path, context):
+    write_reader_page(run_copy, cases=1)
+    first, second, *_ = json.loads((run_copy / "readers.json").read_bytes())["images"]
+    state = {
+        "order": [first],
+        "place": 0,
+        "ratings": {first: dict.fromkeys(["noise", "artefacts", "detail", "overall"], "2")},
+    }
+    reader = Reader(context, run_copy)
+    reader.page.evaluate("state => localStorage.setItem('0123456789abcdef:generated A', JSON.stringify(state))", state)
+    reader.page.reload()
+    (tmp_path / "r.csv").write_text(
+        f"\ufeffReader;Image;Noise;Artefacts;Detail;Overall\r\n\r\ngenerated a;{second};1;2;3;4\r\n", "utf-8"
+    )
+    reader.page.set_input_files("#file", tmp_path / "r.csv")
+    reader.page.get_by_role("button", name="Go on", exact=True).click()
+    saved = pd.read_csv(reader.saved(tmp_path)).set_index("image").dropna(subset="detail")
+    assert (saved["detail"].to_dict(), set(saved["reader"])) == ({first: 2, second: 3}, {"generated A"})
+
+
+def test_it_shows_real_hu_and_keeps_window_zoom_and_pan_from_image_to_image(run_copy, context):
+    write_reader_page(run_copy, cases=2)
+    reader, summary = Reader(context, run_copy, "generated A"), Summary(Results(run_copy))
+    reader.press("w", "+", "ArrowUp", "ArrowRight")
+    row, column = reader.page.evaluate("[stage.probe().row, stage.probe().column]")
+    for _ in range(4):
+        image = reader.image
+        assert reading(reader.page) == [-25, 175, 1.5, shown_hu(summary, image["case"], image["method"])[row, column]]
+        reader.press("Enter")
+    reader.page.mouse.move(300, 300)
+    reader.page.mouse.down(button="right")
+    reader.page.mouse.move(300, 400)
+    reader.page.mouse.up(button="right")
+    reader.page.mouse.wheel(0, -100)
+    expect(reader.page.locator("output")).to_contain_text("Window 25 to 225 HU · zoom 2.1×")
+
+
+@pytest.mark.parametrize(("width", "height"), [(1366, 650), (1024, 700), (768, 950)])
+def test_image_and_controls_are_in_view_together_and_answer_to_touch(run_copy, browser, width, height):
+    write_reader_page(run_copy, cases=1)
+    with offline_context(browser, viewport={"width": width, "height": height}, has_touch=True) as context:
+        reader = Reader(context, run_copy, "generated A")
+        assert reader.code
+        for element in reader.page.locator("canvas, main button, main select, #form label").all():
+            expect(element).to_be_in_viewport(ratio=0.99)
+        box = reader.page.locator("canvas").bounding_box()
+        assert min(box["width"], box["height"]) >= 500
+        reader.page.tap("[name=detail][value='4']")
+        touch(reader.page, (300, 300, 250, 300), (400, 300, 450, 300))
+        assert (reader.checked, reading(reader.page)[2]) == ([4], 2)
+
+
+@pytest.mark.slow
+def test_own_criteria_chosen_slices_and_unannounced_repeats(run_copy, tmp_path, context, cli):
+    (tmp_path / "study.toml").write_text(
+        '[readers]\nmethods = ["redcnn"]\nslices = ["S02:0", "S05:0"]\nrepeats = 0.5\ninstructions = "Look at '
+        'the <i>liver"\n'
+        '[readers.criteria.lesion]\ntitle = "Lesions </script>"\nquestion = "Seen?"\ngrades = ["unseen", '
+        '"unsure", "sure"]\n'
+    )
+    assert cli("readers", run_copy, "--config", tmp_path / "study.toml").status == 0
+    reader, order = Reader(context, run_copy), []
+    assert re.search(
+        r"<i>liver\s+Lesions </script>\s+Seen\?\s+1 unseen 2 unsure 3 sure", reader.page.inner_text("#start")
+    )
+    reader.start("generated A")
+    for _ in range(9):
+        order.append(reader.image["repeat_of"] or reader.code)
+        assert (bool(reader.image["repeat_of"]), reader.checked) == (order.count(order[-1]) == 2, [])
+        reader.press(4, 1 if len(order) - len(set(order)) == 3 and reader.image["repeat_of"] else 2, "u")
+    consistency = reported(cli, run_copy, reader.saved(tmp_path), table="consistency")
+    assert consistency.loc["generated A", ["Repeats", "Lesions </script> same"]].tolist() == pytest.approx([3, 2 / 3])
+    assert pd.read_csv(run_copy / "report/tables/ratings-1.csv")["Lesions </script>"].tolist() == [2, 2, 2]
+
+
+@pytest.mark.slow
+def test_a_forced_choice_counts_the_image_that_was_chosen_on_whichever_side(run_copy, tmp_path, context, cli):
+    assert cli("readers", run_copy, "--compare", "input,reference", "--cases", 10).status == 0
+    summary, files, sides = Summary(Results(run_copy)), [], []
+    for name in "ABC":
+        reader = Reader(context, run_copy, f"generated {name}")
+        for place in range(10):
+            case = reader.image["case"]
+            scene = reader.page.evaluate("({box: stage.scene.box, images: stage.scene.images.map(hu => [...hu])})")
+            top, left, rows, columns = (scene["box"][key] for key in ("top", "left", "rows", "columns"))
+            reference = shown_hu(summary, case, "(reference)")[top : top + rows, left : left + columns]
+            (side,) = [n for n, hu in enumerate(scene["images"], start=1) if np.array_equal(hu, reference.ravel())]
+            sides.append(side)
+            reader.press(3 - side if (name, place) == ("A", 0) else side, "u")
+        files.append(reader.saved(tmp_path))
+    assert set(sides) == {1, 2}
+    row = reported(cli, run_copy, *files, table="choices-1").loc["Input"]
+    assert row[["Against", "Choices", "Overall quality chosen"]].tolist() == ["Reference", 30, pytest.approx(1 / 30)]
+    assert row["Overall quality p (Holm)"] < 0.05

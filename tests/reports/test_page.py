@@ -1,0 +1,247 @@
+"""The report's page, in a real browser."""
+
+import io
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import AWKWARD_NAMES
+from pages import compiled, downloaded, offline_context, reading, text_of_pdf, touch
+from PIL import Image
+from playwright.sync_api import expect
+
+import ldct_bench
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.reports import html_page
+from ldct_bench.reports.parts.cases import choose_cases
+
+CUT_OFF = """() => [...document.querySelectorAll("td, th")].filter((cell) => {
+  const box = cell.getBoundingClientRect(), holder = cell.closest(".parts").getBoundingClientRect();
+  return box.width && (box.right > Math.min(holder.right, innerWidth) + 1 || cell.scrollWidth > cell.clientWidth + 1);
+}).map((cell) => cell.textContent)"""
+
+
+def opened(context, run):
+    page = context.new_page()
+    page.goto((run.path / "report/index.html").as_uri())
+    expect(page.locator("#viewer output")).to_contain_text("Window -160 to 240")
+    return page
+
+
+@pytest.fixture
+def page(browser, simulated_run):
+    with offline_context(browser, permissions=["clipboard-read", "clipboard-write"]) as context:
+        yield opened(context, simulated_run)
+
+
+def test_the_page_opens_with_the_answer_and_keeps_names_as_text(page):
+    answer = r"not that of the published networks.*leads at 25% dose.*Holm.*Lesions were not measured.*other metrics"
+    assert re.search(answer, page.inner_text("#answer"), re.DOTALL)
+    assert page.locator("i").count() == 0
+    assert all(name in page.inner_text("#regions") for name in AWKWARD_NAMES)
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert re.search(r"n/a\s+10 missing", page.inner_text("#table-region1-abdomen-dose25"))
+
+
+@pytest.mark.parametrize("width", [360, 768, 1366, 1920])
+def test_no_number_is_cut_off_even_in_a_wide_font(page, width):
+    page.add_style_tag(content="body { font-family: 'DejaVu Sans'; }")
+    page.set_viewport_size({"width": width + 1, "height": 700})
+    page.wait_for_function(f"({CUT_OFF})().length === 0")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width + 1
+    shown = page.locator("#table-scores-abdomen-dose25 th:visible").all_inner_texts()
+    assert [title.split()[0] for title in shown if title != "Method"] == [
+        "PSNR",
+        "SSIM",
+        "GMSD",
+        "FSIM",
+        "VIF",
+        "VIFs",
+        "NRMSE",
+    ]
+
+
+@pytest.mark.slow
+def test_a4_has_every_number_of_every_dose(page, simulated_run, tmp_path, program):
+    page.pdf(path=tmp_path / "page.pdf", format="A4")
+    text = text_of_pdf(program, tmp_path / "page.pdf")
+    for dose in (25, 50):
+        table = pd.read_csv(simulated_run.path / f"report/tables/scores-abdomen-dose{dose}.csv")
+        for column in ("SSIM", "VIFs", "NRMSE", "NRMSE SD"):
+            assert all(f"{value:.4f}" in text for value in table[column])
+    assert text.count("NRMSE") >= 8
+    expect(page.locator("#table-scores-abdomen-dose50")).to_be_hidden()
+
+
+def test_one_dose_rules_everything_and_sorting_is_announced_and_kept(page):
+    heading = page.locator("#table-scores-abdomen-dose25").get_by_role("columnheader", name="PSNR")
+    for word in ("highest", "lowest"):
+        heading.press("Enter")
+        expect(page.get_by_role("status").last).to_have_text(f"Sorted by PSNR (dB), {word} first.")
+    page.locator("#protocols").get_by_role("button", name="lung", exact=True).click()
+    page.select_option("#dose", "50% dose")
+    assert set(page.eval_on_selector_all("figure[data-dose]:visible", "all => all.map(one => one.dataset.dose)")) == {
+        "",
+        "50% dose",
+    }
+    expect(page.locator("#table-ranking-lung-abdomen-dose50")).to_be_visible()
+    expect(page.locator("#viewer .about")).to_contain_text("50% dose")
+    expect(page.locator("#per-slice .table figcaption")).to_contain_text("50% dose")
+    table = page.locator("#table-scores-abdomen-dose50")
+    values = [float(text.split()[0]) for text in table.locator("td:nth-child(2)").all_inner_texts()]
+    assert (values, table.locator("[aria-sort=ascending]").count()) == (sorted(values), 1)
+
+
+def test_a_table_is_copied_and_saved_with_its_columns_in_line(page, simulated_run, tmp_path):
+    figure, stored = page.locator("#table-scores-abdomen-dose25"), simulated_run.path / "report/tables"
+    for name, suffix in (("Save CSV", "csv"), ("Save LaTeX", "tex")):
+        saved = downloaded(page, figure.get_by_role("button", name=name), tmp_path)
+        assert saved.read_bytes() == (stored / f"scores-abdomen-dose25.{suffix}").read_bytes()
+    figure.get_by_role("columnheader", name="Method").click()
+    order = list(pd.read_csv(downloaded(page, figure.get_by_role("button", name="Save CSV"), tmp_path))["Method"])
+    assert order == ["Gaussian", "Input", "RED-CNN"]
+    figure.get_by_role("button", name="Copy", exact=True).click()
+    expect(page.locator("#said")).to_have_text("Copied.")
+    by_button = page.evaluate("navigator.clipboard.readText()")
+    selected = "table => { getSelection().selectAllChildren(table); return getSelection().toString(); }"
+    for text in (by_button, figure.locator("table").evaluate(selected)):
+        assert [len(line.split("\t")) for line in text.strip().splitlines()] == [8] * 4
+    worst = page.locator("#table-worst-abdomen-dose25 table").evaluate(selected)
+    assert [len(line.split("\t")) for line in worst.strip().splitlines()] == [6] * 3
+
+
+def test_every_table_and_figure_can_be_saved(page, tmp_path):
+    assert page.locator("figure.table").count() == page.locator("figure.table [data-save=tex]").count() > 20
+    assert page.locator("figure img").count() == page.locator("figure [data-picture=png]").count() > 8
+    chart = page.locator("#figure-boxplots-abdomen-dose25")
+    assert b"<svg" in downloaded(page, chart.get_by_role("button", name="Save SVG"), tmp_path).read_bytes()
+    for figure in (chart, page.locator("#figure-slices-1"), page.locator("#viewer")):
+        picture = Image.open(
+            io.BytesIO(downloaded(page, figure.get_by_role("button", name="Save PNG"), tmp_path).read_bytes())
+        )
+        assert (picture.width > 1000, np.asarray(picture.convert("L")).std() > 10) == (True, True)
+
+
+def test_every_slices_scores_are_there_worst_first(page, simulated_run, tmp_path, program):
+    page.select_option("#per-slice [name=method]", "gaussian")
+    page.select_option("#per-slice [name=metric]", "gmsd")
+    expect(page.locator("#per-slice th").nth(1)).to_contain_text("GMSD")
+    saved = pd.read_csv(downloaded(page, page.locator("#per-slice [data-save=csv]"), tmp_path)).set_index("Slice")
+    rows = simulated_run.scores.query("region == 'whole' and dose == 0.25")
+    stored = rows.pivot_table(index="subject", columns=["method", "metric"], values="value").rename("{}:0".format)
+    assert saved["SSIM ↑"].to_dict() == pytest.approx(stored["gaussian", "ssim"].to_dict(), abs=5.1e-5)
+    gains = (stored["gaussian", "gmsd"] - stored["input", "gmsd"]).sort_values(ascending=False)
+    assert saved.iloc[:, 0].tolist() == pytest.approx(gains.tolist(), abs=1.1e-4)
+    downloaded(page, page.locator("#per-slice [data-save=tex]"), tmp_path)
+    (tmp_path / "a.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{scores-per-slice}\end{document}"
+    )
+    assert gains.index[0] in compiled(program, tmp_path, "a")[0]
+
+
+def test_a_click_leads_from_a_worst_slice_to_its_hu(page, simulated_run):
+    link = page.locator("#table-worst-abdomen-dose25 tr", has_text="Gaussian").get_by_role("link").first
+    subject = link.inner_text().partition(":")[0]
+    link.click()
+    expect(page.locator("#viewer .about")).to_contain_text(
+        re.compile(rf"Subject {subject},.*25% dose.*worst slice of.*Gaussian")
+    )
+    expect(page.locator("#viewer canvas")).to_be_in_viewport()
+    page.keyboard.press("ArrowLeft")
+    summary = Summary(simulated_run)
+    number = next(n for n, entry in summary.tested.items() if (entry.subject, entry.dose) == (subject, 0.25))
+    *_, row, column, left, right, _ = map(int, reading(page))
+    outputs = [simulated_run.output_hu(summary.first_job(key), number) for key in ("input", "gaussian")]
+    assert [left, right] == [hu[row, column].round() for hu in outputs]
+
+
+def test_the_viewer_shows_the_scored_hu_under_the_cursor_while_zoomed_and_panned(page, simulated_run):
+    case, canvas = choose_cases(Summary(simulated_run))[0], page.locator("#viewer canvas")
+    page.select_option("[name=left]", label="Reference")
+    page.select_option("[name=right]", label="Gaussian")
+    expect(page.locator("#viewer .scores")).to_have_text(re.compile("^Gaussian"))
+    page.select_option("[name=view]", "both")
+    page.click("[name=in]")
+    width = canvas.evaluate("canvas => canvas.clientWidth")
+
+    def read_at(x):
+        canvas.hover(position={"x": x, "y": 250})
+        *_, row, column, left, right, _ = map(int, reading(page))
+        assert (left, right) == (case.reference[row, column], case.outputs["gaussian"][row, column].round())
+        grey = canvas.evaluate("(canvas, x) => canvas.getContext('2d').getImageData(x, 250, 1, 1).data[0]", x)
+        return row, column, grey, left
+
+    row, column, grey, hu = read_at(301)
+    assert grey == pytest.approx(np.clip((hu + 160) * 255 / 400, 0, 255), abs=1)
+    assert read_at(301 + width // 2)[:2] == (row, column)
+    canvas.drag_to(canvas, source_position={"x": 301, "y": 250}, target_position={"x": 401, "y": 250})
+    assert read_at(401)[:2] == (row, column)
+
+
+def test_the_viewer_wipes_windows_and_subtracts(page):
+    canvas, readout = page.locator("#viewer canvas"), page.locator("#viewer output")
+    middle, before = canvas.evaluate("canvas => canvas.clientWidth") / 2, canvas.screenshot()
+    canvas.drag_to(canvas, source_position={"x": middle, "y": 200}, target_position={"x": middle + 90, "y": 200})
+    assert canvas.screenshot() != before
+    page.select_option("[name=window]", label="Lung")
+    expect(readout).to_contain_text("Window -1350 to 150")
+    page.select_option("[name=drag]", "window")
+    canvas.drag_to(canvas, source_position={"x": 100, "y": 100}, target_position={"x": 100, "y": 140})
+    expect(readout).to_contain_text("Window -1200 to 300")
+    for view, window in (("difference", "-70 to 70"), ("both", "-1200 to 300")):
+        page.select_option("[name=view]", view)
+        expect(readout).to_contain_text(f"Window {window}")
+
+
+def test_keys_pan_zoom_window_and_wipe_and_all_stays_across_slices_and_doses(page):
+    canvas, about = page.locator("#viewer canvas"), page.locator("#viewer .about")
+    for key in ("+", "+", "Alt+ArrowRight"):
+        canvas.press(key)
+    *_, row, column = reading(page)[:5]
+    for key in ("Alt+ArrowRight", "Alt+ArrowUp", "Shift+ArrowDown"):
+        canvas.press(key)
+    state, wiped_before = reading(page)[:5], canvas.screenshot()
+    assert state == [-140, 260, 2.3, row - 1, column + 1]
+    canvas.press(".")
+    assert canvas.screenshot() != wiped_before
+    for change in (lambda: canvas.press("PageDown"), lambda: page.select_option("#dose", "50% dose")):
+        caption = about.inner_text()
+        change()
+        expect(about).not_to_have_text(caption)
+        assert reading(page)[:5] == state
+    canvas.press("0")
+    assert reading(page)[:3] == [-160, 240, 1]
+
+
+def test_on_a_phone_a_swipe_scrolls_and_a_pinch_zooms(browser, simulated_run):
+    with offline_context(browser, viewport={"width": 390, "height": 800}, has_touch=True, is_mobile=True) as context:
+        page = opened(context, simulated_run)
+        page.locator("#viewer canvas").evaluate("canvas => canvas.scrollIntoView({block: 'center'})")
+        top = page.evaluate("scrollY")
+        touch(page, (90, 450, 90, 390))
+        page.wait_for_function(f"scrollY > {top + 20}")
+        touch(page, (110, 340, 110, 300), (120, 400, 120, 440))
+        assert reading(page)[2] == pytest.approx(2.3, abs=0.3)
+        assert page.evaluate("visualViewport.scale") == 1
+
+
+@pytest.mark.slow
+def test_a_full_page_says_what_it_holds_and_a_flag_adds_a_slice(run_copy, browser, monkeypatch, cli):
+    for name, size in (("PAGE_BYTES", 0), ("LEAST_VIEWER_BYTES", 130_000), ("FIGURE_BYTES", 2_000)):
+        monkeypatch.setattr(html_page, name, size)
+    with offline_context(browser) as context:
+        page = opened(context, ldct_bench.report(run_copy, quiet=True))
+        held = page.locator("[name=case] option").all_inner_texts()
+        assert f"holds {len(held)} of 20 test slices" in page.inner_text("#viewer .holds")
+        assert page.locator("#table-worst-abdomen-dose25 td:nth-child(4) a").count() == 2
+        assert all(
+            (run_copy / "report" / link.get_attribute("href")).exists()
+            for link in page.locator("figure .warning a").all()
+        )
+        absent = next(name for n in range(1, 11) if not any((name := f"S{n:02d}:0") in title for title in held))
+        assert cli("report", run_copy, "--slices", absent.lower()).status == 0
+        page.reload()
+        page.select_option("[name=case]", label=f"{absent}, 50% dose")
+        expect(page.locator("#viewer .about")).to_contain_text("added by hand")
+    assert "from S01:0 to S10:0" in cli("report", run_copy, "--slices", "S01:7").err

@@ -1,0 +1,219 @@
+"""`paper`."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.text import Text
+from pages import compiled
+
+import ldct_bench
+from ldct_bench import UsageError
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.metrics.paired import compare
+from ldct_bench.reports import manuscript
+from ldct_bench.reports.manuscript.figure import PaperFigure
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    made = []
+    monkeypatch.setattr(manuscript, "PaperFigure", lambda *given: made.append(PaperFigure(*given)) or made[-1])
+    return made
+
+
+def test_the_table_has_the_chosen_rows_and_columns_with_the_runs_numbers(simulated_run, tmp_path, cli):
+    arguments = [
+        "--methods",
+        "RED-CNN,gaussian",
+        "--rename",
+        "redcnn=Ours, 50% & more",
+        "--metrics",
+        "gmsd,psnr",
+        "--doses",
+        "0.25,50%",
+    ]
+    assert cli("paper", simulated_run.path, "--out", tmp_path, *arguments, "--baseline", "input").status == 0
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {
+        *("table.tex", "table.csv", "figure.tex", "figure.pdf", "figure.png", "methods.tex", "references.bib")
+    }
+    table = pd.read_csv(tmp_path / "table.csv").set_index("Method")
+    assert list(table.index) == ["Input", "Ours, 50% & more", "Gaussian"]
+    assert [name for name in table if name.endswith("dose")] == [
+        f"{metric}, {dose}% dose" for dose in (25, 50) for metric in ("GMSD", "PSNR (dB)")
+    ]
+    rows = simulated_run.scores.query("region == 'whole' and dose == 0.5 and metric == 'psnr'")
+    by_slice = rows.pivot_table(index="subject", columns="method", values="value")[["input", "redcnn", "gaussian"]]
+    assert table["PSNR (dB), 50% dose"].tolist() == pytest.approx(by_slice.mean().tolist())
+    assert table["PSNR (dB), 50% dose SD"].tolist() == pytest.approx(by_slice.std().tolist())
+    differing = {one.method for one in compare(rows.assign(key=rows.method), "input") if one.p_holm <= 0.05}
+    starred = table["PSNR (dB), 50% dose significant"] == "yes"
+    assert starred.tolist() == [key in differing for key in by_slice] != [False] * 3
+    tex, (second, best) = (tmp_path / "table.tex").read_text(), sorted(by_slice.mean())[-2:]
+    assert (rf"\textbf{{{best:.2f}" in tex, rf"\underline{{{second:.2f}" in tex) == (True, True)
+    assert all(
+        words in tex for words in (r"Ours, 50\% \& more\textsuperscript{a}", r"\textsuperscript{a}compact", "simulated")
+    )
+    methods = (tmp_path / "methods.tex").read_text()
+    assert (r"Ours, 50\% \& more \cite" in methods, "SSIM" in methods, "by GMSD" in methods) == (True, False, True)
+    assert set(re.findall(r"\\cite\{(\w+)", methods)) == set(
+        re.findall(r"@\w+\{(\w+)", (tmp_path / "references.bib").read_text())
+    )
+
+
+def test_the_figure_shows_the_scored_pixels_with_their_own_scores(simulated_run, tmp_path, figures):
+    choices = {
+        "slices": "s03:0@0.5",
+        "doses": "all",
+        "window": "-100,200",
+        "zoom": [30, 28, 16],
+        "profile": "40,20,40,60",
+    }
+    ldct_bench.paper(simulated_run, out=tmp_path, methods="redcnn", differences=True, **choices)
+    summary, drawing = Summary(simulated_run), figures[0].drawing
+    number = next(n for n, entry in summary.tested.items() if (entry.subject, entry.dose) == ("S03", 0.5))
+    hu, reference = simulated_run.output_hu(summary.first_job("redcnn"), number), simulated_run.reference_hu(number)
+    image, difference = drawing.axes[4:6]
+    assert np.array_equal(image.images[1].get_array(), np.clip((hu[30:46, 28:44] + 100) / 300 * 255, 0, 255).round())
+    assert np.array_equal(
+        difference.images[1].get_array(), np.clip(((hu - reference)[30:46, 28:44] + 70) / 140 * 255, 0, 255).round()
+    )
+    assert image.images[0].get_array().size < 0.85 * hu.size
+    texts = [one for one in drawing.findobj(Text) if one.get_text()]
+    words = " ".join(one.get_text() for one in texts)
+    psnr = ldct_bench.score(reference, hu)["psnr"]
+    assert re.search(rf"\(a\) Reference.*\(b\) Input.*\(c\) RED-CNN PSNR {psnr:.2f} dB", words)
+    assert (min(one.get_fontsize() for one in texts) >= 8, drawing.get_figwidth()) == (True, 7)
+    profile = pd.read_csv(tmp_path / "profile.csv")
+    assert profile["RED-CNN"].tolist() == pytest.approx(hu[40, 20:61].tolist())
+    assert profile["Distance"].iloc[-1] == pytest.approx(40 * summary.tested[number].spacing_mm[1])
+    assert all(
+        words in figures[0].caption
+        for words in ("S03, slice 0, at 50% dose: chosen by hand", "[−100, 200] HU", "RED-CNN: compact")
+    )
+
+    ldct_bench.paper(simulated_run, out=tmp_path)
+    assert ("by hand" in figures[1].caption, "median input PSNR" in figures[1].caption) == (False, True)
+    assert not (tmp_path / "profile.csv").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("real_figures")
+def test_two_outputs_go_into_one_document_of_each_usual_class(simulated_run, tmp_path, program):
+    ldct_bench.paper(simulated_run, out=tmp_path / "a/paper", rename={"redcnn": "$Ours_1 é肝"}, profile="40,20,40,60")
+    ldct_bench.paper(simulated_run, out=tmp_path / "b/paper", metrics="psnr,ssim,gmsd,fsim,vif,vifs", doses="all")
+    assert r"\begin{table}" in (tmp_path / "a/paper/table.tex").read_text()
+    assert r"\begin{table*}" in (tmp_path / "b/paper/table.tex").read_text()
+    body = "".join(rf"\input{{{out}/paper/{name}}}" for out in "ab" for name in ("table", "figure", "methods"))
+    body += r"\bibliographystyle{plain}\bibliography{b/paper/references}"
+    for start in ("{IEEEtran}", "[5p]{elsarticle}", "[3p,twocolumn]{elsarticle}", "[twocolumn,a4paper]{article}"):
+        (tmp_path / "main.tex").write_text(
+            rf"\documentclass{start}\usepackage{{booktabs,graphicx}}\sloppy\begin{{document}}{body}\end{{document}}"
+        )
+        (tmp_path / "main.aux").unlink(missing_ok=True)
+        compiled(program, tmp_path, "main")
+        subprocess.run([program("bibtex"), "main"], cwd=tmp_path, capture_output=True, check=True)
+        text, log = compiled(program, tmp_path, "main")
+        assert not re.search("Overfull|multiply|undefined|too large", log), start
+        assert text.count("(a) Reference") == 2
+        assert text.count("Distance along the line") == 1  # so each found its own figure.pdf
+
+
+def second_run(run, folder):
+    """Its subjects have other names, and its RED-CNN scores one more."""
+    other = Path(shutil.copytree(run, folder))
+    for path in other.glob("images/reference-S*"):
+        path.rename(path.with_name(path.name.replace("-S", "-T")))
+    (other / "data.json").write_text((other / "data.json").read_text().replace('"subject":"S', '"subject":"T'))
+    scores = pd.read_csv(other / "scores.csv", keep_default_na=False, na_values={"value": [""]})
+    scores["subject"], scores["value"] = (
+        scores.subject.str.replace("S", "T"),
+        scores.value + (scores.method == "redcnn"),
+    )
+    scores.to_csv(other / "scores.csv", index=False)
+    return other
+
+
+def test_runs_are_joined_by_their_pixels_and_refused_if_those_differ(simulated_run, tmp_path):
+    other, out = second_run(simulated_run, tmp_path / "later"), tmp_path / "out"
+    ldct_bench.paper(simulated_run, other, out=out)
+    table = pd.read_csv(out / "table.csv").set_index("Method")
+    assert list(table.index) == ["Input", "Gaussian", "RED-CNN, run 1", "RED-CNN, run 2"]
+    assert table["PSNR (dB)"].diff().iloc[-1] == pytest.approx(1)
+    assert table["PSNR (dB) significant"].iloc[-1] == "yes"
+    with pytest.raises(UsageError, match="write 1/redcnn or 2/redcnn"):
+        ldct_bench.paper(simulated_run, other, out=out, methods="redcnn")
+    ldct_bench.paper([simulated_run, other], out=out, methods="later/redcnn", rename="redcnn=Ours", input=False)
+    assert pd.read_csv(out / "table.csv")["Method"].tolist() == ["Ours"]
+    assert "1 other method was scored on these slices and is not shown" in (out / "methods.tex").read_text()
+
+    path = ldct_bench.Results(other).folder.input(simulated_run.data.tested[-1])
+    np.save(path, np.load(path) + 1)
+    with pytest.raises(UsageError, match="do not share their test slices: at 25% dose they test 10 and 10, of which 9"):
+        ldct_bench.paper(simulated_run, other, out=out)
+
+
+def test_one_subject_gets_no_stars(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent.parent / "stored/format-1.zip", tmp_path / "run")
+    ldct_bench.paper(tmp_path / "run", out=tmp_path / "out", methods="ksvd,redcnn,edcnn,ecdaw-net")
+    tex = (tmp_path / "out/table.tex").read_text()
+    assert ("{*}" in tex, "No test of significance is made" in tex, r"\begin{table}" in tex) == (False, True, True)
+
+
+def test_a_config_file_makes_a_revision_one_command_and_edits_are_never_lost(run_copy, tmp_path, cli):
+    (file := tmp_path / "all.toml").write_text(
+        'methods = ["redcnn"]\n[paper]\nruns = ["moved"]\nout = "out"\nlabel = "main"\nzoom = [[30, 28, 16], '
+        "[20, 40, 10]]\n"
+        'window = [0, 80]\nrename = { redcnn = "Ours" }\n'
+    )
+    assert cli("paper", "--config", file).status == 0
+    assert cli("paper", "--config", file, "--methods", "gaussian", "--no-sd").status == 0
+    table = (tmp_path / "out/table.tex").read_text()
+    assert (r"\label{tab:main}" in table, "Ours" in table, r"\pm" in table) == (True, False, False)
+    (tmp_path / "out/methods.tex").write_text("my own words")
+    outcome = cli("paper", "--config", file)
+    assert (outcome.status, "methods.tex is your own or has been edited" in outcome.err) == (2, True)
+    assert ((tmp_path / "out/methods.tex").read_text(), (tmp_path / "out/table.tex").read_text()) == (
+        "my own words",
+        table,
+    )
+    assert ldct_bench.workflows.steps.config.resolve_config(file, {}).methods == ("redcnn",)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--methods redcn", "did you mean 'redcnn'"),
+        ("--methods redcnn,RED-CNN", "twice"),
+        ("--methods gaussian --rename redcnn=Ours", "not among --methods"),
+        ("--rename redcnn=Gaussian", "two methods would be called"),
+        ("--rename Ours", "METHOD=TITLE"),
+        ("--metrics psnr,lpips", "--metrics lpips`"),
+        ("--doses 0.1", "unknown dose"),
+        ("--protocol lung", "--protocol lung`"),
+        ("--slices S11:0", "is no test slice"),
+        ("--zoom 70,70,20", "within the 80×80 slice"),
+        ("--zoom 1,2", "ROW,COLUMN,SIDE"),
+        ("--slices S01:0 --zoom S02:0=1,2,9", "not in the figure"),
+        ("--profile 1,1,1,1", "two different ends"),
+        ("--window=400,40", "not a level and a width"),
+        ("--methods gaussian --baseline redcnn", "not in the table"),
+        ("--columns 1 --differences", "mm high"),
+        ("--label a}b", "label"),
+    ],
+)
+def test_a_bad_choice_is_named_and_nothing_is_written(simulated_run, tmp_path, cli, arguments, message):
+    outcome = cli("paper", simulated_run.path, "--out", tmp_path / "out", *arguments.split())
+    assert (outcome.status, message in outcome.err, (tmp_path / "out").exists()) == (2, True, False), outcome.err
+
+
+def test_a_failed_method_is_refused_by_name(run_copy, tmp_path):
+    for path in run_copy.glob("jobs/redcnn*/job.json"):
+        path.write_text(json.dumps(json.loads(path.read_bytes()) | {"status": "failed"}))
+    with pytest.raises(UsageError, match="failed or is unfinished"):
+        ldct_bench.paper(run_copy, out=tmp_path / "out", methods="redcnn")
