@@ -1,11 +1,12 @@
 """The mean of ratings, where readers and subjects are both samples: a two-way analysis with random effects.
 
-The variance is that of Obuchowski and Rockette, with Hillis's bound: the part between readers, plus the part between
-subjects less their interaction, if that is positive. Both parts are jackknifed, which equals the mean squares if every
-reader has rated everything, and errs on the wide side if not.
+The variance is that of Obuchowski and Rockette: the part between readers plus the part between subjects, less their
+interaction, which both contain. The parts are jackknifed, which equals the mean squares if every reader has rated
+everything, and errs on the wide side if not.
 
-With few readers, the usual pooled degrees of freedom reject too often. Each part therefore gets the t quantile of its
-own degrees of freedom, which is Banerjee's conservative interval.
+With few readers or subjects, pooled degrees of freedom reject too often. Each part therefore gets the t quantile of its
+own, as in Banerjee's interval, and the interaction comes off at the smaller of the two. The interval is thus never
+narrower than Student's over the readers alone, or over the subjects alone.
 """
 
 import math
@@ -17,7 +18,7 @@ from scipy import optimize, special
 
 from ldct_bench.metrics.paired import ALPHA
 
-LEAST_READERS, LEAST_SUBJECTS = 3, 5
+LEAST_READERS, LEAST_SUBJECTS = 3, 6
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,12 @@ def crossed_mean(values: ArrayLike, readers: ArrayLike, subjects: ArrayLike, nul
         return CrossedMean(mean, len(given), len(counts), counts.shape[1])
     of_readers, of_subjects = (_jackknife(sums.sum(axis), counts.sum(axis)) for axis in (1, 0))
     # Readers who agree throughout leave no variance but that of rounding to a grade.
-    variances = np.array([max(of_readers, 1 / (12 * len(given))), max(0, of_subjects - _interaction(sums, counts))])
+    variances = np.array([max(of_readers, 1 / (12 * len(given))), of_subjects])
+    shared = min(_interaction(sums, counts), *variances)
 
     def half_width(alpha: float) -> float:
-        return math.sqrt(special.stdtrit(freedom, alpha / 2) ** 2 @ variances)
+        squares = special.stdtrit(freedom, alpha / 2) ** 2
+        return math.sqrt(squares @ variances - squares.min() * shared)
 
     away, smallest = abs(mean - null), 1e-12
     if half_width(smallest) <= away or away < 1e-9:

@@ -1,5 +1,6 @@
 """The CSV files of a run folder."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -29,8 +30,14 @@ _TEXT_COLUMNS = (
 )
 
 
+def _each(column: "pd.Series[str]", convert: Callable[[str], str]) -> "pd.Series[str]":
+    """Once for each distinct text, since a million rows hold a few hundred."""
+    changed = {text: convert(text) for text in column.unique() if convert(text) != text}
+    return column.replace(changed) if changed else column
+
+
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    text = {column: table[column].map(as_text) for column in _TEXT_COLUMNS if column in table}
+    text = {column: _each(table[column], as_text) for column in _TEXT_COLUMNS if column in table}
     write_text(path, table.assign(**text).to_csv(index=False, lineterminator="\n"))
 
 
@@ -40,4 +47,4 @@ def read_table(path: Path) -> pd.DataFrame:
     text = columns.intersection(list(_TEXT_COLUMNS))
     empty_is_nan = {column: [""] for column in columns.difference(text)}
     table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=empty_is_nan)
-    return table.assign(**{column: table[column].map(from_text) for column in text})
+    return table.assign(**{column: _each(table[column], from_text) for column in text})

@@ -282,7 +282,7 @@ class PaperFigure:
         assert group.shown.profile is not None
         width_in, legend_columns = self.drawing.get_figwidth(), math.ceil(len(group.panels) / 10)
         legend_in = legend_columns * (0.55 + 0.9 * LETTER_IN * min(24, max(len(panel.title) for panel in group.panels)))
-        axes = self._axes(0.55, top_in + 0.08, max(1.0, width_in - 0.6 - legend_in), PROFILE_IN - 0.48)
+        axes = self._axes(0.62, top_in + 0.08, max(1.0, width_in - 0.67 - legend_in), PROFILE_IN - 0.48)
         (distances, unit), looks = self._distances(group), cycle(product(("-", "--", ":"), _LINE_COLOURS))
         for place, panel in enumerate(group.panels):
             style, colour = ("-", "black") if not place else ("-", "#b5b5b5") if panel.is_input else next(looks)

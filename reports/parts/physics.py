@@ -29,7 +29,7 @@ def lesion_verdict(summary: Summary) -> list[Text]:
     if not (physics := _physics(summary)) or not physics.fractions:
         return [
             Text(
-                "PSNR rewards smoothing, which hides faint lesions. `ldct-bench physics` tests for that.",
+                "PSNR rewards smoothing, which hides faint lesions. The command ldct-bench physics tests for that.",
                 "Lesions were not measured.",
             )
         ]

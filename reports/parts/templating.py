@@ -23,6 +23,7 @@ def environment(**options: Any) -> jinja2.Environment:
     env = jinja2.Environment(
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, **options
     )
+    env.policies["json.dumps_kwargs"] = {"sort_keys": False}
     env.tests.update(tabs=_is(Tabs), table=_is(Table), figure=_is(Figure), heading=_is(Heading))
     env.filters["authors"] = lambda names: names.replace(" and others", " et al.").replace(" and ", ", ")
     return env

@@ -66,7 +66,7 @@ if (document.getElementById("per-slice")) {
   function rowsOf(places, spelling, format) {
     const metrics = Object.keys(now.scores), about = perSlice.metrics[now.metric];
     return [
-      ["Slice", `${about.label[spelling]} minus the input's`, ...metrics.map((metric) => perSlice.metrics[metric].label[spelling])],
+      ["Slice", `${about.label[spelling]}, minus the input's`, ...metrics.map((metric) => perSlice.metrics[metric].label[spelling])],
       ...places.map((place) => [nameOf(place, spelling), format(now.gains[place], now.metric), ...metrics.map((metric) => format(now.scores[metric].get(now.method.key)[place], metric))]),
     ];
   }

@@ -34,13 +34,13 @@ def test_in_a_full_design_the_interval_follows_from_the_mean_squares():
     grades = np.rint(rng.normal(0, 1, (4, 1)) + rng.normal(0, 1, 9) + rng.normal(0.5, 1, (4, 9)))
     by_reader, by_subject = grades.mean(axis=1), grades.mean(axis=0)
     residual = ((grades - by_reader[:, None] - by_subject + grades.mean()) ** 2).sum() / (3 * 8)
-    squares = np.array([9 * by_reader.var(ddof=1), 4 * by_subject.var(ddof=1) - residual])
-    half = np.sqrt(stats.t.ppf(0.975, [3, 8]) ** 2 @ squares / 36)
+    squares = np.array([9 * by_reader.var(ddof=1), 4 * by_subject.var(ddof=1)])
+    half = np.sqrt((stats.t.ppf(0.975, [3, 8]) ** 2 @ squares - stats.t.ppf(0.975, 8) ** 2 * residual) / 36)
     readers, subjects = np.indices(grades.shape).reshape(2, -1)
     found = crossed_mean(grades.ravel(), readers, subjects)
     assert (found.mean, found.low, found.high) == pytest.approx(grades.mean() + np.array([0, -half, half]))
     assert crossed_mean(grades.ravel(), readers, subjects, null=found.low).p == pytest.approx(0.05)
-    for few in (readers < 2, subjects < 4):
+    for few in (readers < 2, subjects < 5):
         assert np.isnan(crossed_mean(grades.ravel()[few], readers[few], subjects[few]).p)
 
 
@@ -69,10 +69,10 @@ def rejected_families(readers, subjects, slices, taste, fit, missing, families, 
 @pytest.mark.parametrize(
     "design",
     [
-        (3, 5, 1, 0, 0, 0),
+        (3, 6, 1, 0, 0, 0),
         (3, 30, 1, 0.5, 0.2, 0),
         (3, 10, 4, 0.3, 0.3, 0),
-        (8, 5, 3, 0, 0.6, 0),
+        (8, 6, 3, 0, 0.6, 0),
         (5, 12, 2, 0.4, 0.4, 0.4),
         (12, 30, 1, 0.4, 0.4, 0),
     ],

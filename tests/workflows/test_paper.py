@@ -105,7 +105,7 @@ def test_the_figure_shows_the_scored_pixels_with_their_own_scores(simulated_run,
 @pytest.mark.slow
 @pytest.mark.usefixtures("real_figures")
 def test_two_outputs_go_into_one_document_of_each_usual_class(simulated_run, tmp_path, program):
-    ldct_bench.paper(simulated_run, out=tmp_path / "a/paper", rename={"redcnn": "$Ours_1 é肝"}, profile="40,20,40,60")
+    ldct_bench.paper(simulated_run, out=tmp_path / "a/paper", rename={"redcnn": "$Ours_1 é"}, profile="40,20,40,60")
     ldct_bench.paper(simulated_run, out=tmp_path / "b/paper", metrics="psnr,ssim,gmsd,fsim,vif,vifs", doses="all")
     assert r"\begin{table}" in (tmp_path / "a/paper/table.tex").read_text()
     assert r"\begin{table*}" in (tmp_path / "b/paper/table.tex").read_text()

@@ -1,14 +1,12 @@
 // The readers' page.
 const byId = (id) => document.getElementById(id), data = JSON.parse(byId("data").textContent);
 const made = (tag, properties) => Object.assign(document.createElement(tag), properties);
-const criteria = Object.keys(data.criteria).sort((a, b) => fieldOrder(a) - fieldOrder(b)), codes = new Set(data.items.map((item) => item.code));
+const criteria = data.criteria.map(({ name }) => name), codes = new Set(data.items.map((item) => item.code));
 const isChoice = data.items[0].pictures.length > 1, noun = isChoice ? "pair" : "image";
 const store = new Store(data.study), main = document.querySelector("main"), dialog = byId("dialog");
 const control = (name) => byId("view").querySelector(`[name=${name}]`);
 // `shown` is the item on the screen. It is null while the next one loads, and nothing can be rated then.
 let reader, order, place, shown = null, marked = 0, isSaved = true;
-
-function fieldOrder(name) { return [...byId("form").children].findIndex((field) => field.dataset.criterion === name); }
 
 const stage = new Stage(document.querySelector("canvas"), () => {
   const at = stage.probe();
@@ -54,9 +52,9 @@ function refresh() {
     const field = byId("form").children[n], grade = sided(item, reader.grade(item.code, name));
     for (const radio of field.elements) radio.checked = Number(radio.value) === grade;
     field.classList.toggle("marked", n === marked);
-    field.querySelector("legend span").textContent = (!isChoice && data.criteria[name].grades[grade - 1]) || "";
+    field.querySelector("legend span").textContent = (!isChoice && data.criteria[n].grades[grade - 1]) || "";
   });
-  const { question, grades } = data.criteria[criteria[marked]], scale = isChoice ? "" : grades.map((words, n) => `${n + 1}\xa0${words}`).join(" · ");
+  const { question, grades } = data.criteria[marked], scale = isChoice ? "" : grades.map((words, n) => `${n + 1}\xa0${words}`).join(" · ");
   const advice = done === order.length ? "All are rated. Please save the file, and send it." : lacking(item).length ? "" : "Enter goes on.";
   byId("hint").textContent = advice || `${question} ${scale}`;
   byId("name").textContent = reader.name;
@@ -79,7 +77,7 @@ async function go(to) {
 }
 
 function rate(number, grade) {
-  if (shown && grade <= (isChoice ? 2 : data.criteria[criteria[number]].grades.length)) {
+  if (shown && grade <= (isChoice ? 2 : data.criteria[number].grades.length)) {
     reader.rate(shown.code, criteria[number], sided(shown, grade));
     [marked, isSaved] = [Math.min(criteria.length - 1, number + 1), false];
     byId("form").children[marked].scrollIntoView({ block: "nearest" });

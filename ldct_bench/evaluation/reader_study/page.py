@@ -52,7 +52,7 @@ def render_page(
         "study": key.study,
         "frame": stage.box_data(enclosing(*boxes.values())),
         "cases": cases,
-        "criteria": {name: criterion.model_dump() for name, criterion in criteria.items()},
+        "criteria": [{"name": name, **criterion.model_dump()} for name, criterion in criteria.items()],
         "items": [
             {
                 "code": code,
