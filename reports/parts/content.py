@@ -1,7 +1,7 @@
 """Puts text, tables and figures in order."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -13,10 +13,10 @@ from . import charts, datasets, findings, methodology, pictures, tables
 from .cases import MOST_CASES, Case, choose_cases
 from .document import Document, Figure, Heading, Item, Section, Table, Tabs, Text, file_name, of_block, tabs
 from .failures import failure_items
-from .physics import lesion_notices, lesion_verdict, physics_items
+from .physics import lesion_notices, lesion_verdict, measured_keys, physics_items
 from .provenance import caveat
 from .published import published_items
-from .reader_study import reader_items, reader_verdict
+from .reader_study import rated_keys, reader_items, reader_verdict
 from .style import drawing
 
 MOST_BOXPLOTS, MOST_REGION_TABLES, MOST_EXHIBITORS = 8, 48, 5
@@ -164,14 +164,16 @@ def _methods(summary: Summary, paragraph: str) -> list[Item]:
     ]
 
 
-def _with_caveat(summary: Summary, item: Item, *, across_datasets: bool = False) -> Item:
+def _with_caveat(summary: Summary, item: Item, keys: Collection[str] = (), *, across_datasets: bool = False) -> Item:
     """A table or figure whose caption says what it must, if it is taken out of the report."""
     if isinstance(item, Tabs):
-        inner = [_with_caveat(summary, one, across_datasets=across_datasets) for one in item.items]
+        inner = [_with_caveat(summary, one, keys, across_datasets=across_datasets) for one in item.items]
         return replace(item, items=[one for one in inner if isinstance(one, Table | Figure)])
     if isinstance(item, Text | Heading):
         return item
-    text = caveat(summary, names_are_marked=isinstance(item, Table), across_datasets=across_datasets)
+    text = caveat(
+        summary, keys or summary.methods, names_are_marked=isinstance(item, Table), across_datasets=across_datasets
+    )
     return replace(item, caption=f"{item.caption} {text}".strip())
 
 
@@ -215,8 +217,10 @@ def content(results: Results) -> Content:
     cases = {summary: choose_cases(summary, most) for summary in summaries.values()}
     paragraphs = methodology.methods_paragraphs(list(summaries.values()))
 
-    def once(items_of: Callable[[Summary], list[Item]], summary: Summary = first) -> list[Item]:
-        return [_with_caveat(summary, item) for item in items_of(summary)]
+    def once(
+        items_of: Callable[[Summary], list[Item]], summary: Summary = first, keys: Collection[str] = ()
+    ) -> list[Item]:
+        return [_with_caveat(summary, item, keys) for item in items_of(summary)]
 
     def per_dataset(items_of: Callable[[Summary], list[Item]]) -> list[Item]:
         return datasets.side_by_side({name: once(items_of, summary) for name, summary in summaries.items()})
@@ -240,12 +244,14 @@ def content(results: Results) -> Content:
             Section("statistics", "Statistics", per_dataset(_statistics)),
             Section("protocols", "Protocols and HU", per_dataset(lambda summary: protocols[summary][0])),
             Section(
-                "physics", "Lesions and physics", [i for one in summaries.values() for i in once(physics_items, one)]
+                "physics",
+                "Lesions and physics",
+                [i for one in summaries.values() for i in once(physics_items, one, measured_keys(one))],
             ),
             Section(
                 "readers",
                 "Readers",
-                datasets.in_turn({name: once(reader_items, one) for name, one in summaries.items()}),
+                datasets.in_turn({name: once(reader_items, one, rated_keys(one)) for name, one in summaries.items()}),
             ),
             Section("inside", "Inside the methods", _exhibits(first)),
             Section(

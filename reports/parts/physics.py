@@ -47,12 +47,13 @@ def lesion_verdict(summary: Summary) -> list[Text]:
 def lesion_notices(summary: Summary) -> list[Text]:
     if not (physics := _physics(summary)) or not physics.fractions:
         return []
-    erasing = {one: share for one, share in findings.contrast_kept(physics).items() if share < findings.ERASED}
-    return (
-        [Text(f"{findings.shares(physics, erasing)}.", "Erases over half of a faint lesion's contrast:", True)]
-        if erasing
-        else []
-    )
+    losing = {one: share for one, share in findings.contrast_kept(physics).items() if share < findings.WEAKENED}
+    lead = f"Keeps under {findings.WEAKENED:.0%} of a faint 6 mm lesion's contrast:"
+    return [Text(f"{findings.shares(physics, losing)}.", lead)] if losing else []
+
+
+def measured_keys(summary: Summary) -> list[str]:
+    return physics.keys if (physics := _physics(summary)) else []
 
 
 def _limits(physics: Physics) -> list[Item]:

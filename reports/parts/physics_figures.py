@@ -68,7 +68,7 @@ def _by_method(
 def _figure(
     name: str, what: str, physics: Physics, fraction: float, drawing: Drawing | None, tab: str = ""
 ) -> list[Figure]:
-    caption = f"{what}, at {physics.dose_label(fraction)}. Bars are 95% intervals, and the dashed line is the input."
+    caption = f"{what}, at {physics.dose_label(fraction)}. The dashed line is the input, and any bar a 95% interval."
     return [Figure(name, caption, drawing, tab=tab)] if drawing else []
 
 

@@ -84,6 +84,9 @@ def lesions(physics: Physics) -> Text:
         f"{physics.dose_label(physics.home)}: "
         f"{shares(physics, kept)}."
     )
+    small = {one: physics.get(one, "contrast_recovery", size_and_contrast(3.0, -20.0)).value for one in kept}
+    if small := {one: share for one, share in small.items() if share < WEAKENED}:
+        text += f" Of one of 3 mm: {shares(physics, small)}."
     return Text(text, lead, warning=min(kept.values()) < WEAKENED)
 
 

@@ -1,6 +1,6 @@
 """What a table or figure must say about the run, since it is often read alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ldct_bench.core.files import digest
 from ldct_bench.core.names import counted
@@ -77,9 +77,10 @@ def of_methods(methods: Sequence[Method], *, names_are_marked: bool) -> list[str
     return sentences
 
 
-def caveat(summary: Summary, *, names_are_marked: bool, across_datasets: bool = False) -> str:
-    """For the end of a caption."""
-    sentences = [*of_methods(list(summary.methods.values()), names_are_marked=names_are_marked), *left_out(summary)]
+def caveat(summary: Summary, keys: Collection[str], *, names_are_marked: bool, across_datasets: bool = False) -> str:
+    """For the end of the caption of what shows these methods."""
+    methods = [method for key, method in summary.methods.items() if key in keys]
+    sentences = [*of_methods(methods, names_are_marked=names_are_marked), *left_out(summary)]
     return " ".join(sentences if across_datasets else [*sentences, *of_data(summary)])
 
 

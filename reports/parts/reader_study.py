@@ -335,6 +335,11 @@ def _parts(summary: Summary) -> tuple[list[RatedPart], list[ChosenPart]]:
     )
 
 
+def rated_keys(summary: Summary) -> set[str]:
+    rows = _unblinded(summary).rows
+    return {*rows["method"], *rows["other"]}
+
+
 def reader_verdict(summary: Summary) -> list[Text]:
     rated, chosen = _parts(summary)
     return [*(part.finding() for part in rated), *(part.finding() for part in chosen)]
