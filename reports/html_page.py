@@ -18,7 +18,6 @@ from .parts.content import Content, content
 from .parts.csv_table import csv_lines
 from .parts.document import Figure, Table, Tabs
 from .parts.per_slice import per_slice_data
-from .parts.provenance import run_tag
 from .parts.style import drawing
 from .parts.templating import TEMPLATES, environment, with_citations
 from .parts.tex_table import tex_table
@@ -82,7 +81,7 @@ class HtmlPage(Report):
                 document=found.document,
                 rankings=found.rankings,
                 figures=_figures(found),
-                exports=_exports(tables, run_tag(results)),
+                exports=_exports(tables, results.tag),
                 doses=list(doses),
                 home_dose=dose_label(first.home.dose) if found.cases else "",
                 per_slice=per_slice_data(found.summaries) if found.cases else None,

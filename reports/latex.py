@@ -9,7 +9,6 @@ from ldct_bench.store.results import Results
 
 from .parts.content import content
 from .parts.document import Figure, Table
-from .parts.provenance import run_tag
 from .parts.style import drawing
 from .parts.templating import environment
 from .parts.tex import bibtex, cited, tex
@@ -19,7 +18,7 @@ from .parts.tex_table import tex_table
 @register("latex")
 class Latex(Report):
     def write(self, results: Results, folder: Path) -> None:
-        document, tag = content(results).document, run_tag(results)
+        document, tag = content(results).document, results.tag
         env = environment(
             block_start_string="<%",
             block_end_string="%>",

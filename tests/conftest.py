@@ -69,6 +69,14 @@ def program():
 
 
 @pytest.fixture(scope="session")
+def journal_classes(program):
+    if subprocess.run(
+        [program("kpsewhich"), "IEEEtran.cls", "elsarticle.cls"], capture_output=True, check=False
+    ).returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs LaTeX's IEEEtran and elsarticle")
+
+
+@pytest.fixture(scope="session")
 def browser(program):
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program("chromium"))

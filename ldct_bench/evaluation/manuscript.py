@@ -19,7 +19,10 @@ class FigureSlice:
 
 @dataclass(frozen=True)
 class Manuscript:
+    """`left_out` are sentences on methods that would be shown, had they not failed."""
+
     selection: Selection
+    left_out: Sequence[str]
     baseline: Pick
     slices: Sequence[FigureSlice]
     window_hu: tuple[float, float]

@@ -56,7 +56,9 @@ def crossed_mean(values: ArrayLike, readers: ArrayLike, subjects: ArrayLike, nul
     sums, counts = np.zeros((2, rows.max() + 1, columns.max() + 1))
     np.add.at(sums, (rows, columns), given)
     np.add.at(counts, (rows, columns), 1)
-    mean, freedom = float(given.mean()), np.subtract(counts.shape, 1)
+    mean = float(given.mean())
+    # A reader who has barely begun adds next to no degree of freedom, and likewise a subject.
+    freedom = np.array([max(1, len(given) ** 2 / (counts.sum(axis) ** 2).sum() - 1) for axis in (1, 0)])
     if len(counts) < LEAST_READERS or counts.shape[1] < LEAST_SUBJECTS:
         return CrossedMean(mean, len(given), len(counts), counts.shape[1])
     of_readers, of_subjects = (_jackknife(sums.sum(axis), counts.sum(axis)) for axis in (1, 0))

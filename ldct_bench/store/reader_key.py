@@ -55,15 +55,22 @@ class BlindedImage(Record):
         return (self.method, self.other) if self.other else (self.method,)
 
 
+class Page(Record):
+    codes: list[str]
+    criteria: list[str]
+
+
 class ReaderKey(Record):
     """It only ever grows, so that a rating from any earlier page can still be read.
 
     Attributes:
         study: A random name, under which browsers keep the ratings of all its pages.
+        latest: The last page of `ratings`, and that of `choices`.
     """
 
     images: dict[str, BlindedImage] = {}
     study: str = ""
+    latest: dict[str, Page] = {}
     criteria: dict[str, Criterion] = CRITERIA
     choice_criteria: dict[str, Criterion] = {}
 

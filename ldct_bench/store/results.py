@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from ldct_bench.core.errors import UsageError, unknown
+from ldct_bench.core.files import digest
 from ldct_bench.core.scan import Image
 from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.store.folder import RunFolder, read_array
@@ -39,6 +40,11 @@ class Results:
 
     def __repr__(self) -> str:
         return f"Results({str(self.path)!r})"
+
+    @property
+    def tag(self) -> str:
+        """For LaTeX labels: it differs between runs, and stays when one is moved or reported on again."""
+        return digest(self.run.settings.get("out") or self.path.name, self.run.data_fingerprint)[:6]
 
     @cached_property
     def by_dataset(self) -> dict[str, "Results"]:

@@ -62,7 +62,9 @@ def _blocks(run: Summary, config: PaperConfig) -> list[Block]:
 def _pair(run: Summary, blocks: Sequence[Block], name: str) -> int:
     """Of `SUBJECT:NUMBER`, or of `SUBJECT:NUMBER@DOSE`."""
     place, dose = re.fullmatch(r"(.*?)(?:@([\d.]+%?))?", name, re.DOTALL).groups()  # type: ignore[union-attr]
-    block = _at_dose(blocks, dose) if dose else min(blocks, key=lambda block: distance_from_quarter(block.dose))
+    block = min(blocks, key=lambda block: distance_from_quarter(block.dose))
+    if dose and (block := _at_dose([one for one in run.blocks if one.family == block.family], dose)) not in blocks:
+        raise UsageError(f"{name} is at a dose that the table lacks: add {dose} to --doses")
     numbers = find_slice(place, run.tested, read_pseudonyms(run.results.folder))
     if (entry := run.tested[numbers[0]]).place not in block.gains().index:
         raise UsageError(f"{name} is not among the slices of this table: choose another, or another dose or protocol")
@@ -123,6 +125,13 @@ def _baseline(runs: Sequence[Summary], selection: Selection, name: str | None) -
     return max(alike, key=lambda pick: -math.inf if math.isnan(alike[pick]) else alike[pick])
 
 
+def _label(out: Path, file: str | os.PathLike[str] | None, runs: Sequence[Summary]) -> str:
+    """It differs between outputs. With a config file, it is the same wherever that and the runs are moved."""
+    where = [Path(file).name, os.path.relpath(out, Path(file).parent)] if file else [out.resolve()]
+    name = re.sub(r"[^a-z0-9]+", "-", out.resolve().name.lower()).strip("-") or "paper"
+    return f"{name}-{digest([ascii(str(part)) for part in where], [run.results.tag for run in runs])[:4]}"
+
+
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:
     """It replaces and removes only what it wrote itself, and has not been edited since."""
     if folder.exists() and not folder.is_dir():
@@ -177,16 +186,17 @@ def paper(
     selection = Selection.of(summaries, titles_of(summaries, resolved.methods, resolved.rename), blocks, metrics)
     if not resolved.input:
         selection = selection.without(Pick(0, INPUT))
-    folder_name = re.sub(r"[^a-z0-9]+", "-", resolved.out.resolve().name.lower()).strip("-")
+    failed = "" if resolved.methods else ", ".join(title for run in summaries for title in run.left_out.values())
     manuscript = Manuscript(
         selection=selection,
+        left_out=[f"Left out, since they failed or are unfinished: {failed}."] if failed else [],
         baseline=_baseline(summaries, selection, resolved.baseline),
         slices=_figure_slices(first, blocks, resolved),
         window_hu=resolved.window or protocol_named(blocks[0].protocol).window_hu or (-160, 240),
         differences=resolved.differences,
         columns=resolved.columns,
         sd=resolved.sd,
-        label=resolved.label or f"{folder_name or 'paper'}-{digest(ascii(resolved.out.resolve()))[:4]}",
+        label=resolved.label or _label(resolved.out, config, summaries),
         column_pt=resolved.column_mm * PT_PER_MM,
         text_pt=resolved.text_mm * PT_PER_MM,
     )

@@ -12,7 +12,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, Posi
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.files import write_text
 from ldct_bench.core.names import canonical, listed
-from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.settings import Settings, validated
 from ldct_bench.core.spreadsheet import heading
 from ldct_bench.data.slice_names import find_slice
@@ -20,7 +19,7 @@ from ldct_bench.evaluation.reader_study import design, ratings
 from ldct_bench.evaluation.reader_study.page import render_page
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.store.pseudonyms import read_pseudonyms
-from ldct_bench.store.reader_key import CHOICE_CRITERIA, CRITERIA, REFERENCE, Criterion, ReaderKey, Words
+from ldct_bench.store.reader_key import CHOICE_CRITERIA, CRITERIA, REFERENCE, Criterion, Page, ReaderKey, Words
 from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
 from ldct_bench.workflows.steps.config import Names, command_table
@@ -125,16 +124,26 @@ def _cases(summary: Summary, config: ReadersConfig, key: ReaderKey) -> list[str]
         )
     count = min(config.cases or DEFAULT_CASES, MOST_IMAGES + 1)
     is_first = summary.results is summary.results.whole.of_dataset()
-    applied = evenly_spaced(range(len(summary.results.applied.scans)), count) if is_first else []
+    applied = design.spread_scans(key, len(summary.results.applied.scans), count) if is_first else []
     return [
         *(f"test {number}" for number in design.spread_cases(summary, key, numbers, count)),
         *(f"applied {number}" for number in applied),
     ]
 
 
-def _add_criteria(key: ReaderKey, criteria: Mapping[str, Criterion], *, is_choice: bool) -> None:
-    """A criterion is known by its name. Its wording may be mended, but its grades must keep their numbers."""
-    known = key.choice_criteria if is_choice else key.criteria
+def _design(*, is_choice: bool) -> str:
+    return "choices" if is_choice else "ratings"
+
+
+def _criteria(key: ReaderKey, given: Mapping[str, Criterion], *, is_choice: bool) -> Mapping[str, Criterion]:
+    """Those given, or else the last page's, which are added to `key`.
+
+    A criterion is known by its name. Its wording may be mended, but its grades must keep their numbers.
+    """
+    known, last = key.choice_criteria if is_choice else key.criteria, key.latest.get(_design(is_choice=is_choice))
+    criteria = given or (
+        {name: known[name] for name in last.criteria} if last else CHOICE_CRITERIA if is_choice else CRITERIA
+    )
     for name, criterion in criteria.items():
         spelled = next((other for other in key.criteria | key.choice_criteria if heading(other) == heading(name)), name)
         if spelled != name or (not is_choice and len(known.get(name, criterion).grades) != len(criterion.grades)):
@@ -143,6 +152,7 @@ def _add_criteria(key: ReaderKey, criteria: Mapping[str, Criterion], *, is_choic
                 "one another name"
             )
         known[name] = criterion
+    return criteria
 
 
 def write_reader_page(
@@ -170,10 +180,7 @@ def write_reader_page(
     folder = results.folder
     if not (folder.path / "scores.csv").exists() or not (summary := Summary(results)).blocks:
         raise UsageError("there is nothing to show: name a run that has finished")
-    shown, criteria = (
-        _what_is_shown(summary, resolved),
-        resolved.criteria or (CHOICE_CRITERIA if resolved.compare else CRITERIA),
-    )
+    shown, is_choice = _what_is_shown(summary, resolved), bool(resolved.compare)
 
     with folder.locked():
         if not folder.has(ReaderKey) and (folder.path / ratings.FILE).exists():
@@ -187,9 +194,10 @@ def write_reader_page(
             raise UsageError(
                 f"that would be over {MOST_IMAGES} images for each reader: ask for fewer cases, methods or repeats"
             )
-        _add_criteria(key, criteria, is_choice=bool(resolved.compare))
+        criteria = _criteria(key, resolved.criteria, is_choice=is_choice)
         codes = design.codes_for(summary, key, wanted)
         codes += design.repeats_for(key, codes, max(1, round(resolved.repeats * len(codes))) if resolved.repeats else 0)
+        key.latest[_design(is_choice=is_choice)] = Page(codes=codes, criteria=list(criteria))
         page = render_page(summary, key, codes, criteria, resolved.title, resolved.instructions)
         folder.write(key)  # first, so that no page ever has a code without a meaning
         write_text(path := folder.path / "readers" / "index.html", page)

@@ -4,6 +4,7 @@ import io
 import re
 
 from ldct_bench.evaluation.manuscript import Manuscript
+from ldct_bench.store.records import INPUT
 
 from ..parts import methodology
 from ..parts.csv_table import csv_lines
@@ -21,26 +22,33 @@ _FIGURE_TEX = r"""% Needs \usepackage{graphicx}. It finds figure.pdf beside this
 """
 
 
-def _methods(manuscript: Manuscript) -> str:
-    """Each run speaks of its own data and methods, and a text that they share stands once."""
-    selection = manuscript.selection
-    runs, block = list(selection.runs.values()), selection.blocks[0]
-    sentences = [text for run in runs for text in (methodology.data_of([run]), methodology.compared(run))]
-    if len(runs) > 1:
-        sentences.append("All were tested on the same slices.")
-    sentences += [*selection.not_shown, methodology.scoring(runs[0], [block.protocol], list(block.metrics))]
-    sentences += [
+def _methods(manuscript: Manuscript) -> list[str]:
+    """With several runs, each has a paragraph that speaks of its own methods alone."""
+    selection, block = manuscript.selection, manuscript.selection.blocks[0]
+    shown = {n: [selection.method(pick) for pick in selection.picks if pick.run == n] for n in selection.runs}
+    shown = {n: own for n, own in shown.items() if any(method.key != INPUT for method in own)} or {0: shown[0]}
+    paragraphs = [
+        f"{methodology.data_of([selection.runs[n]])} {methodology.compared(selection.runs[n], own)}"
+        for n, own in shown.items()
+    ]
+    if len(shown) > 1:
+        scopes = (f"This paragraph is about {methodology.titles(own)} alone." for own in shown.values())
+        paragraphs = [*map("{} {}".format, scopes, paragraphs), "All were tested on the same slices."]
+    shared = [
+        *selection.not_shown,
+        *manuscript.left_out,
+        methodology.scoring(selection.runs[0], [block.protocol], list(block.metrics)),
         test_sentence(manuscript),
         methodology.departures([selection.method(pick) for pick in selection.picks]),
     ]
-    return " ".join(dict.fromkeys(filter(None, sentences)))
+    return [*paragraphs[:-1], " ".join(filter(None, [paragraphs[-1], *shared]))]
 
 
 def files(manuscript: Manuscript) -> dict[str, bytes]:
     selection, table = manuscript.selection, paper_table(manuscript)
     metrics = list(selection.blocks[0].metrics)
     known = {one.key: one for run in selection.runs.values() for one in methodology.references([run], metrics)}
-    methods = cited(_methods(manuscript), list(known.values()))
+    methods = "\n\n".join(cited(text, list(known.values())) for text in _methods(manuscript))
     references = [known[key] for key in dict.fromkeys(re.findall(r"\\cite\{(\w+)\}", methods))]
     with drawing(for_manuscript=True):
         figure = PaperFigure(manuscript)

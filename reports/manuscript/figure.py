@@ -19,6 +19,7 @@ from ldct_bench.core.scan import BODY_HU, Image
 from ldct_bench.data.index import Entry, Region, dose_label
 from ldct_bench.evaluation.manuscript import FigureSlice, Manuscript
 from ldct_bench.imaging.body import body_box, enclosing
+from ldct_bench.metrics.optional import CNR
 from ldct_bench.store.records import INPUT
 
 from ..parts.document import Cell, Table, number
@@ -158,6 +159,9 @@ class PaperFigure:
         for place, group in enumerate(self.profiles):
             self._draw_profile(group, len(self._groups) * count + place, top_in + place * PROFILE_IN)
 
+    def _first_letter(self, group: Group) -> int:
+        return len(group.panels) * next(place for place, other in enumerate(self._groups) if other is group)
+
     def _cell_in(self, columns: int) -> float:
         return WIDTH_IN / max(columns, 3)
 
@@ -281,7 +285,7 @@ class PaperFigure:
     def _draw_profile(self, group: Group, letter: int, top_in: float) -> None:
         assert group.shown.profile is not None
         width_in, legend_columns = self.drawing.get_figwidth(), math.ceil(len(group.panels) / 10)
-        legend_in = legend_columns * (0.55 + 0.9 * LETTER_IN * min(24, max(len(panel.title) for panel in group.panels)))
+        legend_in = legend_columns * (0.75 + 0.9 * LETTER_IN * min(24, max(len(panel.title) for panel in group.panels)))
         axes = self._axes(0.62, top_in + 0.08, max(1.0, width_in - 0.67 - legend_in), PROFILE_IN - 0.48)
         (distances, unit), looks = self._distances(group), cycle(product(("-", "--", ":"), _LINE_COLOURS))
         for place, panel in enumerate(group.panels):
@@ -292,12 +296,18 @@ class PaperFigure:
                 linestyle=style,
                 color=colour,
                 linewidth=0.8 if place else 1.3,
-                label=panel.title if len(panel.title) <= 24 else f"{panel.title[:23]}…",
                 zorder=1 if panel.is_input else 2,
             )
         axes.set(ylabel="HU", xlim=(0, distances[-1]))
         axes.set_xlabel(f"{panel_letter(letter)} Distance along the line ({unit})", weight="bold", labelpad=2)
+        first = self._first_letter(group)
+        titles = (
+            panel.title if len(panel.title) <= 24 else f"{panel.title[:11]}…{panel.title[-12:]}"
+            for panel in group.panels
+        )
         axes.legend(
+            axes.lines,
+            [f"{panel_letter(first + place)} {title}" for place, title in enumerate(titles)],
             loc="center left",
             bbox_to_anchor=(1, 0.45),
             ncols=legend_columns,
@@ -344,8 +354,10 @@ class PaperFigure:
             f"Scores are of the whole slice{', for the lowest seed' if several else ''}, under the "
             f"{protocol_label(selection.blocks[0].protocol)}."
         )
+        if cnr := selection.blocks[0].metrics.get(CNR):
+            sentences[-1] = f"But for CNR, s{sentences[-1][1:]} {cnr.description}"
         for place, group in enumerate(self.profiles):
-            reference = panel_letter(count * next(n for n, other in enumerate(self._groups) if other is group))
+            reference = panel_letter(self._first_letter(group))
             sentences.append(
                 f"{panel_letter(len(self._groups) * count + place)} HU along the line in {reference}, from its dot."
             )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.manuscript import Manuscript
+from ldct_bench.evaluation.summary import Block
 from ldct_bench.metrics.paired import ALPHA, subjects_needed
 
 from ..parts import provenance
@@ -24,17 +25,29 @@ def caveats(manuscript: Manuscript, *, names_are_marked: bool) -> list[str]:
     )
 
 
+def _p_values(manuscript: Manuscript, block: Block, metric: str) -> dict[str, float]:
+    """Holm's, of the methods that could be tested."""
+    found = block.comparisons(manuscript.baseline.name, metric)
+    return {one.method: one.p_holm for one in found if math.isfinite(one.p_holm)}
+
+
 def test_sentence(manuscript: Manuscript) -> str:
     selection = manuscript.selection
-    subjects, others = max(block.subjects for block in selection.blocks), len(selection.picks) - 1
-    if not others:
+    if not (others := len(selection.picks) - 1):
         return ""
-    if subjects < subjects_needed(others):
-        return f"No test of significance is made, since that needs {subjects_needed(others)} subjects."
+    counts = {
+        f"{about.title} at {dose_label(block.dose)}": len(_p_values(manuscript, block, metric))
+        for block in selection.blocks
+        for metric, about in block.metrics.items()
+    }
+    if not any(counts.values()):
+        return f"No test of significance is made, since that needs scores of {subjects_needed(others)} subjects."
+    untested = ", ".join(column for column, count in counts.items() if count < others)
     one_seed = any(method.steps and method.seeds == 1 for method in map(selection.method, selection.picks))
     return (
         f"Each method was compared with {selection.method(manuscript.baseline).card.title} by a two-sided sign-flip "
         "test over subjects, with Holm's correction for each metric and dose."
+        + (f" Too few subjects have scores to test all in {untested}." if untested else "")
         + (" With one seed, a test speaks of those weights alone." if one_seed else "")
     )
 
@@ -45,8 +58,8 @@ def paper_table(manuscript: Manuscript) -> Table:
     header, spans, columns, notes, tested = ["Method"], [""], [], [], False
     for block in blocks:
         for metric, about in block.metrics.items():
-            p_holm = {one.method: one.p_holm for one in block.comparisons(manuscript.baseline.name, metric)}
-            tested |= any(map(math.isfinite, p_holm.values()))
+            p_holm = _p_values(manuscript, block, metric)
+            tested |= bool(p_holm)
             cells = score_column(block, names, metric, with_sd=manuscript.sd)
             columns.append(
                 [replace(cell, starred=p_holm.get(name, 1) <= ALPHA) for cell, name in zip(cells, names, strict=True)]
@@ -70,6 +83,7 @@ def paper_table(manuscript: Manuscript) -> Table:
         f"* Differs from {selection.method(manuscript.baseline).card.title}, p ≤ {ALPHA:g}." if tested else "",
         test_sentence(manuscript),
         *dict.fromkeys(notes),
+        *manuscript.left_out,
         *caveats(manuscript, names_are_marked=True),
     ]
     return Table("table", " ".join(filter(None, sentences)), header, rows, spans=spans if len(blocks) > 1 else ())

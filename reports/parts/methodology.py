@@ -61,7 +61,7 @@ def _listed(items: Iterable[str]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
-def _titles(methods: Iterable[Method]) -> str:
+def titles(methods: Iterable[Method]) -> str:
     return _listed(method.card.title for method in methods)
 
 
@@ -147,10 +147,10 @@ def _searches(summary: Summary) -> list[str]:
             f"Settings were searched on validation slices for {', '.join(tuned)}, and for no other method."
         )
     if alike:
-        which = f"{_titles(alike)} are variants" if len(alike) > 1 else f"{_titles(alike)} is one of several variants"
+        which = f"{titles(alike)} are variants" if len(alike) > 1 else f"{titles(alike)} is one of several variants"
         sentences.append(f"{which}, each scored on the test slices, so the best one's lead is optimistic.")
     if redone:
-        sentences.append(f"For {_titles(redone)}, earlier settings or code had been run on the same split.")
+        sentences.append(f"For {titles(redone)}, earlier settings or code had been run on the same split.")
     return sentences
 
 
@@ -176,11 +176,11 @@ def _choices(methods: Sequence[Method]) -> list[str]:
         else:
             continue
         groups.setdefault(sentence, []).append(method)
-    return [sentence.replace("{}", _titles(some)) for sentence, some in groups.items()]
+    return [sentence.replace("{}", titles(some)) for sentence, some in groups.items()]
 
 
-def compared(summary: Summary) -> str:
-    methods, listed = list(summary.methods.values()), []
+def compared(summary: Summary, methods: Sequence[Method]) -> str:
+    listed = []
     for method in methods:
         all_seeds = method.seeds == method.planned_seeds
         seeds = counted(method.seeds, "seed") if all_seeds and (method.seeds > 1 or method.steps) else ""
@@ -196,9 +196,9 @@ def compared(summary: Summary) -> str:
         what = "subject" if whole_subjects else "slice"
         sentences.append(f"Nothing was trained or tuned here, and no model met a {what} that it is known to have seen.")
     if folded := [method for method in methods if len(method.jobs) > method.seeds and method.jobs[0].model]:
-        sentences.append(f"For {_titles(folded)}, a slice's score is the mean over the folds that did not see it.")
+        sentences.append(f"For {titles(folded)}, a slice's score is the mean over the folds that did not see it.")
     if short := [method for method in methods if method.seeds < method.planned_seeds]:
-        sentences.append(f"The other seeds of {_titles(short)} failed or are unfinished, and are left out.")
+        sentences.append(f"The other seeds of {titles(short)} failed or are unfinished, and are left out.")
     sentences += left_out(summary)
     if any(method.jobs[0].train_dose != "all" for method in methods):
         sentences.append("A dose after @ is the only one that a method was fitted on.")
@@ -240,8 +240,9 @@ def scoring(summary: Summary, protocols: Iterable[str], metrics: Sequence[str] =
 
 def methods_paragraphs(summaries: Sequence[Summary]) -> list[str]:
     """How the run was made, and then the departures. `summaries` are those of its data sets."""
+    methods = list(summaries[0].methods.values())
     summary, protocols = summaries[0], [block.protocol for one in summaries for block in one.blocks]
     return [
-        f"{data_of(summaries)} {compared(summary)} {scoring(summary, protocols)}",
-        departures(summary.methods.values()),
+        f"{data_of(summaries)} {compared(summary, methods)} {scoring(summary, protocols)}",
+        departures(methods),
     ]

@@ -15,14 +15,12 @@ from .style import block_label, colours, tab_label
 from .tex import tex
 
 BUDGET_BYTES = 3_000_000
-UNDEFINED = -(2**31)
 
 
 def _packed(values: np.ndarray, decimals: int) -> str:
-    """Whole numbers of the last of `decimals`, as four planes of bytes; raw deflate; base64."""
-    scaled = values * 10.0**decimals
-    whole = np.where(np.abs(scaled) < 2**31 - 1, np.rint(scaled), UNDEFINED).astype("<i4").ravel()
-    return base64.b64encode(zlib.compress(whole.view(np.uint8).reshape(-1, 4).T.tobytes(), wbits=-15)).decode()
+    """In whole units of the last of `decimals`, as float64 in eight planes of bytes; raw deflate; base64."""
+    whole = np.rint(values * 10.0**decimals).astype("<f8").ravel()
+    return base64.b64encode(zlib.compress(whole.view(np.uint8).reshape(-1, 8).T.tobytes(), wbits=-15)).decode()
 
 
 def spellings(text: str) -> list[str]:
@@ -63,7 +61,12 @@ def per_slice_data(summaries: Mapping[str, Summary]) -> dict[str, Any]:
     return {
         "blocks": blocks,
         "methods": [
-            {"key": key, "label": spellings(method.label), "colour": colours(first)[key]}
+            {
+                "key": key,
+                "label": spellings(method.label),
+                "colour": colours(first)[key],
+                "averaged": method.seeds > 1 or bool(len(method.jobs) > 1 and method.jobs[0].model),
+            }
             for key, method in first.methods.items()
         ],
         "metrics": {

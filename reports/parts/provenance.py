@@ -2,10 +2,8 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from ldct_bench.core.files import digest
 from ldct_bench.core.names import counted
 from ldct_bench.evaluation.summary import Method, Summary
-from ldct_bench.store.results import Results
 
 NOISE_MARGIN = 1.25
 """A fit on one dose has a single noise level, so that of another data set counts as the same within this factor."""
@@ -48,11 +46,6 @@ def outside_fitted_noise(summary: Summary, method: Method) -> list[tuple[float |
         for dose, hu in dataset.noise_hu
         if not fitted_hu[0] / NOISE_MARGIN <= hu <= fitted_hu[1] * NOISE_MARGIN
     ]
-
-
-def run_tag(results: Results) -> str:
-    """For LaTeX labels: it differs between runs, and stays when one is moved or reported on again."""
-    return digest(results.run.settings.get("out") or results.path.name, results.run.data_fingerprint)[:6]
 
 
 def left_out(summary: Summary) -> list[str]:

@@ -15,19 +15,15 @@ def readers_of(rows: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(rows["reader"]))
 
 
-def participation(rows: pd.DataFrame) -> Table:
-    showing = ["image", "is_repeat"]
-    asked = rows.groupby(showing)["criterion"].nunique()
+def participation(found: analysis.Unblinded) -> Table:
     lines = []
-    for reader, own in rows.groupby("reader", sort=False):
-        given = own.groupby(showing).size()
-        whole = int((given == asked[given.index]).sum())
-        counts = (whole, len(given) - whole, len(asked) - len(given), own["case"].nunique(), len(own))
+    for reader, own in found.rows.groupby("reader", sort=False):
+        whole = [found.asked[str(code)] <= set(names) for code, names in own.groupby("code")["criterion"]]
+        counts = (sum(whole), len(whole) - sum(whole), len(found.asked) - len(whole), own["case"].nunique(), len(own))
         lines.append([Cell(str(reader)), *(number(count, "d") for count in counts)])
     caption = (
-        f"Who rated how much. Of the {len(asked)} images or pairs that anyone rated, repeats included. An "
-        "image is rated "
-        "in part if another reader graded it by more criteria. A blank is no rating."
+        f"Who rated how much. Of the {len(found.asked)} images or pairs that are on the latest page or that anyone "
+        "rated, repeats included. A blank is no rating."
     )
     return Table("readers", caption, ["Reader", "Images\nrated", "In part", "Not rated", "Slices", "Ratings"], lines)
 

@@ -19,6 +19,7 @@ from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.crossed import LEAST_READERS, LEAST_SUBJECTS, CrossedMean
 from ldct_bench.metrics.paired import ALPHA
 from ldct_bench.store.reader_key import REFERENCE, Criterion
+from ldct_bench.store.records import ScoringRecord
 
 from . import reader_agreement
 from .charts import dots, method_rows
@@ -90,10 +91,16 @@ class RatedPart(Part):
 
     @cached_property
     def baseline(self) -> str:
-        """The run's, if it was rated. Ratings play no part in choosing it."""
-        if self.summary.baseline in self.keys:
+        """The user's; else the run's, or the best on validation, among those that most readers rated on most slices.
+
+        One that a later page has only begun to add would leave nothing to pair with. Grades play no part.
+        """
+        counts, scoring = self.rows["method"].value_counts(), self.summary.results.scoring
+        covered = [key for key in self.keys if counts[key] >= 0.8 * counts.max()]
+        is_named = scoring.baseline and scoring.baseline_rule == ScoringRecord().baseline_rule
+        if self.summary.baseline in (self.keys if is_named else covered):
             return self.summary.baseline
-        rated = [key for key in self.keys if key != REFERENCE] or self.keys
+        rated = [key for key in covered if key != REFERENCE] or covered
         return max(
             rated,
             key=lambda key: (
@@ -116,8 +123,8 @@ class RatedPart(Part):
 
     @cached_property
     def is_even(self) -> bool:
-        """Whether every method has the same readers and slices, so that means can be compared."""
-        return bool((self.rows.groupby(["reader", "case", "criterion"]).size() == len(self.keys)).all())
+        """Whether every mean has the same readers and slices, so that they can be compared."""
+        return bool((self.rows.groupby(["reader", "case"]).size() == len(self.keys) * len(self.criteria)).all())
 
     def finding(self) -> Text:
         name = "overall" if "overall" in self.criteria else next(iter(self.criteria))
@@ -158,11 +165,13 @@ class RatedPart(Part):
         lines = []
         for place, key in enumerate(self.keys):
             own = self.rows[self.rows["method"] == key]
-            counts = (own["reader"].nunique(), len(own.drop_duplicates(["reader", "case"])))
+            counts = sorted({int((own["criterion"] == name).sum()) for name in self.criteria})
+            images = Cell(" to ".join(dict.fromkeys(map(str, (counts[0], counts[-1])))), counts[0])
             lines.append(
                 [
                     self.name_cell(key),
-                    *(number(n, "d") for n in counts),
+                    number(own["reader"].nunique(), "d"),
+                    images,
                     *(_cell(means[place], ".2f") for means in self.means.values()),
                 ]
             )
@@ -175,7 +184,7 @@ class RatedPart(Part):
             f"{_INTERVALS if has_intervals else _TOO_FEW}"
         )
         if not self.is_even:
-            caption += " Each mean is over the ratings that there are, which differ between methods."
+            caption += " Each mean is over the ratings that there are, which differ between methods or criteria."
         header = ["Method", "Readers", "Images\nrated", *(f"{one.title} ↑" for one in self.criteria.values())]
         return Table(f"ratings-{self.count}", caption, header, lines, self.tab, self.dose)
 
@@ -379,4 +388,4 @@ def reader_items(summary: Summary) -> list[Item]:
         if len(own):
             between += reader_agreement.between_readers(own, _asked(own, criteria), f"{prefix}agreement", tab)
             within += reader_agreement.within_readers(own, _asked(own, criteria), f"{prefix}consistency", tab)
-    return [*items, Heading("The readers"), reader_agreement.participation(rows), *tabs(between), *tabs(within)]
+    return [*items, Heading("The readers"), reader_agreement.participation(found), *tabs(between), *tabs(within)]

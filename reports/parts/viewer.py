@@ -119,7 +119,10 @@ def _worst(summaries: Sequence[Summary], rank: int) -> Iterator[Wish]:
                 by_number[worst[rank][0]].append(key)
         for number, keys in by_number.items():
             titles = ", ".join(summary.methods[key].card.title for key in keys)
-            yield Wish(summary, number, keys, f"the {RANKS[rank].lower().removesuffix(' slice')} slice of {titles}")
+            under = "" if block.protocol == summary.tested[number].protocol else f" under the {block.protocol} protocol"
+            yield Wish(
+                summary, number, keys, f"the {RANKS[rank].lower().removesuffix(' slice')} slice of {titles}{under}"
+            )
 
 
 def _filled(cases: Mapping[Summary, Sequence[Case]], budget_bytes: float) -> Shelf:

@@ -4,11 +4,8 @@ const perSlice = viewer && JSON.parse(document.getElementById("per-slice-data").
 // The inverse of `_packed` in parts/per_slice.py: for each metric, each method's scores by slice.
 function unpackScores(block) {
   return (block.unpacked ??= Promise.all(Object.entries(block.scores).map(async ([metric, text]) => {
-    const bytes = await inflate(text), count = bytes.length / 4, unit = 10 ** perSlice.metrics[metric].decimals, slices = block.number.length;
-    const values = Float64Array.from({ length: count }, (_, n) => {
-      const whole = bytes[n] | (bytes[n + count] << 8) | (bytes[n + 2 * count] << 16) | (bytes[n + 3 * count] << 24);
-      return whole === -(2 ** 31) ? NaN : whole / unit;
-    });
+    const planes = await inflate(text), count = planes.length / 8, unit = 10 ** perSlice.metrics[metric].decimals, slices = block.number.length;
+    const values = new Float64Array(planes.map((_, n) => planes[(n % 8) * count + (n >> 3)]).buffer).map((whole) => whole / unit);
     return [metric, new Map(perSlice.methods.map(({ key }, n) => [key, values.subarray(n * slices, (n + 1) * slices)]))];
   })).then(Object.fromEntries));
 }
@@ -21,7 +18,7 @@ async function scoresOf(number, key) {
   if (!block || !method) return "";
   const scores = await unpackScores(block), place = block.number.indexOf(number);
   const some = Object.keys(scores).slice(0, 2).map((metric) => `${perSlice.metrics[metric].title} ${shownDigits(scores[metric].get(key)[place], metric)}`);
-  return `${method.label[0]}: ${some.join(", ")}.`;
+  return `${method.label[0]}: ${some.join(", ")}${method.averaged ? ", as a mean over its fits" : ""}.`;
 }
 
 if (document.getElementById("per-slice")) {

@@ -190,6 +190,9 @@ def test_skipped_images_are_named_on_saving_and_found(run_copy, context):
     reader.page.keyboard.press("Enter")
     reader.says("image 2 of 4")
     reader.press("u", "ArrowRight")
+    reader.page.evaluate(
+        "document.body.dispatchEvent(new KeyboardEvent('keydown', {key: '+', code: 'Digit1', bubbles: true}))"
+    )
     assert reader.checked == [4]
 
 
@@ -287,3 +290,22 @@ def test_a_forced_choice_counts_the_image_that_was_chosen_on_whichever_side(run_
     row = reported(cli, run_copy, *files, table="choices-1").loc["Input"]
     assert row[["Against", "Choices", "Overall quality chosen"]].tolist() == ["Reference", 30, pytest.approx(1 / 30)]
     assert row["Overall quality p (Holm)"] < 0.05
+
+
+def test_a_correction_in_a_page_of_format_1_is_followed_and_a_contradiction_is_told(run_copy, context):
+    write_reader_page(run_copy, cases=1)
+    first, second, *_ = json.loads((run_copy / "readers.json").read_bytes())["images"]
+    page = Reader(context, run_copy).page
+    entries = [("0", {first: "2"}), ("0", {first: "5"}), ("1", {second: "1"})]
+    for study, grades in entries:
+        state = json.dumps({"ratings": {code: {"noise": grade} for code, grade in grades.items()}})
+        page.evaluate("entry => localStorage.setItem(...entry)", [f"{study * 16}:generated A", state])
+        if study == "1":
+            page.evaluate(
+                "entry => localStorage.setItem(...entry)", [f"{'2' * 16}:generated A", state.replace('"1"', '"4"')]
+            )
+        page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("generated A gave some images different grades")
+    assert page.evaluate(
+        "codes => codes.map(code => new Ratings(store, 'generated A').grade(code, 'noise'))", [first, second]
+    ) == [5, None]

@@ -137,7 +137,7 @@ def test_a_study_of_format_1_is_still_read_and_goes_on(run_copy):
     imported(run_copy, "\ufeff" + HEADER + "".join(f'"generated b",{code},3,4,3,3\r\n' for code in images))
     assert set(codes_of(write_reader_page(run_copy, cases=1))) == set(images)
     tables = section(run_copy)[1]
-    assert [cell.value for cell in tables["ratings-1"]["RED-CNN"]] == [3, 3, 2, 4, 3, 3]
+    assert [cell.value for cell in tables["ratings-1"]["RED-CNN"]] == [3, 1, 2, 4, 3, 3]
     assert list(tables["readers"]) == ["generated A", "generated a", "Generated B"]
 
 
@@ -165,9 +165,12 @@ def test_ratings_of_another_page_add_to_the_table_and_a_blank_is_no_rating(run_c
     text, tables = section(run_copy)
     means = {name: [cell.text for cell in row] for name, row in tables["ratings-1"].items()}
     assert means["RED-CNN"] == ["1", "2", "4.00", "4.00", "4.00", "4.00"]
-    assert means["Gaussian"] == ["1", "3", "2.00", "–", "–", "–"]
-    assert means["Input"] == ["2", "5", "2.80", "4.00", "4.00", "4.00"]
-    assert {name: row[-1].value for name, row in tables["readers"].items()} == {"generated A": 24, "generated B": 9}
+    assert means["Gaussian"] == ["1", "0 to 3", "2.00", "–", "–", "–"]
+    assert means["Input"] == ["2", "2 to 5", "2.80", "4.00", "4.00", "4.00"]
+    assert {name: [cell.value for cell in row] for name, row in tables["readers"].items()} == {
+        "generated A": [6, 0, 5, 2, 24],
+        "generated B": [0, 9, 2, 3, 9],
+    }
     assert ("claims nothing" in text, "Not all were rated by the same readers" in text) == (True, True)
 
 
@@ -232,3 +235,16 @@ def test_a_bad_study_is_named_and_the_page_stays(run_copy, settings, message):
     with pytest.raises(UsageError, match=message):
         write_reader_page(run_copy, **settings)
     assert (run_copy / "readers/index.html").read_bytes() == before
+
+
+def test_a_later_page_keeps_the_wording_and_its_first_rating_leaves_the_comparisons(run_copy):
+    leader = Summary(Results(run_copy)).baseline
+    other = "gaussian" if leader == "redcnn" else "redcnn"
+    first = codes_of(write_reader_page(run_copy, other, 2, criteria={"overall": {"title": "Confidence"}}))
+    imported(run_copy, "reader,image,overall\n" + "".join(f"generated A,{code},4\n" for code in first))
+    before = section(run_copy)[1]["rating-differences-1"]
+    page = write_reader_page(run_copy, cases=2)
+    assert [one["title"] for one in data_of(page)["criteria"]] == ["Confidence"]
+    imported(run_copy, f"reader,image,overall\ngenerated B,{min(set(codes_of(page)) - set(first))},1\n")
+    text, tables = section(run_copy)
+    assert ("Confidence" in text, tables["rating-differences-1"]) == (True, before)

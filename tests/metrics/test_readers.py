@@ -60,6 +60,8 @@ def rejected_families(readers, subjects, slices, taste, fit, missing, families, 
         latent[0] -= shift
         base, *others = np.clip(np.rint(latent), 1, 5)
         rated = rng.random(shape[1:]) >= missing * np.linspace(0, 2, readers)[:, None, None]
+        if missing == 1:  # all are complete but the last, who has rated one subject
+            rated = (who < readers - 1) | (whose == 0)
         p_values = [crossed_mean((grades - base)[rated], who[rated], whose[rated]).p for grades in others]
         rejected += min(holm(np.nan_to_num(p_values, nan=1))) <= 0.05
     return rejected / families
@@ -75,6 +77,8 @@ def rejected_families(readers, subjects, slices, taste, fit, missing, families, 
         (8, 6, 3, 0, 0.6, 0),
         (5, 12, 2, 0.4, 0.4, 0.4),
         (12, 30, 1, 0.4, 0.4, 0),
+        (3, 20, 1, 0.5, 0, 1),
+        (20, 6, 4, 0, 0.8, 0),
     ],
 )
 def test_with_no_true_difference_at_most_6_percent_of_families_reject(design):

@@ -108,6 +108,8 @@ def test_tables_and_the_methods_paragraph_go_into_a_bare_paper(run_copy, program
     assert "undefined" not in log
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("journal_classes")
 def test_tables_of_two_runs_go_into_one_two_column_paper(run_copy, tmp_path, program):
     other = Path(shutil.copytree(run_copy, tmp_path / "other"))
     record = json.loads((other / "run.json").read_bytes())

@@ -103,7 +103,7 @@ def test_the_figure_shows_the_scored_pixels_with_their_own_scores(simulated_run,
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("real_figures")
+@pytest.mark.usefixtures("real_figures", "journal_classes")
 def test_two_outputs_go_into_one_document_of_each_usual_class(simulated_run, tmp_path, program):
     ldct_bench.paper(simulated_run, out=tmp_path / "a/paper", rename={"redcnn": "$Ours_1 é"}, profile="40,20,40,60")
     ldct_bench.paper(simulated_run, out=tmp_path / "b/paper", metrics="psnr,ssim,gmsd,fsim,vif,vifs", doses="all")
@@ -146,11 +146,14 @@ def test_runs_are_joined_by_their_pixels_and_refused_if_those_differ(simulated_r
     assert list(table.index) == ["Input", "Gaussian", "RED-CNN, run 1", "RED-CNN, run 2"]
     assert table["PSNR (dB)"].diff().iloc[-1] == pytest.approx(1)
     assert table["PSNR (dB) significant"].iloc[-1] == "yes"
+    assert "This paragraph is about RED-CNN, run 2 alone." in (out / "methods.tex").read_text()
     with pytest.raises(UsageError, match="write 1/redcnn or 2/redcnn"):
         ldct_bench.paper(simulated_run, other, out=out, methods="redcnn")
     ldct_bench.paper([simulated_run, other], out=out, methods="later/redcnn", rename="redcnn=Ours", input=False)
     assert pd.read_csv(out / "table.csv")["Method"].tolist() == ["Ours"]
-    assert "1 other method was scored on these slices and is not shown" in (out / "methods.tex").read_text()
+    methods = (out / "methods.tex").read_text()
+    assert "1 other method was scored on these slices and is not shown" in methods
+    assert ("No method was trained" in methods, "Input" in methods) == (False, False)
 
     path = ldct_bench.Results(other).folder.input(simulated_run.data.tested[-1])
     np.save(path, np.load(path) + 1)
@@ -197,6 +200,7 @@ def test_a_config_file_makes_a_revision_one_command_and_edits_are_never_lost(run
         ("--doses 0.1", "unknown dose"),
         ("--protocol lung", "--protocol lung`"),
         ("--slices S11:0", "is no test slice"),
+        ("--slices S01:0@0.5", "add 0.5 to --doses"),
         ("--zoom 70,70,20", "within the 80×80 slice"),
         ("--zoom 1,2", "ROW,COLUMN,SIDE"),
         ("--slices S01:0 --zoom S02:0=1,2,9", "not in the figure"),
@@ -217,3 +221,17 @@ def test_a_failed_method_is_refused_by_name(run_copy, tmp_path):
         path.write_text(json.dumps(json.loads(path.read_bytes()) | {"status": "failed"}))
     with pytest.raises(UsageError, match="failed or is unfinished"):
         ldct_bench.paper(run_copy, out=tmp_path / "out", methods="redcnn")
+    assert (
+        "failed or are unfinished: RED-CNN"
+        in (ldct_bench.paper(run_copy, out=tmp_path / "out") / "table.tex").read_text()
+    )
+
+
+def test_a_column_that_could_not_be_tested_is_named(run_copy, tmp_path):
+    scores = pd.read_csv(run_copy / "scores.csv", keep_default_na=False, na_values={"value": [""]})
+    scores.loc[(scores.metric == "ssim") & (scores.subject > "S03"), "value"] = np.nan
+    scores.to_csv(run_copy / "scores.csv", index=False)
+    assert (
+        r"to test all in SSIM at 25\% dose"
+        in (ldct_bench.paper(run_copy, out=tmp_path / "out") / "table.tex").read_text()
+    )

@@ -15,7 +15,7 @@ from ldct_bench.metrics.crossed import CrossedMean, crossed_mean
 from ldct_bench.metrics.paired import holm
 from ldct_bench.store.reader_key import REFERENCE, ReaderKey
 
-_COLUMNS = ["reader", "image", "criterion", "grade", "method", "other", "case", "subject", "dose", "is_repeat"]
+_COLUMNS = ["reader", "image", "criterion", "grade", "method", "other", "case", "subject", "dose", "is_repeat", "code"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Unblinded:
 
     Attributes:
         outdated: How many ratings are of images that the run no longer has.
+        asked: By code, the criteria of every image that is on the latest page or that anyone has rated.
         unknown: How many have a code that readers.json lacks.
     """
 
@@ -34,6 +35,7 @@ class Unblinded:
     key: ReaderKey
     outdated: int
     unknown: int
+    asked: Mapping[str, set[str]]
 
 
 def unblinded(summary: Summary) -> Unblinded:
@@ -73,11 +75,21 @@ def unblinded(summary: Summary) -> Unblinded:
                 subject,
                 dose,
                 bool(image.repeat_of),
+                code,
             )
         )
     outdated = sum(rated.image in own and rated.image not in current for rated in ratings)
     unknown = sum(rated.image not in key.images for rated in ratings) if results is results.whole.of_dataset() else 0
-    return Unblinded(pd.DataFrame(rows, columns=_COLUMNS), key, outdated, unknown)
+    table = pd.DataFrame(rows, columns=_COLUMNS)
+    asked = {str(code): set(names) for code, names in table.groupby("code")["criterion"]}
+    if not key.latest:  # format 1 asked the same of every image
+        asked = {code: set(key.criteria) for code in asked}
+    for page in key.latest.values():
+        designs = {bool(key.images[code].other) for code in page.codes} & set(table["other"] != "")
+        asked |= {
+            code: set(page.criteria) for code in page.codes if designs and belongs_to(summary, key.images[code].case)
+        }
+    return Unblinded(table, key, outdated, unknown, asked)
 
 
 def once_each(rows: pd.DataFrame) -> pd.DataFrame:

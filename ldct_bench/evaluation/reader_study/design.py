@@ -31,6 +31,13 @@ def spread_cases(summary: Summary, key: ReaderKey, numbers: Sequence[int], count
     return chosen
 
 
+def spread_scans(key: ReaderKey, scans: int, count: int) -> list[int]:
+    """Of the scans without a reference."""
+    earlier = dict.fromkeys(case_number(image.case) for image in key.images.values() if not is_test(image.case))
+    chosen = [number for number in earlier if number < scans][:count]
+    return chosen + evenly_spaced([number for number in range(scans) if number not in chosen], count - len(chosen))
+
+
 def _new_code(key: ReaderKey, image: BlindedImage) -> str:
     key.images[code := f"img-{secrets.token_hex(6)}"] = image
     return code

@@ -179,10 +179,8 @@ byId("file").addEventListener("change", async ({ target }) => {
 document.addEventListener("keydown", (event) => {
   if (!reader || document.querySelector("dialog[open]") || event.target.matches("select")) return;
   if (event.target.matches("button") && ["Enter", " "].includes(event.key)) return;
-  // By the key's place too, since some layouts have their digits under Shift.
-  const digit = /^\d$/.test(event.key) ? event.key : /^Digit([1-5])$/.exec(event.code)?.[1];
-  if ((!digit || digit === "0") && stage.key(event)) return;
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (stage.key(event) || event.ctrlKey || event.metaKey || event.altKey) return;
+  const digit = /^[1-9]$/.exec(event.key)?.[0];
   const nextWindow = () => {
     const { options, selectedIndex } = control("window");
     stage.setWindow(options[1 + (selectedIndex % (options.length - 1))].value.split(",").map(Number));
@@ -199,5 +197,6 @@ document.addEventListener("keydown", (event) => {
 
 addEventListener("storage", refresh);
 addEventListener("beforeunload", (event) => { if (!store.isKept && !isSaved) event.preventDefault(); });
-takeOverEarlierPages(store, codes);
+const disputed = takeOverEarlierPages(store, codes);
+if (disputed.size) byId("message").textContent = `${[...disputed].join(" and ")} gave some images different grades on two earlier pages. Those are left open, to be rated again.`;
 refresh();

@@ -81,15 +81,29 @@ class Ratings {
   }
 }
 
-// Pages of format 1 kept one entry for each set of images and reader. Their codes still hold.
+// Pages of format 1 kept one entry for each set of images and reader, without times. Their codes still hold.
+// Returns the readers whose entries contradict each other.
 function takeOverEarlierPages(store, codes) {
+  const found = new Map(), disputed = new Set();
   for (const key of Store.everyKey().filter((one) => /^[0-9a-f]{16}:/.test(one))) {
     let ratings;
     try { ratings = Object.entries(JSON.parse(localStorage.getItem(key)).ratings); } catch { continue; }
-    if (!ratings.some(([code]) => codes.has(code))) continue;
     const reader = new Ratings(store, key.slice(17));
-    for (const [code, grades] of ratings) for (const [criterion, grade] of Object.entries(grades)) reader.take(code, criterion, Number(grade), 0);
+    for (const [code, grades] of ratings.some(([one]) => codes.has(one)) ? ratings : []) {
+      for (const [criterion, grade] of Object.entries(grades)) {
+        const name = `earlier:${reader.id}:${code}:${criterion}`;
+        found.set(name, { reader, code, criterion, grades: new Set([...found.get(name)?.grades ?? [], Number(grade)]) });
+      }
+    }
   }
+  for (const [name, { reader, code, criterion, grades: [grade, rival] }] of found) {
+    if (rival && !reader.grade(code, criterion)) disputed.add(reader.name);
+    if (rival || store.get(name) === grade) continue;
+    if (store.get(name)) reader.rate(code, criterion, grade); // corrected there since
+    else reader.take(code, criterion, grade, 0);
+    store.set(name, grade);
+  }
+  return disputed;
 }
 
 function cellsOf(text, separator) {
