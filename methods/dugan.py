@@ -93,11 +93,11 @@ class Down(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.pair, self.halve = _pair(inputs, outputs), nn.Conv2d(outputs, outputs, 4, 2, 1)
-        self.shortcut = nn.Conv2d(inputs, outputs, 1, 2)
+        self.shortcut = nn.Conv2d(inputs, outputs, 1)
 
     def forward(self, z: Tensor, skips: list[Tensor]) -> Tensor:
         skips.append(self.pair(z))
-        return torch.add(self.halve(skips[-1]), self.shortcut(z))
+        return torch.add(self.halve(skips[-1]), self.shortcut(z[..., ::2, ::2]))
 
 
 class Up(nn.Module):

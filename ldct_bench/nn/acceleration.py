@@ -95,6 +95,16 @@ def _linear_forward(layer: Any, input: Tensor) -> Tensor:
     return mixed.permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)
 
 
+def _is_strided_mixture(layer: nn.Module) -> bool:
+    return type(layer) is nn.Conv2d and layer.kernel_size == (1, 1) != layer.stride and layer.padding == (0, 0)
+
+
+def _subsampled_forward(layer: Any, input: Tensor) -> Tensor:
+    """With a stride, oneDNN's AVX2 gradient of a narrow 1×1 layer on channels-last images writes outside its memory."""
+    down, across = layer.stride
+    return functional.conv2d(input[..., ::down, ::across], layer.weight, layer.bias, groups=layer.groups)
+
+
 def _folded(layer: nn.Module, norm: Any, z: Tensor) -> Tensor:
     if norm.training:  # switched since, by a method that normalises by each slice's own statistics
         return torch.as_tensor(norm(layer(z)))
@@ -127,6 +137,8 @@ def _faster(layer: nn.Module, precision: Precision, fold_norms: bool) -> Callabl
         return _sequence_forward(layer, precision)
     if precision == "bfloat16" and _width(layer) >= BFLOAT16_WIDTH:
         return partial(_in_bfloat16, layer.forward)
+    if _is_strided_mixture(layer) and _width(layer) < BFLOAT16_WIDTH:
+        return partial(_subsampled_forward, layer)
     if type(layer) is nn.Linear and _width(layer) >= LINEAR_WIDTH:
         return partial(_linear_forward, layer)
     return partial(_layer_forward, layer) if _is_square(layer) and _width(layer) >= WINOGRAD_WIDTH else None

@@ -163,3 +163,12 @@ def test_linear_and_very_wide_layers_keep_their_values_and_gradients(make, shape
     assert type(found[0][0].grad_fn) is not type(found[1][0].grad_fn) or layer.weight.ndim == 2
     for plain, fast in zip(*found, strict=True):
         assert (fast - plain).abs().max() < 2e-4 * plain.abs().max()
+
+
+def test_a_narrow_strided_1x1_layer_trains_in_channels_last_with_the_right_gradient():
+    torch.manual_seed(0)
+    layer, images = nn.Conv2d(2, 2, 1, (2, 3)), torch.randn(4, 2, 33, 64)
+    (wanted,) = torch.autograd.grad(layer(images).square().mean(), layer.weight)
+    with accelerated([layer.to(memory_format=torch.channels_last)], "float32", fold_norms=False):
+        layer(images.contiguous(memory_format=torch.channels_last)).square().mean().backward()
+    torch.testing.assert_close(layer.weight.grad, wanted)
