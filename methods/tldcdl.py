@@ -195,6 +195,7 @@ class TLDCDL(Network):
     channels_last = needs_float64 = True
     presets = {
         "quick": {
+            "limit_hu": 800.0,
             "atoms": 12,
             "atom_px": 3,
             "stages": 2,

@@ -124,7 +124,7 @@ def test_every_example_runs(page, folder, monkeypatch, cli):
             assert language == "text"
     assert not registry.broken
     if page.stem == "tutorial":
-        assert re.search(r"RED-CNN .*\n.*mine & ", Path(text.split()[1]).read_text())
+        assert re.search(r"RED-CNN\S* & .*\nmine\S* & ", Path(text.split()[1]).read_text())
         assert cli("plugin", "new", "mine").status == 2
 
 

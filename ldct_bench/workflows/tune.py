@@ -79,7 +79,7 @@ def _trials(
             job, start = next(tried.jobs(config, work.fingerprints))
             job.variant, job.card.title = (
                 f"{job.variant}trial{number + 1}",
-                f"{job.card.title}, trial {number + 1} of {count}",
+                f"{job.card.title}, trial {number + 1}",
             )
             if enqueue(work.run, [(job, start)], ""):
                 LocalExecutor([device], config.checkpoint_seconds, config.usable_cores).execute(

@@ -46,7 +46,10 @@ def test_every_stored_method_gives_the_output_that_it_gave_then(stored, tmp_path
     scan = as_scan([stored.data.index.entries[number]], [low_hu], stored.path)
     assert len(stored.jobs) == 14
     for job in stored.jobs:
-        then_hu, now_hu = stored.output_hu(job, number), ldct_bench.load(stored, job.key).denoise(scan)[0]
+        method = ldct_bench.load(stored, job.key)
+        if job.costs.precision == "bfloat16":  # which a CPU that has to emulate it would not choose
+            method.matmul_precision = "bfloat16"
+        then_hu, now_hu = stored.output_hu(job, number), method.denoise(scan)[0]
         if job.key == "ksvd":
             now_hu = ksvd_as_compiled_then(stored, number, tmp_path)
         assert (then_hu - low_hu).std() > 0.3 or job.card.control, job.key

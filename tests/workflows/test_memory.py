@@ -13,6 +13,7 @@ from processes import config, tiny_pairs
 import ldct_bench
 from ldct_bench.core import threads
 from ldct_bench.evaluation import score_table
+from ldct_bench.reports import html_page
 from ldct_bench.workflows.steps import jobs
 
 FEW, MANY, SIDE_PX = 4, 40, 256
@@ -52,6 +53,10 @@ def peaks_mb(parent, slices, *, reports=True):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threads, "cores", lambda: 1)
+        patch.setattr(
+            html_page, "PAGE_BYTES", 0
+        )  # the viewer fills a fixed budget, which the few slices must reach too
+        patch.setattr(html_page, "LEAST_VIEWER_BYTES", 800_000)
         patch.setattr(jobs, "score_on", scoring)
         if not reports:
             patch.setattr(jobs, "write_reports", lambda run, *_, **__: ldct_bench.Results(run.path))

@@ -120,7 +120,7 @@ def test_two_outputs_go_into_one_document_of_each_usual_class(simulated_run, tmp
         subprocess.run([program("bibtex"), "main"], cwd=tmp_path, capture_output=True, check=True)
         text, log = compiled(program, tmp_path, "main")
         assert not re.search("Overfull|multiply|undefined|too large", log), start
-        assert text.count("(a) Reference") == 2
+        assert text.count("(a) Reference") == 3  # two panels, and the profile's legend
         assert text.count("Distance along the line") == 1  # so each found its own figure.pdf
 
 
