@@ -34,7 +34,7 @@ DISK_FULL, BUSY, STOPPED = 74, 75, 130
 SAVING_SECONDS = 120
 _DEFAULTS = {
     # An idle thread soon sleeps. Spinning, it would take the core from the thread that it waits for.
-    "GOMP_SPINCOUNT": "3000",
+    "GOMP_SPINCOUNT": "300",
     "KMP_BLOCKTIME": "0",
     "OPENBLAS_THREAD_TIMEOUT": "16",
     # Huge pages for large tensors: fetching small ones took a quarter of WavResNet's time per slice.
