@@ -31,6 +31,13 @@ AWKWARD_NAMES = ("a_b & <i>50%", "=1+1", "$x$ \\é肝")
 TINY_SIMULATION = {"size_px": 80, "doses": [0.5, 0.25], "train_subjects": 3, "validation_subjects": 1}
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"browser", "two_sets"} & set(item.fixturenames):  # which are slow to set up
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _shortcuts():
     with pytest.MonkeyPatch.context() as patch:

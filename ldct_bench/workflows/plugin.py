@@ -17,8 +17,10 @@ from ldct_bench.core.names import canonical
 from ldct_bench.core.scan import Image, Pair, Scan
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.outputs import why_impossible
+from ldct_bench.evaluation.added_metrics import try_out
 from ldct_bench.execution.job.fitting import store_and_load
 from ldct_bench.imaging.toy_scans import hard_scans, phantom
+from ldct_bench.metrics.metric import Metric
 from ldct_bench.registry.choices import Choice
 from ldct_bench.store.weights import WeightsRecord
 from ldct_bench.workflows.steps.config import RunConfig
@@ -115,13 +117,23 @@ def check_method(kind: type[Denoiser]) -> list[str]:
     return list(problems.values())
 
 
+def _check_metric(kind: type[Metric]) -> list[str]:
+    try:
+        kind.card()
+        try_out(kind.name)
+    except UsageError as error:
+        return [str(error)]
+    return []
+
+
 def check_plugin(file: str | os.PathLike[str]) -> dict[str, list[str]]:
-    """The problems of every method that a file registers."""
+    """The problems of every method and metric that a file registers."""
     registry.load_plugin(Path(file))
     kinds = [kind for kind in registry.methods() if plugin_file(kind) == Path(file).resolve()]
-    if not kinds:
+    metrics = [kind for kind in registry.metrics() if plugin_file(kind) == Path(file).resolve()]
+    if not kinds and not metrics:
         raise UsageError(f'{file} registers no method: put @register("name") above its Denoiser or Network')
-    return {kind.name: check_method(kind) for kind in kinds}
+    return {kind.name: check_method(kind) for kind in kinds} | {kind.name: _check_metric(kind) for kind in metrics}
 
 
 def new_plugin(name: str, *, function: bool = False) -> Path:

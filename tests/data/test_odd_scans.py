@@ -250,6 +250,7 @@ def test_the_array_names_that_scripts_write(tmp_path, data, low, full, dose):
     assert (found["pairs"], len(found["subjects"]), found["doses"], found["warnings"]) == (12, 3, [dose], [])
 
 
+@pytest.mark.slow
 def test_train_and_test_folders_that_name_no_subject_run_as_given(tmp_path, cli):
     for subject, z, side, hu in every_slice():
         save_array(tmp_path / f"data/{'test' if subject == 3 else 'train'}/{side}/{4 * subject + z:04d}.npy", hu)

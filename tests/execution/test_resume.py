@@ -146,6 +146,7 @@ class Drawn(Denoiser):
 
 
 @pytest.mark.usefixtures("own_registry")
+@pytest.mark.slow
 def test_outputs_of_two_different_fits_are_never_mixed(tmp_path):
     (tmp_path / "drawn.py").write_text(DRAWN)
     (tmp_path / "fuse").touch()

@@ -44,6 +44,7 @@ def test_published_sizes(name, settings, parameters):
         assert count(network(name, **settings).build()) == parameters
 
 
+@pytest.mark.slow
 def test_the_sizes_of_critic_and_discriminator():
     with torch.device("meta"):
         assert count(wgan_vgg.critic(64, 64)) == 17_923_521

@@ -20,6 +20,7 @@ def test_noise2sim_ignores_dissimilar_pixels():
     assert losses == pytest.approx([20 / 400, 0])
 
 
+@pytest.mark.slow
 def test_noise2sim_denoises_without_a_reference_and_needs_neighbours(tmp_path, cli):
     around = Scan(anatomy(0) + np.random.default_rng(0).normal(0, 20, (5, 64, 64)))
     train = [Pair(one, one, around=around, centre=centre) for centre, one in enumerate(around.slices())]

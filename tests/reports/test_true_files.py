@@ -80,6 +80,7 @@ def test_a_run_that_trains_nothing_says_so_and_the_inputs_bias_is_blamed_on_the_
     ]
 
 
+@pytest.mark.slow
 def test_a_verdict_names_the_pair_that_was_tested(run_copy):
     summary = Summary(ldct_bench.report(run_copy, baseline="input", quiet=True))
     leader, second, _ = summary.home.ranking()

@@ -110,6 +110,7 @@ def test_it_is_a_source_for_evaluate_and_so_are_its_weights(stored, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_stored_evaluation_is_scored_anew_alike_and_is_a_source_itself(tmp_path):
     shutil.unpack_archive(STORED / "format-3-evaluation.zip", tmp_path / "run")
     then = Results(tmp_path / "run").scores

@@ -119,3 +119,13 @@ def test_run_and_evaluate_take_metrics_and_the_cnr_of_two_regions(tmp_path, cli)
     )
     for arguments, message in ((["--cnr", "spot,arund"], "did you mean 'Around'"), (["--cnr", "spot"], "two regions")):
         assert message in cli("report", run.path, *arguments).err
+
+
+def test_plugin_check_tries_a_metric(tmp_path, cli):
+    for text, status, message in (
+        (PLUGIN, 0, "meets the contract"),
+        (PLUGIN.replace("1000", "1"), 1, "outside its range"),
+    ):
+        (tmp_path / "mine.py").write_text(text)
+        outcome = cli("plugin", "check", tmp_path / "mine.py")
+        assert (outcome.status, message in outcome.out) == (status, True)

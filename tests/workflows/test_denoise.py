@@ -110,6 +110,7 @@ def test_the_input_is_never_overwritten(tmp_path, cli):
     np.testing.assert_array_equal(np.load(source), STACK)
 
 
+@pytest.mark.slow
 def test_a_classical_method_measures_the_noise_or_takes_it_as_given(tmp_path, cli):
     low, full = low_and_full(0, (96, 96))
     source, reference = save_array(tmp_path / "low.npy", low), save_array(tmp_path / "full.npy", full)

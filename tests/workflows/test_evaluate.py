@@ -92,6 +92,7 @@ def test_each_data_set_is_scored_as_if_it_were_alone(mayo, two_sets, tmp_path):
         assert f"{means[name, 'ksvd'] - means[name, 'input']:+.2f}" in overview.loc["K-SVD", f"{name} 25% dose note"]
 
 
+@pytest.mark.slow
 def test_one_patient_in_two_data_sets_is_scored_against_each_ones_own_reference(mayo, tmp_path):
     scans = mayo.path.parent / "scans"
     found = ldct_bench.evaluate(
@@ -167,6 +168,7 @@ def test_a_plugin_needs_its_file_and_an_only_subjects_held_out_blocks_are_tested
     assert len(set(some.data.tested) & set(run.data.tested)) == 2
 
 
+@pytest.mark.slow
 def test_two_models_of_one_method_get_distinct_names_that_the_user_can_choose(simulated_run, tmp_path, cli):
     files = [ldct_bench.export(simulated_run, "redcnn", tmp_path / f"{seed}.safetensors", seed=seed) for seed in (0, 1)]
     command = ["evaluate", *files, f"Ours & mine={files[1]}", "--data", arrays(tmp_path / "data", {"p1": 1})]
@@ -204,6 +206,7 @@ def test_a_later_command_adds_another_runs_model_and_keeps_the_blur_and_the_subj
 
 
 @pytest.mark.usefixtures("own_registry")
+@pytest.mark.slow
 def test_a_plugin_that_reads_its_own_weights_has_unknown_training_subjects(tmp_path):
     np.save(tmp_path / "w.npy", 2.0)
     body = f"def denoise(self, scan): return scan.hu + numpy.load({str(tmp_path / 'w.npy')!r})"

@@ -351,6 +351,7 @@ def test_a_bad_checkpoint_gets_one_line_executes_nothing_and_leaves_nothing(tmp_
     assert message in outcome.err
 
 
+@pytest.mark.slow
 def test_unknown_training_subjects_show_in_every_table_and_stated_ones_are_refused(tmp_path):
     data, state = mayo_tree(tmp_path / "mayo"), foreign.redcnn()[0]
     found = ldct_bench.evaluate(imported(tmp_path, state), data=data, out=tmp_path / "out", quiet=True)

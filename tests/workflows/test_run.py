@@ -103,6 +103,7 @@ def test_a_changed_method_keeps_none_of_its_old_seeds(run_copy):
     assert len(list(run_copy.glob("superseded/redcnn*/weights.safetensors"))) == 2
 
 
+@pytest.mark.slow
 def test_body_parts_are_never_pooled_and_images_made_elsewhere_suffice(tmp_path):
     for seed, patient in enumerate(f"{part}00{n}" for part in "CLN" for n in range(3)):
         for hu, description in zip(low_and_full(seed), ("Low Dose Images", "Full Dose Images"), strict=True):

@@ -88,6 +88,7 @@ def test_any_change_leads_to_the_ordinary_path(tmp_path, monkeypatch):
         ldct_bench.run(config=file, quiet=True, **options)
 
 
+@pytest.mark.slow
 def test_scans_that_change_during_a_run_are_not_taken_for_those_that_it_read(tmp_path, monkeypatch):
     file, record = config(tmp_path, ""), finished.record
     monkeypatch.setattr(
