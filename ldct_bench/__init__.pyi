@@ -1,4 +1,6 @@
 from .core.citation import Citation as Citation
+from .core.downloads import VGG16 as VGG16
+from .core.downloads import Pretrained as Pretrained
 from .core.errors import UsageError as UsageError
 from .core.sampling import evenly_spaced as evenly_spaced
 from .core.scan import BODY_HU as BODY_HU

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
@@ -41,3 +42,36 @@ def downloaded(address: str, sha256: str, folder: str) -> Path:
         if not _has_hash(temporary, sha256):
             raise UsageError(f"{address} does not have the published SHA-256, and was not kept: try again later")
     return path
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """The `model.safetensors` of a repository on huggingface.co, at one commit."""
+
+    repository: str
+    revision: str
+    sha256: str
+
+    def fetch(self, need: str, otherwise: str = "") -> Path:
+        """The file's path in Hugging Face's cache.
+
+        Args:
+            need: How the error begins if it cannot be downloaded, such as "the loss needs timm/vgg16.tv_in1k".
+            otherwise: What the user can do instead of going online, such as "run wgan-vgg:mse".
+        """
+        from huggingface_hub import hf_hub_download
+
+        try:
+            path = Path(hf_hub_download(self.repository, "model.safetensors", revision=self.revision))
+        except Exception as error:
+            advice = f"go online once, or {otherwise}" if otherwise else "go online once"
+            raise UsageError(f"{need} from huggingface.co ({type(error).__name__}): {advice}") from error
+        return checked(path.resolve(), self.sha256)
+
+
+VGG16 = Pretrained(
+    "timm/vgg16.tv_in1k",
+    revision="b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+    sha256="57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+)
+"""torchvision's ImageNet V1 weights."""

@@ -6,22 +6,16 @@ Each is a function of the reference that returns a function of the image under t
 import io
 from collections.abc import Callable, Iterator
 from functools import cache
-from pathlib import Path
 from zipfile import ZipFile
 
 import torch
-from huggingface_hub import hf_hub_download
 from safetensors import safe_open
 from torch import Tensor
 from torch.nn.functional import conv2d, max_pool2d
 
-from ldct_bench.core.downloads import checked, downloaded
-from ldct_bench.core.errors import UsageError
+from ldct_bench.core.downloads import VGG16, downloaded
 from ldct_bench.core.scan import Image
 
-_VGG = "timm/vgg16.tv_in1k"
-_VGG_REVISION = "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
-_VGG_SHA256 = "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8"
 _STAGES = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))
 """The convolutions' places in torchvision's `features`. A stage begins by pooling."""
 _WHEELS = {
@@ -40,13 +34,7 @@ _IMAGENET_MEAN, _IMAGENET_SD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 @cache
 def _vgg(device: str) -> dict[str, Tensor]:
-    try:
-        path = Path(hf_hub_download(_VGG, "model.safetensors", revision=_VGG_REVISION))
-    except Exception as error:
-        raise UsageError(
-            f"LPIPS and DISTS need {_VGG} (553 MB) from huggingface.co ({type(error).__name__}): go online once"
-        ) from error
-    with safe_open(checked(path.resolve(), _VGG_SHA256), "pt") as file:
+    with safe_open(VGG16.fetch(f"LPIPS and DISTS need {VGG16.repository} (553 MB)"), "pt") as file:
         keys = [f"features.{place}.{part}" for stage in _STAGES for place in stage for part in ("weight", "bias")]
         return {key: file.get_tensor(key).to(device) for key in keys}
 

@@ -3,28 +3,21 @@
 from torch import Tensor, nn, no_grad
 from torch.nn.functional import l1_loss, mse_loss
 
-from ldct_bench import UsageError
+from ldct_bench import VGG16, Pretrained
 
-
-def _download(repository: str, revision: str, otherwise: str) -> str:
-    """The path of the weights, downloaded from huggingface.co unless they are in its cache."""
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return str(hf_hub_download(repository, "model.safetensors", revision=revision))
-    except Exception as error:
-        raise UsageError(
-            f"a perceptual loss needs {repository} from huggingface.co ({type(error).__name__}): "
-            f"go online once, or run {otherwise}"
-        ) from error
+RESNET50 = Pretrained(
+    "timm/resnet50.tv_in1k",
+    revision="78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+    sha256="5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+)
 
 
 def resnet_weights() -> str:
-    return _download("timm/resnet50.tv_in1k", "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa", "edcnn:mse")
+    return str(RESNET50.fetch(f"a perceptual loss needs {RESNET50.repository}", otherwise="run edcnn:mse"))
 
 
 def vgg_weights() -> str:
-    return _download("timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f", "wgan-vgg:mse")
+    return str(VGG16.fetch(f"a perceptual loss needs {VGG16.repository}", otherwise="run wgan-vgg:mse"))
 
 
 class VGGLoss(nn.Module):
