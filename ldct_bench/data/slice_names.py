@@ -18,9 +18,14 @@ def slice_names(entries: Sequence[Entry]) -> dict[tuple[str, str, int], str]:
     }
 
 
+def own_subject_names(pseudonyms: Mapping[str, Mapping[str, str]]) -> dict[tuple[str, str], str]:
+    """By `Entry.dataset` and pseudonym."""
+    return {(dataset, ours): theirs for dataset, names in pseudonyms.items() for theirs, ours in names.items()}
+
+
 def find_slice(name: str, tested: Mapping[int, Entry], pseudonyms: Mapping[str, Mapping[str, str]]) -> list[int]:
     """The numbers of its pairs, at every dose. A subject may have its own name or that of the reports."""
-    own_names = {(dataset, ours): theirs for dataset, names in pseudonyms.items() for theirs, ours in names.items()}
+    own_names = own_subject_names(pseudonyms)
     given, found = re.fullmatch(r"\s*(.+?)\s*:\s*(\d+)\s*", name), {}
     for number, entry in tested.items() if given else ():
         subjects = (entry.subject, own_names.get((entry.dataset, entry.subject), entry.subject))

@@ -1,10 +1,13 @@
 """All that `paper` has decided, for the report that draws it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ldct_bench.data.index import Region
 from ldct_bench.evaluation.selection import Pick, Selection
+from ldct_bench.evaluation.summary import Block
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class FigureSlice:
 
 @dataclass(frozen=True)
 class Manuscript:
-    """`left_out` are sentences on methods that would be shown, had they not failed."""
+    """`left_out` are the titles of methods that would be shown, had they not failed."""
 
     selection: Selection
     left_out: Sequence[str]
@@ -32,3 +35,16 @@ class Manuscript:
     label: str
     column_pt: float
     text_pt: float
+
+    @cached_property
+    def p_holm(self) -> dict[tuple[Block, str], dict[str, float]]:
+        """By block and metric: Holm's p against the baseline, of the methods that could be tested."""
+        return {
+            (block, metric): {
+                one.method: one.p_holm
+                for one in block.comparisons(self.baseline.name, metric)
+                if math.isfinite(one.p_holm)
+            }
+            for block in self.selection.blocks
+            for metric in block.metrics
+        }

@@ -1,7 +1,7 @@
 """Methods of one run or of several, on the test slices that those share."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -48,6 +48,13 @@ def find_method(name: str, runs: Sequence[Summary]) -> Pick:
     return found[0]
 
 
+def find_shown(name: str, runs: Sequence[Summary], shown: Collection[Pick]) -> Pick | None:
+    """As `find_method`, but a key that only one of `shown` has needs no run. None if the method is not among them."""
+    alike = [pick for pick in shown if canonical(pick.key) == canonical(name)]
+    pick = alike[0] if len(alike) == 1 else find_method(name, runs)
+    return pick if pick in shown else None
+
+
 def titles_of(runs: Sequence[Summary], names: Sequence[str], rename: Mapping[str, str]) -> dict[Pick, str]:
     """In the order given, or else every method. The input comes first unless it is named."""
     picks = [find_method(name, runs) for name in names]
@@ -63,8 +70,7 @@ def titles_of(runs: Sequence[Summary], names: Sequence[str], rename: Mapping[str
     counts = Counter(titles.values())
     titles = {pick: f"{title}, run {pick.run + 1}" if counts[title] > 1 else title for pick, title in titles.items()}
     for name, title in rename.items():
-        shown = [pick for pick in titles if canonical(pick.key) == canonical(name)]
-        if (pick := shown[0] if len(shown) == 1 else find_method(name, runs)) not in titles:
+        if not (pick := find_shown(name, runs, titles)):
             raise UsageError(f"--rename names {name}, which is not among --methods: add it there, or leave it out")
         titles[pick] = title
     if twice := next((title for title, count in Counter(titles.values()).items() if count > 1), None):

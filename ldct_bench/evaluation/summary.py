@@ -1,9 +1,10 @@
 """A run's scores, arranged as every output shows them: in blocks that share a dose and a protocol."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from ldct_bench.store.records import INPUT, UNKNOWN_SUBJECTS, JobRecord, MethodC
 from ldct_bench.store.results import Results
 
 PLACE = ["subject", "series", "slice"]
+_Key = TypeVar("_Key")
 
 
 def keyed(table: pd.DataFrame) -> pd.DataFrame:
@@ -85,6 +87,11 @@ class Method:
         return float(np.mean([job.validation_psnr.get("output", np.nan) for job in self.jobs]))
 
 
+def best_on_validation(methods: Mapping[_Key, Method]) -> _Key:
+    """The first of equals. One with no validation score comes last."""
+    return max(methods, key=lambda key: np.nan_to_num(methods[key].validation_psnr, nan=-np.inf))
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     """All scores of one dose, protocol and region. Nothing is ranked or tested across blocks.
@@ -143,9 +150,9 @@ class Block:
         psnr = self.per_slice["psnr"].unstack("key")
         return list(psnr[INPUT if INPUT in psnr else psnr.columns[0]].sort_values(kind="stable").index)
 
-    def gains(self, metric: str = "psnr") -> pd.DataFrame:
-        """Each method's score minus the input's: a row per slice, a column per method."""
-        scores: pd.DataFrame = self.per_slice[metric].unstack("key")
+    def gains(self) -> pd.DataFrame:
+        """Each method's PSNR minus the input's: a row per slice, a column per method."""
+        scores: pd.DataFrame = self.per_slice["psnr"].unstack("key")
         return scores.drop(columns=INPUT).sub(scores[INPUT], axis=0) if INPUT in scores else scores.iloc[:, :0]
 
     def missing(self) -> pd.DataFrame:
@@ -172,6 +179,10 @@ def blocks_of(table: pd.DataFrame, metrics: Mapping[str, MetricCard] = METRICS) 
         )
     families = list(dict.fromkeys(block.family for block in found))
     return sorted(found, key=lambda b: (b.part not in ("", b.protocol), families.index(b.family), -(b.dose or 0)))
+
+
+def nearest_quarter_dose(blocks: Iterable[Block]) -> Block:
+    return min(blocks, key=lambda block: distance_from_quarter(block.dose))
 
 
 def _titled(job: JobRecord, title: str) -> JobRecord:
@@ -228,8 +239,7 @@ class Summary:
     @property
     def home(self) -> Block:
         """The block that reports lead with: the first protocol, at the dose nearest a quarter."""
-        first = [block for block in self.blocks if block.family == self.blocks[0].family]
-        return min(first, key=lambda block: distance_from_quarter(block.dose))
+        return nearest_quarter_dose(block for block in self.blocks if block.family == self.blocks[0].family)
 
     @cached_property
     def _tested_by(self) -> dict[str, set[int]]:
@@ -273,4 +283,4 @@ class Summary:
         """The method that is on record, or else the one that leads on validation. Test scores play no part."""
         if (named := self.results.scoring.baseline) in self.methods:
             return str(named)
-        return max(self.methods, key=lambda key: np.nan_to_num(self.methods[key].validation_psnr, nan=-np.inf))
+        return best_on_validation(self.methods)

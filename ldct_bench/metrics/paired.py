@@ -43,10 +43,15 @@ def sign_flip_p(differences: ArrayLike) -> float:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's step-down adjustment, in the order given."""
-    order = np.argsort(p_values)
-    stepped = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
-    return [min(1.0, float(p)) for p in stepped[np.argsort(order)]]
+    """Holm's step-down adjustment, in the order given.
+
+    NaN is a comparison that cannot be tested. It stays NaN, and still counts towards the correction.
+    """
+    counted = np.nan_to_num(p_values, nan=1.0)
+    order = np.argsort(counted)
+    stepped = np.maximum.accumulate(counted[order] * np.arange(len(order), 0, -1))
+    adjusted = np.minimum(1.0, stepped[np.argsort(order)])
+    return [float(p) for p in np.where(np.isnan(p_values), np.nan, adjusted)]
 
 
 def subjects_needed(comparisons: int) -> int:
@@ -82,13 +87,13 @@ def compare(scores: pd.DataFrame, baseline: str) -> list[Comparison]:
         return []
     by_subject = by_slice.drop(columns=baseline).sub(by_slice[baseline], axis=0).groupby("subject").mean()
     samples = {str(key): column.dropna().to_numpy() for key, column in by_subject.items() if column.count()}
-    testable = {key: d for key, d in samples.items() if len(d) >= subjects_needed(len(samples))}
-    p_values = {key: sign_flip_p(d) for key, d in testable.items()}
-    adjusted = dict(zip(p_values, holm([*p_values.values(), *[1.0] * (len(samples) - len(testable))]), strict=False))
+    needed = subjects_needed(len(samples))
+    p_values = {key: sign_flip_p(d) if len(d) >= needed else math.nan for key, d in samples.items()}
+    adjusted = dict(zip(p_values, holm(list(p_values.values())), strict=True))
     found = []
     for key, d in samples.items():
         mean = float(d.mean())
-        if key in testable:
+        if len(d) >= needed:
             half = float(special.stdtrit(len(d) - 1, 1 - ALPHA / 2) * np.std(d, ddof=1) / math.sqrt(len(d)))
             found.append(Comparison(key, len(d), mean, mean - half, mean + half, p_values[key], adjusted[key]))
         else:

@@ -8,6 +8,7 @@ from ldct_bench.core.errors import unknown
 from ldct_bench.core.scan import Image
 
 _AIR_HU = -1000.0
+_ABDOMEN_HU = (-160, 240)
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class Protocol:
         low, high = self.window_hu
         return f"clipped to [{low:g}, {high:g}] HU, peak {high - low:g} HU".replace("-", "−")
 
+    @property
+    def display_window_hu(self) -> tuple[float, float]:
+        """What images are shown in: the abdomen's window where the protocol has none."""
+        return self.window_hu or _ABDOMEN_HU
+
     def black_and_white_hu(self, reference_hu: Image) -> tuple[float, float]:
         return self.window_hu or (_AIR_HU, max(float(reference_hu.max()), _AIR_HU + 1))
 
@@ -45,7 +51,7 @@ class Protocol:
 PROTOCOLS = {
     entry.name: entry
     for entry in (
-        Protocol("abdomen", (-160, 240)),
+        Protocol("abdomen", _ABDOMEN_HU),
         Protocol("abdomen-50", (-150, 250)),  # ldct-benchmark's: a level of 50
         Protocol("lung", (-1350, 150)),
         Protocol("brain", (0, 80)),

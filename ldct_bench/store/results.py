@@ -66,6 +66,11 @@ class Results:
             raise unknown("data set", name, self.by_dataset)
         return known[name.casefold()] if name else next(iter(known.values()))
 
+    @property
+    def is_first_dataset(self) -> bool:
+        """Whether this is the first of the whole run's `by_dataset`, or its only one."""
+        return self is self.whole.of_dataset()
+
     def _per_slice(self, file: str) -> pd.DataFrame:
         table = read_table(self.path / file)
         if "dataset" not in table:  # before format 3

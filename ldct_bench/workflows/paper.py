@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -13,11 +12,11 @@ from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.files import digest, write_bytes, write_text
 from ldct_bench.core.names import canonical
-from ldct_bench.data.index import Region, distance_from_quarter
+from ldct_bench.data.index import Region
 from ldct_bench.data.slice_names import find_slice
 from ldct_bench.evaluation.manuscript import FigureSlice, Manuscript
-from ldct_bench.evaluation.selection import Pick, Selection, find_method, titles_of
-from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.evaluation.selection import Pick, Selection, find_shown, titles_of
+from ldct_bench.evaluation.summary import Block, Summary, best_on_validation, nearest_quarter_dose
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.pseudonyms import read_pseudonyms
 from ldct_bench.store.records import INPUT
@@ -56,13 +55,13 @@ def _blocks(run: Summary, config: PaperConfig) -> list[Block]:
     if [dose.lower() for dose in config.doses] == ["all"]:
         return family
     chosen = dict.fromkeys(_at_dose(family, dose) for dose in config.doses)
-    return list(chosen) or [min(family, key=lambda block: distance_from_quarter(block.dose))]
+    return list(chosen) or [nearest_quarter_dose(family)]
 
 
 def _pair(run: Summary, blocks: Sequence[Block], name: str) -> int:
     """Of `SUBJECT:NUMBER`, or of `SUBJECT:NUMBER@DOSE`."""
     place, dose = re.fullmatch(r"(.*?)(?:@([\d.]+%?))?", name, re.DOTALL).groups()  # type: ignore[union-attr]
-    block = min(blocks, key=lambda block: distance_from_quarter(block.dose))
+    block = nearest_quarter_dose(blocks)
     if dose and (block := _at_dose([one for one in run.blocks if one.family == block.family], dose)) not in blocks:
         raise UsageError(f"{name} is at a dose that the table lacks: add {dose} to --doses")
     numbers = find_slice(place, run.tested, read_pseudonyms(run.results.folder))
@@ -89,7 +88,7 @@ def _shapes(run: Summary, given: Sequence[str], form: str, numbers: Sequence[int
 def _figure_slices(run: Summary, blocks: Sequence[Block], config: PaperConfig) -> list[FigureSlice]:
     rules = {_pair(run, blocks, name): "chosen by hand" for name in config.slices}
     if not rules:
-        rules = dict([run.typical_pair(min(blocks, key=lambda block: distance_from_quarter(block.dose)))])
+        rules = dict([run.typical_pair(nearest_quarter_dose(blocks))])
     no_zoom = [text.lower() for text in config.zoom] == ["none"]
     boxes = _shapes(run, () if no_zoom else config.zoom, "ROW,COLUMN,SIDE", list(rules))
     lines, found = _shapes(run, config.profile, "ROW,COLUMN,ROW,COLUMN", list(rules)), []
@@ -114,15 +113,13 @@ def _figure_slices(run: Summary, blocks: Sequence[Block], config: PaperConfig) -
 def _baseline(runs: Sequence[Summary], selection: Selection, name: str | None) -> Pick:
     """The user's; else the first run's own; else the best on validation. Test scores play no part."""
     if name:
-        shown = [pick for pick in selection.picks if canonical(pick.key) == canonical(name)]
-        if (pick := shown[0] if len(shown) == 1 else find_method(name, runs)) not in selection.picks:
+        if not (pick := find_shown(name, runs, selection.picks)):
             raise UsageError(f"the baseline {name} is not in the table: add it to --methods")
         return pick
     if Pick(0, runs[0].baseline) in selection.picks:
         return Pick(0, runs[0].baseline)
     models = [pick for pick in selection.picks if not selection.method(pick).card.control] or list(selection.picks)
-    alike = {pick: selection.method(pick).validation_psnr for pick in models if pick.run == models[0].run}
-    return max(alike, key=lambda pick: -math.inf if math.isnan(alike[pick]) else alike[pick])
+    return best_on_validation({pick: selection.method(pick) for pick in models if pick.run == models[0].run})
 
 
 def _label(out: Path, file: str | os.PathLike[str] | None, runs: Sequence[Summary]) -> str:
@@ -186,13 +183,12 @@ def paper(
     selection = Selection.of(summaries, titles_of(summaries, resolved.methods, resolved.rename), blocks, metrics)
     if not resolved.input:
         selection = selection.without(Pick(0, INPUT))
-    failed = "" if resolved.methods else ", ".join(title for run in summaries for title in run.left_out.values())
     manuscript = Manuscript(
         selection=selection,
-        left_out=[f"Left out, since they failed or are unfinished: {failed}."] if failed else [],
+        left_out=[] if resolved.methods else [title for run in summaries for title in run.left_out.values()],
         baseline=_baseline(summaries, selection, resolved.baseline),
         slices=_figure_slices(first, blocks, resolved),
-        window_hu=resolved.window or protocol_named(blocks[0].protocol).window_hu or (-160, 240),
+        window_hu=resolved.window or protocol_named(blocks[0].protocol).display_window_hu,
         differences=resolved.differences,
         columns=resolved.columns,
         sd=resolved.sd,

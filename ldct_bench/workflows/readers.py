@@ -123,8 +123,8 @@ def _cases(summary: Summary, config: ReadersConfig, key: ReaderKey) -> list[str]
             )
         )
     count = min(config.cases or DEFAULT_CASES, MOST_IMAGES + 1)
-    is_first = summary.results is summary.results.whole.of_dataset()
-    applied = design.spread_scans(key, len(summary.results.applied.scans), count) if is_first else []
+    results = summary.results
+    applied = design.spread_scans(key, len(results.applied.scans), count) if results.is_first_dataset else []
     return [
         *(f"test {number}" for number in design.spread_cases(summary, key, numbers, count)),
         *(f"applied {number}" for number in applied),

@@ -6,7 +6,7 @@ import re
 from ldct_bench.evaluation.manuscript import Manuscript
 from ldct_bench.store.records import INPUT
 
-from ..parts import methodology
+from ..parts import methodology, provenance
 from ..parts.csv_table import csv_lines
 from ..parts.style import drawing
 from ..parts.tex import bibtex, cited, tex
@@ -36,7 +36,7 @@ def _methods(manuscript: Manuscript) -> list[str]:
         paragraphs = [*map("{} {}".format, scopes, paragraphs), "All were tested on the same slices."]
     shared = [
         *selection.not_shown,
-        *manuscript.left_out,
+        *provenance.left_out(manuscript.left_out),
         methodology.scoring(selection.runs[0], [block.protocol], list(block.metrics)),
         test_sentence(manuscript),
         methodology.departures([selection.method(pick) for pick in selection.picks]),

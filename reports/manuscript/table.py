@@ -1,12 +1,10 @@
 """The manuscript's table: a row per method, and a column per dose and metric."""
 
-import math
 from dataclasses import replace
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.manuscript import Manuscript
-from ldct_bench.evaluation.summary import Block
 from ldct_bench.metrics.paired import ALPHA, subjects_needed
 
 from ..parts import provenance
@@ -25,18 +23,12 @@ def caveats(manuscript: Manuscript, *, names_are_marked: bool) -> list[str]:
     )
 
 
-def _p_values(manuscript: Manuscript, block: Block, metric: str) -> dict[str, float]:
-    """Holm's, of the methods that could be tested."""
-    found = block.comparisons(manuscript.baseline.name, metric)
-    return {one.method: one.p_holm for one in found if math.isfinite(one.p_holm)}
-
-
 def test_sentence(manuscript: Manuscript) -> str:
     selection = manuscript.selection
     if not (others := len(selection.picks) - 1):
         return ""
     counts = {
-        f"{about.title} at {dose_label(block.dose)}": len(_p_values(manuscript, block, metric))
+        f"{about.title} at {dose_label(block.dose)}": len(manuscript.p_holm[block, metric])
         for block in selection.blocks
         for metric, about in block.metrics.items()
     }
@@ -58,7 +50,7 @@ def paper_table(manuscript: Manuscript) -> Table:
     header, spans, columns, notes, tested = ["Method"], [""], [], [], False
     for block in blocks:
         for metric, about in block.metrics.items():
-            p_holm = _p_values(manuscript, block, metric)
+            p_holm = manuscript.p_holm[block, metric]
             tested |= bool(p_holm)
             cells = score_column(block, names, metric, with_sd=manuscript.sd)
             columns.append(
@@ -83,7 +75,7 @@ def paper_table(manuscript: Manuscript) -> Table:
         f"* Differs from {selection.method(manuscript.baseline).card.title}, p ≤ {ALPHA:g}." if tested else "",
         test_sentence(manuscript),
         *dict.fromkeys(notes),
-        *manuscript.left_out,
+        *provenance.left_out(manuscript.left_out),
         *caveats(manuscript, names_are_marked=True),
     ]
     return Table("table", " ".join(filter(None, sentences)), header, rows, spans=spans if len(blocks) > 1 else ())

@@ -41,7 +41,7 @@ class Case:
         return f"Subject {subject}, series {series}, slice {number}, {dose_label(self.entry.dose)}: {self.rule}."
 
 
-def case_at(summary: Summary, block: Block, place: tuple[str, str, int], rule: str) -> Case | None:
+def _case_at(summary: Summary, block: Block, place: tuple[str, str, int], rule: str) -> Case | None:
     results = summary.results
     entries = results.data.index.entries
     if (number := summary.pair_numbers.get((place, block.dose))) is None:
@@ -54,7 +54,7 @@ def case_at(summary: Summary, block: Block, place: tuple[str, str, int], rule: s
                 if (fold, seed) == (jobs[key].fold, jobs[key].seed):
                     scores[key, other.region, metric] = value
     outputs = {key: results.output_hu(job, number) for key, job in jobs.items()}
-    window_hu = protocol_named(block.protocol).window_hu or (-160, 240)
+    window_hu = protocol_named(block.protocol).display_window_hu
     regions = results.scoring.regions.get(number, [])
     return Case(number, entries[number], rule, window_hu, results.reference_hu(number), outputs, scores, regions)
 
@@ -74,4 +74,4 @@ def choose_cases(summary: Summary, most: int = MOST_CASES) -> list[Case]:
             wanted.append((block, others[len(others) // 2], "the test slice of median input PSNR for this body part"))
     distinct = {(block.dose, place): (block, place, rule) for block, place, rule in reversed(wanted)}
     first_mentions = [choice for choice in wanted if distinct[choice[0].dose, choice[1]][2] == choice[2]]
-    return [case for choice in first_mentions[:most] if (case := case_at(summary, *choice))]
+    return [case for choice in first_mentions[:most] if (case := _case_at(summary, *choice))]

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ldct_bench.core.names import counted
-from ldct_bench.data.index import distance_from_quarter, dose_label
-from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation.summary import Block, Summary, nearest_quarter_dose
 from ldct_bench.store.records import INPUT
 
 from .document import Figure, Heading, Item, Table, Tabs, Text, number, tabs
@@ -21,7 +21,7 @@ def _leading_blocks(summary: Summary) -> list[Block]:
     """One for each body part: under its own protocol, at the dose nearest a quarter."""
     own = [block for block in summary.blocks if block.family == summary.home.family or block.part == block.protocol]
     families = dict.fromkeys(block.family for block in own)
-    return [min((b for b in own if b.family == f), key=lambda b: distance_from_quarter(b.dose)) for f in families]
+    return [nearest_quarter_dose(block for block in own if block.family == family) for family in families]
 
 
 def _overview(summaries: Mapping[str, Summary], metric: str) -> Table:
@@ -117,8 +117,7 @@ def side_by_side(items: Mapping[str, Sequence[Item]]) -> list[Item]:
             if isinstance(item, Text):
                 texts.setdefault(item, []).append(name)
                 continue
-            if isinstance(item, Heading):
-                continue
+            assert not isinstance(item, Heading), "a section with headings goes through in_turn"
             inner = item.items if isinstance(item, Tabs) else [item]
             kind = re.split(r"[^a-z]", inner[0].name)[0]
             seen[kind] += 1

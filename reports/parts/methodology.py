@@ -199,7 +199,7 @@ def compared(summary: Summary, methods: Sequence[Method]) -> str:
         sentences.append(f"For {titles(folded)}, a slice's score is the mean over the folds that did not see it.")
     if short := [method for method in methods if method.seeds < method.planned_seeds]:
         sentences.append(f"The other seeds of {titles(short)} failed or are unfinished, and are left out.")
-    sentences += left_out(summary)
+    sentences += left_out(summary.left_out.values())
     if any(method.jobs[0].train_dose != "all" for method in methods):
         sentences.append("A dose after @ is the only one that a method was fitted on.")
     elif (

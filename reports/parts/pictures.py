@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -66,22 +67,19 @@ def even_columns(panels: int, most: int) -> int:
     return math.ceil(panels / math.ceil(panels / most))
 
 
-def _under(summary: Summary, axes: Axes, case: Case, key: str, region: str, lines: Sequence[Sequence[str]]) -> None:
+def _write_under(axes: Axes, text: str, **font: Any) -> None:
+    axes.annotate(text, (0.5, 0), (0, -2), "axes fraction", "offset points", ha="center", va="top", **font)
+
+
+def _scores_under(
+    summary: Summary, axes: Axes, case: Case, key: str, region: str, lines: Sequence[Sequence[str]]
+) -> None:
     def shown(metric: str) -> str:
         value, about = case.scores.get((key, region, metric), math.nan), summary.home.metrics[metric]
         return f"{about.title} {value:.{min(3, about.decimals)}f}" if math.isfinite(value) else f"{about.title} n/a"
 
     text = "\n".join("  ".join(map(shown, line)) for line in lines)
-    axes.annotate(
-        text,
-        (0.5, 0),
-        (0, -2),
-        "axes fraction",
-        "offset points",
-        ha="center",
-        va="top",
-        fontsize=6 if region == "whole" else 5,
-    )
+    _write_under(axes, text, fontsize=6 if region == "whole" else 5)
 
 
 def _titled(summary: Summary, images: Mapping[str, Image]) -> list[tuple[str, Image]]:
@@ -116,7 +114,7 @@ def side_by_side(summary: Summary, case: Case, name: str) -> Figure:
             region.name[:30], place, xycoords="axes fraction", color=colour, fontsize=5.5, va="top"
         ).set_bbox({"fc": "black", "ec": "none", "pad": 0.5})
     for axes, key in zip(panels[1:], case.outputs, strict=True):
-        _under(summary, axes, case, key, "whole", lines)
+        _scores_under(summary, axes, case, key, "whole", lines)
     caption = f"{case.caption} Cropped to the body. Window {window_label(case.window_hu)}.{_footnote(summary)}"
     return Figure(name, caption, drawing, has_images=True, tab=case.title, dose=dose_label(case.entry.dose))
 
@@ -130,23 +128,13 @@ def zooms(summary: Summary, case: Case, name: str) -> Figure:
     drawing, panels = mosaic(images, case.window_hu, columns, lines=1)
     for count, (region, colour) in enumerate(zip(regions, BOX_COLOURS, strict=False)):
         first, *others = panels[count * len(whole) : (count + 1) * len(whole)]
-        first.annotate(
-            region.name[:24],
-            (0.5, 0),
-            (0, -2),
-            "axes fraction",
-            "offset points",
-            ha="center",
-            va="top",
-            fontsize=6,
-            weight="bold",
-        )
+        _write_under(first, region.name[:24], fontsize=6, weight="bold")
         for axes in (first, *others):
             axes.add_patch(
                 Rectangle((0, 0), 1, 1, transform=axes.transAxes, fill=False, edgecolor=colour, clip_on=False)
             )
         for axes, key in zip(others, case.outputs, strict=True):
-            _under(summary, axes, case, key, region.name, (("psnr", "ssim"),))
+            _scores_under(summary, axes, case, key, region.name, (("psnr", "ssim"),))
     caption = "The boxed regions enlarged, with their own scores. "
     caption += f"{case.caption} Window {window_label(case.window_hu)}.{_footnote(summary)}"
     return Figure(name, caption, drawing, has_images=True, tab=case.title, dose=dose_label(case.entry.dose))

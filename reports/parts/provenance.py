@@ -48,10 +48,9 @@ def outside_fitted_noise(summary: Summary, method: Method) -> list[tuple[float |
     ]
 
 
-def left_out(summary: Summary) -> list[str]:
+def left_out(titles: Collection[str]) -> list[str]:
     """A sentence on the methods that have no scores, if there are any."""
-    titles = ", ".join(summary.left_out.values())
-    return [f"Left out, since they failed or are unfinished: {titles}."] if titles else []
+    return [f"Left out, since they failed or are unfinished: {', '.join(titles)}."] if titles else []
 
 
 def of_methods(methods: Sequence[Method], *, names_are_marked: bool) -> list[str]:
@@ -73,7 +72,7 @@ def of_methods(methods: Sequence[Method], *, names_are_marked: bool) -> list[str
 def caveat(summary: Summary, keys: Collection[str], *, names_are_marked: bool, across_datasets: bool = False) -> str:
     """For the end of the caption of what shows these methods."""
     methods = [method for key, method in summary.methods.items() if key in keys]
-    sentences = [*of_methods(methods, names_are_marked=names_are_marked), *left_out(summary)]
+    sentences = [*of_methods(methods, names_are_marked=names_are_marked), *left_out(summary.left_out.values())]
     return " ".join(sentences if across_datasets else [*sentences, *of_data(summary)])
 
 

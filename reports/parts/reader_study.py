@@ -14,7 +14,7 @@ from matplotlib.ticker import PercentFormatter
 
 from ldct_bench.core.names import counted
 from ldct_bench.evaluation.reader_study import analysis
-from ldct_bench.evaluation.summary import Summary
+from ldct_bench.evaluation.summary import Summary, best_on_validation
 from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.crossed import LEAST_READERS, LEAST_SUBJECTS, CrossedMean
 from ldct_bench.metrics.paired import ALPHA
@@ -100,13 +100,8 @@ class RatedPart(Part):
         is_named = scoring.baseline and scoring.baseline_rule == ScoringRecord().baseline_rule
         if self.summary.baseline in (self.keys if is_named else covered):
             return self.summary.baseline
-        rated = [key for key in covered if key != REFERENCE] or covered
-        return max(
-            rated,
-            key=lambda key: (
-                np.nan_to_num(self.summary.methods[key].validation_psnr, nan=-np.inf) if key != REFERENCE else 0
-            ),
-        )
+        rated = {key: self.summary.methods[key] for key in covered if key != REFERENCE}
+        return best_on_validation(rated) if rated else REFERENCE
 
     @cached_property
     def means(self) -> dict[str, list[Estimate]]:

@@ -174,7 +174,7 @@ def viewer_data(cases: Mapping[Summary, Sequence[Case]], budget_bytes: float) ->
                 "title": f"{entry.dataset}: {name}" if len(cases) > 1 else name,
                 "dose": dose_label(entry.dose),
                 "caption": caption,
-                "window": protocol_named(entry.protocol).window_hu or (-160, 240),
+                "window": protocol_named(entry.protocol).display_window_hu,
                 "box": stage.box_data(held.box),
                 "frame": stage.box_data(enclosing(*alike)),
                 "images": held.images,

@@ -33,6 +33,8 @@ def test_many_subjects_agree_with_students_test():
 
 def test_holm():
     assert holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
+    assert holm([0.04, np.nan, 0.01]) == pytest.approx([0.08, np.nan, 0.03], nan_ok=True)
+    assert holm([]) == []
     assert [subjects_needed(m) for m in (1, 12, 13)] == [6, 9, 10]
 
 

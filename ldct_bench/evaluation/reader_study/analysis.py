@@ -1,6 +1,5 @@
 """A reader study's ratings with their methods, and the statistics of them."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -79,7 +78,7 @@ def unblinded(summary: Summary) -> Unblinded:
             )
         )
     outdated = sum(rated.image in own and rated.image not in current for rated in ratings)
-    unknown = sum(rated.image not in key.images for rated in ratings) if results is results.whole.of_dataset() else 0
+    unknown = sum(rated.image not in key.images for rated in ratings) if results.is_first_dataset else 0
     table = pd.DataFrame(rows, columns=_COLUMNS)
     asked = {str(code): set(names) for code, names in table.groupby("code")["criterion"]}
     if not key.latest:  # format 1 asked the same of every image
@@ -105,11 +104,8 @@ def mean_of(rows: pd.DataFrame, null: float = 0.0) -> CrossedMean:
 
 def with_holm(family: Mapping[str, CrossedMean]) -> dict[str, tuple[CrossedMean, float]]:
     """One that cannot be tested still counts towards the correction."""
-    adjusted = holm([1.0 if math.isnan(one.p) else one.p for one in family.values()]) if family else []
-    return {
-        name: (one, math.nan if math.isnan(one.p) else p)
-        for (name, one), p in zip(family.items(), adjusted, strict=True)
-    }
+    adjusted = holm([one.p for one in family.values()])
+    return {name: (one, p) for (name, one), p in zip(family.items(), adjusted, strict=True)}
 
 
 def differences(rows: pd.DataFrame, baseline: str) -> dict[str, tuple[CrossedMean, float]]:

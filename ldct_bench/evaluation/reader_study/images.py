@@ -22,8 +22,7 @@ def is_test(case: str) -> bool:
 
 def belongs_to(summary: Summary, case: str) -> bool:
     """Of an evaluation's data sets, the first also gets the scans without a reference."""
-    results = summary.results
-    return case_number(case) in summary.tested if is_test(case) else results is results.whole.of_dataset()
+    return case_number(case) in summary.tested if is_test(case) else summary.results.is_first_dataset
 
 
 def shown_hu(summary: Summary, case: str, method: str) -> Image | None:

@@ -47,7 +47,7 @@ def render_page(
         streams = {name: stage.deflated(hu[box]) for name, hu in own.items() if hu is not None}
         pictures |= {name: stage.packed(stream, max(map(len, streams.values()))) for name, stream in streams.items()}
         protocol = summary.tested[case_number(case)].protocol if is_test(case) else summary.home.protocol
-        cases.append({"box": stage.box_data(box), "window": protocol_named(protocol).window_hu or (-160, 240)})
+        cases.append({"box": stage.box_data(box), "window": protocol_named(protocol).display_window_hu})
     data = {
         "study": key.study,
         "frame": stage.box_data(enclosing(*boxes.values())),

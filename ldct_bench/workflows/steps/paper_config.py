@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
+from pydantic import BeforeValidator, Field, StringConstraints
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.names import canonical, listed
 from ldct_bench.core.settings import Settings, validated
 from ldct_bench.evaluation.stage import WINDOWS_HU
-from ldct_bench.metrics.protocols import PROTOCOLS, protocol_named
+from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.store.records import INPUT
+from ldct_bench.store.study import ProtocolName
 from ldct_bench.workflows.steps.config import Names, Paths, command_table
 
 
@@ -65,7 +66,7 @@ class PaperConfig(Settings):
     input: bool = True
     metrics: Names = Field(default=("psnr", "ssim"), min_length=1)
     doses: Names = ()
-    protocol: Annotated[str, AfterValidator(lambda name: protocol_named(name).name)] | None = None
+    protocol: ProtocolName | None = None
     dataset: str | None = None
     baseline: str | None = None
     sd: bool = True
