@@ -33,11 +33,8 @@ RANDOM_TRIALS = 5
 
 def _search_space(method: Method) -> dict[str, Range | Sequence[Any]]:
     """What a sweep has fixed stays so."""
-    return {
-        key: values
-        for key, values in method.choice.kind.search_space.items()
-        if key not in swept_settings(method.choice)
-    }
+    swept = swept_settings(method.choice)
+    return {key: values for key, values in method.choice.kind.search_space.items() if key not in swept}
 
 
 def _distribution(choices: Range | Sequence[Any]) -> "BaseDistribution":

@@ -25,10 +25,11 @@ def trained_jobs(path: Path) -> list[JobRecord]:
 def settings_layer(path: Path) -> dict[str, Any]:
     """The earlier run's keys, to go below the user's own."""
     earlier = RunFolder.existing(path).read(RunRecord).settings
-    tables = {method_key(job.method, job.variant): job.settings for job in trained_jobs(path)}
+    jobs = trained_jobs(path)
+    tables = {method_key(job.method, job.variant): job.settings for job in jobs}
     return {key: earlier[key] for key in _TAKEN_OVER if earlier.get(key) is not None} | {
         "methods": list(tables),
-        "train_doses": [job.train_dose for job in trained_jobs(path)],
+        "train_doses": [job.train_dose for job in jobs],
         "settings": tables,
     }
 
