@@ -4,6 +4,12 @@ import torch
 from torch.nn import functional
 
 
+def output_hu(forward, hu, low, high):
+    """Of a network that takes `low` to `high` HU as 0 to 1."""
+    scaled = torch.tensor((hu - low) / (high - low), dtype=torch.float32)
+    return forward(scaled[None, None])[0].numpy() * (high - low) + low
+
+
 def layer(state, name, *shape, biases=None, gain=1.0):
     state[f"{name}.weight"] = gain * torch.randn(shape) / torch.Size(shape[1:]).numel() ** 0.5
     state[f"{name}.bias"] = 0.02 * torch.randn(biases or shape[0])

@@ -1,8 +1,7 @@
-"""`import` and `hub:NAME`: other programs' checkpoints in our networks."""
+"""`import`: other programs' checkpoints in our networks."""
 
 import argparse
 import re
-import socket
 from collections import OrderedDict, UserDict, deque
 from functools import partial
 from pathlib import Path
@@ -12,10 +11,10 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from scans import dicom, low_and_full, mayo_tree, pairs, save, save_array
+from scans import dicom, low_and_full, mayo_tree, pairs, save
 
 import ldct_bench
-from ldct_bench import Results, Scan, UsageError, central_crop, registry
+from ldct_bench import Scan, UsageError, central_crop, registry
 from ldct_bench.data.index import Pairs
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.registry.discovery import open_dataset
@@ -52,13 +51,6 @@ def _seeded_and_small(monkeypatch):
     monkeypatch.setattr(command, "_simulated_pair", lambda: pairs([1])[0])
 
 
-def theirs_hu(forward, low, high):
-    return (
-        forward(torch.tensor((LOW_HU - low) / (high - low), dtype=torch.float32)[None, None])[0].numpy() * (high - low)
-        + low
-    )
-
-
 def imported(tmp_path, content, method="redcnn", hu_range=(-1024, 3072), **options):
     torch.save(content, tmp_path / "c.pth")
     (tmp_path / "w.safetensors").unlink(missing_ok=True)
@@ -83,7 +75,7 @@ def imported(tmp_path, content, method="redcnn", hu_range=(-1024, 3072), **optio
 )
 def test_an_imported_model_equals_its_source(tmp_path, method, family, variant):
     state, forward = family()
-    weights, expected_hu = imported(tmp_path, state, method, (-500, 500)), theirs_hu(forward, -500, 500)
+    weights, expected_hu = imported(tmp_path, state, method, (-500, 500)), foreign.output_hu(forward, LOW_HU, -500, 500)
     assert (np.abs(expected_hu - LOW_HU).max() > 5, read_header(weights).variant) == (True, variant)
     np.testing.assert_allclose(ldct_bench.load(weights).denoise(Scan(LOW_HU)), expected_hu, atol=0.1)
 
@@ -218,7 +210,7 @@ def test_a_real_checkpoint_passes_its_trial_and_denoises_real_ct(shared, tmp_pat
 def test_the_checkpoints_that_training_scripts_write(tmp_path, wrapped):
     state, forward = foreign.redcnn()
     found_hu = ldct_bench.load(imported(tmp_path, wrapped(state))).denoise(Scan(LOW_HU))
-    np.testing.assert_allclose(found_hu, np.maximum(theirs_hu(forward, -1024, 3072), -1024), atol=0.1)
+    np.testing.assert_allclose(found_hu, np.maximum(foreign.output_hu(forward, LOW_HU, -1024, 3072), -1024), atol=0.1)
 
 
 def test_safetensors_and_torchs_old_format(tmp_path, cli):
@@ -371,62 +363,6 @@ def test_unknown_training_subjects_show_in_every_table_and_stated_ones_are_refus
             save(dicom(hu, series=side, **tags), tmp_path / f"{number}/{side}/{name}/1.dcm")
         with pytest.raises(UsageError, match="has seen"):
             ldct_bench.evaluate(weights, data=tmp_path / str(number), out=tmp_path / "refused", quiet=True)
-
-
-@pytest.mark.slow
-def test_hub_weights_are_fetched_once_run_on_their_scale_and_know_their_patients(hub_server, tmp_path, cli):
-    low = 481.45419786099086 - 1024
-    for name, forward in hub_server.items():
-        np.testing.assert_allclose(
-            ldct_bench.load(f"hub:{name}").denoise(Scan(LOW_HU)),
-            theirs_hu(forward, low, low + 502.18507379395044),
-            atol=0.1,
-        )
-        (tmp_path / f"served/{name}.pt").unlink()
-    data = mayo_tree(tmp_path / "mayo", patients=("L004", "L107", "L220", "L241"))
-    given = ["evaluate", "hub:RED-CNN", "hub:qae", "--data", data, "--out", tmp_path / "out"]
-    assert "has seen L004" in cli(*given).err
-    outcome = cli(*given, "--unseen-only")
-    assert (outcome.status, "TCIA's restricted licence" in outcome.err) == (0, True)
-    assert set(Results(tmp_path / "out").scores.method) == {"input", "gaussian", "hub:redcnn", "hub:qae"}
-    assert "eulig2024" in (tmp_path / "out/report/references.bib").read_text()
-    assert "are unknown" not in (tmp_path / "out/report/report.tex").read_text()
-    warm = [
-        "run",
-        "--data",
-        data,
-        "--methods",
-        "qae",
-        "--start-from",
-        "hub:qae",
-        "--steps",
-        1,
-        "--out",
-        tmp_path / "warm",
-    ]
-    assert "such as L004" in cli(*warm, "--test-subjects", "L004").err
-    assert cli(*warm).status == 0
-    methods = (tmp_path / "warm/report/methods.tex").read_text()
-    assert ("cite{eulig2024" in methods, "starts at zero" in methods) == (True, False)
-    assert ldct_bench.load(tmp_path / "warm", "qae").settings.scaling.offset_hu == low
-
-
-def test_a_hub_file_is_checked_on_every_load_and_offline_the_message_says_where_to_put_it(
-    hub_server, tmp_path, cli, monkeypatch
-):
-    denoise = partial(cli, "denoise", save_array(tmp_path / "a.npy", LOW_HU), tmp_path / "out", "--weights")
-    cached = tmp_path / "cache/hub/qae.pt"
-    ldct_bench.load("hub:qae")
-    cached.write_bytes(cached.read_bytes() + b"\0")
-    assert f"{cached} does not have the published SHA-256" in denoise("hub:qae").err
-    (tmp_path / "served/redcnn.pt").write_bytes(b"another file")
-    assert "was not kept" in denoise("hub:redcnn").err
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("LDCT_BENCH_HUB_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        offline = denoise("hub:redcnn")
-    assert (offline.status, f"put it at {cached.with_name('redcnn.pt')}" in offline.err) == (2, True)
-    assert [path.name for path in cached.parent.glob("*redcnn*")] == []
 
 
 def test_a_warm_start_takes_its_sizes_from_the_file_and_its_loss_from_the_run(tmp_path):
