@@ -12,7 +12,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 Precision: TypeAlias = Literal["float32", "bfloat16"]
 
-WINOGRAD_WIDTH = 24
+WINOGRAD_WIDTH = 12
 """With fewer channels in or out, the transforms cost about what they save."""
 LINEAR_WIDTH = 48
 """Narrower linear layers are as fast as they are written."""

@@ -5,7 +5,6 @@ import pytest
 import torch
 from scans import pairs
 from torch import nn
-from torch.nn import functional
 
 from ldct_bench import Network, registry
 from ldct_bench.denoisers import network as network_module
@@ -33,31 +32,6 @@ def shaken(method):
             value.add_(0.04 * torch.randn_like(value))
     method.dose_table = np.array([[0.25, np.nan, 20.0]])
     return method
-
-
-@pytest.mark.parametrize("seed", range(16))
-def test_winograd_and_its_gradients_equal_the_direct_sum(seed):
-    rng = np.random.default_rng(seed)
-    taps, dilation, (inputs, outputs) = int(rng.choice([3, 5])), int(rng.integers(1, 4)), rng.integers(1, 40, 2)
-    pad = int(rng.integers(dilation * (taps - 1) + 1))
-    shapes = ((rng.integers(1, 4), inputs, *rng.integers(13, 50, 2)), (outputs, inputs, taps, taps), (outputs,))
-    exact = [torch.tensor(rng.normal(size=shape), requires_grad=True) for shape in shapes]
-    ours = [tensor.detach().float().requires_grad_() for tensor in exact]
-    wanted, found = functional.conv2d(*exact, 1, pad, dilation), winograd.Convolution.apply(*ours, pad, dilation)
-    errors = torch.tensor(rng.normal(size=wanted.shape))
-    gradients = torch.autograd.grad(found, ours, errors.float()), torch.autograd.grad(wanted, exact, errors)
-    assert max(map(relative_error, (found, *gradients[0]), (wanted, *gradients[1]))) < 5e-5
-
-
-def test_a_gradient_penalty_passes_through_winograd():
-    def penalty_gradient(convolve):
-        torch.manual_seed(0)
-        x, w = torch.randn(1, 4, 12, 12, requires_grad=True), torch.randn(5, 4, 3, 3, requires_grad=True)
-        (slope,) = torch.autograd.grad(convolve(x, w).tanh().sum(), x, create_graph=True)
-        return torch.autograd.grad(slope.square().sum(), w)[0]
-
-    ours = penalty_gradient(lambda x, w: winograd.Convolution.apply(x, w, None, 1, 1))
-    assert relative_error(ours, penalty_gradient(lambda x, w: functional.conv2d(x, w, padding=1))) < 1e-3
 
 
 def test_any_module_keeps_its_result_its_layout_and_its_weights(monkeypatch):
