@@ -33,6 +33,17 @@ class CNCLSettings(NetworkSettings):
             raise ValueError("the discriminator needs training.patch_px of at least 32")
 
 
+class SliceNorm(nn.BatchNorm2d):
+    """Batch norm by the statistics of what it is given, at inference too."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, track_running_stats=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        # Channels-last, a CPU adds a slice's pixels up one by one in float32, which can move the result by 30 HU.
+        return super().forward(input.contiguous() if input.is_cpu else input)
+
+
 class UNet(nn.Module):
     def __init__(self, settings: CNCLSettings) -> None:
         super().__init__()
@@ -40,7 +51,7 @@ class UNet(nn.Module):
         def pair(*widths: int) -> nn.Sequential:
             layers: list[nn.Module] = []
             for inputs, outputs in pairwise(widths):
-                norm = nn.BatchNorm2d(outputs, track_running_stats=not settings.slice_statistics)
+                norm = SliceNorm(outputs) if settings.slice_statistics else nn.BatchNorm2d(outputs)
                 layers += [nn.Conv2d(inputs, outputs, 3, padding=1), norm, nn.ReLU(inplace=True)]
             return nn.Sequential(*layers)
 

@@ -32,7 +32,7 @@ from ldct_bench import (
 )
 from ldct_bench.nn import crop_like, pad_to
 
-STEPS, TIME_WIDTH = 10, 32
+TIME_WIDTH = 32
 
 
 class CoreDiffSettings(NetworkSettings):
@@ -41,13 +41,10 @@ class CoreDiffSettings(NetworkSettings):
     channels: int = Field(default=64, ge=2, multiple_of=2)
     depths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (2, 3, 6, 3, 2)
     time_hidden: PositiveInt = 128
+    diffusion_steps: int = Field(default=10, ge=2, le=1000)
     three_slices: bool = False
     identity_start: bool = True
     training: Recipe = Recipe(average_decay=0.995, average_every=10, average_from=2000)
-
-
-def alpha(t: int) -> float:
-    return min(0.999, 1 - t / (STEPS - 1))
 
 
 def _convolutions(inputs: int, width: int, depth: int) -> nn.Sequential:
@@ -80,6 +77,8 @@ class Stage(nn.Module):
 class Restorer(nn.Module):
     """R(z, t). `guide` is the latest estimate and x, for a modulated call."""
 
+    alphas: Tensor
+
     def __init__(self, settings: CoreDiffSettings) -> None:
         super().__init__()
         c, (first, *depths), hidden = settings.channels, settings.depths, settings.time_hidden
@@ -88,6 +87,9 @@ class Restorer(nn.Module):
         widths = ((c, 2 * c), (2 * c, 4 * c), (2 * c, 2 * c), (c, c))
         self.stages = nn.ModuleList(Stage(*widths[n], depths[n], c // 2, upsamples=n >= 2) for n in range(4))
         self.head = nn.Conv2d(c, 1, 1)
+        self.register_buffer(
+            "alphas", torch.linspace(1, 0, settings.diffusion_steps).clamp(max=0.999), persistent=False
+        )
         for weight in self.head.parameters() if settings.identity_start else ():
             nn.init.zeros_(weight)
 
@@ -118,13 +120,14 @@ def _authors_keys() -> dict[str, str | None]:
     keys |= {f"{theirs}.{n}.conv.0": f"{ours}.{2 * n}" for theirs, ours in bodies.items() for n in range(6)}
     for n in range(4):
         keys |= {f"mlp{n + 1}": f"stages.{n}.time", f"adjust{n + 1}.model": f"stages.{n}.modulator"}
-    schedule = dict.fromkeys(("alphas_cumprod", "one_minus_alphas_cumprod"))
+    schedule = {"alphas_cumprod": "alphas", "one_minus_alphas_cumprod": None}
     return {f"{start}unet.{theirs}": ours for theirs, ours in keys.items() for start in ("", "denoise_fn.")} | schedule
 
 
 @register("corediff")
 class CoreDiff(Network):
     settings: CoreDiffSettings
+    module: Restorer
     title = "CoreDiff"
     citation = Citation(
         "gao2024corediff",
@@ -151,6 +154,7 @@ class CoreDiff(Network):
     }
     variants = {"three-slices": {"three_slices": True}}
     checkpoint_keys = _authors_keys()
+    checkpoint_choices = {"diffusion_steps": "the length of the stored schedule, or else its authors' ten"}
 
     def __init__(self, settings: Settings | None = None, context: Context | None = None) -> None:
         super().__init__(settings, context)
@@ -159,28 +163,30 @@ class CoreDiff(Network):
     @classmethod
     def checkpoint_settings(cls, tensors: Mapping[str, Tensor], scaling: Scaling) -> dict[str, Any]:
         channels, slices = tensors["first.0.weight"].shape[:2]
-        return {"channels": channels, "three_slices": slices == 3}
+        steps = {"diffusion_steps": tensors["alphas"].numel()} if "alphas" in tensors else {}
+        return {"channels": channels, "three_slices": slices == 3} | steps
 
     def build(self) -> nn.Module:
         return Restorer(self.settings)
 
     def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
-        """All ten steps. Each moves the state towards the latest estimate p."""
-        padded = pad_to(low, at_least=8, multiple=4)
+        """All steps. Each moves the state towards the latest estimate p."""
+        padded, alphas = pad_to(low, at_least=8, multiple=4), self.module.alphas
         x = z = _middle(padded)
-        p: Tensor = self.module(padded, STEPS - 1)
-        for t in range(STEPS - 1, 0, -1):
-            z = torch.lerp(p, z, (1 - alpha(t - 1)) / (1 - alpha(t)))
+        p: Tensor = self.module(padded, len(alphas) - 1)
+        for t in range(len(alphas) - 1, 0, -1):
+            z = torch.lerp(p, z, (1 - alphas[t - 1]) / (1 - alphas[t]))
             p = self.module(_between(z, padded), t - 1, torch.cat([p, x], dim=1))
         return crop_like(p.clamp(0, 1) if self.settings.scaling.clip else p, low)
 
     def loss(self, batch: Batch) -> Tensor:
         """½·MSE of a plain call at one random step, plus ½·MSE of the modulated call that follows it."""
         low, y = (pad_to(images, at_least=8, multiple=4) for images in (batch.low, batch.reference))
-        x, t = _middle(low), int(np.random.default_rng([self.context.seed, batch.step]).integers(STEPS))
-        q = p = self.module(_between(torch.lerp(x, y, alpha(t)), low), t)
+        x, alphas = _middle(low), self.module.alphas
+        t = int(np.random.default_rng([self.context.seed, batch.step]).integers(len(alphas)))
+        q = p = self.module(_between(torch.lerp(x, y, alphas[t]), low), t)
         if t:
-            q = self.module(_between(torch.lerp(x, p, alpha(t - 1)), low), t - 1, torch.cat([p, x], dim=1))
+            q = self.module(_between(torch.lerp(x, p, alphas[t - 1]), low), t - 1, torch.cat([p, x], dim=1))
         return (functional.mse_loss(p, y) + functional.mse_loss(q, y)) / 2
 
     def labels(self) -> list[str]:
@@ -198,6 +204,7 @@ class CoreDiff(Network):
             ),
             "No moving average of the weights.": not ours.training.average_decay
             or self.context.facts.get("kept_step", math.inf) <= ours.training.average_from,
+            f"It samples in {ours.diffusion_steps} steps, and not in ten.": ours.diffusion_steps != 10,
             "The result is not clamped.": not ours.scaling.clip,
             "The last layer starts at zero.": ours.identity_start and self.starts_fresh,
         }

@@ -20,10 +20,13 @@ TILE_PX = 64
 
 
 class CTformerSettings(NetworkSettings):
+    """With `zero_fill`, tiles hold 0 in network units beyond a slice's edge, as in its authors' code, and not air."""
+
     width: int = Field(default=64, ge=2, multiple_of=2)
     heads: PositiveInt = 8
     dropout: float = Field(default=0.1, ge=0, lt=1)
     identity_start: bool = True
+    zero_fill: bool = False
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -192,14 +195,20 @@ class CTformer(Network):
     }
     recipe_settings = ("dropout",)
     checkpoint_keys = _authors_keys()
-    checkpoint_choices = {"heads": "by default its authors' number"}
+    checkpoint_choices = {
+        "heads": "by default its authors' number",
+        "zero_fill": "tiles hold LOW beyond a slice's edge, as its authors' do",
+    }
 
     @classmethod
     def checkpoint_settings(cls, tensors: Mapping[str, Tensor], scaling: Scaling) -> dict[str, Any]:
-        return {"width": len(tensors["embed.weight"]), "heads": 8}
+        return {"width": len(tensors["embed.weight"]), "heads": 8, "zero_fill": True}
 
     def build(self) -> nn.Module:
         return TokenTransformer(self.settings)
+
+    def tile_fill(self, dose: float | None) -> float:
+        return 0.0 if self.settings.zero_fill else super().tile_fill(dose)
 
     def loss(self, batch: Batch) -> Tensor:
         return 100 * functional.mse_loss(self.module(batch.low), batch.reference) + 1e-4

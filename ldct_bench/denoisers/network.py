@@ -268,6 +268,11 @@ class Network(Denoiser):
         """
         return None
 
+    def tile_fill(self, dose: float | None) -> float:
+        """What tiles hold beyond a slice's edge, in network units: air."""
+        scaling = self.settings.scaling
+        return (max(0.0, scaling.air) if scaling.clip else scaling.air) / self.scale_factor(dose)
+
     def _estimate(self, low: Tensor, dose: float | None) -> Tensor:
         def predict(some: Tensor) -> Tensor:
             if self.is_3d:
@@ -275,9 +280,7 @@ class Network(Denoiser):
             return self.predict(some, [dose] * len(some))
 
         if self.tile_px:
-            return tiled(
-                predict, low, self.tile_px, self.margin_px, self.settings.scaling.air / self.scale_factor(dose)
-            )
+            return tiled(predict, low, self.tile_px, self.margin_px, self.tile_fill(dose))
         return in_strips(predict, low, self.reach_px())
 
     @contextmanager

@@ -85,6 +85,36 @@ def test_cncl_under_its_authors_scale_takes_each_slices_statistics_in_place_of_t
     assert (settings.slice_statistics, settings.scaling.per_slice) == (True, True)
 
 
+@torch.no_grad()
+def test_those_statistics_are_precise_on_a_whole_slice(tmp_path):
+    module = ldct_bench.load(imported(tmp_path, foreign.cncl()[0], "cncl", "per-slice")).module.eval()
+    image = torch.zeros(1, 1, 512, 512)  # flat air lets rounding errors add up
+    image[..., 100:400, 100:400] = 1 + torch.randn(300, 300) / 50
+    found, exact = module(image), module.double()(image.double())
+    assert (found - exact).abs().max() < 1e-4 * exact.std()
+
+
+def test_ctformers_tiles_hold_low_beyond_the_slice(tmp_path):
+    kind = registry.method("ctformer")
+    state = kind(kind.configure({"width": 8, "identity_start": False})).module.state_dict()
+    method, hu = ldct_bench.load(imported(tmp_path, state, "ctformer", (-160, 240))), LOW_HU[:32, :32]
+    tile = torch.from_numpy(np.pad((hu + 160) / 400, 16)).float()[None, None]
+    expected_hu = method.module.eval()(tile)[0, 0, 16:48, 16:48].detach().numpy() * 400 - 160
+    np.testing.assert_allclose(method.denoise(Scan(hu))[0], expected_hu, atol=0.1)
+
+
+@pytest.mark.parametrize("precision", [torch.float32, torch.float16])
+def test_corediff_samples_in_as_many_steps_as_its_schedule_has(tmp_path, precision):
+    kind, schedule = registry.method("corediff"), torch.tensor([0.999, 0.75, 0.5, 0.25, 0], dtype=precision)
+    state, calls = kind(kind.configure({"channels": 4})).module.state_dict(), []
+    method = ldct_bench.load(imported(tmp_path, state | {"alphas_cumprod": schedule}, "corediff"))
+    method.module.register_forward_pre_hook(lambda _, given: calls.append(given[1]))
+    method.denoise(Scan(LOW_HU))
+    assert calls == [4, 3, 2, 1, 0]
+    with pytest.raises(UsageError, match="unlike our fixed values: alphas_cumprod"):
+        imported(tmp_path, state | {"alphas_cumprod": schedule**2}, "corediff")
+
+
 @pytest.mark.parametrize(
     ("method", "sizes", "renamings"),
     [

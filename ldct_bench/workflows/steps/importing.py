@@ -120,7 +120,8 @@ class _Attempt:
         wanted, buffers = module.state_dict(), dict(module.named_buffers())
         fixed = {key: buffers[key] for key in self.tensors if key in buffers and key not in wanted}
         for key, ours in fixed.items():  # such as EDCNN's Sobel kernels, which we do not store
-            if ours.shape != self.tensors[key].shape or not torch.equal(ours, self.tensors[key].to(ours.dtype)):
+            given = self.tensors[key]  # it may have been saved in half precision
+            if ours.shape != given.shape or not torch.allclose(ours.to(given.dtype), given, atol=1e-6):
                 return {"unlike our fixed values": [self._their_names[key]]}
         shared = {key: (value, wanted[key]) for key, value in self.tensors.items() if key in wanted}
         found = {
