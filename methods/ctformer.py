@@ -70,7 +70,7 @@ class Performer(nn.Module):
 class TransformerBlock(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.heads, self.dropout = heads, dropout
+        self.heads, self.dropout = heads, nn.Dropout(dropout)
         self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width, bias=False))
         self.project = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))
         self.mlp = nn.Sequential(
@@ -84,7 +84,10 @@ class TransformerBlock(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         q, k, v = self.qkv(tokens).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(q, k, v, dropout_p=self.dropout * self.training)
+        if self.training and self.dropout.p:
+            attended = self.dropout((q / math.sqrt(q.shape[-1]) @ k.mT).softmax(dim=-1)) @ v
+        else:
+            attended = functional.scaled_dot_product_attention(q, k, v)
         tokens = tokens + self.project(attended.transpose(1, 2).flatten(2))
         output: Tensor = tokens + self.mlp(tokens)
         return output

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import relu
+from torch.nn.functional import hardtanh, relu
 
 from ldct_bench import PLAIN_TRAINING, Citation, Network, NetworkSettings, Recipe, Scaling, register
 from ldct_bench.nn import crop_like, pad_to
@@ -60,7 +60,7 @@ class Quadratic(nn.Module):
         nn.init.trunc_normal_(self.r.weight, std=0.1, a=-0.2, b=0.2)
 
     def forward(self, z: Tensor) -> Tensor:
-        held = z.clamp(-self.saturation, self.saturation) if self.saturation else z
+        held = hardtanh(z, -self.saturation, self.saturation) if self.saturation else z
         return torch.addcmul(self.b(held * held), self.r(z), self.g(held))
 
 

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
@@ -46,11 +48,15 @@ def _in_bfloat16(forward: Callable[..., Tensor], input: Tensor, *more: Any, **na
         return forward(input, *more, **named).to(input.dtype)
 
 
+def _is_ordinary(z: Tensor) -> bool:
+    """Whether code outside torch can work on it."""
+    transformed = torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active()
+    return z.is_cpu and z.dtype == torch.float32 and not (z.is_nested or transformed)
+
+
 def convolve_fastest(z: Tensor, weight: Tensor, bias: Tensor | None, pad: int, dilation: int) -> Tensor:
     """`conv2d` with a stride of one."""
-    ordinary = z.is_cpu and z.ndim == 4 and z.dtype == weight.dtype == torch.float32
-    transformed = torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active()
-    if ordinary and min(weight.shape[:2]) >= WINOGRAD_WIDTH and not transformed:
+    if _is_ordinary(z) and z.ndim == 4 and weight.dtype == z.dtype and min(weight.shape[:2]) >= WINOGRAD_WIDTH:
         from ldct_bench.nn import winograd
 
         if pad <= dilation * (weight.shape[2] - 1) and winograd.pays(z, weight, pad, dilation):
@@ -86,13 +92,23 @@ def _layer_forward(layer: nn.Module, input: Tensor, *more: Any, **named: Any) ->
 
 
 def _linear_forward(layer: Any, input: Tensor) -> Tensor:
-    """As a 1×1 convolution, whose library is up to twice as fast as the BLAS on a CPU."""
+    """As a 1×1 convolution, whose library is up to twice as fast as the BLAS with AVX-512. With AVX2 it is slower."""
     ordinary = input.is_cpu and input.dtype == torch.float32 and not input.is_nested
     if not ordinary or input.numel() < 256 * layer.in_features:
         return functional.linear(input, layer.weight, layer.bias)
     pixels = input.reshape(1, -1, 1, input.shape[-1]).contiguous().permute(0, 3, 1, 2)
     mixed = functional.conv2d(pixels, layer.weight[..., None, None], layer.bias)
     return mixed.permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)
+
+
+def _dropout_forward(layer: nn.Dropout, input: Tensor) -> Tensor:
+    """NumPy draws 16 bits for each element six times as fast as torch draws a mask. torch's generator seeds it."""
+    dropped = round(layer.p * 2**16)
+    if not (layer.training and 0 < dropped < 2**16 and _is_ordinary(input)) or layer.inplace:
+        return nn.Dropout.forward(layer, input)
+    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(input.numel() // 4 + 1).view(np.uint16)
+    gains = (bits[: input.numel()] >= dropped) * np.float32(2**16 / (2**16 - dropped))
+    return input * torch.from_numpy(gains).view(input.shape)
 
 
 def _is_strided_mixture(layer: nn.Module) -> bool:
@@ -137,9 +153,11 @@ def _faster(layer: nn.Module, precision: Precision, fold_norms: bool) -> Callabl
         return _sequence_forward(layer, precision)
     if precision == "bfloat16" and _width(layer) >= BFLOAT16_WIDTH:
         return partial(_in_bfloat16, layer.forward)
+    if type(layer) is nn.Dropout:
+        return partial(_dropout_forward, layer)
     if _is_strided_mixture(layer) and _width(layer) < BFLOAT16_WIDTH:
         return partial(_subsampled_forward, layer)
-    if type(layer) is nn.Linear and _width(layer) >= LINEAR_WIDTH:
+    if type(layer) is nn.Linear and _width(layer) >= LINEAR_WIDTH and get_cpu_capability() == "AVX512":
         return partial(_linear_forward, layer)
     return partial(_layer_forward, layer) if _is_square(layer) and _width(layer) >= WINOGRAD_WIDTH else None
 

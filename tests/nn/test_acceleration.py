@@ -9,7 +9,7 @@ from torch import nn
 from ldct_bench import Network, registry
 from ldct_bench.denoisers import network as network_module
 from ldct_bench.denoisers.precision import bfloat16_drift
-from ldct_bench.nn import winograd
+from ldct_bench.nn import acceleration, winograd
 from ldct_bench.nn.acceleration import accelerated
 
 NETWORKS = [kind.name for kind in registry.methods() if issubclass(kind, Network)]
@@ -128,6 +128,7 @@ def test_bfloat16_is_used_only_for_weights_that_pass_against_float32(monkeypatch
 @pytest.mark.parametrize("threads", [1, 2, 3])
 def test_linear_and_very_wide_layers_keep_their_values_and_gradients(make, shape, threads, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    monkeypatch.setattr(acceleration, "get_cpu_capability", lambda: "AVX512")
     torch.manual_seed(0)
     layer, given, found = make(), torch.randn(shape, requires_grad=True), []
     for modules in ([], [layer]):
@@ -146,3 +147,18 @@ def test_a_narrow_strided_1x1_layer_trains_in_channels_last_with_the_right_gradi
     with accelerated([layer.to(memory_format=torch.channels_last)], "float32", fold_norms=False):
         layer(images.contiguous(memory_format=torch.channels_last)).square().mean().backward()
     torch.testing.assert_close(layer.weight.grad, wanted)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_dropout_keeps_the_mean_and_follows_the_seed(share):
+    layer, given = nn.Dropout(share), torch.ones(7, 331, 101, requires_grad=True)
+    with accelerated([layer], "float32", fold_norms=False):
+        torch.manual_seed(0)
+        first, second = layer(given), layer(given)
+        torch.manual_seed(0)
+        assert torch.equal(layer(given), first)
+        assert torch.equal(layer.eval()(given), given)
+    assert first.unique().tolist() == pytest.approx([0, 1 / (1 - share)], rel=1e-4)
+    assert first.mean().item() == pytest.approx(1, abs=0.01)
+    assert ((first == 0) & (second == 0)).float().mean().item() == pytest.approx(share**2, abs=0.005)
+    assert torch.equal(torch.autograd.grad(first.sum(), given)[0], first)

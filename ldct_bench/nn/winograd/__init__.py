@@ -139,8 +139,7 @@ class Convolution(torch.autograd.Function):
                 of_images = _convolve(errors, weight.transpose(0, 1), None, rest, dilation, turn=True)
             if wanted[1]:
                 of_weight = _weight_gradient(images, errors, weight.shape, pad, dilation)
-        of_bias = errors.sum(dim=2).sum(dim=(0, 2)) if wanted[2] else None  # faster than in one go
-        return of_images, of_weight, of_bias, None, None
+        return of_images, of_weight, errors.sum(dim=(0, 2, 3)) if wanted[2] else None, None, None
 
 
 def pays(images: Tensor, weight: Tensor, pad: int, dilation: int) -> bool:
