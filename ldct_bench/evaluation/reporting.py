@@ -5,7 +5,6 @@ import shutil
 from ldct_bench import registry
 from ldct_bench.core.files import digest
 from ldct_bench.core.progress import Display
-from ldct_bench.evaluation.physics import table as physics_table
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.results import Results
@@ -13,7 +12,9 @@ from ldct_bench.store.results import Results
 
 def write_reports(run: RunFolder, display: Display, *, always: bool) -> Results:
     if run.has(PhysicsRecord):
-        physics_table.rebuild(run)
+        from ldct_bench.evaluation.physics import table  # it loads numba, which a finished run need not wait for
+
+        table.rebuild(run)
     results = Results(run.path)
     made_from = digest(results.run.versions, results.scoring, results.jobs, results.applied, results.physics_record)
     stamp = run.report / ".made-from"
