@@ -204,7 +204,6 @@ class CoreDiff(Network):
             ),
             "No moving average of the weights.": not ours.training.average_decay
             or self.context.facts.get("kept_step", math.inf) <= ours.training.average_from,
-            f"It samples in {ours.diffusion_steps} steps, and not in ten.": ours.diffusion_steps != 10,
             "The result is not clamped.": not ours.scaling.clip,
             "The last layer starts at zero.": ours.identity_start and self.starts_fresh,
         }

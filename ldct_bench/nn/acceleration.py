@@ -59,7 +59,8 @@ def convolve_fastest(z: Tensor, weight: Tensor, bias: Tensor | None, pad: int, d
     if _is_ordinary(z) and z.ndim == 4 and weight.dtype == z.dtype and min(weight.shape[:2]) >= WINOGRAD_WIDTH:
         from ldct_bench.nn import winograd
 
-        if pad <= dilation * (weight.shape[2] - 1) and winograd.pays(z, weight, pad, dilation):
+        fits = pad <= dilation * (weight.shape[2] - 1) and (bias is None or bias.shape == weight.shape[:1])
+        if fits and winograd.pays(z, weight, pad, dilation):
             output: Tensor = winograd.Convolution.apply(z, weight, bias, pad, dilation)
             # A module that keeps the default layout may count on it, with `.view`.
             return output if z.stride(1) == 1 or weight.stride(1) == 1 else output.contiguous()

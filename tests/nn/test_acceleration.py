@@ -162,3 +162,10 @@ def test_dropout_keeps_the_mean_and_follows_the_seed(share):
     assert first.mean().item() == pytest.approx(1, abs=0.01)
     assert ((first == 0) & (second == 0)).float().mean().item() == pytest.approx(share**2, abs=0.005)
     assert torch.equal(torch.autograd.grad(first.sum(), given)[0], first)
+
+
+def test_a_bias_of_the_wrong_length_is_torchs_error():
+    layer = nn.Conv2d(32, 32, 3, padding=1)
+    layer.bias = nn.Parameter(torch.zeros(16))
+    with accelerated([layer], "float32", fold_norms=False), pytest.raises(RuntimeError, match="bias"):
+        layer(torch.zeros(1, 32, 96, 96))

@@ -1,5 +1,9 @@
 """Winograd's convolution and its gradients, against torch's direct sum in float64."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -66,3 +70,13 @@ def test_a_gradient_penalty_passes_through_winograd():
 
     ours = penalty_gradient(lambda x, w: winograd.Convolution.apply(x, w, None, 1, 1))
     assert relative_error(ours, penalty_gradient(lambda x, w: functional.conv2d(x, w, padding=1))) < 1e-3
+
+
+@pytest.mark.slow
+def test_a_cache_for_any_cpu_has_one_block_size_whatever_the_host():
+    script = (
+        "from numba.core import codegen; codegen.get_host_cpu_features = lambda: '+avx512f'\n"
+        "from ldct_bench.nn.winograd.matmul import LANES; print(LANES)"
+    )
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip() == "8"

@@ -12,6 +12,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from scans import dicom, low_and_full, mayo_tree, pairs, save
+from torch import Tensor
 
 import ldct_bench
 from ldct_bench import Scan, UsageError, central_crop, registry
@@ -103,9 +104,9 @@ def test_ctformers_tiles_hold_low_beyond_the_slice(tmp_path):
     np.testing.assert_allclose(method.denoise(Scan(hu))[0], expected_hu, atol=0.1)
 
 
-@pytest.mark.parametrize("precision", [torch.float32, torch.float16])
-def test_corediff_samples_in_as_many_steps_as_its_schedule_has(tmp_path, precision):
-    kind, schedule = registry.method("corediff"), torch.tensor([0.999, 0.75, 0.5, 0.25, 0], dtype=precision)
+@pytest.mark.parametrize("saved", [Tensor.float, Tensor.half, lambda values: values.half().float()])
+def test_corediff_samples_in_as_many_steps_as_its_schedule_has(tmp_path, saved):
+    kind, schedule = registry.method("corediff"), saved(torch.tensor([0.999, 0.75, 0.5, 0.25, 0]))
     state, calls = kind(kind.configure({"channels": 4})).module.state_dict(), []
     method = ldct_bench.load(imported(tmp_path, state | {"alphas_cumprod": schedule}, "corediff"))
     method.module.register_forward_pre_hook(lambda _, given: calls.append(given[1]))

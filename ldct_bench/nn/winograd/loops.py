@@ -1,4 +1,7 @@
-"""The compiled loops over tiles. Images are (batch, rows, columns, channels), and kernels (outputs, taps², inputs)."""
+"""The compiled loops over tiles. Images are (batch, rows, columns, channels), and kernels (outputs, taps², inputs).
+
+numba's cache watches this file alone: touch it after a change to `matmul.py` or `transforms.py`.
+"""
 
 from typing import NamedTuple
 

@@ -4,20 +4,20 @@ BLAS needs several times as long on the small matrices of Winograd's algorithm, 
 registers by itself. LLVM maps the vectors onto whatever the CPU has.
 """
 
-import os
 from itertools import product as pairs
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import config, njit, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from ldct_bench.core.scan import Image
 
-_HAS_AVX512 = "+avx512f" in (os.environ.get("NUMBA_CPU_FEATURES") or get_host_cpu_features())
-ROWS, LANES = (8, 16) if _HAS_AVX512 else (4, 8)
+# The features by which numba's cache tells CPUs apart, so that loops of two block sizes never meet.
+_FEATURES = get_host_cpu_features() if vars(config)["CPU_FEATURES"] is None else vars(config)["CPU_FEATURES"]
+ROWS, LANES = (8, 16) if "+avx512f" in _FEATURES else (4, 8)
 """Up to three vectors in each of so many rows are summed at once, which takes three quarters of the registers."""
 
 

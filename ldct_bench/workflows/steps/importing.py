@@ -120,8 +120,7 @@ class _Attempt:
         wanted, buffers = module.state_dict(), dict(module.named_buffers())
         fixed = {key: buffers[key] for key in self.tensors if key in buffers and key not in wanted}
         for key, ours in fixed.items():  # such as EDCNN's Sobel kernels, which we do not store
-            given = self.tensors[key]  # it may have been saved in half precision
-            if ours.shape != given.shape or not torch.allclose(ours.to(given.dtype), given, atol=1e-6):
+            if not _same_values(self.tensors[key], ours):
                 return {"unlike our fixed values": [self._their_names[key]]}
         shared = {key: (value, wanted[key]) for key, value in self.tensors.items() if key in wanted}
         found = {
@@ -146,6 +145,12 @@ class _Attempt:
 def _same_shape(given: Tensor, ours: Tensor) -> bool:
     """One may have more axes of length one. With as many axes, a swap of two would be a transposed layer."""
     return given.shape == ours.shape or (given.ndim != ours.ndim and given.squeeze().shape == ours.squeeze().shape)
+
+
+def _same_values(given: Tensor, ours: Tensor) -> bool:
+    """The given ones may have been through half precision."""
+    roundings = (ours.to(dtype).float() for dtype in (torch.float32, torch.float16, torch.bfloat16))
+    return given.shape == ours.shape and any(torch.allclose(given.float(), one, atol=1e-6) for one in roundings)
 
 
 def _under(key: str, state_dicts: Mapping[str, dict[str, Tensor]], path: Path) -> dict[str, dict[str, Tensor]]:
