@@ -14,6 +14,7 @@ import psutil
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.threads import cores
+from ldct_bench.core.version import __version__
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.execution import gpu_check
 
@@ -94,7 +95,8 @@ def device_name(device: str) -> str:
     model = None
     if sys.platform == "linux":
         model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
-    return f"{model[1] if model else platform.processor() or platform.machine()}, {cores()} cores"
+    name = model[1] if model else platform.processor() or platform.machine()
+    return f"{name}, 1 core" if cores() == 1 else f"{name}, {cores()} cores"
 
 
 def peak_gpu_mb(device: str) -> float:
@@ -131,8 +133,9 @@ def forget_peak(device: str) -> None:
 
 
 def versions() -> dict[str, str]:
-    packages = ("ldct-bench", "torch", "numpy", "scipy", "scikit-image", "pydicom", "numba")
-    return {"python": platform.python_version()} | {name: metadata.version(name) for name in packages}
+    packages = ("torch", "numpy", "scipy", "scikit-image", "pydicom", "numba")
+    own = {"python": platform.python_version(), "ldct-bench": __version__}  # an editable install's metadata lags
+    return own | {name: metadata.version(name) for name in packages}
 
 
 def describe(device: str) -> dict[str, str]:

@@ -220,6 +220,20 @@ def test_a_plugin_that_reads_its_own_weights_has_unknown_training_subjects(tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("subjects", [{"p1": 1}, {"p1": 1, "p2": 2}])
+def test_the_time_per_slice_leaves_out_warming_up_however_few_the_slices(subjects, tmp_path):
+    (plugin := tmp_path / "cold.py").write_text(
+        "import time, ldct_bench as l\nwaits = [1.0]\n@l.register('cold')\nclass Cold(l.Denoiser):\n slicewise = True\n"
+        " def denoise(self, scan):\n  time.sleep(waits.pop() if waits else 0.01)\n  return scan.hu + 1"
+    )
+    data = arrays(tmp_path / "d", subjects)
+    with forgetting_plugins():
+        found = ldct_bench.evaluate("cold", plugins=plugin, data=data, out=tmp_path / "out", quiet=True)
+    assert len(found.data.tested) == len(subjects)
+    assert 0.01 <= found.costs.set_index("method").seconds_per_slice["cold"] < 0.3
+
+
+@pytest.mark.slow
 def test_a_classical_method_keeps_its_strength_or_measures_it_as_denoise_does(mayo, tmp_path):
     stack = np.stack([low_and_full(z, (96, 96), 60 + 10 * z) for z in range(3)], axis=1).astype("f4")
     for side, hu in zip(("low", "full"), stack, strict=True):

@@ -102,6 +102,8 @@ class SlicesToTest:
         self._regions = run.read(ScoringRecord).regions if self.scans else {}
         self.seconds: dict[int, float] = {}
         """Per slice, of those that this process has denoised."""
+        self.warm_up: Sequence[int] = ()
+        """The first scan, whose time includes loading and compiling."""
         self.sizes: dict[int, int] = {}
         """Of the weights that ran."""
 
@@ -120,7 +122,8 @@ class SlicesToTest:
         given = with_neighbours(entries, numbers[0], numbers[-1], self._method.neighbours)
         scan, denoiser = self.scan(given), self._ready(numbers[0])
         seed_globals(self._job.seed, 4, numbers[0])
-        with nullcontext(self.sizes) if self.seconds else parameters_run(self._method) as self.sizes:  # in the warm-up
+        self.warm_up = self.warm_up or numbers
+        with nullcontext(self.sizes) if self.seconds else parameters_run(self._method) as self.sizes:
             started = time.perf_counter()
             output = checked_denoise(denoiser, scan, [entries[n].label for n in given])  # a GPU has then finished
             self.seconds |= dict.fromkeys(numbers, (time.perf_counter() - started) / len(given))
@@ -160,7 +163,10 @@ def measure_costs(slices: SlicesToTest, folder: JobFolder, job: JobRecord, metho
     for numbers in timed[-TIMED_AGAIN:]:
         if numbers[0] not in slices.seconds:
             slices.denoise(numbers)
-    seconds = [slices.seconds[number] for numbers in timed for number in numbers if number in slices.seconds]
+    warm = [numbers for numbers in timed if numbers != slices.warm_up]
+    if not warm and len(slices.warm_up) <= SLICES_AT_ONCE:  # over a long series, warming up hardly counts
+        slices.denoise(slices.warm_up)
+    seconds = [slices.seconds[number] for numbers in warm or timed for number in numbers if number in slices.seconds]
     costs.seconds_per_slice = statistics.median(seconds)
     costs.peak_memory_mb = max(costs.peak_memory_mb or 0, devices.peak_mb(context.device))
     costs.device = devices.device_name(context.device if devices.peak_gpu_mb(context.device) else "cpu")
