@@ -68,7 +68,8 @@ def plain_baseline() -> Iterator[Callable[[str], list[float]]]:
         archive = Path(scratch, "release.zip")
         subprocess.run(["git", "archive", f"--output={archive}", BASELINE], cwd=Path(__file__).parents[1], check=True)
         shutil.unpack_archive(archive, scratch)
-        yield lambda script: _printed(script, Path(scratch, "benchmarks"), os.environ | {"PYTHONPATH": scratch})
+        search_path = os.pathsep.join(filter(None, [scratch, os.environ.get("PYTHONPATH")]))
+        yield lambda script: _printed(script, Path(scratch, "benchmarks"), os.environ | {"PYTHONPATH": search_path})
 
 
 def print_head(columns: Sequence[str], device: str = "cpu") -> None:

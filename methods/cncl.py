@@ -146,7 +146,7 @@ class CNCL(Network):
         "IEEE Transactions on Medical Imaging 41(2):407–419",
         2022,
     )
-    channels_last = True
+    channels_last = replayable = True
     presets = {
         "quick": {"channels": 8, "levels": 3, "scaling": METAL_LIMIT, "training": {"steps": 600}},
         "published": {

@@ -174,6 +174,7 @@ class CTformer(Network):
         2023,
     )
     tile_px, margin_px = TILE_PX, 16  # overlapped inference keeps each central 32×32
+    replayable = True
     presets = {
         "quick": {
             "width": 12,

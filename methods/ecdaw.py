@@ -81,12 +81,14 @@ class WindowedDictionary(nn.Module):
         return self.kappa * self.windows() * self.d
 
     def forward(self, z: Tensor) -> Tensor:
-        """𝒟Z = Σᵢ D̃ᵢ ⊗ Zᵢ (7)."""
-        return functional.conv2d(z, self.atoms(), padding=self.padding)
+        """𝒟Z = Σᵢ D̃ᵢ ⊗ Zᵢ (7), summed over the atoms' rows, since a convolution to one channel is slow."""
+        by_row = functional.conv2d(z, self.atoms().transpose(0, 2).contiguous(), padding=self.padding)
+        rows = [by_row[:, row, None, row : row + z.shape[2]] for row in range(by_row.shape[1])]
+        return torch.stack(rows).sum(dim=0)
 
     def adjoint(self, image: Tensor) -> Tensor:
-        """𝒟ᵀ: the transposed convolution, with the same atoms."""
-        return functional.conv_transpose2d(image, self.atoms(), padding=self.padding)
+        """𝒟ᵀ: the convolution with the same atoms, mirrored."""
+        return functional.conv2d(image, self.atoms().transpose(0, 1).flip(2, 3), padding=self.padding)
 
 
 class HybridDilatedModule(nn.Module):
@@ -206,7 +208,7 @@ class ECDAWNet(Network):
         "edge module's input, the start as the identity, the intensity scale, and in its recipe the crops, "
         "flips, epoch length and geometric decay."
     )
-    channels_last = True
+    channels_last = replayable = True
     recipe_settings = ("energy_weight",)
     presets = {
         "quick": {

@@ -76,7 +76,7 @@ class EDCNN(Network):
         2020,
         "10.1109/ICSP48669.2020.9320928",
     )
-    channels_last = True
+    channels_last = replayable = True
     presets = {
         "quick": {"channels": 16, "perceptual_weight": 0.0, "scaling": METAL_LIMIT, "training": {"steps": 650}},
         "published": {

@@ -98,7 +98,7 @@ class QAE(Network):
         2020,
         "10.1109/TMI.2019.2963248",
     )
-    channels_last = True
+    channels_last = replayable = True
     presets = {
         "quick": {"training": {"steps": 330, "learning_rate": 1e-3}},
         "published": {

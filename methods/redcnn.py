@@ -62,7 +62,7 @@ class REDCNN(Network):
         2017,
         "10.1109/TMI.2017.2715284",
     )
-    channels_last = True
+    channels_last = replayable = True
     presets = {
         "quick": {"channels": 16, "training": {"steps": 700, "learning_rate": 1e-3}},
         "published": {

@@ -39,6 +39,9 @@ from .layers.priors import AtomPrior, MapPrior
 from .layers.sides import OddSide
 from .layers.solves import solve_atoms, solve_maps, synthesise
 
+FULL_RATE_WIDTH = 32
+"""The most inputs with which the dictionary prior's last layer learns at the recipe's full rate."""
+
 
 class TLDCDLSettings(NetworkSettings):
     """Sizes, and the transfer learning.
@@ -158,13 +161,31 @@ def over_stages(losses: Iterable[Tensor]) -> Tensor:
     return last + torch.stack(earlier).mean() if earlier else last
 
 
-class Pretraining(Network):
-    """DCDicL's training: L1 on natural images in [0, 1], under Gaussian noise whose σ is uniform on [0, 50/255]."""
+class DictionaryNetwork(Network):
+    """What the trainings on photographs and on CT share."""
 
     settings: TLDCDLSettings
+    module: UnrolledDictionary
 
     def build(self) -> nn.Module:
         return UnrolledDictionary(self.settings)
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        """Slow the dictionary prior's last layer down in proportion to its width, under `identity_start`.
+
+        Adam moves each weight by about the rate, and that layer adds up 1,024 positive inputs for each of 1,600 taps.
+        At the full rate, one step moves the image by many times its noise.
+        """
+        last = self.module.atom_prior.layers[-1].get_parameter("conv.weight")
+        share = min(1.0, FULL_RATE_WIDTH / last.shape[1]) if self.settings.identity_start else 1.0
+        others = [weight for weight in self.module.parameters() if weight is not last]
+        return [self.adam([{"params": others}, {"params": [last], "lr": share * self.settings.training.learning_rate}])]
+
+
+class Pretraining(DictionaryNetwork):
+    """DCDicL's training: L1 on natural images in [0, 1], under Gaussian noise whose σ is uniform on [0, 50/255]."""
+
+    replayable = True
 
     def loss(self, batch: Batch) -> Tensor:
         clean = batch.reference
@@ -174,9 +195,7 @@ class Pretraining(Network):
 
 
 @register("tld-cdl")
-class TLDCDL(Network):
-    settings: TLDCDLSettings
-    module: UnrolledDictionary
+class TLDCDL(DictionaryNetwork):
     title = "TLD-CDL"
     citation = Citation(
         "yan2023tldcdl",
@@ -192,7 +211,7 @@ class TLDCDL(Network):
         "intensity scale, one σ per dose from the body in up to 16 training pairs, batch-norm statistics per stage, "
         "the skip around the dictionary prior, and SSIM with air at zero."
     )
-    channels_last = needs_float64 = True
+    channels_last = needs_float64 = replayable = True
     presets = {
         "quick": {
             "limit_hu": 800.0,
@@ -222,9 +241,6 @@ class TLDCDL(Network):
     variants = {"pretrained": {"pretrain": True}, "from-scratch": {"pretrain": False}}
     format_1_settings = {"identity_start": False, "limit_hu": None}
     dose_table: Image
-
-    def build(self) -> nn.Module:
-        return UnrolledDictionary(self.settings)
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
         """σ is one constant per dose, from training pairs: taken from a test pair it would leak."""
@@ -293,7 +309,8 @@ class TLDCDL(Network):
         if self.settings.identity_start:
             found.append(
                 "Starts as the identity if untrained: the image stands in for its own least-squares fit, and only "
-                "what the dictionary prior changes is synthesised."
+                "what the dictionary prior changes is synthesised. That prior's last layer learns at a rate that falls "
+                f"with its width beyond {FULL_RATE_WIDTH} channels."
             )
         if limit_hu := self.settings.limit_hu:
             found.append(f"The network sees HU up to {limit_hu:g}, and the rest of a denser pixel is added back.")

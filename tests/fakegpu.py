@@ -2,6 +2,7 @@
 
 import collections
 import os
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import torch
@@ -72,6 +73,56 @@ class OnGPU(torch.Tensor):
         return run(op, *args, **kwargs or {})
 
 
+def each_tensor(function, tree):
+    return tree_map(lambda t: function(t) if isinstance(t, torch.Tensor) else t, tree)
+
+
+def tensors_in(tree):
+    return [t for t in tree_leaves(tree) if isinstance(t, torch.Tensor)]
+
+
+class Graph:
+    """As a CUDA graph: it repeats the recorded operations on the same memory, with every Python value frozen."""
+
+    recording = None
+
+    def __init__(self):
+        self.calls, self.before = [], {}
+
+    def add(self, op, args, kwargs):
+        given = each_tensor(torch.Tensor.detach, (args, kwargs))
+        for storage in (t.untyped_storage() for t in tensors_in(given)):
+            if storage.data_ptr() not in self.before:
+                self.before[storage.data_ptr()] = (storage, storage.clone())
+        result = op(*args, **kwargs)
+        made = tensors_in(each_tensor(torch.Tensor.detach, result))
+        fresh = [t.untyped_storage().data_ptr() not in self.before for t in made]
+        if not (op.is_view or torch.Tag.inplace_view in op.tags):
+            self.calls.append((op, *given, made, fresh))
+        return result
+
+    @contextmanager
+    def capture(self, stream):
+        """Recording changes nothing, and may not wait."""
+        waits, Graph.recording = counts["waits"], self
+        try:
+            with torch.random.fork_rng(devices=[]):
+                yield
+        finally:
+            Graph.recording = None
+        assert counts["waits"] == waits, "operation not permitted when stream is capturing"
+        for storage, content in self.before.values():
+            storage.copy_(content)
+
+    @torch.no_grad()
+    def replay(self):
+        counts.update(["launches", "replays"])
+        for op, args, kwargs, made, fresh in self.calls:
+            for old, new, is_fresh in zip(made, tensors_in(op(*args, **kwargs)), fresh, strict=True):
+                if is_fresh:
+                    old.copy_(new)
+
+
 def run(op, *args, **kwargs):
     checked = (args[0], args[2:]) if op in INDEXING else (args, kwargs)  # CUDA takes indices from the host
     host = [t for t in tree_leaves(checked) if isinstance(t, torch.Tensor) and not isinstance(t, OnGPU)]
@@ -102,7 +153,8 @@ def run(op, *args, **kwargs):
         torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Conjugate, False),
         torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Negative, False),
     ):
-        result = op(*args, **kwargs | ({"device": torch.device("cpu")} if "device" in kwargs else {}))
+        kwargs |= {"device": torch.device("cpu")} if "device" in kwargs else {}
+        result = Graph.recording.add(op, args, kwargs) if Graph.recording else op(*args, **kwargs)
 
     def wrapped(t):
         if not isinstance(t, torch.Tensor) or leaving:
@@ -143,4 +195,6 @@ def install():
     devices.listed_devices = lambda names, _: ["cpu" if names == "cpu" else DEVICE]
     torch.cuda.set_device, torch.cuda.get_device_name = lambda _: None, lambda _: "Pretended GPU"
     torch.cuda.get_device_capability, torch.cuda.max_memory_allocated = lambda _: (9, 0), lambda _: 1e6 * bool(counts)
+    torch.cuda.CUDAGraph, torch.cuda.graph, torch.cuda.stream = Graph, Graph.capture, nullcontext
+    torch.cuda.Stream, torch.cuda.synchronize = lambda _: None, lambda _: None
     torch.cuda.mem_get_info, torch.Tensor.pin_memory = lambda _: (80e9, 80e9), lambda tensor: tensor

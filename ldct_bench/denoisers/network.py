@@ -65,6 +65,8 @@ class Network(Denoiser):
         margin_px: How much of each tile's edge is thrown away.
         matmul_precision: Of the matrix multiplications in wide layers, in `denoise`.
         as_written: Run the module's layers by torch's own kernels, with nothing folded or rounded.
+        replayable: Its training step can be a CUDA graph: the losses follow from the weights, the batch's pixels and
+            doses and torch's random numbers, with no wait for the device. It is not inherited.
         recipe_settings: Its own settings that are part of the recipe, so that a warm start takes them from the run.
         checkpoint_keys: For `import`: other programs' names of its layers or tensors, each with ours. None marks one
             that they store and never use.
@@ -86,6 +88,7 @@ class Network(Denoiser):
     multiple_px: ClassVar[int] = 1
     tile_px: ClassVar[int | None] = None
     margin_px: ClassVar[int] = 8
+    replayable: ClassVar[bool] = False
     recipe_settings: ClassVar[tuple[str, ...]] = ()
     checkpoint_keys: ClassVar[Mapping[str, str | None]] = {}
     checkpoint_choices: ClassVar[Mapping[str, str]] = {}
@@ -162,8 +165,8 @@ class Network(Denoiser):
         """Called once, as training starts. The schedule scales each group's own learning rate."""
         return [self.adam(self.module.parameters())]
 
-    def adam(self, weights: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-        """The recipe's optimiser: Adam, with decoupled weight decay if there is any."""
+    def adam(self, weights: Iterable[nn.Parameter] | Iterable[dict[str, Any]]) -> torch.optim.Optimizer:
+        """The recipe's optimiser: Adam, with decoupled weight decay if there is any. It takes groups too."""
         recipe = self.settings.training
         return torch.optim.AdamW(
             weights, recipe.learning_rate, recipe.betas, weight_decay=recipe.weight_decay, fused=True

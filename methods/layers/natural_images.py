@@ -41,6 +41,7 @@ class NaturalImages(Sequence[Pair]):
 
     def __init__(self, folder: Path | None, scaling: Scaling) -> None:
         self._files, self._scaling = image_files(folder), scaling
+        self.doses = [None] * len(self._files)
 
     def __len__(self) -> int:
         return len(self._files)

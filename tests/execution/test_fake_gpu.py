@@ -70,6 +70,27 @@ def test_a_network_trains_without_waiting_resumes_and_denoises_as_on_the_cpu(nam
     np.testing.assert_allclose(output_hu, here.denoise(Scan(low_and_full(5)[0], dose=0.25)), atol=0.01)
 
 
+def there_fit_at_one_dose(name, cuda_graph, subclassed=False):
+    counts, kind = sys.modules["fakegpu"].counts, registry.method(name)
+    kind, replays = type("Mine", (kind,), {}) if subclassed else kind, counts["replays"]
+    training = SHORT | {"cuda_graph": cuda_graph, "validations": 2, "steps": 7, "micro_batch": 1, "keep": "last"}
+    training |= {"learning_rate": 2**-9, "schedule": "halving", "halve_at": [4, 6]}  # exact in float32
+    method = kind(kind.configure(kind.preset("quick"), {"training": training}), Context(0, DEVICE))
+    method.fit(pairs([0, 1]), pairs([2], (32, 32)))
+    return counts["replays"] - replays, [row["loss"] for row in method.context.curve], method.denoise(pairs([3])[0].low)
+
+
+@pytest.mark.parametrize("name", [name for name in NETWORKS if registry.method(name).replayable])
+def test_replayed_steps_train_as_written_ones_do(name, there):
+    (replays, losses, output_hu), written = (there(there_fit_at_one_dose, name, graph) for graph in (True, False))
+    assert (replays, written[0]) == (5, 0)
+    np.testing.assert_equal((losses, output_hu), written[1:])
+
+
+def test_a_subclass_is_not_replayed_unless_it_says_so(there):
+    assert there(there_fit_at_one_dose, "redcnn", True, True)[0] == 0
+
+
 def there_train_on_more_than_fits(name):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(patches, "WINDOW_BYTES", 1)

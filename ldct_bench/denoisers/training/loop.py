@@ -18,7 +18,7 @@ from ldct_bench.denoisers.tf32 import tf32
 from ldct_bench.denoisers.training import average, best_step, snapshot
 from ldct_bench.denoisers.training.patches import PatchSampler
 from ldct_bench.denoisers.training.stepper import Stepper
-from ldct_bench.denoisers.validation import central_crop, pairs_by_dose, validate
+from ldct_bench.denoisers.validation import central_crop, doses_of, pairs_by_dose, validate
 
 if TYPE_CHECKING:
     from ldct_bench.denoisers.network import Network
@@ -77,12 +77,12 @@ def train_network(network: "Network", train: Sequence[Pair], validation: Sequenc
     crops = _validation_crops(validation, steps) if leads else []
     validate_after = {math.ceil(steps * (n + 1) / recipe.validations) for n in range(recipe.validations)}
     network.module.train()
-    stepper, unchecked = Stepper(network, steps), list[Tensor]()
+    stepper, unchecked = Stepper(network, steps, doses_of(train)), list[Tensor]()
     check_every = 1 if context.device == "cpu" else CHECK_EVERY
 
     context.spare_bytes = sampler.bytes_beyond_window
     phase = checkpoints.phase(partial(snapshot.fits, network)) if checkpoints else nullcontext()
-    with closing(sampler), phase as latest:
+    with closing(sampler), closing(stepper), phase as latest:
         train_state = snapshot.restore(latest, network, stepper.optimizers) if latest else snapshot.TrainState()
         started = time.perf_counter() - train_state.seconds
         for step in range(train_state.step, steps):

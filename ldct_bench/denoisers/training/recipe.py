@@ -61,6 +61,7 @@ class Recipe(Settings):
         keep: The weights of the best validation, or of the last step.
         precision: Of the matrix multiplications in wide layers. Weights, optimisers and losses are always float32.
         tf32: On a GPU that has it, train convolutions in TF32.
+        cuda_graph: On a GPU, record the step of a `replayable` network once, and replay it.
     """
 
     steps: PositiveInt = 20_000
@@ -85,6 +86,7 @@ class Recipe(Settings):
     keep: Literal["best", "last"] = "best"
     precision: Literal["float32", "bfloat16"] = "float32"
     tf32: bool = True
+    cuda_graph: bool = True
 
     @model_validator(mode="after")
     def _geometric_has_an_end(self) -> Self:

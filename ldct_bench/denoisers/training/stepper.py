@@ -1,7 +1,7 @@
 """One step of a network's optimisers. It never waits for the device."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.tf32 import tf32
 from ldct_bench.denoisers.training.patches import Batch
 from ldct_bench.denoisers.training.ranks import Ranks
+from ldct_bench.denoisers.training.replay import ReplayedStep
 from ldct_bench.nn.acceleration import accelerated, has_tf32
 
 if TYPE_CHECKING:
@@ -26,8 +27,17 @@ def _micro_batches(batch: Batch, most: int) -> list[Batch]:
     return [batch.part(start, stop) for start, stop in pairwise(size * n // count for n in range(count + 1))]
 
 
+def _can_replay(network: "Network", doses: Sequence[float | None]) -> bool:
+    """Whether every step launches the same kernels on one GPU. A subclass's loss may differ, so it must say so itself."""
+    is_declared = vars(type(network)).get("replayable", False) and network.settings.training.cuda_graph
+    on_one_gpu = network.context.device.startswith("cuda") and network.context.ranks == 1
+    return bool(is_declared and on_one_gpu and network.settings.training.patch_px and len(set(doses)) == 1)
+
+
 class Stepper:
-    def __init__(self, network: "Network", steps: int) -> None:
+    """`doses` are those of the training pairs."""
+
+    def __init__(self, network: "Network", steps: int, doses: Sequence[float | None] = ()) -> None:
         self._network, self._steps, self._recipe = network, steps, network.settings.training
         torch.manual_seed(network.context.seed + 1)  # for what only training builds, such as a discriminator
         self.optimizers = network.optimizers()
@@ -37,6 +47,13 @@ class Stepper:
             [weight for group in one.param_groups for weight in group["params"]] for one in self.optimizers
         ]
         self._ranks = Ranks(network.context.rank, network.context.ranks, self._weights, self._recipe.batch)
+        self._replayed: Callable[[Batch], Tensor] | None = None
+        if _can_replay(network, doses):
+            self._replayed = ReplayedStep(self._update, self.optimizers, network.context.device)
+
+    def close(self) -> None:
+        """Give a recorded step's memory back."""
+        self._replayed = None
 
     def _optimise(self, number: int, parts: Sequence[Batch], losses: Sequence[Iterator[Tensor]]) -> Tensor:
         """Each part's loss is weighted, so that the sum over parts and the mean over ranks is the batch's mean."""
@@ -61,6 +78,10 @@ class Stepper:
             for group, peak_rate in zip(optimizer.param_groups, peak_rates, strict=True):
                 group["lr"] = peak_rate * recipe.rate_factor(step, self._steps)
         network.module.train()
+        return (self._replayed or self._update)(batch)
+
+    def _update(self, batch: Batch) -> Tensor:
+        network, recipe = self._network, self._recipe
         as_written = network.as_written or (not batch.low.is_cpu and recipe.precision == "float32")
         if network.is_3d:
             batch = replace(batch, low=batch.low[:, None], reference=batch.reference[:, None])
