@@ -16,6 +16,7 @@ from common import print_head, print_row, side_by_side, simulated_pair
 from ldct_bench import Context, Denoiser, registry
 from ldct_bench.core.progress import Display
 from ldct_bench.denoisers.precision import Drift
+from ldct_bench.denoisers.training.replay import WARM_UP_STEPS
 from ldct_bench.denoisers.validation import central_crop
 from ldct_bench.execution import devices
 from ldct_bench.metrics.protocols import PROTOCOLS
@@ -26,9 +27,10 @@ CROP_PX = 128
 
 def check(kind: type[Denoiser], device: str, asked: argparse.Namespace) -> bool:
     learns, marks = kind.uses_training_loop, []
+    warm_steps = min(WARM_UP_STEPS + 1, asked.steps - 1)  # the last of them may record a graph
 
     def mark(_: str, done: int, total: int) -> None:
-        if done in (1, total):  # the first step is the warm-up
+        if done in (warm_steps, total):
             torch.zeros((), device=device).item()  # waits for the device
             marks.append(time.perf_counter())
 
@@ -47,7 +49,7 @@ def check(kind: type[Denoiser], device: str, asked: argparse.Namespace) -> bool:
     precision, rounded_seconds = there.choose_precision([pair]), ""
     if precision != "float32":
         (rounded_seconds,) = side_by_side({precision: partial(there.denoise, pair.low)}, asked.repeats).values()
-    patches_per_second = settings.training.batch * (asked.steps - 1) / (marks[1] - marks[0]) if learns else ""
+    patches_per_second = settings.training.batch * (asked.steps - warm_steps) / (marks[1] - marks[0]) if learns else ""
     print_row([kind.title, *drift, "yes" if agrees else "NO", patches_per_second, slice_seconds, rounded_seconds])
     return agrees
 

@@ -24,7 +24,8 @@ import pathlib, statistics, numpy, common, training
 from ldct_bench.contract import registry
 registry.method("edcnn").presets["standard"] = dict(perceptual_weight=0)
 training.write_scans(folder := pathlib.Path({folder!r}))
-training.STEPS, training.sized, low, times = dict(standard=6), lambda *_: dict(device={device!r}), common.simulated_pair(2).low, []
+training.STEPS, training.sized = dict(standard=6), lambda *_: dict(device={device!r})
+low, times = common.simulated_pair(2).low, []
 for name in {names!r}:
     method = common.network(name, "standard", {device!r}, plain=True)
     method.dose_table = numpy.array([[0.25, numpy.nan, 20.0]])

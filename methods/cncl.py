@@ -149,6 +149,7 @@ class CNCL(Network):
     channels_last = replayable = True
     presets = {
         "quick": {"channels": 8, "levels": 3, "scaling": METAL_LIMIT, "training": {"steps": 600}},
+        "standard": {"scaling": METAL_LIMIT},
         "published": {
             "slice_statistics": True,
             "identity_start": False,

@@ -36,6 +36,7 @@ class CNN10(Network):
     channels_last = True
     presets = {
         "quick": {"scaling": METAL_LIMIT, "training": {"steps": 650, "learning_rate": 1e-3}},
+        "standard": {"scaling": METAL_LIMIT},
         "published": {"identity_start": False} | peer_preset(1.5837e-4, 68, 92, 86_188),
     }
     checkpoint_keys = {f"layers.{n}": str(n) for n in (0, 2, 4)}

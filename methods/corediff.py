@@ -146,6 +146,7 @@ class CoreDiff(Network):
             "scaling": METAL_LIMIT,
             "training": {"steps": 540, "average_decay": 0.0},
         },
+        "standard": {"scaling": METAL_LIMIT},
         "published": {
             "identity_start": False,
             "scaling": UNIT_SCALING | {"clip": True},

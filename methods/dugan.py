@@ -188,6 +188,7 @@ class DUGAN(Network):
             "scaling": METAL_LIMIT,
             "training": {"steps": 280, "batch": 4, "patch_px": 32, "learning_rate": 3e-3},
         },
+        "standard": {"scaling": METAL_LIMIT},
         "published": {
             "final_relu": True,
             "identity_start": False,

@@ -219,6 +219,7 @@ class ECDAWNet(Network):
             "scaling": METAL_LIMIT,
             "training": {"steps": 330},
         },
+        "standard": {"scaling": METAL_LIMIT},
         "published": {
             "scaling": UNIT_SCALING,
             "training": PLAIN_TRAINING

@@ -79,6 +79,7 @@ class EDCNN(Network):
     channels_last = replayable = True
     presets = {
         "quick": {"channels": 16, "perceptual_weight": 0.0, "scaling": METAL_LIMIT, "training": {"steps": 650}},
+        "standard": {"scaling": METAL_LIMIT},
         "published": {
             "final_activation": True,
             "identity_start": False,

@@ -33,11 +33,9 @@ def overcomplete_dct() -> Image:
     return np.kron(waves, waves).astype(np.float32)
 
 
-def sweep(
-    dictionary: Image, patches: Image, error: float, max_atoms: int, rng: np.random.Generator, device: str = "cpu"
-) -> None:
+def sweep(dictionary: Image, patches: Image, error: float, max_atoms: int, rng: np.random.Generator) -> None:
     """One K-SVD iteration, in place: code the patches, update each atom, replace the useless ones."""
-    codes = omp(dictionary, patches, error, max_atoms, device).tocsc()
+    codes = omp(dictionary, patches, error, max_atoms).tocsc()
     residual = patches - codes @ dictionary
     spare = np.einsum("in,in->i", patches, patches) > 1e-6  # air and padding make no atom
 
@@ -73,14 +71,13 @@ class KSVD(Tuned):
         "IEEE Transactions on Image Processing 15(12):3736–3745",
         2006,
     )
-    uses_device = True  # for the coding; the atoms are updated one after another, on the CPU
     rounding_share = 0.3
 
     def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:
         hu, settings, rng = scan.hu[0], self.settings, np.random.default_rng(self.context.seed)
         noisy = np.pad(hu, [(0, max(0, SIDE_PX - side)) for side in hu.shape], mode="symmetric")
         windows = sliding_window_view(noisy, (SIDE_PX, SIDE_PX))
-        (rows, columns), device = windows.shape[:2], self.context.device
+        rows, columns = windows.shape[:2]
         error = (SIDE_PX * settings.error_gain * sigma_hu) ** 2
 
         chosen = rng.choice(rows * columns, min(settings.training_patches, rows * columns), replace=False)
@@ -88,14 +85,14 @@ class KSVD(Tuned):
         training -= training.mean(axis=1, keepdims=True)
         dictionary = overcomplete_dct()
         for _ in range(settings.iterations):
-            sweep(dictionary, training, error, settings.max_atoms, rng, device)
+            sweep(dictionary, training, error, settings.max_atoms, rng)
 
         fidelity = 30 * (SPAN_HU / 255) / sigma_hu  # λ
         total, weight = fidelity * noisy.astype(np.float64), np.full(noisy.shape, fidelity)
         for top in range(0, rows, ROWS_PER_CHUNK):
             patches = windows[top : top + ROWS_PER_CHUNK].reshape(-1, SIDE_PX**2)
             means = patches.mean(axis=1, keepdims=True)
-            estimates = omp(dictionary, patches - means, error, settings.max_atoms, device) @ dictionary + means
+            estimates = omp(dictionary, patches - means, error, settings.max_atoms) @ dictionary + means
             estimates = estimates.reshape(-1, columns, SIDE_PX, SIDE_PX)
             for row, column in np.ndindex(SIDE_PX, SIDE_PX):
                 covered = np.s_[top + row : top + row + len(estimates), column : column + columns]

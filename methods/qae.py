@@ -120,7 +120,7 @@ class QAE(Network):
     }
     checkpoint_choices = {
         "final_relu": "by default none, as in the PyTorch port",
-        "saturation": f"a pixel that the network would move by over {EXPLODED_HU:g} HU is guarded, and no other",
+        "saturation": f"a pixel that the network would move by over {EXPLODED_HU:g} HU keeps its input, and is counted",
     }
     final_activation_setting = "final_relu"
 
@@ -132,18 +132,14 @@ class QAE(Network):
         return QuadraticAutoencoder(self.settings)
 
     def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
-        settings, scaling = self.settings, self.settings.scaling
-        if scaling.clip:  # its authors' way to the same end
+        if self.settings.scaling.clip or (self.guard_hu() and not self.module.training):
             return super().predict(low, doses)
-        held = self.limited(low, settings.limit_hu)
-        estimate = super().predict(held, doses) + (low - held)
-        if settings.saturation or self.module.training:
-            return estimate
-        # Weights that had neither limit in training give their own answer, except where that explodes.
-        result = low
-        for candidate in (estimate, super().predict(low, doses)):
-            result = torch.where((candidate - low).abs() * scaling.scale_hu < EXPLODED_HU, candidate, result)
-        return result
+        held = self.limited(low, self.settings.limit_hu)
+        return super().predict(held, doses) + (low - held)
+
+    def guard_hu(self) -> float | None:
+        """Weights that were trained with neither saturation nor a clip give their own answer, unless it explodes."""
+        return None if self.settings.saturation or self.settings.scaling.clip else EXPLODED_HU
 
     def reach_px(self) -> int:
         return 10
@@ -153,7 +149,7 @@ class QAE(Network):
         own = {
             "Kernels are 3×3 and W_g starts at zero, as in its authors' code.": self.starts_fresh,
             f"The network sees HU up to {ours.limit_hu:g}, and the rest of a denser pixel is added back.": (
-                not ours.scaling.clip
+                not (ours.scaling.clip or self.guard_hu())
             ),
             f"A neuron is quadratic in inputs up to {ours.saturation} and linear beyond, since it would explode on the "
             "bone and air that its authors clip away.": bool(ours.saturation),

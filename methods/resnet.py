@@ -70,6 +70,7 @@ class ResNet(Network):
     channels_last = True
     presets = {
         "quick": {"channels": 16, "blocks": 4, "groups": 2, "scaling": METAL_LIMIT, "training": {"steps": 450}},
+        "standard": {"scaling": METAL_LIMIT},
         "published": {"identity_start": False} | peer_preset(1e-4, 64, 64, 20_000),
     }
     checkpoint_keys = {"in_conv": "first", "out_conv": "last"}

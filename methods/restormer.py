@@ -178,7 +178,7 @@ class Restormer(Network):
             "scaling": METAL_LIMIT,
             "training": {"steps": 450, "batch": 4},
         },
-        "standard": {"training": {"micro_batch": 8}},
+        "standard": {"scaling": METAL_LIMIT, "training": {"micro_batch": 8}},
         "published": {
             "identity_start": False,
             "scaling": UNIT_SCALING,

@@ -9,6 +9,7 @@ IEEE TCI 9:83–93, 2023. **This is our reconstruction**: neither the text nor c
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -179,7 +180,8 @@ class DictionaryNetwork(Network):
         last = self.module.atom_prior.layers[-1].get_parameter("conv.weight")
         share = min(1.0, FULL_RATE_WIDTH / last.shape[1]) if self.settings.identity_start else 1.0
         others = [weight for weight in self.module.parameters() if weight is not last]
-        return [self.adam([{"params": others}, {"params": [last], "lr": share * self.settings.training.learning_rate}])]
+        slowed: dict[str, Any] = {"params": [last], "lr": share * self.settings.training.learning_rate}
+        return [self.adam([{"params": others}, slowed])]
 
 
 class Pretraining(DictionaryNetwork):

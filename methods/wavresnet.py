@@ -105,6 +105,7 @@ class WavResNet(Network):
     channels_last = True
     presets = {
         "quick": {"channels": 16, "modules": 2, "scaling": METAL_LIMIT, "training": {"steps": 540, "augment": "none"}},
+        "standard": {"scaling": METAL_LIMIT},
         "published": {
             "optimizer": "clipped-sgd",
             "clamp_negative": True,

@@ -81,6 +81,7 @@ class WGANVGG(Network):
             "scaling": METAL_LIMIT,
             "training": {"steps": 280, "learning_rate": 1e-3},
         },
+        "standard": {"scaling": METAL_LIMIT},
         "published": {
             "final_relu": True,
             "identity_start": False,

@@ -139,6 +139,7 @@ def run(op, *args, **kwargs):
     leaving = kwargs.get("device") is not None and torch.device(kwargs["device"]).type == "cpu"
     indices = [t for t in args[1] if t is not None] if op in INDEXING else []
     is_asynchronous = kwargs.get("non_blocking") or (op in CROSSING and args[2:] == (True,))
+    counts["float64"] += any(t.dtype in (torch.float64, torch.complex128) for t in tensors_in(args) if not t.is_cpu)
     counts["launches"] += not (op.is_view or "empty" in op.__name__)
     counts["waits"] += bool(
         op in WAITING

@@ -57,6 +57,8 @@ class Context:
         noise: What `Network.noise_like` draws from, while a slice is denoised.
         warm_start: Its training starts from given weights, and not from those that `build` draws.
         spare_bytes: What its training held only because the device had room. The reported memory leaves it out.
+        guarded_px: For each slice denoised under `Network.guard_hu`, how many pixels kept their input.
+        fast_paths: Those that `denoise` has taken, by name.
         rank: This process's number among the `ranks` that share a network's training.
     """
 
@@ -73,6 +75,8 @@ class Context:
     watch: Callable[[Mapping[str, float], Image], None] = lambda *_: None
     earlier_steps: int = 0
     noise: np.random.Generator | None = None
+    guarded_px: list[int] = field(default_factory=list)
+    fast_paths: set[str] = field(default_factory=set)
 
 
 class Denoiser(ABC):
@@ -232,6 +236,10 @@ class Denoiser(ABC):
     def likely_dose(self, hu: Image) -> float | None:
         """For slices of unstated dose: the fitted dose whose noise is most like theirs, if that can be told."""
         return likely_dose(self.dose_table, hu)
+
+    def output_window_hu(self) -> tuple[float, float] | None:
+        """The lowest and highest HU that it can return, if it erases whatever lies beyond them."""
+        return None
 
     def for_series(self, sample: Callable[[], Scan]) -> Self:
         """The method as it denoises one series. `sample` reads some of its slices, for one that measures them first."""

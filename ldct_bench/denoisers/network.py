@@ -271,6 +271,24 @@ class Network(Denoiser):
         """
         return None
 
+    def guard_hu(self) -> float | None:
+        """For a module that can explode: a pixel that it moves this far keeps its input. The report counts those."""
+        return None
+
+    def _guarded(self, output_hu: Image, input_hu: Image) -> Image:
+        if not (guard_hu := self.guard_hu()):
+            return output_hu
+        exploded = ~(np.abs(output_hu - input_hu) < guard_hu)  # NaN too
+        self.context.guarded_px.append(int(exploded.sum()))
+        return np.where(exploded, input_hu, output_hu)
+
+    def output_window_hu(self) -> tuple[float, float] | None:
+        scaling = self.settings.scaling
+        if scaling.clip:
+            return scaling.offset_hu, scaling.offset_hu + scaling.scale_hu
+        ends_in_relu = getattr(self.settings, "final_relu", False) and not scaling.per_slice
+        return (scaling.offset_hu, math.inf) if ends_in_relu else None
+
     def tile_fill(self, dose: float | None) -> float:
         """What tiles hold beyond a slice's edge, in network units: air."""
         scaling = self.settings.scaling
@@ -307,14 +325,15 @@ class Network(Denoiser):
             dose = self.likely_dose(scan.hu)
         modules = [] if self.as_written else self.all_modules()
         seen_hu = np.minimum(scan.hu, self.settings.scaling.limit_hu or math.inf)
-        with self._evaluating(), accelerated(modules, self.matmul_precision, fold_norms=True):
+        with self._evaluating(), accelerated(modules, self.matmul_precision, fold_norms=True) as fast_paths:
             for number, hu in enumerate(seen_hu):
                 self.context.noise = np.random.default_rng([self.context.seed, zlib.crc32(hu.tobytes())])
                 estimate = self._estimate(self._with_neighbours(seen_hu, number, dose)[None], dose)
                 offset_hu, scale_hu = self.offset_and_scale_hu(hu)
                 scale_hu *= self.scale_factor(dose)
                 output[number] = (self.inverse_transform(estimate)[0, 0] * scale_hu + offset_hu).cpu().numpy()
-                output[number] += scan.hu[number] - hu
+                output[number] = self._guarded(output[number], hu) + (scan.hu[number] - hu)
+        self.context.fast_paths |= fast_paths
         return output
 
     def choose_precision(self, validation: Sequence[Pair]) -> str:
@@ -380,6 +399,8 @@ class Network(Denoiser):
             )
         if limit_hu := self.settings.scaling.limit_hu:
             found.append(f"The network sees HU up to {limit_hu:g}, and the rest of a denser pixel is added back.")
+        if guard_hu := self.guard_hu():
+            found.append(f"A pixel that the network would move by {guard_hu:g} HU or more keeps its input.")
         recipe = self.settings.training
         if recipe.patches_at_once < recipe.batch:
             found.append(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial, reduce
 from typing import Any, Literal, TypeAlias
 
@@ -20,6 +21,12 @@ LINEAR_WIDTH = 48
 """Narrower linear layers are as fast as they are written."""
 BFLOAT16_WIDTH = 32
 """Narrower layers keep float32. They include those that take or give the image."""
+
+_paths_taken: ContextVar[set[str]] = ContextVar("fast paths taken")
+
+
+def _note(path: str) -> None:
+    _paths_taken.get(set()).add(path)
 
 
 def has_tf32(device: str) -> bool:
@@ -44,6 +51,7 @@ def has_wide_layers(module: nn.Module) -> bool:
 
 def _in_bfloat16(forward: Callable[..., Tensor], input: Tensor, *more: Any, **named: Any) -> Tensor:
     """Only the matrix multiplications are rounded. Residuals, norms and solves between the layers stay float32."""
+    _note("bfloat16")
     with torch.autocast(input.device.type, torch.bfloat16, cache_enabled=False):
         return forward(input, *more, **named).to(input.dtype)
 
@@ -61,6 +69,7 @@ def convolve_fastest(z: Tensor, weight: Tensor, bias: Tensor | None, pad: int, d
 
         fits = pad <= dilation * (weight.shape[2] - 1) and (bias is None or bias.shape == weight.shape[:1])
         if fits and winograd.pays(z, weight, pad, dilation):
+            _note("Winograd")
             output: Tensor = winograd.Convolution.apply(z, weight, bias, pad, dilation)
             # A module that keeps the default layout may count on it, with `.view`.
             return output if z.stride(1) == 1 or weight.stride(1) == 1 else output.contiguous()
@@ -97,6 +106,7 @@ def _linear_forward(layer: Any, input: Tensor) -> Tensor:
     ordinary = input.is_cpu and input.dtype == torch.float32 and not input.is_nested
     if not ordinary or input.numel() < 256 * layer.in_features:
         return functional.linear(input, layer.weight, layer.bias)
+    _note("linear as 1×1")
     pixels = input.reshape(1, -1, 1, input.shape[-1]).contiguous().permute(0, 3, 1, 2)
     mixed = functional.conv2d(pixels, layer.weight[..., None, None], layer.bias)
     return mixed.permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)
@@ -125,6 +135,7 @@ def _subsampled_forward(layer: Any, input: Tensor) -> Tensor:
 def _folded(layer: nn.Module, norm: Any, z: Tensor) -> Tensor:
     if norm.training:  # switched since, by a method that normalises by each slice's own statistics
         return torch.as_tensor(norm(layer(z)))
+    _note("folded norms")
     weight, bias, *geometry = as_convolution(layer)
     statistics = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
     return convolve_fastest(z, *fuse_conv_bn_weights(weight, bias, *statistics), *geometry)
@@ -164,18 +175,23 @@ def _faster(layer: nn.Module, precision: Precision, fold_norms: bool) -> Callabl
 
 
 @contextmanager
-def accelerated(modules: Iterable[nn.Module], precision: Precision, *, fold_norms: bool) -> Iterator[None]:
+def accelerated(modules: Iterable[nn.Module], precision: Precision, *, fold_norms: bool) -> Iterator[set[str]]:
     """Wide convolutions go by Winograd's algorithm, or wide layers in bfloat16.
 
     Args:
         fold_norms: For inference. Batch norms go into the convolutions before them.
+
+    Yields:
+        The names of the fast paths that have been taken within the block.
     """
     layers = {layer for module in modules for layer in module.modules() if "forward" not in vars(layer)}
     changed = {layer: forward for layer in layers if (forward := _faster(layer, precision, fold_norms))}
     for layer, forward in changed.items():
         vars(layer)["forward"] = forward
+    outer_paths = _paths_taken.set(paths := set[str]())
     try:
-        yield
+        yield paths
     finally:
+        _paths_taken.reset(outer_paths)
         for layer in changed:
             del vars(layer)["forward"]

@@ -222,7 +222,12 @@ class MethodCard(Record):
 
 
 class Costs(Record):
-    """All unknown for images made elsewhere."""
+    """All unknown for images made elsewhere.
+
+    Attributes:
+        fast_paths: Those that its time per slice was taken with, joined by commas, or `none`. Empty if unknown.
+        plain_seconds_per_slice: By torch's own kernels in float32, if it had a fast path.
+    """
 
     steps: int | None = None
     parameters: int | None = None
@@ -232,6 +237,8 @@ class Costs(Record):
     peak_memory_mb: float | None = None
     device: str = ""
     precision: str = ""
+    fast_paths: str = ""
+    plain_seconds_per_slice: float | None = None
 
 
 class JobRecord(JobSpec):
@@ -251,6 +258,7 @@ class JobRecord(JobSpec):
         applied: The fingerprint of the low-dose-only scans that it has denoised.
         origin: Where the weights came from that its training, or the first that it continues, started with.
         earlier_steps: Those of the run that it continues, and `earlier_seconds` what they took, if that is known.
+        guarded_px: By data set, how many pixels of its test slices a guard has left as they were in the input.
         source: A hash of where a given model was taken from.
         seen_subjects: The data sets and subjects that this fold of a given model has seen, and leaves to other folds.
     """
@@ -275,6 +283,7 @@ class JobRecord(JobSpec):
     origin: str = ""
     earlier_steps: int = 0
     earlier_seconds: float | None = 0.0
+    guarded_px: dict[str, int] = {}
     source: str = ""
     seen_subjects: list[tuple[str, str]] = []
 

@@ -48,9 +48,7 @@ def _pursue(gram: Image, correlations: Image, excess: Image, support: np.ndarray
             gamma[k] /= overlaps[k, chosen[k]]
 
 
-def omp(
-    dictionary: Image, signals: Image, max_squared_error: float, max_atoms: int, device: str = "cpu"
-) -> sparse.csr_array:
+def omp(dictionary: Image, signals: Image, max_squared_error: float, max_atoms: int) -> sparse.csr_array:
     """Sparse codes Γ with ‖signal − Γ·dictionary‖² ≤ `max_squared_error`, or with `max_atoms` atoms.
 
     A signal that is already within the error takes no atom.
@@ -65,15 +63,8 @@ def omp(
     excess = np.einsum("in,in->i", signals, signals).astype(np.float64) - max_squared_error
     active, gram = np.flatnonzero(excess > 0), dictionary @ dictionary.T
     support, values = np.full((len(active), max_atoms), -1, np.int32), np.zeros((len(active), max_atoms), gram.dtype)
-    at_once = SIGNALS_AT_ONCE * (1 if device == "cpu" else 8)
-    for part in (slice(start, start + at_once) for start in range(0, len(active), at_once)):
-        some, over = signals[active[part]], excess[active[part]]
-        if device == "cpu":
-            _pursue(gram, some @ dictionary.T, over, support[part], values[part])
-        else:
-            from .batched_pursuit import pursue
-
-            support[part], values[part] = pursue(dictionary, some, over, max_atoms, device)
+    for part in (slice(start, start + SIGNALS_AT_ONCE) for start in range(0, len(active), SIGNALS_AT_ONCE)):
+        _pursue(gram, signals[active[part]] @ dictionary.T, excess[active[part]], support[part], values[part])
     used, counts = support >= 0, np.zeros(len(signals) + 1, np.int32)
     counts[active + 1] = used.sum(axis=1)
     return sparse.csr_array((values[used], support[used], counts.cumsum()), shape=(len(signals), len(dictionary)))

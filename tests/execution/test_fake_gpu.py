@@ -18,7 +18,6 @@ import ldct_bench
 from ldct_bench import Context, Results, Scan, registry
 from ldct_bench.denoisers.training import patches
 from ldct_bench.denoisers.training.checkpoints import Checkpoints
-from ldct_bench.workflows.denoise import choose_denoiser
 
 pytestmark = pytest.mark.slow
 DEVICE = "cudafake:0"
@@ -68,6 +67,18 @@ def test_a_network_trains_without_waiting_resumes_and_denoises_as_on_the_cpu(nam
     here = kind(kind.configure(kind.preset("quick")))
     here.restore(unbroken)
     np.testing.assert_allclose(output_hu, here.denoise(Scan(low_and_full(5)[0], dose=0.25)), atol=0.01)
+
+
+def there_uses_float64(name):
+    counts = sys.modules["fakegpu"].counts
+    before = counts["float64"]
+    fit(name, Context(0, DEVICE), steps=1)
+    return counts["float64"] > before
+
+
+def test_the_methods_that_ask_a_device_for_float64_say_so_and_are_kept_off_apples_gpu(there):
+    on_a_device = [kind for kind in registry.methods() if kind.uses_device]
+    assert [kind.name for kind in on_a_device if there(there_uses_float64, kind.name) != kind.needs_float64] == []
 
 
 def there_fit_at_one_dose(name, cuda_graph, subclassed=False):
@@ -131,14 +142,13 @@ def test_a_loss_that_is_checked_late_still_names_its_step(there):
 def there_run_and_measure(file, out):
     run = ldct_bench.run("all", config=file, out=out, device="auto", quiet=True)
     ldct_bench.measure_physics(run, "redcnn", pixel_mm=6.5, crops=1, quiet=True)
-    unfitted = choose_denoiser("ksvd", None, fold=0, seed=None, device="cuda", sigma_hu=None)
-    return unfitted.context.device, ldct_bench.load(run, "qae").context.device
+    return ldct_bench.load(run, "ksvd").context.device, ldct_bench.load(run, "qae").context.device
 
 
 def test_a_run_of_all_methods_is_scored_there_as_on_the_cpu_and_physics_follows(there, tmp_path):
     tiny_pairs(tmp_path / "data", test_slices=1, shape=(72, 72))
     file = config(tmp_path, "steps = 2\nsettings.ksvd.iterations = 1\nsettings.ksvd.max_atoms = 4")
-    assert there(there_run_and_measure, file, tmp_path / "run") == (DEVICE, DEVICE)
+    assert there(there_run_and_measure, file, tmp_path / "run") == ("cpu", DEVICE)
     run = Results(tmp_path / "run")
     on_the_gpu = {job.method for job in run.jobs if job.costs.device == "Pretended GPU"}
     assert on_the_gpu == {kind.name for kind in registry.methods() if kind.uses_device and kind.in_all}
@@ -159,4 +169,4 @@ def there_benchmark():
 
 def test_the_gpu_benchmark_finds_that_every_method_agrees(there):
     agreed, printed = there(there_benchmark)
-    assert (agreed, printed.count("| yes |")) == (True, len(NETWORKS) + 1), printed
+    assert (agreed, printed.count("| yes |")) == (True, len(NETWORKS)), printed

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from sklearn.linear_model import orthogonal_mp
 
 from ldct_bench import Scan
@@ -49,13 +48,3 @@ def test_ksvd_recovers_the_atoms_that_made_the_signals():
 
 def test_ksvd_leaves_a_constant_image_as_it_is():
     np.testing.assert_allclose(KSVD().denoise_slice(Scan(np.full((20, 30), -1024)), 20), -1024)
-
-
-def test_sparse_coding_is_the_same_on_tensors():
-    rng = np.random.default_rng(0)
-    atoms, signals = overcomplete_dct(), (rng.normal(size=(300, 64)) * rng.uniform(0.5, 3, (300, 1))).astype(np.float32)
-    with torch.device("meta"):
-        batched = omp(atoms, signals, 64, 12, device="cpu:0")
-    compiled = omp(atoms, signals, 64, 12)
-    assert set(np.diff(compiled.indptr)) == set(range(13))
-    assert batched.toarray() == pytest.approx(compiled.toarray(), abs=1e-3)

@@ -43,6 +43,17 @@ def test_the_error_at_an_edge_does_not_grow_with_the_metal(name):
     assert any("sees HU up to" in line for line in method.common_departures() + method.departures())
 
 
+def test_a_network_that_needs_a_limit_on_metal_when_compact_has_it_at_its_published_size_too():
+    limits_hu = {
+        (kind.name, preset): kind.configure(kind.preset(preset)).scaling.limit_hu
+        for kind in registry.methods()
+        for preset in ("quick", "standard")
+        if kind.uses_training_loop
+    }
+    assert limits_hu["cncl", "standard"] == 800
+    assert all(limit_hu == limits_hu[name, "quick"] for (name, _), limit_hu in limits_hu.items())
+
+
 @pytest.mark.slow
 def test_qae_weights_without_limits_explode_and_are_changed_only_there():
     method, scan = (

@@ -40,7 +40,7 @@ UNIT_SCALING = {"offset_hu": -1024.0, "scale_hu": 4096.0}
 """The 12-bit range mapped to [0, 1], which most published recipes use."""
 
 METAL_LIMIT = {"limit_hu": 800.0}
-"""For a network that, briefly trained, smears an edge steeper than any it has seen by up to a third of its height."""
+"""For a network that smears an edge steeper than any it has trained on, by up to a third of its height."""
 
 
 class Recipe(Settings):

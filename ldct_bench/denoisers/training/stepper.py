@@ -28,7 +28,7 @@ def _micro_batches(batch: Batch, most: int) -> list[Batch]:
 
 
 def _can_replay(network: "Network", doses: Sequence[float | None]) -> bool:
-    """Whether every step launches the same kernels on one GPU. A subclass's loss may differ, so it must say so itself."""
+    """Whether every step launches the same kernels on one GPU. A subclass must declare that anew."""
     is_declared = vars(type(network)).get("replayable", False) and network.settings.training.cuda_graph
     on_one_gpu = network.context.device.startswith("cuda") and network.context.ranks == 1
     return bool(is_declared and on_one_gpu and network.settings.training.patch_px and len(set(doses)) == 1)

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -23,7 +24,7 @@ from ldct_bench.execution.job.fitting import has_neighbour
 from ldct_bench.registry.dependencies import has_read_data
 from ldct_bench.store.folder import JobFolder, RunFolder, read_array
 from ldct_bench.store.model_state import parameters_run
-from ldct_bench.store.outputs import exact, rounded, write_output
+from ldct_bench.store.outputs import exact, read_guarded_px, rounded, write_output
 from ldct_bench.store.records import (
     LACK_NEIGHBOURS,
     UNKNOWN_SUBJECTS,
@@ -36,6 +37,8 @@ from ldct_bench.store.records import (
 SLICES_AT_ONCE = 16
 TIMED_AGAIN = 3
 """Scans that a job denoises although it has their outputs, so that its median time is one after warm-up."""
+LONG_PASS_SECONDS = 3.0
+"""Beside which warming up hardly counts."""
 
 
 def scans_to_test(data: DataRecord, job: JobRecord, method: Denoiser) -> list[list[int]]:
@@ -123,15 +126,17 @@ class SlicesToTest:
         scan, denoiser = self.scan(given), self._ready(numbers[0])
         seed_globals(self._job.seed, 4, numbers[0])
         self.warm_up = self.warm_up or numbers
+        denoiser.context.guarded_px.clear()
         with nullcontext(self.sizes) if self.seconds else parameters_run(self._method) as self.sizes:
             started = time.perf_counter()
             output = checked_denoise(denoiser, scan, [entries[n].label for n in given])  # a GPU has then finished
             self.seconds |= dict.fromkeys(numbers, (time.perf_counter() - started) / len(given))
+        guarded_px = dict(zip(given, denoiser.context.guarded_px, strict=False))
         for number in numbers:
             hu, reference_hu = output[number - given.start], read_array(run.reference(entries[number]))
             unchanged = np.array_equal(hu, scan.hu[number - given.start])
             stored = exact(hu) if unchanged else rounded(hu, reference_hu, self._regions.get(number, ()))
-            write_output(run.job(self._job).output(number), stored)
+            write_output(run.job(self._job).output(number), stored, guarded_px.get(number, 0))
 
 
 def denoise_test_slices(slices: SlicesToTest, method: Denoiser, spread: Callable[[float], bool]) -> None:
@@ -149,6 +154,25 @@ def denoise_test_slices(slices: SlicesToTest, method: Denoiser, spread: Callable
             return
         slices.denoise(numbers)
         left -= len(numbers)
+
+
+def _plain_seconds_per_slice(method: Denoiser, scan: Scan) -> float:
+    """Time a network by torch's own kernels. A short pass is repeated, since the first includes warming up."""
+    seconds = list[float]()
+    vars(method)["as_written"] = True
+    while len(seconds) < TIMED_AGAIN and sum(seconds) < LONG_PASS_SECONDS:
+        started = time.perf_counter()
+        checked_denoise(method, scan)
+        seconds.append(time.perf_counter() - started)
+    vars(method)["as_written"] = False
+    return statistics.median(seconds[1:] or seconds) / len(scan.hu)
+
+
+def _count_guarded_px(data: DataRecord, folder: JobFolder, job: JobRecord) -> dict[str, int]:
+    counts = Counter[str]()
+    for number in data.tested_by(job):
+        counts[data.index.entries[number].dataset] += read_guarded_px(folder.output(number))
+    return dict(+counts)
 
 
 def measure_costs(slices: SlicesToTest, folder: JobFolder, job: JobRecord, method: Denoiser) -> None:
@@ -171,6 +195,10 @@ def measure_costs(slices: SlicesToTest, folder: JobFolder, job: JobRecord, metho
     costs.peak_memory_mb = max(costs.peak_memory_mb or 0, devices.peak_mb(context.device))
     costs.device = devices.device_name(context.device if devices.peak_gpu_mb(context.device) else "cpu")
     costs.precision = method.precision_in_use(costs.precision)
+    costs.fast_paths = ", ".join(sorted(context.fast_paths)) or "none"
+    if context.fast_paths:
+        costs.plain_seconds_per_slice = _plain_seconds_per_slice(method, slices.scan(timed[-1][:1]))
+    job.guarded_px = _count_guarded_px(slices.data, folder, job)
     counted = 0 if method.overrides("parameters") else sum(slices.sizes.values())
     costs.parameters = counted or method.parameters()
     # After the peak is taken: counting needs more memory than denoising, and so does a full-size module.

@@ -1,0 +1,83 @@
+"""Another program's model is measured as it is, and the report says what was done around it."""
+
+import foreign
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scans import dicom, low_and_full, save, save_array
+
+import ldct_bench
+from ldct_bench import Results, Scan
+from ldct_bench.data.io.images import read_hu
+from ldct_bench.data.survey import survey_path
+from ldct_bench.methods.qae import QAE
+
+
+@pytest.fixture
+def imported(tmp_path, cli):
+    def make(name, state, *flags):
+        torch.save(state, tmp_path / f"{name}.pth")
+        weights = tmp_path / f"{name}.safetensors"
+        assert cli("import", tmp_path / f"{name}.pth", weights, "--method", name, *flags).status == 0
+        return weights
+
+    torch.manual_seed(0)
+    return make
+
+
+def scans_with_metal(folder):
+    lows_hu = []
+    for subject in range(2):
+        low_hu, full_hu = (hu.copy() for hu in low_and_full(subject))
+        low_hu[30:34, 30:34] = full_hu[30:34, 30:34] = 3000
+        save_array(folder / f"low/p{subject}.npy", low_hu), save_array(folder / f"full/p{subject}.npy", full_hu)
+        lows_hu.append(low_hu)
+    return lows_hu
+
+
+def test_an_imported_qae_costs_one_pass(imported):
+    method = ldct_bench.load(imported("qae", foreign.qae()[0], "--hu-range=-1024,3072"))
+    scan = Scan(low_and_full(0)[0])
+    assert method.macs(scan) == QAE(QAE.configure({"channels": 3})).macs(scan)
+
+
+@pytest.mark.slow
+def test_the_pixels_that_a_guard_keeps_are_counted_in_the_report_and_by_denoise(imported, tmp_path, cli):
+    state, forward = foreign.qae()
+    weights, lows_hu = imported("qae", state, "--hu-range=0,200"), scans_with_metal(tmp_path / "scans")
+    theirs_hu = np.array([foreign.output_hu(forward, hu, 0, 200) for hu in lows_hu]).reshape(np.shape(lows_hu))
+    exploded = ~(np.abs(theirs_hu - lows_hu) < 600)
+    assert 0 < exploded.mean() < 0.5
+    results = ldct_bench.evaluate([weights], data=tmp_path / "scans", out=tmp_path / "out", quiet=True)
+    (job,) = (job for job in results.jobs if job.method == "qae")
+    ours_hu = [results.output_hu(job, number) for number in results.data.tested]
+    np.testing.assert_allclose(ours_hu, np.where(exploded, lows_hu, theirs_hu), atol=0.2)
+    for page in ("index.html", "report.tex"):
+        assert f"{exploded.sum():,} pixels guarded" in (results.path / "report" / page).read_text(encoding="utf-8")
+    denoised = cli("denoise", tmp_path / "scans/low", tmp_path / "denoised", "--weights", weights)
+    assert f"{exploded.sum():,} pixels" in denoised.err
+
+
+@pytest.mark.parametrize(("flag", "words"), [("--clip", "[-160, 240] HU"), ("--final-relu", "[-160, inf] HU")])
+def test_denoise_keeps_what_lies_beyond_a_networks_window(imported, tmp_path, cli, flag, words):
+    identity = {key: torch.zeros_like(tensor) for key, tensor in foreign.redcnn()[0].items()}
+    weights, low_hu = imported("redcnn", identity, "--hu-range=-160,240", flag), low_and_full(0)[0].round().clip(-1023)
+    assert low_hu.min() < -900 < 300 < low_hu.max()
+    save(dicom(low_hu), tmp_path / "low/0.dcm")
+    assert words in cli("denoise", tmp_path / "low", tmp_path / "out", "--weights", weights).err
+    np.testing.assert_array_equal(read_hu(survey_path(tmp_path / "out").slices[0].ref), low_hu)
+    assert ldct_bench.load(weights).denoise(Scan(low_hu)).min() == -160  # what is scored is the model's own answer
+
+
+@pytest.mark.slow
+def test_the_cost_table_says_who_had_a_fast_path_and_gives_the_time_without_it(imported, tmp_path):
+    wide = imported("redcnn", foreign.redcnn(width=24)[0], "--hu-range=-1024,3072")
+    narrow = imported("qae", foreign.qae()[0], "--hu-range=-1024,3072")
+    scans_with_metal(tmp_path / "scans")
+    ldct_bench.evaluate([wide, narrow], data=tmp_path / "scans", out=tmp_path / "out", quiet=True)
+    costs = Results(tmp_path / "out").costs.set_index("method")
+    assert costs.fast_paths[["redcnn", "qae", "gaussian"]].tolist() == ["Winograd", "none", "none"]
+    assert costs.plain_seconds_per_slice.notna().to_dict() == {key: key == "redcnn" for key in costs.index}
+    table = pd.read_csv(tmp_path / "out/report/tables/costs.csv").set_index("Fast path")
+    assert table["s/slice without it"]["Winograd"] == pytest.approx(costs.plain_seconds_per_slice["redcnn"], abs=1e-3)
