@@ -134,13 +134,29 @@ def same_name(name: str) -> str:
     return re.sub(r"[ _-]|(?<!\d)0+(?=\d)|\.0+$", "", parts)
 
 
+def _numbers_count_files(scans: Sequence[tuple[Slice, Named]]) -> bool:
+    """Tell whether files are named as in LoDoPaB: `train_000`, `train_001`, `test_000`, counting anew in each part."""
+    numbers: dict[Role | None, set[int]] = defaultdict(set)
+    prefixes = set()
+    for image, named in scans:
+        counter = re.search(rf"{_ROLE.pattern}[ _-]?(\d+)", image.path.name, re.IGNORECASE)
+        prefix = "/".join((*named.folders, series_name(image)))
+        if image.ref.format == "dicom" or not counter or PATIENT_NAME.search(prefix):
+            return False
+        numbers[named.role].add(int(counter[2]))
+        prefixes.add(prefix.removesuffix(counter[2]))
+    return len(prefixes) == 1 and len(numbers) > 1 and {min(part) for part in numbers.values()} in ({0}, {1})
+
+
 def subjects_of(scans: Sequence[tuple[Slice, Named]]) -> list[str]:
     """The subject of each scan, given by its first slice. In doubt two scans are one subject's, which cannot leak.
 
     It is the first name like `p01`, `patient_3` or `L067` in the path; else the outermost folder that does not just
     wrap the data; else DICOM's patient; else an array's name up to its first number. Subjects that share a DICOM
-    patient are one.
+    patient are one. Where names tell only the part of the split, that stands for the subject.
     """
+    if _numbers_count_files(scans):
+        return [str(named.role) for _, named in scans]
     paths, shared = {named.folders for _, named in scans}, 0
     stacks = len({series_name(one) for one, _ in scans}) > 1
     while all(len(path) > shared + (not stacks) for path in paths) and len({path[shared] for path in paths}) == 1:

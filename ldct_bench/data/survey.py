@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -27,6 +27,8 @@ _PROJECTION_FOLDER = re.compile(r"dose projections|DICOM-CT-PD", re.IGNORECASE)
 _MASK_NAME = re.compile(r"(?<![a-z])(seg|segmentations?|masks?|labelmap)(?![a-z])", re.IGNORECASE)
 _REDCNN_NAME = re.compile(r".+_\d+_(input|target)\.npy", re.IGNORECASE)
 _REDCNN_SCALE = (4096.0, -1024.0)
+_MOST_PADDING_VALUES = 4
+"""Scanners store negative padding in unsigned pixels. More values than so many are air and fat."""
 
 
 class ArraySettings(Settings):
@@ -53,6 +55,10 @@ class ArraySettings(Settings):
         if scale and scale[0] <= 0:
             raise ValueError("the slope, which comes first, must be positive")
         return scale
+
+
+ArrayOptions: TypeAlias = ArraySettings | Mapping[str, Any] | None
+"""`ArraySettings`, or its keys in a dictionary."""
 
 
 @dataclass
@@ -87,45 +93,45 @@ class Survey:
         return [self.in_hu(one) for one in by_series(self.slices)]
 
     def in_hu(self, series: list[Slice]) -> list[Slice]:
-        """The series with its scale set: as stated, or else checked to be HU already. Never guessed."""
-        samples, chosen = [], series[len(series) // 8 :: max(1, len(series) // 4)]
+        """Return the series with its scale set: as stated, or else checked to be HU already. Never guessed."""
+        judged, stated = series[hounsfield.judged_slices(len(series))], self.settings.hu_scale
         if series[0].ref.format == "dicom":
-            if self.settings.hu_scale != (1, 0):
-                _refuse_borrowed_rescale(chosen)
+            _check_dicom_values(judged, vouched_for=stated == hounsfield.AS_HU)
             return series
-        for one in chosen:
-            with reading(one.path):
-                samples.append(arrays.read_values(one.path, one.ref).ravel())
-        values, scale = np.nan_to_num(np.concatenate(samples)), self.settings.hu_scale
-        if scale not in (None, (1, 0)) and hounsfield.shows_air(values):
-            raise UsageError(f"{series[0].path} is in HU already: drop --hu-scale, or bring all files to one scale")
-        if scale is None:
-            if not (cause := hounsfield.why_not_hu(values)):
-                return series
-            if not (_REDCNN_NAME.fullmatch(series[0].path.name) and _is_redcnn_scaled(values.astype(np.float64))):
-                raise UsageError(
-                    f"{series[0].path} cannot be HU: {cause}. State its scale with --hu-scale SLOPE,INTERCEPT "
-                    "(hu_scale in a config file), where HU = SLOPE · value + INTERCEPT"
-                )
-            scale = _REDCNN_SCALE
-        return [replace(one, ref=replace(one.ref, hu_scale=scale)) for one in series]
+        samples = []
+        for image in judged:
+            with reading(image.path):
+                samples.append(arrays.read_values(image.path, image.ref).ravel())
+        values = np.concatenate(samples)
+        if not stated and _REDCNN_NAME.fullmatch(series[0].path.name) and _is_redcnn_scaled(values.astype(np.float64)):
+            stated = _REDCNN_SCALE
+        scale = hounsfield.scale_to_hu(values, stated, series[0].path)
+        if stated not in (None, scale):
+            self.notes[f"{series[0].path} is in HU already, so --hu-scale is not applied to its series"] = None
+        return [replace(image, ref=replace(image.ref, hu_scale=scale)) for image in series]
 
 
-def _refuse_borrowed_rescale(slices: list[Slice]) -> None:
-    """Scripts put grey values, raw counts and HU into copies of a scanner's headers."""
-    samples = []
-    for one in slices:
-        with reading(one.path):
-            header = dicom.read_file(one.path, pixels=False)
-            stored = dicom.read_stored(one.path, header, one.ref.frame)
-            hu, (_, intercept) = dicom.decode(header, one.ref.frame, stored)[0], dicom.rescale(header, one.ref.frame)
-        samples.append(np.stack([stored, hu])[:, ::2, ::2].reshape(2, -1))
-    all_stored, all_hu = np.concatenate(samples, axis=1)
-    if hounsfield.is_under_a_borrowed_rescale(all_stored, all_hu, intercept):
-        raise UsageError(
-            f"{slices[0].path} cannot be HU: by its own rescale, its values run from {all_hu.min():.0f} to "
-            f"{all_hu.max():.0f}, which is unlike a scan. Fix its rescale, or vouch for it with --hu-scale 1,0"
-        )
+def _check_dicom_values(slices: list[Slice], *, vouched_for: bool) -> None:
+    """Refuse the grey values, raw counts and HU that scripts put into copies of a scanner's headers.
+
+    Each slice may have a rescale of its own, so only slices whose intercepts are alike are judged together.
+    """
+    samples_by_intercept = defaultdict(list)
+    for image in slices:
+        with reading(image.path):
+            header, frame = dicom.read_file(image.path, pixels=False), image.ref.frame
+            stored = dicom.read_stored(image.path, header, frame)
+            hu, (_, intercept) = dicom.decode(header, frame, stored)[0], dicom.rescale(header, frame)
+        if len(np.unique(wrapped := hounsfield.wrapped_values(stored))) > _MOST_PADDING_VALUES:
+            raise hounsfield.cast_error(image.path, wrapped)
+        samples_by_intercept[1000 * round(intercept / 1000)].append(np.stack([stored, hu])[:, ::2, ::2].reshape(2, -1))
+    for intercept, samples in samples_by_intercept.items():
+        stored, hu = np.concatenate(samples, axis=1)
+        if not vouched_for and hounsfield.is_under_a_borrowed_rescale(stored, hu, intercept):
+            raise UsageError(
+                f"{slices[0].path} cannot be HU: by its own rescale, its values run from {hu.min():.0f} to "
+                f"{hu.max():.0f}, which is unlike a scan. Fix its rescale, or vouch for it with --hu-scale 1,0"
+            )
 
 
 def _is_redcnn_scaled(values: np.ndarray) -> bool:
@@ -167,7 +173,7 @@ def _files(root: Path, passed_over: Counter[str]) -> list[Path]:
             continue
         visited.add(folder.resolve())
         if is_half_moved(folder, subfolders):
-            raise UsageError(f"{folder} is the unfinished output of `denoise` or `simulate`: run that command again")
+            raise UsageError(f"{folder} is the unfinished output of a command that was killed: run it again")
         subfolders[:] = sorted(sub for sub in subfolders if not sub.startswith("."))
         if folder != root and "run.json" in names and "jobs" in subfolders:
             passed_over["run folders"] += 1
@@ -238,14 +244,14 @@ def _add(survey: Survey, path: Path) -> str | None:
     return None
 
 
-def survey_path(path: Path, settings: ArraySettings | None = None) -> Survey:
+def survey_path(path: Path, settings: ArrayOptions = None) -> Survey:
     """Read the headers of a file, or of every file under a folder."""
     if not path.exists():
         raise UsageError(f"{path} does not exist: check the path")
     if path.is_file() and path.name.lower().endswith(_ARCHIVES):
         raise UsageError(f"{path} is an archive: unpack this first")
     root = Path(os.path.abspath(path))  # noqa: PTH100 (links keep their names, which may state a role)
-    survey = Survey(root, settings or ArraySettings())
+    survey = Survey(root, validated(ArraySettings, dict(settings or {}), "data"))
     doubtful: dict[Path, UsageError] = {}
     for file in _files(root, survey.passed_over) if root.is_dir() else [root]:
         also_for_other_things = arrays.SUFFIXES.get(file.suffix.lower()) in (*arrays.CONTAINERS, "itk", "png")

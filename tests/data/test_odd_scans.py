@@ -5,7 +5,7 @@ import json
 import nibabel
 import numpy as np
 import pytest
-from pydicom import encaps, uid
+from pydicom import Dataset, encaps, uid
 from scans import anatomy, dicom, low_and_full, mayo_tree, save, save_array
 from scipy import ndimage
 
@@ -262,3 +262,55 @@ def test_train_and_test_folders_that_name_no_subject_run_as_given(tmp_path, cli)
     )
     report = (tmp_path / "run/report/report.tex").read_text()
     assert ("supports no claim" in report, "a patient may lie in two parts" in report) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("tags", "is_a_scan"),
+    [
+        *(({"RescaleType": unit}, True) for unit in ("HU", "HU_MOD", "Houndsfield Unit", "US", "")),
+        *(({"RescaleType": unit}, False) for unit in ("mg/ml", "Z", "%EDW", "100ug/cm3", "ml/100g/min")),
+        ({"SeriesDescription": "Z Effective"}, False),
+        ({"SeriesDescription": "Iodine Density [mg/ml]", "RescaleType": "US"}, False),
+        ({"SeriesDescription": "Abdomen with iodine"}, True),
+    ],
+)
+def test_a_map_is_known_by_any_unit_but_hu(tmp_path, tags, is_a_scan):
+    assert len(survey_path(save(dicom(LOW, **tags), tmp_path / "a.dcm")).slices) == is_a_scan
+
+
+@pytest.mark.parametrize(("unit", "is_a_scan"), [("[hnsf'U]", True), ("mg/cm3", False)])
+def test_a_map_is_known_by_its_real_world_unit(tmp_path, unit, is_a_scan):
+    mapping, code = Dataset(), Dataset()
+    code.CodeValue, mapping.MeasurementUnitsCodeSequence = unit, [code]
+    header = dicom(LOW, RescaleType="US", RealWorldValueMappingSequence=[mapping])
+    assert len(survey_path(save(header, tmp_path / "a.dcm")).slices) == is_a_scan
+
+
+def test_each_slice_may_have_its_own_rescale(tmp_path, data):
+    for subject, z, side, hu in every_slice():
+        for name, intercept in (("mixed", -1024 * (z // 2)), ("plain", -1024)):
+            header = dicom(hu, 2 * z, f"{subject}{side}", intercept=intercept, signed=True)
+            save(header, tmp_path / f"{name}/{side}/p{subject}/{z}.dcm")
+    assert data(tmp_path / "mixed") == data(tmp_path / "plain")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("{side}_{part}_00{number}.npy", "as given"),
+        ("lodopab/{side}_{part}/{side}_{part}_00{number}.npy", "as given"),
+        ("{side}_{part}_p{number}.npy", None),
+        ("{part}/{side}/00{number}.npy", None),
+    ],
+)
+def test_numbers_that_start_anew_after_each_parts_name_count_files_and_not_patients(tmp_path, cli, name, kind):
+    for seed, (part, number) in enumerate((("train", 0), ("train", 1), ("validation", 0), ("test", 0))):
+        stacks = np.stack([low_and_full(10 * seed + z) for z in range(2)], axis=1)
+        for side, stack in zip(("noisy", "ground_truth"), stacks, strict=True):
+            save_array(tmp_path / name.format(side=side, part=part, number=number), stack)
+    outcome = cli("data", tmp_path, "--json")
+    if kind:
+        (split,) = json.loads(outcome.out)["split"]
+        assert (split["kind"], [split[role]["pairs"] for role in ("train", "validation", "test")]) == (kind, [4, 2, 2])
+    else:
+        assert (outcome.status, "is in both" in outcome.err) == (2, True)

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from ldct_bench.core.errors import UsageError
-from ldct_bench.data.io import containers, volumes
-from ldct_bench.data.io.slices import DOSE_IN_NAME, PATIENT_NAME, Format, ImageRef, Side, Slice
+from ldct_bench.data.io import containers, matlab, volumes
+from ldct_bench.data.io.slices import DOSE_IN_NAME, PATIENT_NAME, Format, ImageRef, Side, Slice, check_declared_size
 
 SUFFIXES: dict[str, Format] = {
     ".nii.gz": "nifti",
@@ -37,7 +37,7 @@ def _suffix(path: Path) -> str:
 
 def array_format(path: Path) -> Format | None:
     kind = SUFFIXES.get(_suffix(path))
-    return None if kind == "mat" and not containers.is_matlab(path) else kind
+    return None if kind == "mat" and not matlab.is_matlab(path) else kind
 
 
 def stem(path: Path) -> str:
@@ -83,11 +83,15 @@ def _slice_axis(ref: ImageRef, shape: tuple[int, ...], stated: int | None) -> in
     if ref.format == "mat" and lie_first != lie_last:  # MATLAB's custom is last, and that of Python's writers first
         return 2 if lie_last else 0
     if lie_last or ref.format == "mat":
-        raise UsageError(f"{ref.path} has shape {shape}, so its slices may lie last: state --slice-axis 2, or 0")
+        raise UsageError(
+            f"{ref.path} has shape {shape}, so its slices may lie last: state --slice-axis 2, or 0 "
+            "(slice_axis in Python or a config file)"
+        )
     return 0
 
 
-def _cut(ref: ImageRef, shape: tuple[int, ...], slice_axis: int | None) -> list[Slice]:
+def cut(ref: ImageRef, shape: tuple[int, ...], slice_axis: int | None) -> list[Slice]:
+    """Return the slices of an array of this shape: none, if it is no image."""
     shape = tuple(side for side in shape if side > 1) if len(shape) > 2 else shape
     if len(shape) < 2:
         return []
@@ -97,12 +101,16 @@ def _cut(ref: ImageRef, shape: tuple[int, ...], slice_axis: int | None) -> list[
         return [_numbered(ref, shape)]
     sides = list(shape)
     count = sides.pop(axis := _slice_axis(ref, shape, slice_axis))
+    check_declared_size(ref.path, count, sides)
     return [Slice(replace(ref, frame=n, slice_axis=axis), (sides[0], sides[1]), ref.path, n) for n in range(count)]
 
 
 def _named_arrays(path: Path, kind: Format, slice_axis: int | None, wanted: Sequence[str]) -> list[Slice]:
     shapes = containers.image_shapes(path, kind)
-    chosen = [name for one in wanted for name in shapes if name == one.strip("/")]
+    spelling = matlab.plain_name if kind == "mat" else lambda name: name.strip("/")
+    chosen = [name for asked in wanted for name in shapes if spelling(name) == spelling(asked)]
+    if not chosen and kind == "mat":
+        shapes = matlab.without_stacked(shapes)
     if not chosen and (len(shapes) > 1 or (shapes and len(wanted) == 1)):
         listed = ", ".join(f"{name} ({'×'.join(map(str, shape))})" for name, shape in shapes.items())
         raise UsageError(
@@ -113,7 +121,11 @@ def _named_arrays(path: Path, kind: Format, slice_axis: int | None, wanted: Sequ
     return [
         replace(one, side=side)
         for name, side in zip(chosen or shapes, sides, strict=False)
-        for one in _cut(ImageRef(str(path), kind, array=name), shapes[name], slice_axis)
+        for one in cut(
+            ImageRef(str(path), kind, array=name),
+            shapes[name],
+            2 if kind == "mat" and matlab.is_stack(name) else slice_axis,
+        )
     ]
 
 
@@ -129,14 +141,14 @@ def slices_of(path: Path, kind: Format, slice_axis: int | None, wanted: Sequence
         with Image.open(path) as image:
             return [_numbered(ref, (image.height, image.width))]
     if kind == "npy":
-        return _cut(ref, np.load(path, mmap_mode="r").shape, slice_axis)
+        return cut(ref, np.load(path, mmap_mode="r").shape, slice_axis)
     from tifffile import TiffFile
 
     with TiffFile(path) as file:
         if file.pages.first.samplesperpixel > 1:
             raise ValueError("it is a colour image, or a stack stored as one")
         shape = file.series[0].shape
-        return _cut(ref, (len(file.pages), *shape[-2:]) if len(file.series) > 1 else shape, 0)
+        return cut(ref, (len(file.pages), *shape[-2:]) if len(file.series) > 1 else shape, 0)
 
 
 def _stored_slice(path: Path, ref: ImageRef) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A derived DICOM series: the original's study and geometry, with new pixels and new identifiers."""
 
+import io
 import warnings
 from pathlib import Path
 
@@ -82,6 +83,49 @@ def _set_pixels(header: Dataset, source: Path, original: Dataset, new: dict[Imag
     return saturated
 
 
+def _item(**tags: object) -> Dataset:
+    item = Dataset()
+    for keyword, value in tags.items():
+        setattr(item, keyword, value)
+    return item
+
+
+def _coded(value: str, meaning: str, scheme: str = "DCM") -> list[Dataset]:
+    return [_item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)]
+
+
+def _instance(original: pydicom.FileDataset, **tags: object) -> list[Dataset]:
+    """Return a sequence that refers to `original`: an empty one, if an anonymiser took its UID."""
+    if not original.get("SOPInstanceUID"):
+        return []
+    sop_class = dicom.sop_class_of(original) or uid.CTImageStorage
+    return [_item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=original.SOPInstanceUID, **tags)]
+
+
+def _derive_frames(header: Dataset, original: pydicom.FileDataset, description: str) -> None:
+    """Give each frame of an enhanced image its Derivation Image group, which names the frame that it was made from."""
+    for shared in header.get("SharedFunctionalGroupsSequence", []):
+        shared.pop("DerivationImageSequence", None)  # a group is either shared or per frame
+    for number, groups in enumerate(header.PerFrameFunctionalGroupsSequence, start=1):
+        purpose = _coded("121322", "Source image for image processing operation")
+        source = _instance(
+            original,
+            ReferencedFrameNumber=number,
+            PurposeOfReferenceCodeSequence=purpose,
+            SpatialLocationsPreserved="YES",
+        )
+        # DICOM's derivation codes (CID 7203) have none for taking noise out or putting it in, but may be extended.
+        code = _coded("NOISE", "Noise reduction or insertion", "99LDCTBENCH")
+        groups.DerivationImageSequence = [
+            _item(DerivationDescription=description, DerivationCodeSequence=code, SourceImageSequence=source)
+        ]
+    header.pop("SourceImageEvidenceSequence", None)
+    if instance := _instance(original):
+        series = _item(SeriesInstanceUID=original.get("SeriesInstanceUID"), ReferencedSOPSequence=instance)
+        study = _item(StudyInstanceUID=original.get("StudyInstanceUID"), ReferencedSeriesSequence=[series])
+        header.SourceImageEvidenceSequence = [study]
+
+
 class DerivedSeries:
     def __init__(self, description: str) -> None:
         self.description, self.series_uid = description, uid.generate_uid(None)
@@ -91,23 +135,21 @@ class DerivedSeries:
         header.SOPInstanceUID, header.SeriesInstanceUID = uid.generate_uid(None), self.series_uid
         header.add_new("SeriesNumber", "IS", dicom.whole_number(original, "SeriesNumber") % 1_000_000 + 1000)
         header.SeriesDescription = f"{self.description} {original.get('SeriesDescription') or ''}"[:64].strip()
-        earlier = str(original.get("DerivationDescription") or "")
+        earlier = dicom.derivation_of(original, 0)
         derivation = f"{self.description}, by ldct-bench {__version__}; for research only"
-        header.DerivationDescription = (
-            f"{derivation}. From: {earlier}"[:1024] if "ldct-bench" in earlier else derivation
-        )
+        derivation = f"{derivation}. From: {earlier}"[:1024] if "ldct-bench" in earlier else derivation
         kinds = list(np.atleast_1d(original.get("ImageType") or ()).tolist())
         if "PerFrameFunctionalGroupsSequence" in header:  # an enhanced image is PRIMARY, and says per frame what it is
             header.ImageType = ["DERIVED", *kinds[1:]]
             for element in header.iterall():
                 if element.keyword == "FrameType":
                     element.value = ["DERIVED", *element.value[1:]]
+            _derive_frames(header, original, derivation)
             return
+        header.DerivationDescription = derivation
         header.ImageType = ["DERIVED", "SECONDARY", *(kinds[2:] or ["AXIAL"])]
-        if original.get("SOPInstanceUID"):
-            origin = Dataset()
-            origin.ReferencedSOPClassUID, origin.ReferencedSOPInstanceUID = header.SOPClassUID, original.SOPInstanceUID
-            header.SourceImageSequence = [origin]
+        if source := _instance(original):
+            header.SourceImageSequence = source
 
     def write(self, source: Path, target: Path, new: dict[ImageRef, Image]) -> int:
         """Returns how many pixels saturated."""
@@ -118,5 +160,6 @@ class DerivedSeries:
             self._describe(header, original)
             header.file_meta = FileMetaDataset()
             header.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-            header.save_as(target, enforce_file_format=True)
+            header.save_as(content := io.BytesIO(), enforce_file_format=True)  # it would hide that a disk is full
+        target.write_bytes(content.getbuffer())
         return saturated

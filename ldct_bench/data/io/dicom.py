@@ -1,5 +1,6 @@
 """Reading CT DICOM: which files are slices, where they lie, and their HU."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,17 @@ from pydicom.pixels.utils import pixel_array
 from scipy import ndimage
 
 from ldct_bench.core.scan import PADDING_HU, Image
-from ldct_bench.data.io.slices import ImageRef, Slice
+from ldct_bench.data.io.slices import ImageRef, Slice, check_declared_size
 
 PROJECTIONS = "projection files"
 _CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 _CAPTURE_CLASSES = (uid.SecondaryCaptureImageStorage, uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage)
-_OTHER_UNITS = ("MGML", "Z_EFF", "ED", "EDW", "PCT", "OD")
+_HOUNSFIELD = re.compile(r"\W*(HU(?![A-Z])|H\.U\.|HOUND?S?FIELD|HNSF|CT[ _-]?(NUMBER|VALUE))", re.IGNORECASE)
+_UNSTATED_UNITS = ("", "US", "UNSPECIFIED", "UNKNOWN", "NONE")
+_MAP_DESCRIPTION = re.compile(
+    r"iodine[ _-]?(density|map|no water|\(water\))|\bz[ _-]?eff|effective[ _-]?(z\b|atomic)|electron[ _-]?density",
+    re.IGNORECASE,
+)
 _MAP_TYPES = {
     *("PERFUSION", "RCBF", "RCBV", "CBF", "CBV", "MTT", "TTP", "TMAX", "IODINE"),
     *("MAT_SPECIFIC", "MAT_FRACTIONAL", "MAT_VALUE_BASED", "EFF_ATOMIC_NUM", "ELECTRON_DENSITY"),
@@ -67,11 +73,23 @@ def is_capture(header: pydicom.FileDataset) -> bool:
     return bool(sop_class_of(header) in _CAPTURE_CLASSES and header.get("Modality") == "CT" and placed and in_hu)
 
 
+def _unit(header: pydicom.Dataset, frame: int) -> str:
+    """Return `HU`, the header's word for any other unit, or nothing. Ordinary scans also say `US`, for unspecified."""
+    unit = str(frame_value(header, frame, "PixelValueTransformationSequence", "RescaleType") or "").strip()
+    if unit.upper() in _UNSTATED_UNITS:
+        mapping = (header.get("RealWorldValueMappingSequence") or [header])[0]
+        codes = frame_value(mapping, frame, "RealWorldValueMappingSequence", "MeasurementUnitsCodeSequence")
+        unit = str(codes[0].get("CodeValue") or "") if codes else ""
+    return "HU" if _HOUNSFIELD.match(unit) else unit
+
+
 def _is_a_map(header: pydicom.Dataset) -> bool:
-    """`US`, for unspecified, is also written on ordinary scans. The originals of a perfusion study are in HU."""
-    unit = str(frame_value(header, 0, "PixelValueTransformationSequence", "RescaleType") or "").upper()
+    """Tell by the unit, or else by what the image is called. The originals of a perfusion study are in HU."""
+    if unit := _unit(header, 0):
+        return unit != "HU"
     image_type = set(np.atleast_1d(header.get("ImageType") or ()).tolist())
-    return unit in _OTHER_UNITS or (unit != "HU" and "DERIVED" in image_type and bool(image_type & _MAP_TYPES))
+    described = _MAP_DESCRIPTION.search(str(header.get("SeriesDescription") or ""))
+    return bool(described or ("DERIVED" in image_type and image_type & _MAP_TYPES))
 
 
 def why_no_slice(header: pydicom.FileDataset) -> str | None:
@@ -119,8 +137,19 @@ def whole_number(header: pydicom.Dataset, keyword: str) -> int:
         return 0
 
 
+def derivation_of(header: pydicom.Dataset, frame: int) -> str:
+    """Return what the frame, and the file as a whole, say of how they were made."""
+    of_frame = frame_value(header, frame, "DerivationImageSequence", "DerivationDescription")
+    return ". ".join(dict.fromkeys(str(text) for text in (of_frame, header.get("DerivationDescription")) if text))
+
+
 def slices_of(path: Path, header: pydicom.Dataset) -> list[Slice]:
-    return [_slice(path, header, frame) for frame in range(int(header.get("NumberOfFrames") or 1))]
+    check_declared_size(path, count := int(header.get("NumberOfFrames") or 1), (header.Rows, header.Columns))
+    return [_slice(path, header, frame) for frame in range(count)]
+
+
+def slice_at(path: Path, frame: int) -> Slice:
+    return _slice(path, read_file(path, pixels=False), frame)
 
 
 def _slice(path: Path, header: pydicom.Dataset, frame: int) -> Slice:
@@ -130,7 +159,7 @@ def _slice(path: Path, header: pydicom.Dataset, frame: int) -> Slice:
     thickness = frame_value(header, frame, "PixelMeasuresSequence", "SliceThickness")
     kernel = frame_value(header, frame, "CTReconstructionSequence", "ConvolutionKernel") or ""
     location = header.get("SliceLocation")
-    instance, derivation = whole_number(header, "InstanceNumber"), str(header.get("DerivationDescription") or "")
+    instance, derivation = whole_number(header, "InstanceNumber"), derivation_of(header, frame)
     normal = np.cross(axes[:3], axes[3:]) if axes else (0, 0, 1)
     return Slice(
         ImageRef(str(path), "dicom", frame),
@@ -160,8 +189,7 @@ def rescale(header: pydicom.Dataset, frame: int) -> tuple[float, float]:
         frame_value(header, frame, "PixelValueTransformationSequence", keyword)
         for keyword in ("RescaleSlope", "RescaleIntercept")
     )
-    unit = str(frame_value(header, frame, "PixelValueTransformationSequence", "RescaleType") or "HU").upper()
-    if unit in _OTHER_UNITS:
+    if (unit := _unit(header, frame)) not in ("", "HU"):
         raise ValueError(f"its values are in {unit}, not HU")
     if not slope or intercept is None or not np.isfinite([float(slope), float(intercept)]).all():
         raise ValueError("it has no RescaleSlope and RescaleIntercept, so its HU are unknown")

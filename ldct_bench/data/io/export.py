@@ -1,5 +1,6 @@
 """Writing new pixels back in the format that they came in."""
 
+import io
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -11,6 +12,7 @@ import tifffile
 from PIL import Image as Picture
 
 from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import write_array, write_bytes
 from ldct_bench.core.scan import Image
 from ldct_bench.core.threads import in_threads
 from ldct_bench.data.io import arrays, containers, volumes
@@ -39,9 +41,9 @@ def _write_volume(source: Path, target: Path, new: dict[ImageRef, Image]) -> int
     return saturated
 
 
-def _save_npy(target: Path, values: np.ndarray) -> None:
-    with target.open("wb") as file:  # given a path, NumPy would add `.npy` to `.NPY`
-        np.save(file, values)
+def write_tiff(target: Path, values: np.ndarray, **options: Any) -> None:
+    tifffile.imwrite(content := io.BytesIO(), values, **options)  # on a file, it does not say that a disk is full
+    write_bytes(target, content.getvalue())
 
 
 def _whole_array(source: Path, target: Path, ref: ImageRef) -> tuple[np.ndarray, Callable[[np.ndarray], object]]:
@@ -50,7 +52,7 @@ def _whole_array(source: Path, target: Path, ref: ImageRef) -> tuple[np.ndarray,
         values = containers.read_whole(source, ref.format, ref.array)
         return values, partial(containers.write_copy, source, target, ref.format, ref.array)
     if ref.format == "npy":
-        return np.load(source), partial(_save_npy, target)
+        return np.load(source), partial(write_array, target)
     if ref.format == "png":
         return arrays.read_values(source, ref), lambda values: Picture.fromarray(values).save(target, "png")
     with tifffile.TiffFile(source) as file:
@@ -58,7 +60,7 @@ def _whole_array(source: Path, target: Path, ref: ImageRef) -> tuple[np.ndarray,
         options: dict[str, Any] = {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
         if file.imagej_metadata:
             options |= {"imagej": True, "metadata": file.imagej_metadata | {"axes": file.series[0].axes}}
-    return values, partial(tifffile.imwrite, target, photometric="minisblack", **options)
+    return values, partial(write_tiff, target, photometric="minisblack", **options)
 
 
 def _write_array(source: Path, target: Path, new: dict[ImageRef, Image]) -> int:

@@ -2,6 +2,16 @@
 
 import numpy as np
 
+from ldct_bench.core.errors import UsageError
+
+AS_HU = (1.0, 0.0)
+"""The scale of values that are HU. A user who states it vouches for them."""
+
+
+def judged_slices(count: int) -> slice:
+    """Return which of a series' slices stand for all: about four, spread evenly."""
+    return slice(count // 8, None, max(1, count // 4))
+
 
 def _share(values: np.ndarray, low: float, high: float) -> float:
     return float(((values > low) & (values <= high)).mean())
@@ -48,3 +58,58 @@ def why_not_hu(values: np.ndarray) -> str | None:
     if low >= 0 or high <= -1500 or normalised or is_grey(values) or is_counts(values):
         return f"its values run from {low:.4g} to {high:.4g}, while air is −1000 HU"
     return None
+
+
+def wrapped_values(values: np.ndarray) -> np.ndarray:
+    """Return the values that were negative before a cast to an unsigned type.
+
+    They lie at the top of its range, with a gap below them that a scan stretched over that range would fill.
+    """
+    for end in (2**16, 2**32, 2**64):
+        if values.min() >= 0 and 7 / 8 * end < float(values.max()) <= end:
+            share_of_range = values.astype(np.float64) / end
+            at_top = share_of_range > 7 / 8
+            in_gap = (share_of_range > 1 / 8) & ~at_top & (share_of_range != 1 / 2)  # half is −32768, as padding
+            if 100 * in_gap.sum() < at_top.sum():
+                return np.asarray(values[at_top])
+    return np.empty(0)
+
+
+def cast_error(name: object, wrapped: np.ndarray) -> UsageError:
+    return UsageError(
+        f"{name} cannot be HU: its negative values were cast to an unsigned type, and wrapped round to about "
+        f"{np.median(wrapped):.0f}. No scale undoes that: save it signed, or add 1024 and clip at 0 before the cast"
+    )
+
+
+def scale_to_hu(values: np.ndarray, stated: tuple[float, float] | None, name: object) -> tuple[float, float]:
+    """Return the slope and intercept that make HU of an array's values: `stated`, unless they are HU already.
+
+    Raises:
+        UsageError: They are HU on neither scale, or might be on both. The message begins with `name`.
+    """
+    values = np.nan_to_num(values)
+    if (wrapped := wrapped_values(values)).size:
+        raise cast_error(name, wrapped)
+    if stated == AS_HU:
+        return AS_HU
+    cause = why_not_hu(values)
+    if stated is None:
+        if cause:
+            raise UsageError(
+                f"{name} cannot be HU: {cause}. State its scale with --hu-scale SLOPE,INTERCEPT (hu_scale in Python "
+                "or a config file), where HU = SLOPE · value + INTERCEPT; 1,0 says that it is HU after all"
+            )
+        return AS_HU
+    scaled = values.astype(np.float64) * stated[0] + stated[1]
+    if shows_air(values) and shows_air(scaled):
+        raise UsageError(f"{name} is in HU already: drop --hu-scale, or bring all files to one scale")
+    beyond_any_scan = _share(scaled, 10_000, np.inf) > 0.15
+    if shows_air(values) or (beyond_any_scan and not cause):
+        return AS_HU
+    if beyond_any_scan or (0 < np.ptp(scaled) <= 2 and stated[0] <= 1):
+        raise UsageError(
+            f"{name} cannot be HU: under --hu-scale {stated[0]:g},{stated[1]:g} its values run from "
+            f"{scaled.min():.6g} to {scaled.max():.6g}. Check the scale, which serves all files that are not HU"
+        )
+    return stated

@@ -1,5 +1,6 @@
 """Where a slice is stored and what is known about it, whatever its file format."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +10,10 @@ from typing import Literal, TypeAlias
 
 from ldct_bench.core.errors import UsageError
 
-MAX_SIDE_PX = 4096
+MIN_SIDE_PX, MAX_SIDE_PX = 8, 4096
+MAX_SLICES, MAX_VOXELS = 100_000, 2**34
+"""Of one array, volume or multi-frame file."""
+
 PATIENT_NAME = re.compile(
     r"(?<![a-z\d])(?:(?:p|pt|pat|patient|sub|subj|subject|case)[ _-]?\d+|[CLN]\d{3})(?!\d)", re.IGNORECASE
 )
@@ -94,6 +98,20 @@ class Slice:
 
     def __str__(self) -> str:
         return f"{self.path} (frame {self.ref.frame})" if self.ref.frame else str(self.path)
+
+
+def is_image(shape: Sequence[int]) -> bool:
+    """Tell a slice or a stack from the smaller arrays that go with it, such as an affine."""
+    return sum(side >= MIN_SIDE_PX for side in shape) >= 2
+
+
+def check_declared_size(name: object, count: int, shape: Sequence[int]) -> None:
+    """Refuse `count` slices of this shape before any is listed or read: a tiny file can declare any number."""
+    if count > MAX_SLICES or count * math.prod(shape) > MAX_VOXELS:
+        raise UsageError(
+            f"{name} declares {count:,} slices of {'×'.join(map(str, shape))} pixels, and the limit is {MAX_SLICES:,} "
+            f"slices or {MAX_VOXELS:,} voxels: split it, or copy it again if it is damaged"
+        )
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:

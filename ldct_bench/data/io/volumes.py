@@ -12,7 +12,7 @@ import numpy as np
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.data.io.decoded import decoded
-from ldct_bench.data.io.slices import Format, ImageRef, Slice
+from ldct_bench.data.io.slices import Format, ImageRef, Slice, check_declared_size
 
 _MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 _LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
@@ -74,7 +74,13 @@ def _write_itk(image: Any, target: Path, compressed: bool) -> None:
     import SimpleITK
 
     with tempfile.TemporaryDirectory() as scratch:
-        SimpleITK.WriteImage(image, str(header := Path(scratch, f"volume{target.suffix.lower()}")), compressed)
+        try:
+            SimpleITK.WriteImage(image, str(header := Path(scratch, f"volume{target.suffix.lower()}")), compressed)
+            _itk_reader(header).Execute()  # ITK may leave a file cut short without a word
+        except RuntimeError as error:
+            # It does not say that a disk is full. Writing as much again does.
+            Path(scratch, "trial").write_bytes(bytes(SimpleITK.GetArrayViewFromImage(image).nbytes + 2**16))
+            raise OSError(f"ITK could not write {target.name}: {error}") from error
         for data in set(Path(scratch).iterdir()) - {header}:
             name = data.name.replace("volume", target.stem.replace("%", "pct"))
             header.write_bytes(header.read_bytes().replace(data.name.encode(), name.encode()))
@@ -132,6 +138,7 @@ def slices_of(path: Path, kind: Format, slice_axis: int | None) -> list[Slice]:
     geometry = _geometry(path, kind)
     single = geometry.shape[2] == 1 and geometry.axial == 2
     axis = _slice_axis(path, geometry) if slice_axis is None or single else slice_axis
+    check_declared_size(path, geometry.shape[axis], geometry.shape[:axis] + geometry.shape[axis + 1 :])
     if axis != geometry.axial:
         rows, columns = (side for other, side in enumerate(geometry.shape) if other != axis)
         down, across = np.delete(np.linalg.norm(geometry.affine[:3, :3], axis=0), axis).tolist()
