@@ -4,6 +4,7 @@ import io
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -52,7 +53,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     reuse_pages()
     try:
+        status = _status_of(arguments)
+    except (BrokenPipeError, SystemExit) as error:  # rich answers a broken pipe by exiting
+        if not isinstance(error, BrokenPipeError) and not isinstance(error.__context__, BrokenPipeError):
+            raise
+        status = 141  # as after SIGPIPE: the reader of the output, such as `head`, has had enough
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and print that failure
+            with suppress(OSError):
+                stream.close()
+    return status
+
+
+def _status_of(arguments: Sequence[str] | None) -> int:
+    """Run the command, and turn what the user can mend into one line."""
+    try:
         status = app(arguments, exit_on_error=False, print_error=False)
+        print(end="", flush=True)
     except CycloptsError as error:
         error.verbose = False
         return _fail(f"{error} See --help.", 2)
@@ -60,9 +79,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(str(error), 2)
     except MethodError as error:
         return _fail(f"{error}. Nothing was written", 1)
-    except BrokenPipeError:  # the reader of the output, such as `head`, has had enough
-        sys.stdout = None
-        return 141  # as after SIGPIPE
+    except BrokenPipeError:
+        raise
     except OSError as error:
         from ldct_bench.core.files import is_disk_full
 
