@@ -42,7 +42,6 @@ from .imaging.fanbeam import Grid as Grid
 from .imaging.fanbeam import attenuation_to_hu as attenuation_to_hu
 from .imaging.fanbeam import hu_to_attenuation as hu_to_attenuation
 from .metrics.metric import Metric as Metric
-from .metrics.scores import score as score
 from .registry import register as register
 from .store.report import Report as Report
 from .store.results import Results as Results
@@ -60,6 +59,7 @@ from .workflows.readers import write_reader_page as write_reader_page
 from .workflows.report import report as report
 from .workflows.run import dry_run as dry_run
 from .workflows.run import run as run
+from .workflows.score import score as score
 from .workflows.score import score_files as score_files
 from .workflows.simulate import simulate_files as simulate_files
 from .workflows.status import status as status

@@ -8,6 +8,7 @@ import pytest
 
 from ldct_bench.denoisers import denoiser
 from ldct_bench.metrics import metric, scores
+from ldct_bench.workflows import score
 
 
 def test_the_contract_imports_without_torch():
@@ -15,7 +16,7 @@ def test_the_contract_imports_without_torch():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-@pytest.mark.parametrize("module", [denoiser, metric, scores])
+@pytest.mark.parametrize("module", [denoiser, metric, scores, score])
 def test_docstring_examples(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted

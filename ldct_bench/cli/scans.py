@@ -41,9 +41,8 @@ def score(
         metrics: Also rmse, lpips or dists, with commas.
     """
     from ldct_bench.cli.output import print_json, print_scores
-    from ldct_bench.data.survey import array_settings
 
-    scores = ldct_bench.score_files(reference, test, protocol, array_settings(arrays.table()), metrics)
+    scores = ldct_bench.score_files(reference, test, protocol, arrays.table(), metrics)
     if json:
         print_json(scores)
     else:
@@ -79,14 +78,13 @@ def denoise(
         device: auto, cpu, cuda or cuda:N.
     """
     from ldct_bench import registry
-    from ldct_bench.data.survey import array_settings
     from ldct_bench.workflows.denoise import choose_denoiser
 
     if (run and weights) or not (method or weights):
         raise UsageError("give --method NAME, with --run if it has to be trained, or else --weights FILE")
     registry.load_plugins(code_files(plugin, config))
     denoiser = choose_denoiser(method, weights or run, fold=fold, seed=seed, device=device, sigma_hu=sigma_hu)
-    written = ldct_bench.denoise_files(input, output, denoiser, dose=dose, settings=array_settings(arrays.table()))
+    written = ldct_bench.denoise_files(input, output, denoiser, dose=dose, settings=arrays.table())
     print(f"Files written to {output}: {len(written)}")
 
 
@@ -107,12 +105,5 @@ def simulate(
         seed: Seeds the inserted noise.
         pixel_mm: The pixel size, for files that state none.
     """
-    from ldct_bench.data.survey import array_settings
-
-    try:
-        fractions = [float(dose) for dose in doses.split(",")]
-    except ValueError:
-        raise UsageError(f"cannot read the doses {doses!r}: write fractions, as in --doses 0.5,0.25") from None
-    settings = array_settings(arrays.table())
-    manifest = ldct_bench.simulate_files(path, output, fractions, seed=seed, pixel_mm=pixel_mm, settings=settings)
+    manifest = ldct_bench.simulate_files(path, output, doses, seed=seed, pixel_mm=pixel_mm, settings=arrays.table())
     print(f"Pairs listed in {manifest}")

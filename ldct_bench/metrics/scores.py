@@ -55,25 +55,20 @@ def scorer(x: Image, metrics: Iterable[str] = METRICS, device: str = "cpu") -> C
 
 
 def mean_scores(slices: Iterable[dict[str, float]]) -> dict[str, float]:
-    """Each metric's mean over the slices on which it is defined."""
-    rows = list(slices)
-    defined = {name: [row[name] for row in rows if not math.isnan(row[name])] for name in rows[0]}
-    return {name: float(np.mean(values)) if values else math.nan for name, values in defined.items()}
+    """Return each metric's mean over the slices on which it is finite. PSNR is infinite only if it is on all."""
+    rows, means = list(slices), {}
+    for name in rows[0]:
+        defined = [row[name] for row in rows if not math.isnan(row[name])]
+        means[name] = float(np.mean(list(filter(math.isfinite, defined)) or defined or math.nan))
+    return means
 
 
 def score(
     reference: ArrayLike, test: ArrayLike, *, protocol: str = "abdomen", metrics: Iterable[str] = METRICS
 ) -> dict[str, float]:
-    """Score HU against HU, slice by slice, and average.
+    """Return each metric's mean over the slices of values that are known to be HU, such as crops and outputs.
 
-    Args:
-        reference: Normal dose, (rows, columns) or (slices, rows, columns).
-        test: The image under test, of the same shape.
-        protocol: The rule for clipping and peak; `abdomen` is [−160, 240] HU.
-        metrics: Which to compute: of the seven, `rmse`, `lpips` and `dists`.
-
-    Returns:
-        Each metric's mean. NaN where it is undefined on every slice.
+    `ldct_bench.score` takes users' arrays, and checks them first.
 
     Example:
         >>> round(score(np.zeros((8, 8)), np.full((8, 8), 4.0))["psnr"], 6)

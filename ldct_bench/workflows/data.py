@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import tifffile
 
 from ldct_bench import registry
 from ldct_bench.core.errors import LeakageError, UsageError
-from ldct_bench.core.files import replacing
+from ldct_bench.core.names import counted
 from ldct_bench.core.progress import Display
 from ldct_bench.data.dataset import NoPairsError
 from ldct_bench.data.index import ROLES
 from ldct_bench.data.inspection import inspect
+from ldct_bench.data.io.export import write_tiff
 from ldct_bench.data.io.images import read_hu
-from ldct_bench.data.io.output_folder import refuse_overwriting
+from ldct_bench.data.io.output_folder import all_or_nothing, refuse_overwriting
 from ldct_bench.data.leakage import Identities
 from ldct_bench.data.survey import Survey
 from ldct_bench.evaluation.outside import exchange_name
@@ -81,6 +81,10 @@ def _describe(config: RunConfig, scratch: Path, progress: Callable[[str, int, in
     groups: dict[tuple[str, float | None, str], list[float]] = {}
     for entry, psnr in zip(index.entries, inspection.input_psnr, strict=True):
         groups.setdefault((entry.subject, entry.dose, entry.protocol), []).append(psnr)
+    if exact := inspection.input_psnr.count(np.inf):
+        warnings.append(
+            f"the input PSNR leaves out {counted(exact, 'pair')} with no difference in the window, as in air"
+        )
     return {
         "dataset": index.dataset,
         "title": index.title,
@@ -119,9 +123,9 @@ def export_split(
         raise UsageError("folds cannot be exported together: export each with its own --test-subjects")
     dataset, index, survey = open_dataset(resolved.data, resolved.preset, resolved.dataset)
     (split,) = splits_of(index, resolved)
-    refuse_overwriting([folder / name for name in (*ROLES, "split.csv")], folder)
-    rows = []
-    with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
+    rows, source = [], resolved.data or Path()
+    with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch, all_or_nothing(folder, source) as draft:
+        refuse_overwriting([folder / name for name in (*ROLES, "split.csv")], folder)
         index = dataset.generate(index, Path(scratch), display.step, False)
         inspection = inspect(index.entries, Path(scratch), display.step)
         Identities(dataset, survey, index, inspection).refuse_one_subject_twice([split])
@@ -132,8 +136,7 @@ def export_split(
                 refs = {"low": entry.low} if role == "test" else {"low": entry.low, "full": entry.reference}
                 files = {side: f"{role}/{side}/{exchange_name(entry)}.tif" for side in refs}
                 for side, ref in refs.items():
-                    with replacing(folder / files[side]) as temporary:
-                        tifffile.imwrite(temporary, read_hu(ref, Path(scratch)))
+                    write_tiff(draft / files[side], read_hu(ref, Path(scratch)))
                 about = {"subject": entry.subject, "series": entry.series, "slice": entry.slice, "dose": entry.dose}
                 rows.append({"split": role} | about | {"pixel_mm": entry.spacing_mm and entry.spacing_mm[0]} | files)
-    write_table(folder / "split.csv", pd.DataFrame(rows))
+        write_table(draft / "split.csv", pd.DataFrame(rows))

@@ -15,7 +15,7 @@ from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.io.output_folder import all_or_nothing, refuse_overwriting
 from ldct_bench.data.io.scans import consecutive, read_scan
 from ldct_bench.data.io.slices import Slice
-from ldct_bench.data.survey import SIMULATED_LABEL, ArraySettings, survey_path
+from ldct_bench.data.survey import SIMULATED_LABEL, ArrayOptions, survey_path
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.denoisers.outputs import checked_denoise
 from ldct_bench.denoisers.tuned import Tuned
@@ -74,15 +74,16 @@ def _denoised(
 def denoise_files(
     source: Path | str,
     output: Path | str,
-    method: Denoiser,
+    method: Denoiser | str,
     *,
     dose: float | None = None,
-    settings: ArraySettings | None = None,
+    settings: ArrayOptions = None,
     quiet: bool = False,
 ) -> list[Path]:
     """Write every scan under `source` into the folder `output`, under the same names. Nothing is overwritten.
 
     Args:
+        method: What `load` returns, or the name of a method that needs no training.
         dose: The scans' dose, for a method that was fitted per dose. By default it is told from their noise.
 
     Returns:
@@ -93,6 +94,7 @@ def denoise_files(
     """
     if dose is not None and not 0 < dose <= 1:
         raise UsageError(f"the dose {dose:g} is no fraction: write 0.25 for a quarter")
+    method = _unfitted(method, "auto") if isinstance(method, str) else method
     source, output, saturated = Path(source), Path(output), 0
     with Display(quiet) as display, all_or_nothing(output, source) as draft:
         survey = survey_path(source, settings)

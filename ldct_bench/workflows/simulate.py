@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_text
+from ldct_bench.core.names import listed
 from ldct_bench.core.progress import Display
 from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.scan import Image
@@ -22,7 +24,7 @@ from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.io.output_folder import all_or_nothing, refuse_overwriting
 from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.naming import Named, names_a_low_dose, read_names, subjects_of
-from ldct_bench.data.survey import SIMULATED_LABEL, ArraySettings, Survey, survey_path
+from ldct_bench.data.survey import SIMULATED_LABEL, ArrayOptions, Survey, survey_path
 from ldct_bench.imaging.noise_insertion import NoiseModel
 
 
@@ -101,14 +103,25 @@ def _lowered(
         yield model.lower(read_hu(one.ref), doses, np.random.default_rng([*seed, number]))
 
 
+def _fractions(doses: str | float | Iterable[float]) -> list[float]:
+    """Return each dose once, from the highest down."""
+    try:
+        fractions = {float(dose) for dose in listed(doses)}
+    except ValueError:
+        raise UsageError(f"cannot read the doses {doses!r}: write fractions, as in --doses 0.5,0.25") from None
+    if not fractions or not all(0 < dose < 1 for dose in fractions):
+        raise UsageError("doses are fractions between 0 and 1: write --doses 0.5,0.25")
+    return sorted(fractions, reverse=True)
+
+
 def simulate_files(
     source: Path | str,
     output: Path | str,
-    doses: Sequence[float],
+    doses: str | float | Sequence[float] = 0.25,
     *,
     seed: int = 0,
     pixel_mm: float | None = None,
-    settings: ArraySettings | None = None,
+    settings: ArrayOptions = None,
     quiet: bool = False,
 ) -> Path:
     """Write copies of the scans, each lower dose in the same format, and a manifest that `run` reads.
@@ -116,11 +129,9 @@ def simulate_files(
     Returns:
         The manifest.
     """
-    if not doses or not all(0 < dose < 1 for dose in doses):
-        raise UsageError("doses are fractions between 0 and 1: write --doses 0.5,0.25")
-    if seed < 0 or (pixel_mm is not None and pixel_mm <= 0):
+    if seed < 0 or (pixel_mm is not None and not 0 < pixel_mm < math.inf):
         raise UsageError("--seed cannot be negative, and --pixel-mm must be positive")
-    doses, source, output, saturated = sorted(set(doses), reverse=True), Path(source), Path(output), 0
+    doses, source, output, saturated = _fractions(doses), Path(source), Path(output), 0
     tops = ["full", *(f"dose-{dose:g}" for dose in doses)]
     manifest = csv.writer(table := io.StringIO(), lineterminator="\n")
     manifest.writerow(

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scans import low_and_full
 
-from ldct_bench import score
 from ldct_bench.metrics.optional import contrast_to_noise
+from ldct_bench.metrics.scores import score
 
 
 def test_rmse_is_in_hu_after_clipping():

@@ -8,9 +8,9 @@ import torch
 from scans import low_and_full
 from skimage.metrics import structural_similarity
 
-from ldct_bench import UsageError, score
+from ldct_bench import UsageError
 from ldct_bench.metrics.protocols import PROTOCOLS
-from ldct_bench.metrics.scores import FUNCTIONS, METRICS
+from ldct_bench.metrics.scores import FUNCTIONS, METRICS, score
 
 
 def test_every_metric_matches_its_authors_program(shared):

@@ -3,10 +3,10 @@ import pytest
 from scans import low_and_full
 from scipy import ndimage
 
-import ldct_bench
 from ldct_bench import UsageError
 from ldct_bench.data.index import Region
 from ldct_bench.metrics.protocols import PROTOCOLS
+from ldct_bench.metrics.scores import score
 from ldct_bench.store.outputs import exact, read_output, rounded, write_output
 
 REGIONS = [Region("small", 30, 30, 12, 12), Region("overlapping", 20, 25, 48, 41)]
@@ -26,7 +26,7 @@ def test_no_score_moves_by_more_than_1e_4(seed, error_hu, tmp_path):
     assert back.dtype == np.float32
     for protocol in ("abdomen", "brain", "full-range"):
         for box in (np.s_[:, :], *(region.box for region in REGIONS)):
-            before, after = (ldct_bench.score(reference[box], one[box], protocol=protocol) for one in (hu, back))
+            before, after = (score(reference[box], one[box], protocol=protocol) for one in (hu, back))
             assert after == pytest.approx(before, abs=1e-4, nan_ok=True)
 
 
@@ -42,7 +42,7 @@ def test_exact_and_perfect_slices_stay_as_they_are(scale, tmp_path):
     hu = (scale * low_and_full(0)[0]).astype(np.float32)
     np.testing.assert_array_equal(through_a_file(exact(hu), tmp_path), hu)
     back = through_a_file(rounded(hu, hu, []), tmp_path)
-    assert all(ldct_bench.score(hu, back, protocol=name, metrics=["nrmse"]) == {"nrmse": 0} for name in PROTOCOLS)
+    assert all(score(hu, back, protocol=name, metrics=["nrmse"]) == {"nrmse": 0} for name in PROTOCOLS)
 
 
 def test_a_damaged_file_is_named(tmp_path):

@@ -138,3 +138,38 @@ def test_score_refuses_slices_without_a_partner_and_prints_strict_json(tmp_path,
     assert "no partner" in cli("score", tmp_path / "a", tmp_path / "b").err
     same = json.loads(cli("score", tmp_path / "a", tmp_path / "a", "--json").out, parse_constant=pytest.fail)
     assert (same["psnr"], same["vif"]) == (np.inf, None)
+
+
+def test_each_enhanced_frame_names_the_frame_that_it_was_made_from(tmp_path):
+    source = save(enhanced(STACK, (4, 2, 0)), tmp_path / "a.dcm")
+    for folder in ("once", "twice"):
+        (written,) = denoise_files(source, tmp_path / folder, "gaussian")
+        original, header = pydicom.dcmread(source), pydicom.dcmread(written)
+        for number, groups in enumerate(header.PerFrameFunctionalGroupsSequence, start=1):
+            (derivation,) = groups.DerivationImageSequence
+            (origin,) = derivation.SourceImageSequence
+            assert (origin.ReferencedSOPInstanceUID, origin.ReferencedFrameNumber) == (original.SOPInstanceUID, number)
+        (series,) = header.SourceImageEvidenceSequence[0].ReferencedSeriesSequence
+        assert series.SeriesInstanceUID == original.SeriesInstanceUID
+        source = written
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        ("denoise_files", {"method": "redcnn"}, "has to be trained first"),
+        ("denoise_files", {"method": "gaussian", "dose": 25}, "is no fraction"),
+        ("denoise_files", {"method": "gaussian", "slice_axis": 3}, "slice_axis = 3"),
+        ("simulate_files", {"doses": "a quarter"}, "cannot read the doses"),
+        ("simulate_files", {"doses": 25}, "between 0 and 1"),
+        ("simulate_files", {"pixel_mm": float("nan")}, "must be positive"),
+    ],
+)
+def test_a_function_refuses_what_its_command_refuses(tmp_path, cli, function, options, message):
+    paths = save_array(tmp_path / "a.npy", STACK), tmp_path / "out"
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    outcome = cli(function.removesuffix("_files"), *paths, *flags)
+    assert (outcome.status, message in outcome.err) == (2, True)
+    arguments = {name: value for name, value in options.items() if name != "slice_axis"}
+    with pytest.raises(ldct_bench.UsageError, match=message):
+        getattr(ldct_bench, function)(*paths, settings={"slice_axis": options.get("slice_axis")}, **arguments)

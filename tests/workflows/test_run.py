@@ -70,7 +70,9 @@ def test_scores_are_those_of_the_loaded_method_on_the_stored_images(simulated_ru
     )
     for region, box in (("whole", np.s_[:]), ("=1+1", np.s_[10:34, 20:64])):
         stored = rows[rows.region == region].set_index("metric").value.to_dict()
-        assert stored == pytest.approx(ldct_bench.score(reference[box], output[box]), abs=1e-4, nan_ok=True)
+        assert stored == pytest.approx(
+            ldct_bench.score(reference[box], output[box], hu_scale=(1, 0)), abs=1e-4, nan_ok=True
+        )
 
 
 @pytest.mark.slow
