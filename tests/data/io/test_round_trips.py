@@ -289,6 +289,7 @@ def test_a_killed_command_leaves_nothing_and_the_same_one_finishes(tmp_path, cli
     with started(*arguments) as process:
         wait_until(lambda: list(out.glob(".unfinished*/files/**/*.dcm")), process)
         os.killpg(process.pid, signal.SIGKILL)
+        process.wait(60)  # it holds the folder's lock until it is gone
     assert (visible(out), cli("data", out).status) == ([], 2)
     assert cli(*arguments).status == 0
     assert (sum(name.endswith(".dcm") for name in visible(out)) % 12, list(out.glob(".*"))) == (0, [])
