@@ -237,9 +237,12 @@ class Denoiser(ABC):
         """For slices of unstated dose: the fitted dose whose noise is most like theirs, if that can be told."""
         return likely_dose(self.dose_table, hu)
 
-    def output_window_hu(self) -> tuple[float, float] | None:
-        """The lowest and highest HU that it can return, if it erases whatever lies beyond them."""
-        return None
+    def erased_hu(self, hu: Image) -> Image:
+        """Return how far each input pixel lies beyond the window that the method can return, if it has one.
+
+        `denoise_files` adds that back, so that a file keeps its air and bone. Scores are of the method's own answer.
+        """
+        return np.zeros_like(hu)
 
     def for_series(self, sample: Callable[[], Scan]) -> Self:
         """The method as it denoises one series. `sample` reads some of its slices, for one that measures them first."""

@@ -282,12 +282,14 @@ class Network(Denoiser):
         self.context.guarded_px.append(int(exploded.sum()))
         return np.where(exploded, input_hu, output_hu)
 
-    def output_window_hu(self) -> tuple[float, float] | None:
+    def erased_hu(self, hu: Image) -> Image:
         scaling = self.settings.scaling
-        if scaling.clip:
-            return scaling.offset_hu, scaling.offset_hu + scaling.scale_hu
-        ends_in_relu = getattr(self.settings, "final_relu", False) and not scaling.per_slice
-        return (scaling.offset_hu, math.inf) if ends_in_relu else None
+        ends_in_relu = self.final_activation_setting == "final_relu" and dict(self.settings)["final_relu"]
+        if scaling.per_slice or self.overrides("denoise") or not (scaling.clip or ends_in_relu):
+            return super().erased_hu(hu)
+        seen_hu = np.minimum(hu, scaling.limit_hu or math.inf)
+        highest_hu = scaling.offset_hu + scaling.scale_hu if scaling.clip else math.inf
+        return seen_hu - seen_hu.clip(scaling.offset_hu, highest_hu)
 
     def tile_fill(self, dose: float | None) -> float:
         """What tiles hold beyond a slice's edge, in network units: air."""

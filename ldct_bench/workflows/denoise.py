@@ -1,5 +1,6 @@
 """`ldct-bench denoise`: a file or folder in, the same format out."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -23,6 +24,12 @@ from ldct_bench.metrics.noise import uniform_noise_hu
 from ldct_bench.registry import require
 from ldct_bench.registry.choices import choose
 from ldct_bench.workflows.steps.models import context_on, load
+
+
+_KEPT_NOTES = {
+    "beyond": "{:,} pixels lie beyond the window that this network can return, and keep the input's excess over it",
+    "guarded": "{:,} pixels keep their input, since the network would have moved them impossibly far",
+}
 
 
 def _unfitted(name: str, device: str) -> Denoiser:
@@ -62,12 +69,17 @@ def _for_series(
 
 
 def _denoised(
-    method: Denoiser, series: Sequence[Slice], dose: float | None, display: Display, title: str
+    method: Denoiser, series: Sequence[Slice], dose: float | None, display: Display, title: str, kept_px: Counter[str]
 ) -> Iterator[Image]:
+    """Yield each slice to write. Pixels that are not the method's own answer are counted in `kept_px`."""
     done = 0
     for part in [[one] for one in series] if method.slicewise and not method.neighbours else consecutive(series):
         display.step(title, done, len(series))
-        yield from checked_denoise(method, read_scan(part, dose), list(map(str, part)))
+        method.context.guarded_px.clear()
+        scan = read_scan(part, dose)
+        output_hu, erased_hu = checked_denoise(method, scan, list(map(str, part))), method.erased_hu(scan.hu)
+        kept_px.update(beyond=np.count_nonzero(erased_hu), guarded=sum(method.context.guarded_px))
+        yield from output_hu + erased_hu
         done += len(part)
 
 
@@ -95,7 +107,7 @@ def denoise_files(
     if dose is not None and not 0 < dose <= 1:
         raise UsageError(f"the dose {dose:g} is no fraction: write 0.25 for a quarter")
     method = _unfitted(method, "auto") if isinstance(method, str) else method
-    source, output, saturated = Path(source), Path(output), 0
+    source, output, saturated, kept_px = Path(source), Path(output), 0, Counter[str]()
     with Display(quiet) as display, all_or_nothing(output, source) as draft:
         survey = survey_path(source, settings)
         series, names = survey.series(), {one.path: survey.relative(one.path) for one in survey.slices}
@@ -105,7 +117,7 @@ def denoise_files(
         drafts = {path: draft / name for path, name in names.items()}
         for count, slices in enumerate(series, start=1):
             ready, its_dose = _for_series(method, slices, dose, display)
-            outputs = _denoised(ready, slices, its_dose, display, f"series {count} of {len(series)}")
+            outputs = _denoised(ready, slices, its_dose, display, f"series {count} of {len(series)}", kept_px)
             writer = SeriesWriter(slices, drafts, f"Denoised with {method.name}")
             for one, hu in zip(slices, outputs, strict=True):
                 writer.add(one, hu)
@@ -114,4 +126,5 @@ def denoise_files(
             if not (output / label).exists():
                 write_text(draft / label, "The scans in this folder were denoised from a simulated low dose.\n")
         display.warn(saturation_notes(saturated))
+        display.warn([_KEPT_NOTES[cause].format(count) for cause, count in kept_px.items() if count])
     return [output / name for name in names.values()]

@@ -45,8 +45,10 @@ def test_an_imported_qae_costs_one_pass(imported):
 @pytest.mark.slow
 def test_the_pixels_that_a_guard_keeps_are_counted_in_the_report_and_by_denoise(imported, tmp_path, cli):
     state, forward = foreign.qae()
-    weights, lows_hu = imported("qae", state, "--hu-range=0,200"), scans_with_metal(tmp_path / "scans")
-    theirs_hu = np.array([foreign.output_hu(forward, hu, 0, 200) for hu in lows_hu]).reshape(np.shape(lows_hu))
+    for key in ("encoder.0.W_b", "decoder.3.W_b", "decoder.4.W_b"):
+        state[key].abs_().mul_(2)
+    weights, lows_hu = imported("qae", state, "--hu-range=0,1000"), scans_with_metal(tmp_path / "scans")
+    theirs_hu = np.array([foreign.output_hu(forward, hu, 0, 1000) for hu in lows_hu]).reshape(np.shape(lows_hu))
     exploded = ~(np.abs(theirs_hu - lows_hu) < 600)
     assert 0 < exploded.mean() < 0.5
     results = ldct_bench.evaluate([weights], data=tmp_path / "scans", out=tmp_path / "out", quiet=True)
@@ -59,13 +61,14 @@ def test_the_pixels_that_a_guard_keeps_are_counted_in_the_report_and_by_denoise(
     assert f"{exploded.sum():,} pixels" in denoised.err
 
 
-@pytest.mark.parametrize(("flag", "words"), [("--clip", "[-160, 240] HU"), ("--final-relu", "[-160, inf] HU")])
-def test_denoise_keeps_what_lies_beyond_a_networks_window(imported, tmp_path, cli, flag, words):
+@pytest.mark.parametrize(("flag", "highest_hu"), [("--clip", 240), ("--final-relu", np.inf)])
+def test_denoise_keeps_what_lies_beyond_a_networks_window(imported, tmp_path, cli, flag, highest_hu):
     identity = {key: torch.zeros_like(tensor) for key, tensor in foreign.redcnn()[0].items()}
     weights, low_hu = imported("redcnn", identity, "--hu-range=-160,240", flag), low_and_full(0)[0].round().clip(-1023)
     assert low_hu.min() < -900 < 300 < low_hu.max()
     save(dicom(low_hu), tmp_path / "low/0.dcm")
-    assert words in cli("denoise", tmp_path / "low", tmp_path / "out", "--weights", weights).err
+    beyond = f"{((low_hu < -160) | (low_hu > highest_hu)).sum():,} pixels lie beyond"
+    assert beyond in cli("denoise", tmp_path / "low", tmp_path / "out", "--weights", weights).err
     np.testing.assert_array_equal(read_hu(survey_path(tmp_path / "out").slices[0].ref), low_hu)
     assert ldct_bench.load(weights).denoise(Scan(low_hu)).min() == -160  # what is scored is the model's own answer
 
