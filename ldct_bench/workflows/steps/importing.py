@@ -1,13 +1,18 @@
 """From another program's state dict to our network: its keys, its sizes, and every choice that had to be made."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.modules.module import (
+    register_module_buffer_registration_hook,
+    register_module_parameter_registration_hook,
+)
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
@@ -21,10 +26,14 @@ from ldct_bench.store.cards import title_of
 from ldct_bench.store.checkpoints import read_state_dicts
 from ldct_bench.store.records import MethodCard
 from ldct_bench.store.weights import FitSummary, WeightsRecord
+from ldct_bench.workflows.steps.checkpoint_parts import Part, branches, parts_of, readings
 
-_WRAPPERS = ("module", "_orig_mod")
-"""What DataParallel and torch.compile put into keys."""
 _MOST_LISTED = 12
+_MOST_BRANCHES = 4
+_LARGEST_SIZE = 10_000
+_MOST_TENSORS = 20_000
+_SPARE_VALUES = 100_000_000
+"""How far a network may outgrow a checkpoint and still be built, so that the error can list what does not fit."""
 
 
 @dataclass(frozen=True)
@@ -72,15 +81,34 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(names[:_MOST_LISTED]) + more
 
 
-def _readings(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
-    """The keys as they are, without the wrappers' names, and without more and more of the start that all share."""
-    yield dict(tensors)
-    for wrapper in _WRAPPERS:  # a module may itself have an attribute of that name
-        yield {key.removeprefix(f"{wrapper}."): value for key, value in tensors.items()}
-    bare = {tuple(part for part in key.split(".") if part not in _WRAPPERS): value for key, value in tensors.items()}
-    if len(bare) == len(tensors):
-        for start in range(len(commonprefix([parts[:-1] for parts in bare])) + 1):  # noqa: RUF071 (of tuples)
-            yield {".".join(parts[start:]): value for parts, value in bare.items()}
+def _refuse_outsized(kind: type[Network], settings: Mapping[str, Any]) -> None:
+    """Some built-in networks loop over a size before they make a layer, so `_build` would stop them too late."""
+    is_ours = registry.is_built_in(kind) or bool(kind.definition)
+    for key, value in settings.items() if is_ours else ():
+        sizes = value if isinstance(value, list | tuple) else [value]
+        if key not in kind.recipe_settings and any(type(size) is int and size > _LARGEST_SIZE for size in sizes):
+            raise UsageError(f"{key} = {value} is too large to build: {kind.name}'s sizes end at {_LARGEST_SIZE:,}")
+
+
+def _build(network: Network, held_values: int) -> None:
+    """Build its module, but stop before a layer is filled that makes it far larger than the checkpoint."""
+    values_left, tensors_left = 2 * held_values + _SPARE_VALUES, _MOST_TENSORS
+
+    def count(_module: object, _name: str, tensor: Tensor | None) -> None:
+        nonlocal values_left, tensors_left
+        if tensor is not None and not torch.nn.parameter.is_lazy(tensor):
+            values_left, tensors_left = values_left - tensor.numel(), tensors_left - 1
+        if min(values_left, tensors_left) < 0:
+            raise UsageError(f"{network.name} would be far larger than the checkpoint: check its sizes and --set")
+
+    try:
+        with register_module_parameter_registration_hook(count), register_module_buffer_registration_hook(count):
+            _ = network.module
+    except UsageError:
+        raise
+    except Exception as error:  # of a user's code, or of an allocation that no memory holds
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise UsageError(f"{network.name} cannot be built ({cause}): check its sizes and --set") from error
 
 
 def _our_name(key: str, names: Mapping[str, str | None]) -> str | None:
@@ -96,7 +124,9 @@ def _our_name(key: str, names: Mapping[str, str | None]) -> str | None:
 class _Attempt:
     """One reading of one state dict, against the network that its shapes ask for."""
 
-    def __init__(self, kind: type[Network], theirs: Mapping[str, Tensor], stated: Mapping[str, Any]) -> None:
+    def __init__(
+        self, kind: type[Network], theirs: Mapping[str, Tensor], stated: Mapping[str, Any], held_values: int
+    ) -> None:
         names = {key: _our_name(key, kind.checkpoint_keys) for key in theirs}
         self._their_names = {ours: key for key, ours in names.items() if ours}
         self.tensors = {ours: theirs[key] for ours, key in self._their_names.items()}
@@ -109,6 +139,7 @@ class _Attempt:
         except (LookupError, UsageError):  # `problems` then lists what is missing
             self.inferred = {}
         self.network = kind(kind.configure(self.inferred, stated))
+        _build(self.network, held_values)
         # A batch norm that takes each slice's own statistics has no use for stored ones.
         for path, layer in self.network.module.named_modules():
             for key in (f"{path}.{name}" for name, buffer in layer._buffers.items() if buffer is None):
@@ -161,7 +192,7 @@ def _under(key: str, state_dicts: Mapping[str, dict[str, Tensor]], path: Path) -
     return {start: chosen}
 
 
-def _choices(attempt: _Attempt, stated: Mapping[str, Any]) -> list[str]:
+def _choices(part: Part, attempt: _Attempt, stated: Mapping[str, Any]) -> list[str]:
     network, lines = attempt.network, []
     reasons = network.checkpoint_choices
     if sizes := {key: value for key, value in attempt.inferred.items() if key not in reasons}:
@@ -176,7 +207,42 @@ def _choices(attempt: _Attempt, stated: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"Left out, since the network never uses them: {len(attempt.unused)} tensors of {_listed(layers)}."
         )
+    if part.left_out:
+        lines.append(f"Left out, as counters or parts that only training uses: {_listed(part.left_out)}.")
     return lines
+
+
+class _Search:
+    """Tries parts of a checkpoint against a network, and remembers the nearest miss."""
+
+    def __init__(self, kind: type[Network], settings: Mapping[str, Any], held_values: int) -> None:
+        self._kind, self._settings, self._held_values = kind, settings, held_values
+        self._least_distance = (math.inf, 0, 0)
+        self.problems: dict[str, list[str]] = {}
+
+    def fitting(self, tensors: Mapping[str, Tensor]) -> _Attempt | None:
+        for reading in {tuple(reading): reading for reading in readings(tensors)}.values():
+            attempt = _Attempt(self._kind, reading, self._settings, self._held_values)
+            if not (problems := attempt.problems()):
+                return attempt
+            distance = (len(problems.get("missing", ())), -len(reading), sum(map(len, problems.values())))
+            if distance < self._least_distance:
+                self._least_distance, self.problems = distance, problems
+        return None
+
+    def refusal(self, state_dicts: Mapping[str, Mapping[str, Tensor]]) -> str:
+        """Say what does not fit, and advise `--key` only where that would help."""
+        faults = "; ".join(f"{what}: {_listed(keys)}" for what, keys in self.problems.items())
+        for name, tensors in state_dicts.items():
+            largest = sorted(branches(tensors).items(), key=lambda branch: -len(branch[1]))
+            for branch, group in largest[:_MOST_BRANCHES]:
+                if any(self.fitting(part.tensors) for part in parts_of("", group)):
+                    key = shlex.quote((name + branch)[:-1])
+                    return f"({faults}): if the part that fits is the whole model, take it alone with --key {key}"
+        return (
+            f"({faults}): check --method and --set. For an architecture of your own, name its class in a [define] "
+            "table, and give that file as --config"
+        )
 
 
 def convert(path: Path, choice: Choice, stated: Mapping[str, Any], key: str = "") -> Imported:
@@ -189,29 +255,18 @@ def convert(path: Path, choice: Choice, stated: Mapping[str, Any], key: str = ""
         state_dicts = _under(key, state_dicts, path)
     settings = overlay(kind.variant_settings(choice.variant), stated)
     kind.configure(settings)  # names a setting that is wrong
-    fitting, nearest = {}, None
+    _refuse_outsized(kind, settings)
+    held_values = sum(tensor.numel() for tensors in state_dicts.values() for tensor in tensors.values())
+    search, fitting = _Search(kind, settings, held_values), dict[str, tuple[Part, _Attempt]]()
     for name, tensors in state_dicts.items():
-        for reading in {tuple(one): one for one in _readings(tensors)}.values():
-            attempt = _Attempt(kind, reading, settings)
-            if not (problems := attempt.problems()):
-                fitting[name] = attempt
-                break
-            distance = (len(problems.get("missing", ())), -len(reading), sum(map(len, problems.values())))
-            if nearest is None or distance < nearest[0]:
-                nearest = (distance, problems)
+        for part in parts_of(name, tensors):
+            if name not in fitting and (attempt := search.fitting(part.tensors)):
+                fitting[part.name] = (part, attempt)
     if not fitting:
-        assert nearest is not None
-        listed = "; ".join(f"{what}: {_listed(keys)}" for what, keys in nearest[1].items())
-        parts = [
-            name + key.split(".")[0] for name, tensors in state_dicts.items() for key in tensors if key.count(".") > 1
-        ]
-        of_parts = (
-            f". If it holds several networks, --key takes one of {_listed(dict.fromkeys(parts))}" if parts else ""
-        )
-        raise UsageError(f"{path} does not fit {choice.key} ({listed}): check --method and --set{of_parts}")
-    (name, attempt), *others = fitting.items()
+        raise UsageError(f"{path} does not fit {choice.key} {search.refusal(state_dicts)}")
+    (name, (part, attempt)), *others = fitting.items()
     attempt.load()
-    choices = _choices(attempt, stated)
+    choices = _choices(part, attempt, stated)
     if name:
         also = f" So does {_listed(other[:-1] for other, _ in others)}: choose with --key." if others else ""
         choices.insert(0, f"The state dict under {name[:-1]} fits.{also}")
