@@ -46,6 +46,22 @@ def _shortcuts():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_private_key(tmp_path_factory):
+    """The tests never touch the key of whoever runs them. Workers share one, as they share `simulated_run`."""
+    base = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "private"
+        patch.setenv("LDCT_BENCH_PRIVATE", str(folder))
+        yield
+
+
+@pytest.fixture
+def become_receiver(tmp_path, monkeypatch):
+    """Call it to go on as another user, who lacks the private key."""
+    return lambda: monkeypatch.setenv("LDCT_BENCH_PRIVATE", str(tmp_path / "receiver's key"))
+
+
 @pytest.fixture
 def real_processes(monkeypatch):
     monkeypatch.setattr(process, "Popen", subprocess.Popen)

@@ -98,7 +98,7 @@ def evaluate(
 def _settings(assignments: list[str]) -> dict[str, Any]:
     try:
         return tomllib.loads("\n".join(assignments))
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         raise UsageError("write --set KEY=VALUE as in TOML, such as channels=64, tied=true or mode='fast'") from None
 
 
@@ -143,11 +143,12 @@ def import_checkpoint(
     print(f"Written: {written}")
 
 
-def export(run: Path, file: Path, /, *, method: str, fold: int = 0, seed: int | None = None) -> None:
-    """Write a fitted method as one safetensors file.
+def export(run: Path, file: Path, /, *, method: str = "", fold: int = 0, seed: int | None = None) -> None:
+    """Write a fitted method as one safetensors file, which holds no path and confirms no private patient's ID.
 
     Args:
-        method: The method's name.
+        run: A run folder; or a weights file, which is written anew in this way.
+        method: Which of a run's methods.
         fold: Which fold's fit.
         seed: Which seed's fit. Default: the lowest.
     """

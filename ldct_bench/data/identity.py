@@ -1,12 +1,12 @@
 """Whom a slice belongs to. Every guard against leakage asks `identify`, and nothing else.
 
-It answers with hashes, so that weights and reports can carry them without a name. Two slices are one
-subject's if they share a hash.
+It answers with hashes: two slices are one subject's if they share one. A name can be found from its hash by trying, so
+`data.seen` keys those of private patients before a file is passed on.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,12 +15,17 @@ from ldct_bench.data.io import dicom
 from ldct_bench.data.io.images import reading
 from ldct_bench.data.io.slices import PATIENT_NAME, ImageRef
 from ldct_bench.data.naming import is_anonymous, same_name
+from ldct_bench.data.peer_split import ROLE_OF
+from ldct_bench.data.seen import PRIVATE_SUBJECTS, as_public, with_marks
 
 _GOES_ON = r"\d|[ _.-]\d{2,}(?![\d.]*[a-z%])"
 """After a name, as in `P01-002`: that was a site or a year, and this is the patient."""
 
 PUBLIC_NAME = re.compile(rf"(?<![a-z\d])(?:L\d{{3}}(?!\d)|[CN]\d{{3}}(?!{_GOES_ON}))", re.IGNORECASE)
 """How Mayo 2016 and TCIA's LDCT-and-Projection-data name their patients."""
+
+KNOWN_PUBLIC = frozenset({*ROLE_OF, "L067", "L096", "L109", "L143", "L192", "L286", "L291", "L310", "L333", "L506"})
+"""The public patients that are known here by name. Another name of that form may be a hospital's own."""
 
 _GENERIC_NAME = re.compile(r"(?:p|pt|pat|patient|sub|subj|subject|case|id|anon[a-z]*)?[\W_]*\d{1,3}|phantom|test", re.I)
 
@@ -43,6 +48,14 @@ class Identity:
     @property
     def hashes(self) -> dict[str, str]:
         return self.here | self.anywhere
+
+    def public_hashes(self, *, in_public_data: bool) -> set[str]:
+        """Return those that give no private patient away. It is empty if the subject has no public name."""
+        names = {hashed: name for hashed, name in self.anywhere.items() if hashed == public_hash(name)}
+        if not in_public_data:
+            return {hashed for hashed, name in names.items() if name in KNOWN_PUBLIC}
+        # A hospital's scans may be laid out and named as Mayo's are, and still have their own IDs in the header.
+        return {*self.here, *(names or self.anywhere)}
 
     @property
     def name(self) -> str:
@@ -79,8 +92,12 @@ class Evidence:
         return name[0].upper() if found and (name := PUBLIC_NAME.match(*found[-1])) else ""
 
 
+def public_hash(name: str) -> str:
+    return digest(name.upper())
+
+
 def _public(name: str) -> Identity:
-    return Identity({digest(name.upper()): name.upper()})
+    return Identity({public_hash(name): name.upper()})
 
 
 def _local(name: str) -> Identity:
@@ -101,13 +118,28 @@ def stated_names(texts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _hashes_of_public(names: Iterable[str]) -> set[str]:
+    return {hashed for name in names for hashed in (public_hash(name), stated_hash(name))}
+
+
 def stated_hashes(names: Iterable[str]) -> list[str]:
-    found = set()
+    """Return the list (`data.seen`) for training subjects that a user names."""
+    seen = set()
     for name in names:
         identity = identify(Evidence((name,), Path()))
-        found |= {*identity.anywhere, *map(stated_hash, identity.hashes.values())}
-        found |= {hashed for public in PUBLIC_NAME.findall(name) for hashed in _public(public).hashes}
-    return sorted(found)
+        public_names = {public.upper() for public in PUBLIC_NAME.findall(name)}
+        seen |= {*identity.anywhere, *map(stated_hash, identity.hashes.values()), *map(public_hash, public_names)}
+        seen |= as_public(_hashes_of_public(public_names & KNOWN_PUBLIC)) or {PRIVATE_SUBJECTS}
+    return sorted(seen)
+
+
+def marked(seen: Collection[str]) -> set[str]:
+    """Return a stored list with its marks (`data.seen`), whichever version wrote it."""
+    return with_marks(seen, _hashes_of_public(KNOWN_PUBLIC))
+
+
+def names_public_patients(seen: Iterable[str]) -> bool:
+    return not _hashes_of_public(KNOWN_PUBLIC).isdisjoint(seen)
 
 
 def identify(evidence: Evidence, shared_names: Iterable[str] = ()) -> Identity:

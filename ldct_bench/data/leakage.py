@@ -9,13 +9,14 @@ from pathlib import Path
 from ldct_bench.core.errors import LeakageError
 from ldct_bench.core.files import digest
 from ldct_bench.data.dataset import Dataset
-from ldct_bench.data.identity import Evidence, identify, identify_subjects, stated_hash
+from ldct_bench.data.identity import Evidence, Identity, identify, identify_subjects, marked, stated_hash, stated_hashes
 from ldct_bench.data.index import ROLES, Entry, Index
 from ldct_bench.data.inspection import Inspection
 from ldct_bench.data.io.images import pixel_hash, read_hu, tells_a_subject
 from ldct_bench.data.io.slices import PATIENT_NAME, Slice
 from ldct_bench.data.naming import read_names, subjects_of
 from ldct_bench.data.pairing import Pairing
+from ldct_bench.data.seen import PRIVATE_SUBJECTS, as_public, lookup
 from ldct_bench.data.splits import Split
 from ldct_bench.data.survey import Survey
 
@@ -54,8 +55,17 @@ class Unpaired:
             yield Evidence.of(labels, one.ref, self.root)
 
 
+def _entries_of(identity: Identity, *, in_public_data: bool) -> set[str]:
+    return {*identity.hashes, *(as_public(identity.public_hashes(in_public_data=in_public_data)) or [PRIVATE_SUBJECTS])}
+
+
+def seen_in_tuning(seen: str, subjects: Sequence[str]) -> set[str]:
+    """Return the list (`data.seen`) of a `[tuned]` table. One without hashes goes by the names of its subjects."""
+    return marked(seen.split()) or set(stated_hashes(subjects))
+
+
 class Identities:
-    """Identity each pair of a data set is."""
+    """Whose each pair of a data set is."""
 
     def __init__(self, dataset: Dataset, survey: Survey, index: Index, inspection: Inspection) -> None:
         root = survey.root.parent if survey.root and survey.root.is_file() else survey.root
@@ -65,6 +75,7 @@ class Identities:
             resolved = sorted(folder.resolve() for folder in folders)
             home = os.path.commonpath([folder for folder in resolved if folder.drive == resolved[0].drive])
         self._index, self._inspection, self._home = index, inspection, digest("data set", home)
+        self._home_is_public = index.public and not root
         firsts = {(entry.subject, entry.series, entry.dose): entry for entry in reversed(index.entries)}
         series = [(entry.subject, ref) for entry in reversed(firsts.values()) for ref in (entry.reference, entry.low)]
         self._identities, self._shared_names = identify_subjects(series, root)
@@ -85,21 +96,24 @@ class Identities:
         return subject if name.casefold() == subject.casefold() else f"{name} (here {subject})"
 
     def seen_in(self, split: Split) -> list[str]:
-        """The hashes of all that a fit on this split may see."""
-        hashes, numbers = {self._home}, (*split.train, *split.validation)
+        """Return the list (`data.seen`) of all that a fit on this split may see."""
+        numbers, is_public = (*split.train, *split.validation), self._index.public
+        seen = as_public([self._home]) if self._home_is_public else {self._home}
         for subject in {self._index.entries[number].subject for number in numbers}:
-            hashes.update(self._identities[subject].hashes)
+            seen |= _entries_of(self._identities[subject], in_public_data=is_public)
         for number in numbers:
-            hashes.update(self._pixels(number), [self._labelled(number)])
+            seen |= {self._labelled(number), *as_public(self._pixels(number))}
+            if is_public and self._inspection.digests[number]:
+                seen |= as_public([self._labelled(number)])
         if split.kind in ("blocks", "leaking"):
-            hashes.add(self._held_out(split))
-        return sorted(hashes)
+            seen |= as_public([self._held_out(split)])
+        return sorted(seen)
 
     def seen_unpaired(self, unpaired: Unpaired) -> list[str]:
-        hashes = {
-            hashed for evidence in unpaired.evidence() for hashed in identify(evidence, self._shared_names).hashes
-        }
-        return sorted(hashes | {pixels for pixels, tells in unpaired.hashes if tells})
+        seen = as_public(pixels for pixels, tells in unpaired.hashes if tells)
+        for evidence in unpaired.evidence():
+            seen |= _entries_of(identify(evidence, self._shared_names), in_public_data=False)
+        return sorted(seen)
 
     @cached_property
     def _of_this_data_set(self) -> set[str]:
@@ -107,23 +121,23 @@ class Identities:
 
     def seen_subjects(self, seen: Set[str], split: Split, *, same_data: bool = False) -> dict[str, str]:
         """The test subjects that have one of the hashes `seen`, each with what the user's files call it."""
-        entries, found = self._index.entries, dict[str, str]()
-        same_data = same_data or not self._of_this_data_set.isdisjoint(seen)
+        entries, found, is_seen = self._index.entries, dict[str, str](), lookup(seen)
+        same_data = same_data or any(map(is_seen, self._of_this_data_set))
         # The only subject is cut into blocks. A fit on the same blocks has seen none of the test slices.
-        same_blocks = self._held_out(split) in seen
+        same_blocks = is_seen(self._held_out(split))
         subjects = split.subjects(self._index, "test")
         for subject in () if same_blocks else subjects:
             identity = self._identities[subject]
             hashes = identity.anywhere | (identity.here if same_data else {})
             hashes |= {stated_hash(name): name for name in identity.hashes.values()}
-            if name := next((name for hashed, name in hashes.items() if hashed in seen), None):
+            if name := next((name for hashed, name in hashes.items() if is_seen(hashed)), None):
                 found[subject] = self._called(subject, name)
         if same_blocks or len(self._identities) == 1:
             numbers = list(split.test)
         else:
             numbers = [number for number, entry in enumerate(entries) if entry.subject in subjects]
         for number in numbers:
-            if not self._pixels(number).isdisjoint(seen):
+            if any(map(is_seen, self._pixels(number))):
                 found.setdefault(entries[number].subject, self._called(entries[number].subject))
         return found
 
@@ -153,10 +167,8 @@ class Identities:
                             "subject and split, or leave one out"
                         )
 
-    def refuse_tuned_on(self, key: str, seen: Set[str], subjects: Sequence[str], splits: Sequence[Split]) -> None:
-        """For a method's tuned settings. Where no hashes are `seen`, the names of the `subjects` are compared."""
-        by_name = {hashed for name in subjects for hashed in identify(Evidence((name,), Path())).hashes}
-        if patient := self.tested_among(seen or by_name, splits, same_data=not seen):
+    def refuse_tuned_on(self, key: str, seen: Set[str], splits: Sequence[Split]) -> None:
+        if patient := self.tested_among(seen, splits):
             raise LeakageError(f"{key} was tuned on {patient}, which this run tests: keep the split of the tuning")
 
     def refuse_fitted_on(self, weights: str, seen: Set[str], splits: Sequence[Split]) -> None:

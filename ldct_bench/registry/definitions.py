@@ -4,6 +4,7 @@ import importlib
 import math
 import re
 import sys
+import unicodedata
 from functools import cache, partial, reduce
 from importlib.util import find_spec
 from itertools import product
@@ -21,8 +22,11 @@ from ldct_bench.core.settings import Settings, flattened, nested, overlay, valid
 from ldct_bench.core.spreadsheet import read_toml
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.registry.choices import choose
+from ldct_bench.store.private_paths import holds_path
 
 MOST_SWEPT = 1000
+_MOST_NAME_BYTES = 190
+"""Of a method with its variant. A job's folder adds to them, and file systems take 255."""
 
 
 class Definition(Settings):
@@ -54,23 +58,41 @@ class Definition(Settings):
 
 
 def _in_a_name(value: Any) -> str:
-    """Names are compared without hyphens, and a dot parts a job's folder name. So −0.5 is m0p5."""
+    """Spell a value for a variant's name, in any script.
+
+    Names are compared without hyphens, and a dot parts a job's folder name. So −0.5 is m0p5.
+    """
     text = "x".join(map(_in_a_name, value)) if isinstance(value, list) else str(value).lower()
     if isinstance(value, int | float):
         text = text.replace("-", "m").replace(".", "p")
-    return re.sub(r"[^a-z0-9]+", "_", text)
+    letters = (c if unicodedata.category(c)[0] in "LMN" else "_" for c in unicodedata.normalize("NFC", text))
+    return re.sub(r"_+", "_", "".join(letters))
 
 
-def _sweep(definition: Definition, where: str) -> dict[str, dict[str, Any]]:
-    """Settings by variant. Without a sweep there is one, whose name is empty."""
-    swept, found = flattened(definition.sweep), dict[str, dict[str, Any]]()
+def _value_names(key: str, values: list[Any], where: str) -> list[str]:
+    """A path is called by its place in the list, since names reach reports and exported weights."""
+    names: list[str] = []
+    for number, value in enumerate(values):
+        if repr(value) in map(repr, values[:number]):
+            raise UsageError(f"{where}: two values of the sweep are both called {key}-{_in_a_name(value)}: drop one")
+        name = f"path{number + 1}" if holds_path(value) else _in_a_name(value)
+        names.append(f"{name}_{number + 1}" if canonical(name) in map(canonical, names) else name)
+    return [f"{key}-{name}" for name in names]
+
+
+def _sweep(method: str, definition: Definition, where: str) -> dict[str, dict[str, Any]]:
+    """Return settings by variant. Without a sweep there is one, whose name is empty."""
+    swept, variants = flattened(definition.sweep), dict[str, dict[str, Any]]()
     keys = [f"arguments.{k}" if definition.module and "." not in k else k.removeprefix("settings.") for k in swept]
-    for values in product(*swept.values()):
-        name = "-".join(f"{key.split('.')[-1]}-{_in_a_name(value)}" for key, value in zip(keys, values, strict=True))
-        if canonical(name) in map(canonical, found):
+    names = [_value_names(key.split(".")[-1], values, where) for key, values in swept.items()]
+    for parts, values in zip(product(*names), product(*swept.values()), strict=True):
+        name = "-".join(parts)
+        if name and len(f"{method}.{name}".encode()) > _MOST_NAME_BYTES:
+            name = f"{name[:24]}_{digest(name)[:8]}"
+        if canonical(name) in map(canonical, variants):
             raise UsageError(f"{where}: two values of the sweep are both called {name}: drop one")
-        found[name] = nested(dict(zip(keys, values, strict=True)))
-    return found
+        variants[name] = nested(dict(zip(keys, values, strict=True)))
+    return variants
 
 
 def _module_file(place: str, folder: Path, where: str) -> Path:
@@ -107,7 +129,7 @@ def _class_in(place: str, file: Path, name: str) -> Any:
 def _method(name: str, definition: Definition, path: Path) -> type[Denoiser]:
     from ldct_bench.denoisers.wrapped import Wrapped
 
-    where, swept = f"{path}, [define.{name}]", _sweep(definition, f"{path}, [define.{name}]")
+    where, swept = f"{path}, [define.{name}]", _sweep(name, definition, f"{path}, [define.{name}]")
     base: type[Denoiser]
     own: dict[str, Any]
     if definition.module:

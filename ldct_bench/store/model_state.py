@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from ldct_bench.core.errors import MethodError
 from ldct_bench.denoisers.denoiser import Denoiser, State
+from ldct_bench.store.private_paths import holds_placeholder, restored
 from ldct_bench.store.weights import ATTRIBUTE_PREFIX, WeightsRecord
 
 
@@ -80,7 +81,9 @@ def fill(method: Denoiser, record: WeightsRecord, arrays: State, *, to_train: bo
 
         stored = {key: value for key, value in arrays.items() if key.startswith(ATTRIBUTE_PREFIX)}
         tensors = {key.removeprefix(ATTRIBUTE_PREFIX): torch.tensor(value) for key, value in stored.items()}
-        for name, form in record.attributes.items():
+        for name, form in restored(record.attributes).items():
+            if form[0] == "plain" and holds_placeholder(form) and hasattr(method, name):
+                continue  # another user's path gives way to the one that this user's code has set
             try:
                 if holds_module(form):
                     _rebuild(method, name, form)

@@ -11,6 +11,8 @@ from safetensors.numpy import load_file, save
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_bytes
+from ldct_bench.data.identity import marked, names_public_patients
+from ldct_bench.data.seen import as_public, needs_anothers_key, plain_hashes
 from ldct_bench.denoisers.denoiser import State
 from ldct_bench.store.records import FORMAT_VERSION, LACK_NEIGHBOURS, JobRecord, MethodCard, Record
 
@@ -44,7 +46,7 @@ class WeightsRecord(Record):
     """The header.
 
     Attributes:
-        seen: The hashes (`data.identity`) of all that the weights were fitted, validated or tuned on.
+        seen: The list (`data.seen`) of all that the weights were fitted, validated or tuned on.
         seen_is_complete: False if they were trained elsewhere, on subjects that nobody has named.
         is_built_in: Whether the method was. A plugin may have the same name. Unknown before format 3.
         summary: In an exported or imported file.
@@ -65,6 +67,12 @@ class WeightsRecord(Record):
     precision: str = "float32"
     attributes: dict[str, Any] = {}
     left_out: list[str] = []
+
+    @property
+    def subjects_are_known(self) -> bool:
+        """Whether another scan of any subject that they have seen would be recognised on this machine."""
+        has_no_ids = self.format_version == 1 and bool(self.seen) and not names_public_patients(self.seen)
+        return self.seen_is_complete and not has_no_ids and not needs_anothers_key(self.seen)
 
 
 def write_weights(path: Path, state: State, record: WeightsRecord) -> None:
@@ -87,6 +95,8 @@ def read_header(path: Path) -> WeightsRecord:
         record = WeightsRecord.model_validate_json((file.metadata() or {}).get(_HEADER_KEY, ""))
     if record.format_version > FORMAT_VERSION:
         raise UsageError(f"{path} has format {record.format_version}, newer than {FORMAT_VERSION}: upgrade ldct-bench")
+    # Format 1 held pixels and public names alone.
+    record.seen = sorted(as_public(plain_hashes(record.seen)) if record.format_version == 1 else marked(record.seen))
     return record
 
 

@@ -14,10 +14,10 @@ from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
 from ldct_bench.core.threads import default_threads
 from ldct_bench.execution import torchrun
-from ldct_bench.execution.resume import holds_work, refuse_mixing
+from ldct_bench.execution.resume import earlier_attempt, holds_work, refuse_mixing
+from ldct_bench.registry.models import fitted_settings
 from ldct_bench.registry.sources import source_folder, source_hash
 from ldct_bench.store.folder import RunFolder
-from ldct_bench.store.migrations import stored_settings
 from ldct_bench.store.records import Costs, DataRecord, JobRecord, ModelSpec
 from ldct_bench.store.results import Results
 from ldct_bench.workflows.steps.config import EvaluationConfig, resolve_evaluation
@@ -64,7 +64,7 @@ def _jobs(model: Model, sets: Sequence[CheckedSet], work: Workspace, threads: in
             train_dose=fit.summary.train_dose,
             fold=fit.fold,
             seed=fit.seed,
-            settings=kind.configure(stored_settings(kind, fit.header)).model_dump(mode="json"),
+            settings=kind.configure(fitted_settings(kind, fit.header)).model_dump(mode="json"),
             source_hash=code,
             data_fingerprint=work.fingerprints.paired,
             model=ModelSpec(
@@ -80,6 +80,13 @@ def _jobs(model: Model, sets: Sequence[CheckedSet], work: Workspace, threads: in
             seen_subjects=subjects,
         )
         yield job, fit.weights
+
+
+def _follow_moved_sources(run: RunFolder, jobs: Sequence[JobRecord]) -> None:
+    """Record where each held model now comes from, since only that source may replace it."""
+    for job in jobs:
+        if (held := earlier_attempt(run, job)) and held.status == "done" and held.source != job.source:
+            run.job(held).write(held.model_copy(update={"source": job.source}))
 
 
 def _baseline(models: Sequence[Model]) -> tuple[str, str]:
@@ -121,7 +128,7 @@ def evaluate(
     registry.load_plugins(resolved.code_files)
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
         out = _out(resolved)
-        models, notes = find_models(resolved.sources, resolved.methods, resolved.settings, out.jobs(), Path(scratch))
+        models, notes = find_models(resolved, out, Path(scratch), methods_are_stated=bool(settings.get("methods")))
         baseline = _baseline(models) if models else None
         models = _with_controls(models, resolved, out, Path(scratch))
         devices = choose_devices(resolved, [type(model.loaded) for model in models], display)
@@ -144,6 +151,7 @@ def evaluate(
 
             threads = resolved.threads or default_threads()
             jobs = [job for model in models for job in _jobs(model, sets, work, threads)]
+            _follow_moved_sources(run, [job for job, _ in jobs])
             warnings = [*registry.broken.values(), *notes]
             return carry_out(
                 work, jobs, extras, resolved, devices, display, warnings=warnings, default_baseline=baseline

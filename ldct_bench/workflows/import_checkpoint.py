@@ -26,8 +26,19 @@ from ldct_bench.registry.discovery import open_dataset
 from ldct_bench.store.records import method_key
 from ldct_bench.store.weights import write_weights
 from ldct_bench.workflows.steps.importing import convert
+from ldct_bench.workflows.steps.passing_on import header_to_pass_on
 
 PER_SLICE = "per-slice"
+_DEEPEST_SETTING = 32
+
+
+def _refuse_outsized(value: Any, depth: int = 0) -> None:
+    """Refuse settings that could be neither shown in a message nor stored."""
+    if depth > _DEEPEST_SETTING or (isinstance(value, int) and value.bit_length() > 63):
+        raise UsageError("a setting is too large a number, or is nested too deeply: check --set")
+    if isinstance(value, Mapping | list | tuple):
+        for inner in value.values() if isinstance(value, Mapping) else value:
+            _refuse_outsized(inner, depth + 1)
 
 
 def _scaling(hu_range: str | Sequence[float], clip: bool) -> dict[str, Any]:
@@ -57,7 +68,17 @@ def _simulated_pair() -> Pair:
 
 def _try_out(network: Denoiser, display: Display) -> None:
     pair = _simulated_pair()
-    output_hu = np.asarray(network.denoise(pair.low))
+    try:
+        output_hu = np.asarray(network.denoise(pair.low))
+    except Exception as error:  # of a user's code, or of a setting
+        fix = "check its settings"
+        if network.definition:
+            fix = (
+                "a defined module takes one tensor, (batch, 1, rows, columns), and returns one like it. Wrap it in a "
+                "module that does, or set multiple_px if it takes only some sizes"
+            )
+        failure = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise UsageError(f"{network.name} fails on a slice ({failure}): {fix}") from error
     suspect = "That is what a wrong --hu-range looks like"
     if cause := why_impossible(output_hu, pair.low.hu):
         display.say(f"warning: on a simulated slice it gives {cause}. {suspect}.")
@@ -98,6 +119,7 @@ def import_checkpoint(
     Returns:
         The weights file.
     """
+    _refuse_outsized(settings)
     target, stated = Path(weights), overlay({"scaling": _scaling(hu_range, clip)}, settings or {})
     if target.exists():
         raise UsageError(f"{target} exists, and nothing is overwritten: name a new file")
@@ -123,5 +145,5 @@ def import_checkpoint(
     else:
         display.say("Its training subjects are unknown, and every table will say so. To name them: --trained-on.")
     _try_out(imported.network, display)
-    write_weights(target, imported.network.state(), header)
+    write_weights(target, imported.network.state(), header_to_pass_on(header, display))
     return target

@@ -5,24 +5,29 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from numbers import Integral
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from ldct_bench.core.errors import UsageError
-from ldct_bench.core.files import write_text
 from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
 from ldct_bench.core.settings import nested, overlay
+from ldct_bench.data.leakage import seen_in_tuning
+from ldct_bench.data.seen import to_pass_on
 from ldct_bench.denoisers.denoiser import Range
 from ldct_bench.execution import devices, torchrun
 from ldct_bench.execution.local import LocalExecutor
 from ldct_bench.execution.resume import enqueue
+from ldct_bench.registry.choices import choose
 from ldct_bench.store.tables import write_table
 from ldct_bench.store.weights import read_header
 from ldct_bench.workflows.steps.config import RunConfig, resolve_config
-from ldct_bench.workflows.steps.methods import Method, plan_methods, swept_settings
+from ldct_bench.workflows.steps.methods import Method, plan_methods, settings_of, swept_settings
 from ldct_bench.workflows.steps.run_folder import Workspace
+from ldct_bench.workflows.steps.tuned_file import write_tuned
 from ldct_bench.workflows.steps.workspace import find_data, workspace
 
 if TYPE_CHECKING:
@@ -92,12 +97,28 @@ def _trials(
     return rows
 
 
-def _fitted_subjects(work: Workspace) -> list[str]:
-    """Those that methods learn from, by their own names; none if the only subject is cut into blocks."""
+def _public_subjects(work: Workspace) -> list[str]:
+    """Return those that methods learn from; none if they are private, or if the only subject is cut into blocks."""
     index, split = work.data.index, work.data.splits[0]
-    own_names = {ours: name for name, ours in work.pseudonyms[""].items()}
     fitted = {*split.subjects(index, "train"), *split.subjects(index, "validation")}
-    return [own_names.get(name, name) for name in index.subjects if name in fitted and len(index.subjects) > 1]
+    return [name for name in index.subjects if name in fitted and index.public and len(index.subjects) > 1]
+
+
+def _write_config(
+    best: dict[str, dict[str, Any]], trials: int, config: RunConfig, methods: Sequence[Method], work: Workspace
+) -> Path:
+    """Write `config` with each method's `best` settings, and with what the tuning has seen."""
+    seen = {*work.data.seen[0], *(work.data.seen_unpaired if config.unpaired else ()), *work.data.seen_in_tuning}
+    seen.update(entry for method in methods if method.start_from for entry in read_header(method.start_from).seen)
+    tuned: dict[str, dict[str, Any]] = {
+        key: {"trials": earlier.trials, "seen": " ".join(to_pass_on(seen_in_tuning(earlier.seen, earlier.subjects)))}
+        for key, earlier in config.tuned.items()
+    }
+    tuning = {"trials": trials, "subjects": _public_subjects(work), "seen": " ".join(to_pass_on(seen))}
+    values = config.model_dump(mode="json", exclude_defaults=True, exclude={"out", "device", "tuned"})
+    values = overlay(values, {"settings": best, "tuned": tuned | dict.fromkeys(best, tuning)})
+    typed_settings = {key: settings_of(choose(key), config).model_dump() for key in config.settings}
+    return write_tuned(work.run.path, values, typed_settings, public=work.data.index.public)
 
 
 def tune(
@@ -119,14 +140,14 @@ def tune(
     """
     try:
         import optuna  # noqa: F401
-        import tomli_w
+        import tomli_w  # noqa: F401
     except ImportError:
         raise UsageError("tuning needs the `tune` extra: run `pip install optuna tomli-w`") from None
     resolved = resolve_config(config, settings | {"methods": methods})
-    if trials < 1 or resolved.folds > 1 or len(resolved.train_doses) > 1:
-        raise UsageError(
-            "tuning takes at least one trial, one split and one training dose: drop --folds and --train-doses"
-        )
+    if not isinstance(trials, Integral) or trials < 1:
+        raise UsageError(f"trials = {trials!r}: tuning takes a whole number of trials, at least one")
+    if resolved.folds > 1 or len(resolved.train_doses) > 1:
+        raise UsageError("tuning takes one split and one training dose: drop --folds and --train-doses")
     if resolved.executor != "local" or torchrun.ranks() > 1:
         raise UsageError("each trial of `tune` follows from the last, in one process: run it inside one cluster job")
     if resolved.continue_from:
@@ -154,12 +175,6 @@ def tune(
             raise UsageError(f"every trial of {hopeless[0]} failed: see the logs in {work.run.path / 'jobs'}")
         best = table.loc[table.groupby("method")["psnr"].idxmax()]
         found = {canonical(key): nested(values) for key, values in zip(best["method"], best["values"], strict=True)}
-        given = resolved.model_dump(mode="json", exclude_defaults=True, exclude={"out", "device"})
-        seen = {*work.data.seen[0], *(work.data.seen_unpaired if resolved.unpaired else ()), *work.data.seen_in_tuning}
-        seen.update(hashed for m in planned if m.start_from for hashed in read_header(m.start_from).seen)
-        about = {"trials": trials, "subjects": _fitted_subjects(work), "seen": " ".join(sorted(seen))}
-        record = dict.fromkeys(found, about)
-        path = work.run.path / "tuned.toml"
-        write_text(path, tomli_w.dumps(overlay(given, {"settings": found, "tuned": record})))
+        path = _write_config(found, int(trials), resolved, planned, work)
     table.attrs["config"] = path
     return table

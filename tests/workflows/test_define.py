@@ -94,6 +94,20 @@ def test_a_sweep_over_several_keys_and_over_settings(write):
     }
 
 
+@pytest.mark.slow
+def test_a_sweeps_values_may_be_in_any_script_of_any_length_or_paths(write, tmp_path):
+    (tmp_path / "code/model.py").write_text(MODEL.replace("stride=1)", "stride=1, mode='')"))
+    values = ["肝", "肺", "कि", "की", "+", "*", "a" * 270, "a" * 269 + "b", "肝" * 90, "/home/ann/start.pth"]
+    text = f'steps = 1\n[define.a]\nmodule = "code/model.py:Net"\nsettings.residual = true\nsweep.mode = {values}'
+    modes = {key: settings.arguments["mode"] for key, settings in planned(write(text), methods="a").items()}
+    assert list(modes.values()) == values
+    short = [f"a:mode-{name}" for name in ("肝", "肺", "कि", "की", "_", "__6", "path10")]
+    assert [key for key in modes if len(key) < 20] == short
+    picked = [list(modes)[number] for number in (0, 1, 6, 8)]
+    run = ldct_bench.run(picked, config=write(text), out=tmp_path / "run", quiet=True)
+    assert {job.key for job in run.jobs if job.status == "done"} == {"input", "gaussian", *picked}
+
+
 def test_an_installed_class_and_padding_for_one_that_takes_only_even_sides(write):
     text = '[define.a]\nmodule = "torch.nn:Conv2d"\narguments = { in_channels = 1, out_channels = 1, kernel_size = 1 }'
     text += '\n[define.b]\nmodule = "code/model.py:Net"\narguments.stride = 2\nsettings.multiple_px = 2'

@@ -204,6 +204,16 @@ def test_a_later_command_adds_another_runs_model_and_keeps_the_blur_and_the_subj
         )
     assert set(Results(tmp_path / "out").scores.subject) == {"subject-04"}
 
+    def methods_after(source):
+        assert cli("evaluate", source, *given, "--unseen-only").status == 0
+        return {job.key: job.seed for job in Results(tmp_path / "out").jobs if not job.card.control}
+
+    for name in "ba":
+        assert methods_after((tmp_path / name).rename(tmp_path / f"moved-{name}")) == {"shift": 0, "shift-2": 0}
+    ldct_bench.run("shift", plugins=plugin, data=data, out=tmp_path / "anew", seed=7, quiet=True)
+    shutil.rmtree(tmp_path / "moved-b")
+    assert methods_after((tmp_path / "anew").rename(tmp_path / "moved-b")) == {"shift": 0, "shift-2": 7}
+
 
 @pytest.mark.usefixtures("own_registry")
 @pytest.mark.slow

@@ -244,6 +244,77 @@ def test_the_checkpoints_that_training_scripts_write(tmp_path, wrapped):
     np.testing.assert_allclose(found_hu, np.maximum(foreign.output_hu(forward, LOW_HU, -1024, 3072), -1024), atol=0.1)
 
 
+@pytest.mark.usefixtures("own_registry")
+def test_a_defined_module_that_needs_two_arguments_is_named_and_nothing_is_written(tmp_path, cli):
+    code = "import torch\nclass Net(torch.nn.Conv2d):\n def forward(self, x, time): return x"
+    (tmp_path / "model.py").write_text(code)
+    table = 'module = "model.py:Net"\narguments = { in_channels = 1, out_channels = 1, kernel_size = 1 }'
+    (tmp_path / "c.toml").write_text(f"[define.ours]\n{table}")
+    torch.save(torch.nn.Conv2d(1, 1, 1).state_dict(), tmp_path / "c.pth")
+    flags = ["--method", "ours", "--config", tmp_path / "c.toml", "--hu-range=0,1"]
+    outcome = cli("import", tmp_path / "c.pth", tmp_path / "w", *flags)
+    assert (outcome.status, (tmp_path / "w").exists()) == (2, False)
+    assert "argument: 'time'): a defined module takes one tensor" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("channels=10000000", "too large to build"),
+        ("channels=9000", "far larger than the checkpoint"),
+        ("channels=" + "9" * 5000, "as in TOML"),
+        ("channels=0x" + "f" * 5000, "too large a number"),
+        ("channels=" + "[" * 2000 + "]" * 2000, "as in TOML"),
+        ("channels" + ".a" * 2000 + "=1", "nested too deeply"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_an_outsized_setting_gets_one_line(tmp_path, cli, assignment, message):
+    torch.save(foreign.redcnn()[0], tmp_path / "c.pth")
+    outcome = cli(
+        "import", tmp_path / "c.pth", tmp_path / "w", "--method=redcnn", "--hu-range=0,1", "--set", assignment
+    )
+    assert (outcome.status, len(outcome.err.splitlines()), message in outcome.err) == (2, 1, True)
+
+
+def under(start, state):
+    return {f"{start}.{key}": tensor for key, tensor in state.items()}
+
+
+@pytest.mark.parametrize(
+    ("wrapped", "note"),
+    [
+        (lambda s: s | {"total_ops": torch.zeros(1), "conv1.total_params": torch.zeros(1)}, "conv1.total_params"),
+        (lambda s: {"n_averaged": torch.tensor(3)} | under("module", s), "uses: n_averaged"),
+        (lambda s: {"initted": torch.tensor(True), "step": torch.tensor(9)} | under("ema_model", s), "initted, step"),
+        (lambda s: under("online_model", s) | under("ema_model", foreign.redcnn()[0]), "So does ema_model"),
+        (lambda s: {"state_dict": under("model", s) | {"loss.features.0.weight": torch.ones(4, 3)}}, "loss.features"),
+        (lambda s: under("module.netG", s) | under("module.netD", foreign.redcnn()[0]), "uses: module.netD"),
+    ],
+)
+def test_what_only_served_training_is_left_out_with_a_note(tmp_path, capsys, wrapped, note):
+    state = foreign.redcnn()[0]
+    plain = imported(tmp_path, state).read_bytes()
+    assert imported(tmp_path, wrapped(state)).read_bytes() == plain
+    assert note in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "rest", [{"refine.weight": torch.ones(1, 1, 3, 3)}, {"step": torch.tensor(0.5)}, under("two", foreign.redcnn()[0])]
+)
+def test_what_may_belong_to_the_model_is_left_out_only_by_key(tmp_path, rest):
+    content = {"state_dict": under("one", foreign.redcnn()[0]) | rest}
+    with pytest.raises(UsageError, match=r"take it alone with --key state_dict\.one$"):
+        imported(tmp_path, content)
+    assert imported(tmp_path, content, key="state_dict.one").exists()
+
+
+def test_another_architecture_is_sent_to_a_config_file_and_not_to_key(tmp_path):
+    with pytest.raises(UsageError, match="give that file as --config") as refusal:
+        imported(tmp_path, {"state_dict": foreign.cncl()[0]})
+    assert "--key" not in str(refusal.value)
+
+
 def test_safetensors_and_torchs_old_format(tmp_path, cli):
     state, _ = foreign.redcnn()
     save_file(state, tmp_path / "a.safetensors")

@@ -16,11 +16,11 @@ from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.execution import torchrun
 from ldct_bench.registry.choices import Choice, choose
 from ldct_bench.registry.fingerprints import fingerprint
+from ldct_bench.registry.models import fitted_settings
 from ldct_bench.registry.sources import source_folder, source_hash
 from ldct_bench.store import model_state
 from ldct_bench.store.cards import method_card, title_of
 from ldct_bench.store.folder import RunFolder
-from ldct_bench.store.migrations import stored_settings
 from ldct_bench.store.records import JobRecord, JobSpec, method_key
 from ldct_bench.store.weights import read_weights
 from ldct_bench.workflows.steps import continuing
@@ -177,7 +177,7 @@ def _starting_from(path: Path, choices: Sequence[Choice], config: RunConfig, war
     choice = choose(method_key(record.method, record.variant))
     if choice not in choices or "training" not in record.settings:
         raise UsageError(f"{path} holds {choice.key}, which is no network of this run: add it to --methods")
-    settings = settings_of(choice, config, stored_settings(choice.kind, record))
+    settings = settings_of(choice, config, fitted_settings(choice.kind, record))
     try:
         model_state.fill(choice.kind(settings), record, state, to_train=True)
     except (RuntimeError, KeyError, model_state.NotStoredError):

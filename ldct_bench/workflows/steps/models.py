@@ -11,9 +11,24 @@ from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.execution.devices import device_for, resolve_devices
 from ldct_bench.registry.models import load_model
 from ldct_bench.store.folder import RunFolder
-from ldct_bench.store.records import JobRecord
-from ldct_bench.store.weights import read_header
+from ldct_bench.store.records import JobRecord, method_key
+from ldct_bench.store.weights import WeightsRecord, read_header
 from ldct_bench.workflows.steps import hub
+
+
+def is_weights_file(source: Path) -> bool:
+    """Whether it is one, or is meant as one, and not as a run folder."""
+    return source.is_file() or source.suffix == ".safetensors" or hub.names_a_model(source)
+
+
+def refuse_other_fit(source: Path, header: WeightsRecord, method: str, fold: int, seed: int | None) -> None:
+    """A weights file holds one fit, which must not be taken for another that was asked for."""
+    key = method_key(header.method, header.variant)
+    dose = header.summary.train_dose if header.summary else method.partition("@")[2]
+    if method and canonical(method) not in map(canonical, (header.method, key, f"{key}@{dose}")):
+        raise UsageError(f"{source} holds {key}, not {method}: leave the method's name out")
+    if fold or seed not in (None, header.seed):
+        raise UsageError(f"{source} holds one fit, of seed {header.seed}: leave the fold and the seed out")
 
 
 def weights_file(given: Path) -> tuple[Path, list[str]]:
@@ -28,6 +43,8 @@ def context_on(device: str, kind: type[Denoiser]) -> Context:
 
 def fitted_job(folder: RunFolder, method: str, fold: int, seed: int | None) -> JobRecord:
     done = [job for job in folder.jobs() if job.status == "done" and not job.is_made_elsewhere]
+    if not method:
+        raise UsageError(f"name a method of {folder.path}: one of {', '.join(dict.fromkeys(job.key for job in done))}")
     named = [job for job in done if canonical(job.key) == canonical(method)]
     if not named:  # the training dose may be left out where there is only one
         named = [job for job in done if canonical(job.key).startswith(f"{canonical(method)}@")]
@@ -63,14 +80,11 @@ def load(
     if plugin:
         registry.load_plugin(Path(plugin))
     path = Path(source)
-    is_file = path.is_file() or path.suffix == ".safetensors" or hub.names_a_model(path)
-    if is_file:
+    if is_weights_file(path):
         weights, notes = weights_file(path)
         Display().warn(notes)
+        refuse_other_fit(path, read_header(weights), method, fold, seed)
     else:
         folder = RunFolder.existing(path)
         weights = folder.job(fitted_job(folder, method, fold, seed)).weights
-    fitted = load_model(weights, context_on(device, registry.method(read_header(weights).method)))
-    if is_file and method and canonical(method.partition(":")[0]) != canonical(fitted.name):
-        raise UsageError(f"{path} holds {fitted.name}, not {method}: leave the method's name out")
-    return fitted
+    return load_model(weights, context_on(device, registry.method(read_header(weights).method)))

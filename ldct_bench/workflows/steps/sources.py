@@ -3,9 +3,9 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +15,17 @@ from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.files import digest
 from ldct_bench.core.names import canonical
+from ldct_bench.data.seen import needs_anothers_key
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.registry.choices import Choice, choose
+from ldct_bench.registry.fingerprints import fingerprint
 from ldct_bench.registry.models import load_model
 from ldct_bench.store.cards import method_card, title_of
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import INPUT, UNKNOWN_SUBJECTS, DataRecord, JobRecord, MethodCard, method_key
 from ldct_bench.store.weights import FitSummary, WeightsRecord, read_header, write_weights
 from ldct_bench.workflows.steps import hub
-from ldct_bench.workflows.steps.config import Given
+from ldct_bench.workflows.steps.config import EvaluationConfig, Given
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Model:
     def card(self, fit: Fit) -> MethodCard:
         card = fit.summary.card.model_copy(update={"title": self.title, "control": self.is_control}, deep=True)
         card.uses_projections = self.loaded.uses_projections
-        if not fit.header.seen_is_complete and UNKNOWN_SUBJECTS not in card.labels:
+        if not fit.header.subjects_are_known and UNKNOWN_SUBJECTS not in card.labels:
             card.labels.append(UNKNOWN_SUBJECTS)
         table = self.loaded.dose_table
         if card.only_tuned and table is not None and np.isfinite(table[:, 1]).any():
@@ -198,8 +200,23 @@ def _named(models: Sequence[Model], name: str) -> list[Model]:
     return [*(model for model in models if all(model is not one for one in own)), *renamed]
 
 
-def _distinct(models: Sequence[Model], held: Sequence[JobRecord], notes: list[str]) -> list[Model]:
-    """A name that the user chose is kept, or refused. Another that is taken, here or by a `held` job, gets a number."""
+def _under_each_name(model: Model) -> Iterator[Model]:
+    """Yield it as `redcnn`, `redcnn-2` and so on."""
+    yield model
+    yield from (replace(model, name=f"{model.name}-{n}", title=f"{model.title} {n}") for n in count(2))
+
+
+def _as_held(model: Model, held_weights: Mapping[str, set[str]], taken: set[str]) -> Model | None:
+    """Return it under the name that its very weights have in the folder, wherever they came from then."""
+    weights = {fingerprint(fit.weights) for fit in model.fits}
+    for named in islice(_under_each_name(model), len(held_weights) + 1):
+        if (key := canonical(named.key)) not in taken and key in held_weights and held_weights[key] <= weights:
+            return named
+    return None
+
+
+def _distinct(models: Sequence[Model], out: RunFolder, notes: list[str]) -> list[Model]:
+    """A name that the user chose is kept, or refused. Another that is taken, here or in `out`, gets a number."""
 
     def is_chosen(model: Model) -> bool:
         return bool(model.source.name) and not model.is_control
@@ -207,44 +224,55 @@ def _distinct(models: Sequence[Model], held: Sequence[JobRecord], notes: list[st
     chosen = Counter(canonical(model.key) for model in models if is_chosen(model))
     if twice := next((key for key, times in chosen.items() if times > 1), None):
         raise UsageError(f"two models would be called {twice}: give each source a name of its own, as NAME=SOURCE")
-    # A default control gives way to a run's.
-    owners = {canonical(job.key): job.source for job in held if job.fitted_on or not job.card.control}
-    found, taken = [], set(chosen)
+    held = [job for job in out.jobs() if job.fitted_on or not job.card.control]  # a default control gives way
+    owners, held_weights = {canonical(job.key): job.source for job in held}, defaultdict(set)
+    for job in held:
+        held_weights[canonical(job.key)].add(fingerprint(out.job(job).weights))
+    found, taken, known = [], set(chosen), {}
+    for number, model in enumerate(models):
+        if not is_chosen(model) and (named := _as_held(model, held_weights, taken)):
+            known[number] = named
+            taken.add(canonical(named.key))
 
     def is_free(model: Model) -> bool:
         key, source = canonical(model.key), model.source.identity
         return key not in taken and owners.get(key, source) == source
 
-    for model in models:
-        if not (is_chosen(model) or is_free(model)):
+    for number, model in enumerate(models):
+        named = model if is_chosen(model) else known.get(number) or next(filter(is_free, _under_each_name(model)))
+        if named.name != model.name:
             if model.is_control and model.validation_psnr is not None:
                 continue  # the folder has an earlier run's
-            numbered = (replace(model, name=f"{model.name}-{n}", title=f"{model.title} {n}") for n in count(2))
-            model = next(filter(is_free, numbered))
-            notes.append(f"{model.key} is the one from {model.source.what}. To choose its name, write NAME=SOURCE")
-        found.append(model)
-        taken.add(canonical(model.key))
+            notes.append(f"{named.key} is the one from {model.source.what}. To choose its name, write NAME=SOURCE")
+        found.append(named)
+        taken.add(canonical(named.key))
     return found
 
 
+def _key_notes(models: Sequence[Model]) -> list[str]:
+    return [
+        f"{model.key} was exported with a private key that this machine lacks, so its private training subjects can "
+        "be told by their exact pixels alone. Tables say that they are unknown"
+        for model in models
+        if any(needs_anothers_key(fit.header.seen) for fit in model.fits)
+    ]
+
+
 def find_models(
-    sources: Sequence[Given],
-    picked: Sequence[str],
-    settings: Mapping[str, Mapping[str, Any]],
-    held: Sequence[JobRecord],
-    scratch: Path,
+    config: EvaluationConfig, out: RunFolder, scratch: Path, *, methods_are_stated: bool
 ) -> tuple[list[Model], list[str]]:
-    """The sources' models in their order, and notes for the user. The first run folder also gives its controls.
+    """Return the sources' models in their order, and notes for the user. The first run folder also gives its controls.
+
+    A config file that defines methods is a run's. Its `methods` and `settings` may name what no source holds.
 
     Args:
-        picked: Which of the run folders' methods; by default all.
-        settings: By method, for those that are named alone.
-        held: The jobs that the evaluation's folder has from earlier commands.
+        out: The evaluation's folder, which may hold models from earlier commands.
         scratch: For the weights files of untrained methods.
+        methods_are_stated: `config.methods` are the command's own, and not its config file's.
     """
-    models, notes, run_keys = list[Model](), list[str](), list[str]()
-    tables, named_alone = {choose(name): values for name, values in settings.items()}, set()
-    for given in sources:
+    models, notes, run_keys, picked = list[Model](), list[str](), list[str](), config.methods
+    tables, named_alone = {choose(name): values for name, values in config.settings.items()}, set()
+    for given in config.sources:
         if given.path and given.path.is_dir() and (given.path / "run.json").exists():
             run = _SourceRun(given)
             found = run.models(picked, notes, with_controls=not run_keys)
@@ -268,12 +296,15 @@ def find_models(
                 + f": give a run folder, a weights file, hub:NAME, or one of {', '.join(untrained)}"
             )
         models += _named(found, given.name)
-    for name in picked:
-        if not any(_is_picked(key, name) for key in run_keys):
-            raise unknown("method of the run folders", name, dict.fromkeys(run_keys))
-    if fixed := next((choice.key for choice in tables if choice not in named_alone), None):
+    unmatched = [name for name in picked if not any(_is_picked(key, name) for key in run_keys)]
+    if unmatched and not run_keys and methods_are_stated:
+        raise UsageError(f"unknown method of the run folders {unmatched[0]!r}: none is given, so drop --methods")
+    if unmatched and run_keys and (methods_are_stated or not config.definitions or len(unmatched) == len(picked)):
+        raise unknown("method of the run folders", unmatched[0], dict.fromkeys(run_keys))
+    if not config.definitions and (fixed := next((c.key for c in tables if c not in named_alone), None)):
         raise UsageError(f"[settings.{fixed}] changes nothing: a trained model keeps its own, so remove the table")
-    return _distinct(models, held, notes), list(dict.fromkeys(notes))
+    models = _distinct(models, out, notes)
+    return models, list(dict.fromkeys([*notes, *_key_notes(models)]))
 
 
 def default_controls(present: Sequence[str], scratch: Path) -> list[Model]:

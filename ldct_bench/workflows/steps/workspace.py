@@ -10,8 +10,9 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest
 from ldct_bench.core.progress import Display
 from ldct_bench.data.dataset import Dataset
+from ldct_bench.data.identity import marked
 from ldct_bench.data.inspection import inspect
-from ldct_bench.data.leakage import Identities, Unpaired
+from ldct_bench.data.leakage import Identities, Unpaired, seen_in_tuning
 from ldct_bench.data.splits import Split
 from ldct_bench.data.survey import Survey, array_settings, survey_path
 from ldct_bench.evaluation import regions
@@ -89,7 +90,7 @@ def _refuse_leakage(
 ) -> None:
     identities.refuse_one_subject_twice(splits)
     for key, tuning in config.tuned.items():
-        identities.refuse_tuned_on(key, set(tuning.seen.split()), tuning.subjects, splits)
+        identities.refuse_tuned_on(key, seen_in_tuning(tuning.seen, tuning.subjects), splits)
     for method in methods:
         if method.start_from:
             seen = set(read_header(method.start_from).seen)
@@ -125,7 +126,7 @@ def check_data(
 
     seen = [identities.seen_in(split) for split in splits]
     splits = [replace(split, test=()) for split in splits] if tuning else splits
-    in_tuning = {hashed for record in config.tuned.values() for hashed in record.seen.split()}
+    in_tuning = {entry for tuning in config.tuned.values() for entry in seen_in_tuning(tuning.seen, tuning.subjects)}
     data = DataRecord(
         index=pseudonymised(index),
         splits=splits,
@@ -134,10 +135,11 @@ def check_data(
         unpaired_fingerprint=found.unpaired.fingerprint,
         seen=seen,
         seen_unpaired=identities.seen_unpaired(found.unpaired),
-        seen_in_tuning=sorted(in_tuning.union(earlier.seen_in_tuning if earlier else ())),
+        seen_in_tuning=sorted(in_tuning | marked(earlier.seen_in_tuning if earlier else ())),
     )
     if earlier and not data.unpaired:
         data = data.model_copy(update={key: getattr(earlier, key) for key in _OF_UNPAIRED_SCANS})
+        data.seen_unpaired = sorted(marked(data.seen_unpaired))
     fingerprints = Fingerprints(digest(inspection.fingerprint, splits), found.unpaired.fingerprint)
     described = staging.describe_splits(data.index, splits)
     resume.refuse_mixing(run, in_use=in_use, split=described, data=fingerprints.paired)
