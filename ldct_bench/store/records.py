@@ -7,6 +7,7 @@ from urllib.parse import quote
 from pydantic import BaseModel, ConfigDict
 
 from ldct_bench.core.citation import Citation
+from ldct_bench.core.files import digest
 from ldct_bench.core.version import __version__
 from ldct_bench.data.index import Entry, Index, Origin, Region
 from ldct_bench.data.splits import Kind, Split
@@ -189,6 +190,8 @@ class JobSpec(Record):
         """What the folders of a method's folds and seeds begin with."""
         dose = "" if self.train_dose == "all" else f"dose{self.train_dose}"
         method = quote(self.method, safe="").replace(".", "%2E")
+        if len(method) > 243:  # with its fold and seed, a folder's name has 255 bytes at most
+            method = f"{method[:40]}-{digest(self.method)}"
         return ".".join(filter(None, (method, self.variant, dose)))
 
     @property

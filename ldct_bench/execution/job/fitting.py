@@ -205,7 +205,7 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
             f"Its steps include {job.earlier_steps:,} of an earlier run, after which its optimiser, its schedule and "
             "any discriminator started anew."
         )
-    if not about.seen_is_complete:
+    if not about.subjects_are_known:
         job.card.labels.append(UNKNOWN_SUBJECTS)
     parts_seconds = (train_seconds, job.earlier_seconds)
     job.fit_costs = Costs(

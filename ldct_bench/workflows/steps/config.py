@@ -22,6 +22,7 @@ from ldct_bench.execution.slurm_settings import SlurmSettings
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.workflows.steps import continuing, hub
 from ldct_bench.workflows.steps.study_files import read_study, study_file
+from ldct_bench.workflows.steps.tuned_file import read_config
 
 MOST_SEEDS, MOST_THREADS = 1000, 1024
 COMMAND_TABLES = ("paper", "readers")
@@ -212,7 +213,7 @@ def code_files_of(config: str | os.PathLike[str] | None) -> tuple[Path, ...]:
     """For a command that takes nothing else from a config file."""
     if not config:
         return ()
-    values = {key: value for key, value in read_toml(Path(config)).items() if key in ("plugins", "define")}
+    values = {key: value for key, value in read_config(Path(config)).items() if key in ("plugins", "define")}
     return validated(RunConfig, _layer(values, Path(config)), str(config)).code_files
 
 
@@ -224,7 +225,7 @@ def command_table(file: str | os.PathLike[str] | None, command: str) -> dict[str
 
 def resolve_config(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> RunConfig:
     """The study, then the file, then the flags. Paths in a file start at its folder. A flag of None is not given."""
-    layers = [_layer(read_toml(Path(file)), Path(file))] if file else []
+    layers = [_layer(read_config(Path(file), needs_data=not flags.get("data")), Path(file))] if file else []
     layers.append(_layer({key: value for key, value in flags.items() if value is not None}, None))
     config = _stacked(*layers)
     if config.continue_from:
