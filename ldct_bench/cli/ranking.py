@@ -5,30 +5,47 @@ from collections.abc import Mapping
 
 from ldct_bench import registry
 from ldct_bench.cli.output import number, print_table
+from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
-from ldct_bench.evaluation.summary import Summary
+from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
 
 
-def _print_blocks(summary: Summary, heading: str) -> None:
-    for block in summary.blocks:
-        means, window = block.means(), protocol_named(block.protocol).description
-        print(f"\n{heading}{dose_label(block.dose)}, {block.protocol} protocol ({window}); test slices: {block.slices}")
-        rows = [
-            [
-                f"{rank:>2} {summary.methods[key].label}",
-                *(number(means[m][key], card.decimals) for m, card in block.metrics.items()),
-            ]
-            for rank, key in enumerate(block.ranking(), start=1)
+def _print_block(summary: Summary, block: Block, heading: str) -> None:
+    means, window, psnr = block.means(), protocol_named(block.protocol).description, block.shared["psnr"]
+    print(f"\n{heading}{dose_label(block.dose)}, {block.protocol} protocol ({window}); test slices: {block.slices}")
+    ranks = {key: str(rank) for rank, key in enumerate(block.ranking(), start=1)}
+    header = ["   method", *(metric.title for metric in block.metrics.values())]
+    rows = {
+        key: [
+            f"{ranks.get(key, '-'):>2} {summary.methods[key].label}",
+            *(number(means[metric][key], card.decimals) for metric, card in block.metrics.items()),
         ]
-        print_table(["   method", *(metric.title for metric in block.metrics.values())], rows)
+        for key in dict.fromkeys([*ranks, *summary.methods])
+    }
+    notes = block.other_order(summary.titles, ["psnr"])
+    if not block.is_balanced:
+        header.append("PSNR over slices")
+        for key, row in rows.items():
+            row.append(f"{number(psnr[key].mean(), 2)} ± {number(psnr[key].std(), 2)}")
+        notes.insert(0, "The other means, and the ranks, are over subjects.")
+    if missing := block.slices - len(psnr):
+        notes.append(
+            f"PSNR leaves out {counted(missing, 'slice')} for all methods, since one has no finite score there."
+        )
+    if (leads := block.leads(summary.baseline)) and math.isfinite(leads[0].p):
+        verdict = "holds" if leads[0].is_significant else "is not established"
+        notes.append(f"The lead of 1 over 2 {verdict} (p = {leads[0].p_holm:.2g} after Holm's correction).")
+    print_table(header, rows.values())
+    for note in notes:
+        print(note)
 
 
 def _print_gains(summaries: Mapping[str, Summary]) -> None:
     means = [summary.home.means()["psnr"] for summary in summaries.values()]
-    print("\nPSNR in dB, and its gain over each data set's input")
+    print("\nThe subjects' mean PSNR in dB, and its gain over each data set's input")
     rows = [
         [method.card.title, *(f"{psnr[key]:.2f} ({psnr[key] - psnr.get(INPUT, math.nan):+.2f})" for psnr in means)]
         for key, method in next(iter(summaries.values())).methods.items()
@@ -39,7 +56,8 @@ def _print_gains(summaries: Mapping[str, Summary]) -> None:
 def print_ranking(results: Results) -> None:
     summaries = {name: Summary(own) for name, own in results.by_dataset.items()}
     for name, summary in summaries.items():
-        _print_blocks(summary, f"{name}: " if len(summaries) > 1 else "")
+        for block in summary.blocks:
+            _print_block(summary, block, f"{name}: " if len(summaries) > 1 else "")
     if len(summaries) > 1 and summary.blocks:
         _print_gains(summaries)
     if summary.has_compact:

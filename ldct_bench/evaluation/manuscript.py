@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from ldct_bench.data.index import Region
 from ldct_bench.evaluation.selection import Pick, Selection
 from ldct_bench.evaluation.summary import Block
+from ldct_bench.metrics.paired import Comparison
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,7 @@ class Manuscript:
     column_pt: float
     text_pt: float
 
-    @cached_property
-    def p_holm(self) -> dict[tuple[Block, str], dict[str, float]]:
-        """By block and metric: Holm's p against the baseline, of the methods that could be tested."""
-        return {
-            (block, metric): {
-                one.method: one.p_holm
-                for one in block.comparisons(self.baseline.name, metric)
-                if math.isfinite(one.p_holm)
-            }
-            for block in self.selection.blocks
-            for metric in block.metrics
-        }
+    def tests(self, block: Block, metric: str) -> dict[str, Comparison]:
+        """Give the tests against the baseline, of the methods that could be tested."""
+        family = block.comparisons(self.baseline.name, metric)
+        return {test.method: test for test in family if test.against == self.baseline.name and math.isfinite(test.p)}

@@ -1,13 +1,14 @@
 """Writing a run's report/ folder, by every registered report."""
 
+import secrets
 import shutil
 
 from ldct_bench import registry
-from ldct_bench.core.files import digest
+from ldct_bench.core.files import write_text
 from ldct_bench.core.progress import Display
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.physics import PhysicsRecord
-from ldct_bench.store.results import Results
+from ldct_bench.store.results import KEY_FILE, Results
 
 
 def write_reports(run: RunFolder, display: Display, *, always: bool) -> Results:
@@ -15,8 +16,12 @@ def write_reports(run: RunFolder, display: Display, *, always: bool) -> Results:
         from ldct_bench.evaluation.physics import table  # it loads numba, which a finished run need not wait for
 
         table.rebuild(run)
+    if not (run.path / KEY_FILE).exists():
+        write_text(run.path / KEY_FILE, secrets.token_hex(16))
     results = Results(run.path)
-    made_from = digest(results.run.versions, results.scoring, results.jobs, results.applied, results.physics_record)
+    made_from = results.keyed_digest(
+        results.run.versions, results.scoring, results.jobs, results.applied, results.physics_record
+    )
     stamp = run.report / ".made-from"
     if always or not stamp.exists() or stamp.read_text() != made_from:
         draft = run.path / ".report"

@@ -1,8 +1,10 @@
 """Methods of one run or of several, on the test slices that those share."""
 
+import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
@@ -12,6 +14,7 @@ from ldct_bench.core.names import canonical, counted
 from ldct_bench.data.index import dose_label
 from ldct_bench.data.io.images import pixel_hash
 from ldct_bench.evaluation.summary import PLACE, Block, Method, Summary
+from ldct_bench.metrics.optional import CNR, OPTIONAL
 from ldct_bench.store.folder import read_array
 from ldct_bench.store.records import INPUT
 
@@ -107,18 +110,24 @@ def shared_pairs(first: Summary, other: Summary, doses: Sequence[float | None]) 
     return numbers
 
 
+def report_command(run: Path, *flags: str) -> str:
+    """Write the command that scores a run, for a message."""
+    return f"`{shlex.join(['ldct-bench', 'report', str(run), *flags])}`"
+
+
 def _block_of(run: Summary, like: Block, metrics: Sequence[str]) -> Block:
     path = run.results.path
     if not (block := next((b for b in run.blocks if (b.family, b.dose) == (like.family, like.dose)), None)):
         raise UsageError(
-            f"{path} is not scored under {like.protocol}: run `ldct-bench report {path} --protocol {like.protocol}`"
+            f"{path} is not scored under {like.protocol}: run {report_command(path, '--protocol', like.protocol)}"
         )
     for metric in metrics:
         if metric not in block.metrics:
-            flag = "--cnr SIGNAL,BACKGROUND" if metric == "cnr" else f"--metrics {metric}"
+            plugin = () if metric in OPTIONAL else ("--plugin", "FILE")
+            flags = ("--cnr", "SIGNAL,BACKGROUND") if metric == CNR else ("--metrics", metric, *plugin)
             raise UsageError(
-                f"{path} has no scores by {metric!r}, only by {', '.join(block.metrics)}: add them with `ldct-bench "
-                f"report {path} {flag}`"
+                f"{path} has no scores by {metric!r}, only by {', '.join(block.metrics)}: add them with "
+                f"{report_command(path, *flags)}"
             )
         if (block.metrics[metric].source, block.metrics[metric].title) != (
             like.metrics[metric].source,

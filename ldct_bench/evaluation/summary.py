@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from ldct_bench.core.settings import flattened
 from ldct_bench.data.index import Entry, distance_from_quarter
+from ldct_bench.data.io.slices import natural_order
 from ldct_bench.data.slice_names import slice_names
+from ldct_bench.evaluation.privacy import without_paths
 from ldct_bench.metrics.metric import MetricCard
-from ldct_bench.metrics.paired import Comparison, compare
+from ldct_bench.metrics.paired import Comparison, compare, ranked
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.records import INPUT, UNKNOWN_SUBJECTS, JobRecord, MethodCard, method_key
 from ldct_bench.store.results import Results
@@ -96,6 +99,7 @@ def best_on_validation(methods: Mapping[_Key, Method]) -> _Key:
 class Block:
     """All scores of one dose, protocol and region. Nothing is ranked or tested across blocks.
 
+    The subject is the unit of both, and by each metric all methods are averaged over the same slices.
     Where the data mixes body parts, each has its own blocks, and `part` is the protocol that suits it.
     """
 
@@ -105,11 +109,18 @@ class Block:
     region: str
     rows: pd.DataFrame
     metrics: Mapping[str, MetricCard]
+    _families: dict[tuple[str, str], list[Comparison]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def family(self) -> tuple[str, str]:
         """Shared by blocks that differ in dose and region alone."""
         return self.part, self.protocol
+
+    def _averaged(self, *levels: str) -> pd.DataFrame:
+        """Average the rows that share `levels` and a slice. The mean is missing if any of them is not finite."""
+        spoiling = self.rows.assign(value=self.rows["value"].where(np.isfinite(self.rows["value"]), np.inf))
+        means = spoiling.groupby([*levels, *PLACE, "metric"])["value"].mean()
+        return means.where(np.isfinite(means)).unstack().reindex(columns=list(self.metrics))
 
     @cached_property
     def per_slice(self) -> pd.DataFrame:
@@ -117,8 +128,29 @@ class Block:
 
         The infinite PSNR of an exact match counts as missing, like any undefined score.
         """
-        finite = self.rows.assign(value=self.rows["value"].where(np.isfinite(self.rows["value"])))
-        return finite.groupby(["key", *PLACE, "metric"])["value"].mean().unstack().reindex(columns=list(self.metrics))
+        return self._averaged("key")
+
+    @cached_property
+    def shared(self) -> dict[str, pd.DataFrame]:
+        """By metric, the slices that count: a row for each that no method lacks, and a column per method.
+
+        A method that has no score at all takes none from the others. Its column is NaN.
+        """
+        tables = {metric: self.per_slice[metric].unstack("key") for metric in self.metrics}
+        return {
+            metric: table.dropna(axis=1, how="all").dropna().reindex(columns=table.columns)
+            for metric, table in tables.items()
+        }
+
+    @cached_property
+    def by_subject(self) -> dict[str, pd.DataFrame]:
+        """By metric, each subject's mean of `shared`."""
+        return {metric: table.groupby("subject").mean() for metric, table in self.shared.items()}
+
+    @cached_property
+    def is_balanced(self) -> bool:
+        """Whether the subjects have equally many slices, so that the mean over them is that over slices."""
+        return all(table.groupby("subject").size().nunique() < 2 for table in self.shared.values())
 
     @cached_property
     def slices(self) -> int:
@@ -129,17 +161,20 @@ class Block:
         return int(self.rows["subject"].nunique())
 
     def means(self) -> pd.DataFrame:
-        """Over slices, as papers report them."""
-        return self.per_slice.groupby("key").mean()
+        """Average over subjects, as all ranking does: a row per method, a column per metric."""
+        return pd.DataFrame({metric: table.mean() for metric, table in self.by_subject.items()})
+
+    def slice_means(self) -> pd.DataFrame:
+        """Average over slices, as papers do. Long scans weigh more."""
+        return pd.DataFrame({metric: table.mean() for metric, table in self.shared.items()})
 
     def seed_means(self) -> pd.DataFrame:
-        """Indexed by method and seed."""
-        finite = self.rows[np.isfinite(self.rows["value"])]
-        means: pd.DataFrame = finite.pivot_table(index=["key", "seed"], columns="metric", values="value")
-        return means.reindex(columns=list(self.metrics))
-
-    def deviations(self) -> pd.DataFrame:
-        return self.per_slice.groupby("key").std()
+        """Give `means` for each seed, indexed by method and seed."""
+        scores, means = self._averaged("key", "seed"), {}
+        for metric, table in self.shared.items():
+            by_seed = scores[metric].unstack(["key", "seed"]).reindex(table.dropna(how="all").index)
+            means[metric] = by_seed.groupby("subject").mean().mean()
+        return pd.DataFrame(means).sort_index()
 
     def rows_at(self, place: tuple[str, str, int]) -> pd.DataFrame:
         rows = self.rows[self.rows["slice"] == place[2]]
@@ -156,15 +191,38 @@ class Block:
         return scores.drop(columns=INPUT).sub(scores[INPUT], axis=0) if INPUT in scores else scores.iloc[:, :0]
 
     def missing(self) -> pd.DataFrame:
-        return self.per_slice.isna().groupby("key").sum()
+        """Count the slices that are not in a mean: a row per method, a column per metric."""
+        return pd.DataFrame({metric: self.slices - table.count() for metric, table in self.shared.items()})
 
     def ranking(self, metric: str = "psnr") -> list[str]:
-        return list(
-            self.means()[metric].sort_values(ascending=not self.metrics[metric].higher_is_better, kind="stable").index
-        )
+        """Order the methods from the best. One that has no score is not ranked."""
+        return ranked(self.by_subject[metric].mean(), self.metrics[metric].higher_is_better)
+
+    def other_order(self, titles: Mapping[str, str], metrics: Iterable[str]) -> list[str]:
+        """Say by which of `metrics` the mean over slices would put others first and second, if by any."""
+        orders: dict[str, list[str]] = {}
+        for metric in () if self.is_balanced else metrics:
+            about = self.metrics[metric]
+            leaders = ranked(self.shared[metric].mean(), about.higher_is_better)[:2]
+            if leaders != self.ranking(metric)[:2]:
+                orders.setdefault(" and then ".join(titles[key] for key in leaders), []).append(about.title)
+        cases = "; ".join(f"{leaders} by {', '.join(names)}" for leaders, names in orders.items())
+        return [f"The mean over slices, in which long scans weigh more, has other leaders: {cases}."] if cases else []
 
     def comparisons(self, baseline: str, metric: str = "psnr") -> list[Comparison]:
-        return compare(self.rows[self.rows["metric"] == metric], baseline)
+        """Test the family of this metric, as `compare` does."""
+        if (baseline, metric) not in self._families:
+            family = compare(self.by_subject[metric], baseline, self.metrics[metric].higher_is_better)
+            self._families[baseline, metric] = family
+        return self._families[baseline, metric]
+
+    def leads(self, baseline: str, metric: str = "psnr") -> list[Comparison]:
+        """Give the family's tests of the leader, each as the leader minus the other. The runner-up's is the first."""
+        order, family = self.ranking(metric), self.comparisons(baseline, metric)
+        both_ways = (*family, *(test.reversed() for test in family))
+        return sorted(
+            (test for test in both_ways if test.method == order[0]), key=lambda test: order.index(test.against)
+        )
 
 
 def blocks_of(table: pd.DataFrame, metrics: Mapping[str, MetricCard] = METRICS) -> list[Block]:
@@ -189,6 +247,26 @@ def _titled(job: JobRecord, title: str) -> JobRecord:
     return job.model_copy(update={"card": job.card.model_copy(update={"title": title})})
 
 
+def _by_value(setting: Any) -> list[Any]:
+    if isinstance(setting, list):
+        return [2, *map(_by_value, setting)]
+    return [0, setting] if isinstance(setting, int | float) else [1, natural_order(str(setting))]
+
+
+def _row_order(job: JobRecord) -> tuple[Any, ...]:
+    """Sort controls first, then by year and name, and a sweep by the values of the settings that its variant names."""
+    places = {key: f"-{job.variant}".find(f"-{key.split('.')[-1]}-") for key in flattened(job.settings)}
+    swept = sorted((key for key, place in places.items() if place >= 0), key=lambda key: (places[key], key))
+    return (
+        not job.card.control,
+        job.method != INPUT,
+        job.card.citation.year if job.card.citation else 9999,
+        natural_order(job.method),
+        [_by_value(flattened(job.settings)[key]) for key in swept],
+        natural_order(job.variant),
+    )
+
+
 class Summary:
     """Controls come first. A method counts only if it has finished in every fold, so that all share their slices."""
 
@@ -199,20 +277,14 @@ class Summary:
             titles: Only the methods of these keys, under these titles.
         """
         self.results = results = results.of_dataset()
-        jobs = results.jobs
+        jobs = list(map(without_paths, results.jobs))
         if titles is not None:
             jobs = [_titled(job, titles[job.key]) for job in jobs if job.key in titles]
         done = [job for job in jobs if job.status == "done" and job.name not in results.impossible]
         folds = len(results.data.splits)
         seeds_done = Counter((job.key, job.seed) for job in done)
         whole = [job for job in done if seeds_done[job.key, job.seed] == (job.model.folds if job.model else folds)]
-        whole.sort(
-            key=lambda job: (
-                not job.card.control,
-                job.method != INPUT,
-                job.card.citation.year if job.card.citation else 9999,
-            )
-        )
+        whole.sort(key=_row_order)
         planned = Counter(key for key, _ in {(job.key, job.seed) for job in results.jobs})
         self.methods = {
             key: Method(key, tuple(job for job in whole if job.key == key), planned[key])
@@ -235,6 +307,15 @@ class Summary:
                 [pair in wanted for pair in zip(table["key"].tolist(), table["seed"].tolist(), strict=True)], dtype=bool
             )
         ]
+
+    @property
+    def titles(self) -> dict[str, str]:
+        return {key: method.card.title for key, method in self.methods.items()}
+
+    @property
+    def leader(self) -> str:
+        """The first of the home block's ranking, or the first method if none has a PSNR."""
+        return [*self.home.ranking(), *self.methods][0]
 
     @property
     def home(self) -> Block:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -61,9 +61,10 @@ def subjects_needed(comparisons: int) -> int:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A method minus the baseline. With too few subjects, the interval and the p-values are NaN."""
+    """`method` minus `against`. With too few subjects, the interval and the p-values are NaN."""
 
     method: str
+    against: str
     subjects: int
     difference: float
     low: float = math.nan
@@ -71,31 +72,47 @@ class Comparison:
     p: float = math.nan
     p_holm: float = math.nan
 
+    @property
+    def is_significant(self) -> bool:
+        return self.p_holm <= ALPHA
 
-def compare(scores: pd.DataFrame, baseline: str) -> list[Comparison]:
-    """One family: every method against `baseline`, for one metric, dose, region and protocol.
+    def reversed(self) -> "Comparison":
+        """Return `against` minus `method`."""
+        return replace(
+            self, method=self.against, against=self.method, difference=-self.difference, low=-self.high, high=-self.low
+        )
 
-    Seeds are averaged per slice, and paired differences per subject. The interval is Student's, at 95% and
+
+def ranked(means: "pd.Series[float]", higher_is_better: bool) -> list[str]:
+    """Order the methods that have a mean, from the best."""
+    return list(means.dropna().sort_values(ascending=not higher_is_better, kind="stable").index)
+
+
+def compare(by_subject: pd.DataFrame, baseline: str, higher_is_better: bool = True) -> list[Comparison]:
+    """Test one family: every method against `baseline`, and the leader against the runner-up.
+
+    Unless one of those two is the baseline, their pair comes last. The scores chose it among many, so its own p would
+    be too small. It gets the largest p of the leader against any other method. The interval is Student's, at 95% and
     uncorrected.
 
     Args:
-        scores: Columns `key` (the method), `subject`, `series`, `slice` and `value`.
+        by_subject: Means of the same slices: a row per subject and a column per method. One with no scores is left out.
     """
-    finite = scores[np.isfinite(scores["value"])]
-    by_slice = finite.pivot_table(index=["subject", "series", "slice"], columns="key", values="value", sort=False)
-    if baseline not in by_slice:
-        return []
-    by_subject = by_slice.drop(columns=baseline).sub(by_slice[baseline], axis=0).groupby("subject").mean()
-    samples = {str(key): column.dropna().to_numpy() for key, column in by_subject.items() if column.count()}
-    needed = subjects_needed(len(samples))
-    p_values = {key: sign_flip_p(d) if len(d) >= needed else math.nan for key, d in samples.items()}
-    adjusted = dict(zip(p_values, holm(list(p_values.values())), strict=True))
-    found = []
-    for key, d in samples.items():
-        mean = float(d.mean())
-        if len(d) >= needed:
-            half = float(special.stdtrit(len(d) - 1, 1 - ALPHA / 2) * np.std(d, ddof=1) / math.sqrt(len(d)))
-            found.append(Comparison(key, len(d), mean, mean - half, mean + half, p_values[key], adjusted[key]))
-        else:
-            found.append(Comparison(key, len(d), mean))
-    return found
+    order, subjects = ranked(by_subject.mean(), higher_is_better), len(by_subject)
+    scores = {key: by_subject[key].to_numpy() for key in by_subject.columns if key in order}
+    pairs = [(key, baseline) for key in scores if key != baseline and baseline in scores]
+    if len(order) > 1 and baseline not in order[:2]:
+        pairs.append((order[0], order[1]))
+    differences = {(method, against): scores[method] - scores[against] for method, against in pairs}
+    if subjects < subjects_needed(len(pairs)):
+        return [Comparison(*pair, subjects, float(values.mean())) for pair, values in differences.items()]
+
+    p_values = [
+        max(sign_flip_p(scores[method] - scores[rival]) for rival in ([baseline] if against == baseline else order[1:]))
+        for method, against in pairs
+    ]
+    comparisons, quantile = [], special.stdtrit(subjects - 1, 1 - ALPHA / 2)
+    for (pair, values), p, p_holm in zip(differences.items(), p_values, holm(p_values), strict=True):
+        mean, half = float(values.mean()), float(quantile * values.std(ddof=1) / math.sqrt(subjects))
+        comparisons.append(Comparison(*pair, subjects, mean, mean - half, mean + half, p, p_holm))
+    return comparisons

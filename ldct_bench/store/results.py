@@ -16,6 +16,8 @@ from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord, RunRecord, ScoringRecord
 from ldct_bench.store.tables import read_table
 
+KEY_FILE = ".key"
+
 
 class Results:
     """What `ldct_bench.run` returns. It is also the run folder's path, wherever a path is taken.
@@ -41,10 +43,18 @@ class Results:
     def __repr__(self) -> str:
         return f"Results({str(self.path)!r})"
 
+    def keyed_digest(self, *values: object) -> str:
+        """Hash for a file that is passed on. The key stays in the run folder, so no one else can confirm a value.
+
+        Until its first report by this version, a run's key is the hashes of its references' pixels.
+        """
+        file = self.path / KEY_FILE
+        return digest(file.read_text() if file.exists() else self.data.digests, *values)
+
     @property
     def tag(self) -> str:
         """For LaTeX labels: it differs between runs, and stays when one is moved or reported on again."""
-        return digest(self.run.settings.get("out") or self.path.name, self.run.data_fingerprint)[:6]
+        return self.keyed_digest("tag")[:6]
 
     @cached_property
     def by_dataset(self) -> dict[str, "Results"]:

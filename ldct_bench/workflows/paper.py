@@ -10,16 +10,17 @@ from typing import Any
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, unknown
-from ldct_bench.core.files import digest, write_bytes, write_text
+from ldct_bench.core.files import write_bytes, write_text
 from ldct_bench.core.names import canonical
 from ldct_bench.data.index import Region
 from ldct_bench.data.slice_names import find_slice
 from ldct_bench.evaluation.manuscript import FigureSlice, Manuscript
-from ldct_bench.evaluation.selection import Pick, Selection, find_shown, titles_of
+from ldct_bench.evaluation.selection import Pick, Selection, find_shown, report_command, titles_of
 from ldct_bench.evaluation.summary import Block, Summary, best_on_validation, nearest_quarter_dose
+from ldct_bench.metrics.optional import CNR, OPTIONAL
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.pseudonyms import read_pseudonyms
-from ldct_bench.store.records import INPUT
+from ldct_bench.store.records import INPUT, Costs
 from ldct_bench.store.results import Results
 from ldct_bench.workflows.steps.paper_config import PaperConfig, resolve_paper
 
@@ -34,8 +35,20 @@ def _finished(path: Path, dataset: str | None) -> Summary:
     own = results.of_dataset(dataset) if results.data.is_evaluation else results
     summary = Summary(own) if (results.path / "scores.csv").exists() else None
     if not summary or not summary.blocks or set(summary.methods) - set(summary.home.rows["key"]):
-        raise UsageError(f"{path} is not scored yet: let it finish, or run `ldct-bench report {path}`")
+        raise UsageError(f"{path} is not scored yet: let it finish, or run {report_command(path)}")
     return summary
+
+
+def _metrics(runs: Sequence[Summary], names: Sequence[str]) -> list[str]:
+    """Spell each as the scores do. One that no run has and `report` cannot add is refused."""
+    scored = [metric for run in runs for metric in run.home.metrics]
+    known = {canonical(metric): metric for metric in (*scored, *OPTIONAL, CNR)}
+    for name in names:
+        if canonical(name) not in known:
+            is_cost = canonical(name) in map(canonical, Costs.model_fields)
+            where = f". The costs are in {runs[0].results.folder.report / 'tables' / 'costs.tex'}" if is_cost else ""
+            raise UsageError(f"{unknown('metric', name, known.values())}{where}")
+    return list(dict.fromkeys(known[canonical(name)] for name in names))
 
 
 def _at_dose(blocks: Sequence[Block], dose: str) -> Block:
@@ -50,7 +63,7 @@ def _blocks(run: Summary, config: PaperConfig) -> list[Block]:
     protocol = config.protocol or run.home.protocol
     if not (scored := [block for block in run.blocks if block.protocol == protocol]):
         path = run.results.path
-        raise UsageError(f"{path} is not scored under {protocol}: run `ldct-bench report {path} --protocol {protocol}`")
+        raise UsageError(f"{path} is not scored under {protocol}: run {report_command(path, '--protocol', protocol)}")
     family = [block for block in scored if block.family == scored[0].family]
     if [dose.lower() for dose in config.doses] == ["all"]:
         return family
@@ -125,8 +138,8 @@ def _baseline(runs: Sequence[Summary], selection: Selection, name: str | None) -
 def _label(out: Path, file: str | os.PathLike[str] | None, runs: Sequence[Summary]) -> str:
     """It differs between outputs. With a config file, it is the same wherever that and the runs are moved."""
     where = [Path(file).name, os.path.relpath(out, Path(file).parent)] if file else [out.resolve()]
-    name = re.sub(r"[^a-z0-9]+", "-", out.resolve().name.lower()).strip("-") or "paper"
-    return f"{name}-{digest([ascii(str(part)) for part in where], [run.results.tag for run in runs])[:4]}"
+    tags = [run.results.tag for run in runs]
+    return f"paper-{runs[0].results.keyed_digest([ascii(str(part)) for part in where], tags)[:6]}"
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -177,8 +190,7 @@ def paper(
     resolved = resolve_paper(config, settings | {"runs": paths or settings.get("runs")})
     assert resolved.out is not None
     summaries = [_finished(path, resolved.dataset) for path in dict.fromkeys(path.resolve() for path in resolved.runs)]
-    first, known = summaries[0], {canonical(name): name for name in summaries[0].home.metrics}
-    metrics = list(dict.fromkeys(known.get(canonical(name), name.lower()) for name in resolved.metrics))
+    first, metrics = summaries[0], _metrics(summaries, resolved.metrics)
     blocks = _blocks(first, resolved)
     selection = Selection.of(summaries, titles_of(summaries, resolved.methods, resolved.rename), blocks, metrics)
     if not resolved.input:

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 from ldct_bench import registry
-from ldct_bench.core.errors import UsageError
+from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.names import listed
 from ldct_bench.core.progress import Display
 from ldct_bench.data.slice_names import find_slice
@@ -45,7 +46,7 @@ def report(
     cnr: str | Sequence[str] | None = None,
     baseline: str | None = None,
     slices: str | Sequence[str] = (),
-    ratings: Sequence[_File] = (),
+    ratings: _File | Sequence[_File] = (),
     on_conflict: OnConflict = "refuse",
     plugins: _File | Sequence[_File] | None = None,
     device: str = "cpu",
@@ -58,6 +59,9 @@ def report(
         ratings: Files that readers saved.
         on_conflict: Where a rating differs from the stored one and no time tells the later: `keep` or `replace`.
     """
+    if on_conflict not in get_args(OnConflict):
+        raise unknown("on_conflict", on_conflict, get_args(OnConflict))
+    ratings = [ratings] if isinstance(ratings, str | os.PathLike) else ratings
     folder = RunFolder.existing(Path(run))
     given = {"rois": rois, "protocols": protocols, "metrics": metrics, "cnr": cnr, "baseline": baseline}
     config = resolve_config(None, given | {"plugins": plugins})

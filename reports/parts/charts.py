@@ -71,10 +71,10 @@ def log_x(axes: Axes) -> None:
 
 
 def boxplots(summary: Summary, block: Block, name: str) -> Figure:
-    keys, scores = list(summary.methods), block.per_slice.reset_index()
+    keys = list(summary.methods)
     drawing, panels = method_rows([summary.methods[key].card.title for key in keys], len(block.metrics))
     for axes, (metric, about) in zip(panels, block.metrics.items(), strict=True):
-        values = [scores.loc[scores["key"] == key, metric].dropna().to_numpy() for key in keys]
+        values = [block.shared[metric][key].dropna().to_numpy() for key in keys]
         thin = {"linewidth": 0.6}
         boxes = axes.boxplot(
             values,
@@ -120,7 +120,7 @@ def dose_curves(summary: Summary, blocks: Sequence[Block], name: str) -> Figure:
         log_x(axes)
         axes.set(title=title, xlabel="Dose (%)", xticks=percent)
     method_legend(drawing, summary, list(summary.methods))
-    caption = f"Mean score against dose, {protocol_label(blocks[0].protocol)}."
+    caption = f"Mean score against dose, {protocol_label(blocks[0].protocol)}. Means are over subjects."
     return Figure(name, caption, drawing, tab=blocks[0].protocol)
 
 
@@ -132,7 +132,7 @@ def region_means(summary: Summary, blocks: Sequence[Block]) -> Figure:
         dots(axes, [Estimate(value) for value in block.means()[metric][keys]], list(colours(summary).values()))
         axes.set_title(f"{block.region[:24]}\n{metric_label(metric)}")
     some = f" The first {len(shown)} of {len(blocks)} regions." if len(blocks) > len(shown) else ""
-    return Figure("regions", f"Mean score per region, {block_label(shown[0])}.{some}", drawing)
+    return Figure("regions", f"Mean score per region, {block_label(shown[0])}. Means are over subjects.{some}", drawing)
 
 
 def validation_curves(summary: Summary) -> Figure | None:
@@ -175,5 +175,5 @@ def quality_against_cost(summary: Summary, block: Block) -> Figure | None:
         axes.set(xlabel=title, xlim=(10 ** np.floor(low), 10 ** np.ceil(high)))
     panels[0].set_ylabel(metric_label("psnr"))
     method_legend(drawing, summary, keys)
-    caption = f"Mean PSNR at {dose_label(block.dose)} against cost, {protocol_label(block.protocol)}."
+    caption = f"The subjects' mean PSNR at {dose_label(block.dose)} against cost, {protocol_label(block.protocol)}."
     return Figure("quality-cost", caption, drawing)

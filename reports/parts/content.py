@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+from ldct_bench.core.files import digest
 from ldct_bench.core.names import counted
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.store.results import Results
@@ -155,13 +156,10 @@ def _methods(summary: Summary, paragraph: str) -> list[Item]:
             items.append(Text(text, f"{card.title}."))
     run = summary.results.run
     software = ", ".join(f"{name} {version}" for name, version in run.versions.items())
-    return [
-        *items,
-        Text(
-            f"The last command used {software}; {run.hardware['system']}. Data fingerprint {run.data_fingerprint}.",
-            "Software.",
-        ),
-    ]
+    # The run's own fingerprint covers the subjects' names, and would let a reader confirm one.
+    pixels = summary.results.data.digests
+    fingerprint = f" Fingerprint of the references' pixels: {digest(sorted(set(pixels)))}." if any(pixels) else ""
+    return [*items, Text(f"The last command used {software}; {run.hardware['system']}.{fingerprint}", "Software.")]
 
 
 def _with_caveat(summary: Summary, item: Item, keys: Collection[str] = (), *, across_datasets: bool = False) -> Item:

@@ -21,6 +21,8 @@ def _spreadsheet(table: Table) -> list[list[object]]:
         name = title.rstrip(" ↑↓").replace("\n", " ").replace("Δ", "Difference in")
         name = as_text(f"{name}, {span}" if span else name)
         columns.append([name, *(as_text(cell.text) if cell.value is None else plain(cell.value) for cell in cells)])
+        if any(cell.slice_mean is not None for cell in cells):
+            columns.append([f"{name} over slices", *(plain(cell.slice_mean) for cell in cells)])
         if any(cell.spread is not None for cell in cells):
             columns.append([f"{name} SD", *(plain(cell.spread) for cell in cells)])
         if any(cell.starred for cell in cells):

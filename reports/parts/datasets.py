@@ -28,6 +28,7 @@ def _overview(summaries: Mapping[str, Summary], metric: str) -> Table:
     first = next(iter(summaries.values()))
     about = first.home.metrics[metric]
     keys, header, columns, details = list(first.methods), ["Model"], [], []
+    other_orders = list[str]()
     for name, summary in summaries.items():
         for block in _leading_blocks(summary):
             means, cells = block.means()[metric], []
@@ -36,16 +37,18 @@ def _overview(summaries: Mapping[str, Summary], metric: str) -> Table:
                 gain = number(means[key] - means.get(INPUT, math.nan), f"+.{about.decimals}f").text
                 foreign = block.dose in dict(outside_fitted_noise(summary, summary.methods[key]))
                 cells.append(cell if key == INPUT else replace(cell, note=f"({gain}){' †' if foreign else ''}"))
-            columns.append(marked(cells, about.decimals, about.higher_is_better))
+            columns.append(marked(cells, about.higher_is_better))
             label = f"{name}, {block.part}" if block.part else name
             header.append(f"{label}\n{dose_label(block.dose)}")
             size = f"{counted(block.slices, 'slice')} of {counted(block.subjects, 'subject')}"
             simulated = ", simulated" if summary.results.data.index.origin == "simulated here" else ""
             details.append(f"{label}: {size}{simulated}, {protocol_label(block.protocol)}")
+            other_orders += [f" {label}: {sentence}" for sentence in block.other_order(summary.titles, [metric])]
     caption = (
-        f"Mean {about.label} by model and data set. In brackets is its change from that data set's input. "
-        f"Compare within a column only; best in bold, second best underlined. {'; '.join(details)}."
+        f"{about.label} by model and data set. Means are over subjects, and in brackets is the change from that data "
+        f"set's input. Compare within a column only; best in bold, second best underlined. {'; '.join(details)}."
     )
+    caption += "".join(other_orders)
     if any("†" in cell.note for column in columns for cell in column):
         caption += " † The noise lies outside what its strength was tuned on."
     return Table(f"by-dataset-{metric}", caption, header, by_columns(first, keys, columns), about.title)
@@ -70,7 +73,7 @@ def _who_generalises(summaries: Mapping[str, Summary]) -> Text:
     ]:
         sentences.append(f"Not above both the input and the blur: {'; '.join(short)}.")
     return Text(
-        " ".join([*sentences, "That is by mean PSNR, at the doses of this table alone, and is no test."]),
+        " ".join([*sentences, "That is by the subjects' mean PSNR, at the doses of this table alone, and is no test."]),
         "Across data sets.",
     )
 

@@ -18,14 +18,16 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Cell:
-    """`value` sorts the column and goes into CSV files, with `spread` in a column of its own. A note may go `below`.
+    """`value` sorts the column and goes into CSV files, where `slice_mean` and `spread` get columns of their own.
 
-    `marks` are what a table must say of a method, and `link` a test pair's number and a method to view it with.
+    A note may go `below`. `marks` are what a table must say of a method, and `link` a test pair's number and a method
+    to view it with.
     """
 
     text: str
     value: float | None = None
     spread: float | None = None
+    slice_mean: float | None = None
     note: str = ""
     rank: Literal["best", "second", ""] = ""
     colour: str = ""

@@ -16,19 +16,15 @@ RANKS = ("Worst slice", "Second worst", "Third worst")
 def worst_slices(summary: Summary, block: Block) -> Iterator[tuple[str, list[tuple[int, float]]]]:
     """For each method but the input, the numbers of its worst pairs with their gains in dB."""
     gains = block.gains()
+    gains = gains.set_axis([summary.pair_numbers[place, block.dose] for place in gains.index]).sort_index()
     for key in (key for key in summary.methods if key in gains):
         worst = gains[key].dropna().sort_values(kind="stable").iloc[: len(RANKS)]
-        yield (
-            key,
-            [
-                (summary.pair_numbers[place, block.dose], gain_db)
-                for place, gain_db in zip(worst.index, worst, strict=True)
-            ],
-        )
+        yield key, list(zip(worst.index.tolist(), worst, strict=True))
 
 
 def _table(summary: Summary, block: Block) -> Table:
     gains, rows, ranks = block.gains(), [], RANKS[: block.slices]
+    medians = gains.loc[block.shared["psnr"].index].median()
     for key, worst in worst_slices(summary, block):
         cells = [
             Cell(
@@ -41,7 +37,7 @@ def _table(summary: Summary, block: Block) -> Table:
         ]
         cells += [Cell(MISSING)] * (len(ranks) - len(cells))
         below = number(int((gains[key] < 0).sum()), "d")
-        rows.append([name_cell(summary, key), below, number(gains[key].median(), "+.2f"), *cells])
+        rows.append([name_cell(summary, key), below, number(medians[key], "+.2f"), *cells])
     caption = (
         f"Each method's worst slices at {dose_label(block.dose)}. PSNR minus the input's, in dB, among "
         f"{counted(block.slices, 'test slice')}; {block_label(block).partition(', ')[2]}. Seeds are averaged."
@@ -59,7 +55,10 @@ def _finding(summary: Summary) -> Text:
             where = tab_label(summary, block, with_dose=True)
             failing.append(f"At {where}, of {counted(block.slices, 'slice')}: {', '.join(counts)}.")
     if not failing:
-        return Text("", "No method has a lower PSNR than the input on any test slice.")
+        who = "No method that finished" if summary.left_out else "No method"
+        is_whole = not any(block.gains().isna().to_numpy().any() for block in summary.blocks)
+        where = "any test slice" if is_whole else "a test slice where both are finite"
+        return Text("", f"{who} has a lower PSNR than the input on {where}.")
     return Text(" ".join(failing), "Below the input's PSNR.")
 
 

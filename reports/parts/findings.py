@@ -1,13 +1,13 @@
 """What a reader must be told first: who leads, how sure that is, and what looks wrong."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation.privacy import public_cause
 from ldct_bench.evaluation.summary import Block, Summary
-from ldct_bench.metrics.paired import ALPHA, subjects_needed
+from ldct_bench.metrics.paired import Comparison, subjects_needed
 from ldct_bench.store.records import INPUT, JobRecord
 
 from .document import Text, number
@@ -52,61 +52,69 @@ def caveats(summaries: Mapping[str, Summary]) -> list[Text]:
     return [Text(" ".join(found), warning=True)] if found else []
 
 
-def _certainty(summary: Summary, block: Block, leader: str) -> str:
-    baseline = summary.baseline
-    comparisons = block.comparisons(baseline)
-    if not (tested := [one for one in comparisons if math.isfinite(one.p)]):
-        return (
-            f"With {counted(block.subjects, 'test subject')} this describes these slices and supports no claim that "
-            f"one method is better: {counted(len(comparisons), 'comparison')} would need "
-            f"{subjects_needed(len(comparisons))} subjects."
-        )
-    title = {key: method.card.title for key, method in summary.methods.items()}
-    if leader != baseline and (own := next((one for one in tested if one.method == leader), None)):
-        verdict = "holds" if own.p_holm <= ALPHA else "is not established"
-        low, high, difference = (number(value, "+.2f").text for value in (own.low, own.high, own.difference))
-        runner_up = block.ranking()[1]
-        untested = "" if runner_up == baseline else f" Its lead over {title[runner_up]} was not tested."
-        return (
-            f"Against the baseline, {title[baseline]}, it is at {difference} dB (95% CI {low} to {high}) over "
-            f"{own.subjects} subjects; its lead over {title[baseline]} {verdict} after Holm's correction "
-            f"(p = {own.p_holm:.2g}).{untested}"
-        )
-    if leader != baseline:
-        return "Its lead was not tested."
-    beaten = [one.method for one in tested if one.difference < 0 and one.p_holm <= ALPHA]
-    rest = [title[one.method] for one in comparisons if one.method not in beaten]
+def _verdict(test: Comparison, rival: str) -> str:
+    low, high, difference = (number(value, "+.2f").text for value in (test.low, test.high, test.difference))
     return (
-        f"Over {block.subjects} subjects, {title[baseline]}'s lead holds against {len(beaten)} of the "
-        f"{len(comparisons)} others after Holm's correction"
-        + (f"; it is not established against {', '.join(rest)}." if rest else ".")
+        f"its lead over {rival} {'holds' if test.is_significant else 'is not established'} after Holm's correction "
+        f"({difference} dB, 95% CI {low} to {high}; p = {test.p_holm:.2g})."
     )
 
 
+def _certainty(summary: Summary, block: Block) -> list[str]:
+    """Say what the tests of the leader found, that against the runner-up first."""
+    if not (leads := block.leads(summary.baseline)):
+        return []
+    (first, *others), titles = leads, summary.titles
+    if math.isnan(first.p):
+        count = len(block.comparisons(summary.baseline))
+        return [
+            f"With {counted(first.subjects, 'test subject')} this describes these slices and supports no claim that "
+            f"one method is better: {counted(count, 'comparison')} would need {subjects_needed(count)} subjects."
+        ]
+    sentences = [f"Over {first.subjects} subjects, {_verdict(first, titles[first.against])}"]
+    if first.method != summary.baseline:
+        return sentences + [f"As for the baseline, {_verdict(test, titles[test.against])}" for test in others]
+    if others:
+        unbeaten = ", ".join(titles[test.against] for test in others if not test.is_significant)
+        sentences.append(
+            f"Of the others, it is not established against {unbeaten}."
+            if unbeaten
+            else "It holds against every other method that is ranked."
+        )
+    return sentences
+
+
 def answer(summary: Summary, block: Block) -> Text:
-    psnr, (leader, *others) = block.means()["psnr"], block.ranking()
+    if not (ranking := block.ranking()):
+        return Text("No slice has a finite PSNR for every method.", f"Nothing is ranked at {dose_label(block.dose)}.")
+    psnr, (leader, *others) = block.means()["psnr"], ranking
     margins = [
         f"{psnr[leader] - psnr[key]:.2f} dB above {'the input' if key == INPUT else summary.methods[key].label}"
         for key in dict.fromkeys([*others[:1], INPUT])
         if key in others
     ]
-    lead = f"{summary.methods[leader].label} leads at {dose_label(block.dose)} with {psnr[leader]:.2f} dB PSNR"
+    lead = f"{summary.methods[leader].label} leads at {dose_label(block.dose)} with {psnr[leader]:.2f} dB PSNR."
     detail = f"That is {' and '.join(margins)}, " if margins else "Scored "
-    return Text(
-        f"{detail}under the {block_label(block).partition(', ')[2]}. {_certainty(summary, block, leader)}", lead + "."
-    )
+    unit = "" if block.is_balanced else ", in the mean over subjects"
+    sentences = [f"{detail}under the {block_label(block).partition(', ')[2]}{unit}.", *_certainty(summary, block)]
+    sentences += block.other_order(summary.titles, ["psnr"])
+    if missing := block.missing()["psnr"][leader]:
+        sentences.append(f"Left out for all methods, since one has no finite PSNR there: {counted(missing, 'slice')}.")
+    if unranked := [title for key, title in summary.titles.items() if key not in ranking]:
+        sentences.append(f"Not ranked, for want of any finite PSNR: {', '.join(unranked)}.")
+    return Text(" ".join(sentences), lead)
 
 
 def other_metrics(summary: Summary) -> list[Text]:
     """Who leads by each metric but PSNR, since the leader often differs."""
     home, leads = summary.home, dict[str, list[str]]()
-    means = home.means()
-    for metric, about in home.metrics.items():
-        if metric != "psnr" and means[metric].notna().all():
-            leads.setdefault(home.ranking(metric)[0], []).append(about.title)
+    metrics = [metric for metric in home.metrics if metric != "psnr" and home.means()[metric].notna().all()]
+    for metric in metrics:
+        leads.setdefault(home.ranking(metric)[0], []).append(home.metrics[metric].title)
     parts = [f"{summary.methods[key].card.title} by {', '.join(titles)}" for key, titles in leads.items()]
-    lead = f"The best mean by the other metrics, at {dose_label(home.dose)}:"
-    return [Text(f"{'; '.join(parts)}.", lead)] if parts and len(summary.methods) > 1 else []
+    lead = f"The best mean over subjects by the other metrics, at {dose_label(home.dose)}:"
+    text = " ".join([f"{'; '.join(parts)}.", *home.other_order(summary.titles, metrics)])
+    return [Text(text, lead)] if parts and len(summary.methods) > 1 else []
 
 
 def _still_improving(job: JobRecord) -> float:
@@ -117,26 +125,10 @@ def _still_improving(job: JobRecord) -> float:
     return psnr[-1] - psnr[max(0, 2 * len(psnr) // 3 - 1)]
 
 
-_NAMES_A_FILE = re.compile(
-    r"""[^\s\d'"(][/\\]|[/\\][^\s\d]|\[(Errno|WinError)|\b\w*(File|Directory|Permission|OS)\w*Error"""
-    r"|\w\.(dcm|ima|nii|gz|np[yz]|tiff?|png|jpe?g|mat|h5|hdf5|mh[ad]|nrrd|raw|pth?|ckpt|safetensors|onnx|bin|pkl|csv|json"
-    r"|toml|ya?ml|txt|zip)\b",
-    re.IGNORECASE,
-)
-
-
-def without_paths(cause: str) -> str:
-    """A file's name may hold a patient's, and nothing tells where a name with spaces begins. So all of it goes."""
-    if not _NAMES_A_FILE.search(cause):
-        return cause
-    kind = re.match(r"[A-Za-z]+(Error|Exception)(?=: )", cause)
-    return f"{kind[0] if kind else 'an error'}, whose message names a file and so is only in the job's log"
-
-
 def notices(summary: Summary) -> list[Text]:
     results, found = summary.results, []
     for job in (job for job in results.jobs if job.status != "done"):
-        how = f"failed: {without_paths(job.cause)}" if job.status == "failed" else "has not finished"
+        how = f"failed: {public_cause(job.cause)}" if job.status == "failed" else "has not finished"
         found.append(
             Text(f"(fold {job.fold}, seed {job.seed}) {how}. It is left out of the results.", job.card.title, True)
         )
@@ -144,9 +136,7 @@ def notices(summary: Summary) -> list[Text]:
         text = f"(fold {job.fold}, seed {job.seed}) is not ranked: {results.impossible[job.name]}."
         found.append(Text(text, job.card.title, True))
     for job in (job for job in results.failed if job.status == "done"):
-        found.append(
-            Text(f"failed on the scans without a reference: {without_paths(job.cause)}.", job.card.title, True)
-        )
+        found.append(Text(f"failed on the scans without a reference: {public_cause(job.cause)}.", job.card.title, True))
     if suspects := ", ".join(f"{count} {fault}" for fault, count in results.run.suspect_pairs.items()):
         among = "the tested" if results.data.is_evaluation else "all"
         text = f"Among {among} pairs, {suspects}. Scores on such pairs say little about denoising."
@@ -178,7 +168,7 @@ def _warning_signs(summary: Summary) -> dict[str, list[str]]:
     """For each kind of trouble, the methods that show it."""
     signs: dict[str, list[str]] = {}
     means = {tab_label(summary, block, with_dose=True): block.means()["psnr"] for block in summary.blocks}
-    titles = {key: method.card.title for key, method in summary.methods.items()}
+    titles = summary.titles
     for place, control in enumerate(key for key, method in summary.methods.items() if method.card.control):
         worse = {
             title: [where for where, psnr in means.items() if psnr[key] < psnr[control] - 0.005]

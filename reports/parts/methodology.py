@@ -235,6 +235,8 @@ def scoring(summary: Summary, protocols: Iterable[str], metrics: Sequence[str] =
     )
     under = " and the ".join(map(protocol_label, dict.fromkeys(protocols)))
     sentence = f"Each slice was scored against its normal-dose reference under the {under}, by {names}."
+    if any(block.subjects > 1 for block in summary.blocks):
+        sentence += " Methods were ranked by the mean over subjects of each subject's mean score."
     return " ".join([sentence, *(card.description for card in shown.values() if card.description)])
 
 

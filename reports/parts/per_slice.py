@@ -17,10 +17,10 @@ from .tex import tex
 BUDGET_BYTES = 3_000_000
 
 
-def _packed(values: np.ndarray, decimals: int) -> str:
-    """In whole units of the last of `decimals`, as float64 in eight planes of bytes; raw deflate; base64."""
-    whole = np.rint(values * 10.0**decimals).astype("<f8").ravel()
-    return base64.b64encode(zlib.compress(whole.view(np.uint8).reshape(-1, 8).T.tobytes(), wbits=-15)).decode()
+def _packed(values: np.ndarray) -> str:
+    """Pack as float64 in eight planes of bytes; raw deflate; base64. Nothing is rounded, since the page subtracts."""
+    planes = values.astype("<f8").ravel().view(np.uint8).reshape(-1, 8).T
+    return base64.b64encode(zlib.compress(planes.tobytes(), wbits=-15)).decode()
 
 
 def spellings(text: str) -> list[str]:
@@ -52,8 +52,8 @@ def per_slice_data(summaries: Mapping[str, Summary]) -> dict[str, Any]:
                 }
             )
     spent = 0
-    for metric, about in first.home.metrics.items():
-        packed = [_packed(table[metric][keys].to_numpy().T, about.decimals) for table in tables]
+    for metric in first.home.metrics:
+        packed = [_packed(table[metric][keys].to_numpy().T) for table in tables]
         if (spent := spent + sum(map(len, packed))) > BUDGET_BYTES and metric != "psnr":
             break
         for found, text in zip(blocks, packed, strict=True):
@@ -78,5 +78,5 @@ def per_slice_data(summaries: Mapping[str, Summary]) -> dict[str, Any]:
             }
             for metric, about in first.home.metrics.items()
         },
-        "leader": first.home.ranking()[0],
+        "leader": first.leader,
     }

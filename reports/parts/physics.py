@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
+from ldct_bench.evaluation.privacy import public_cause
 from ldct_bench.evaluation.summary import Summary
+from ldct_bench.store.records import INPUT
 
 from . import physics_figures as figures
 from . import physics_findings as findings
 from . import physics_tables as tables
 from .document import Figure, Heading, Item, Table, Text, tabs
-from .findings import without_paths
 from .physics_data import Physics
 
 
@@ -18,10 +19,6 @@ from .physics_data import Physics
 def _physics(summary: Summary) -> Physics | None:
     record = summary.results.physics_record
     return Physics(summary, record) if record and record.dataset == summary.results.data.index.selected else None
-
-
-def _unmeasured(physics: Physics) -> list[str]:
-    return [method.card.title for key, method in physics.summary.methods.items() if key not in physics.keys]
 
 
 def lesion_verdict(summary: Summary) -> list[Text]:
@@ -33,14 +30,15 @@ def lesion_verdict(summary: Summary) -> list[Text]:
                 "Lesions were not measured.",
             )
         ]
-    found, leader = findings.lesions(physics), summary.home.ranking()[0]
+    found, leader = findings.lesions(physics), summary.leader
+    kept = findings.contrast_kept(physics)
     more = [
-        f"So the leader by PSNR, {physics.title(one)}, loses {1 - share:.0%} of it."
-        for one, share in findings.contrast_kept(physics).items()
+        f"The leader by PSNR, {physics.title(one)}, loses {1 - share:.0%} of the 6 mm lesion's contrast."
+        for one, share in kept.items()
         if one.key == leader and share < findings.WEAKENED
     ]
-    if rest := _unmeasured(physics):
-        more.append(f"Not measured: {', '.join(rest)}.")
+    if kept and leader not in (INPUT, *(one.key for one in kept)):
+        more.append(f"So nothing is known of the leader by PSNR, {summary.titles[leader]}.")
     return [replace(found, text=" ".join([found.text, *more, "This is no clinical validation."]))]
 
 
@@ -59,7 +57,7 @@ def measured_keys(summary: Summary) -> list[str]:
 def _limits(physics: Physics) -> list[Item]:
     record, methods, results = physics.record, physics.summary.methods, physics.summary.results
     items: list[Item] = [
-        Text(f"could not be measured: {without_paths(cause)}.", methods[key].card.title, True)
+        Text(f"could not be measured: {public_cause(cause)}.", methods[key].card.title, True)
         for key, cause in record.failures.items()
         if key in methods
     ]

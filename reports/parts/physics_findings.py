@@ -1,7 +1,8 @@
 """What `physics` found, in words for a reader who is no physicist. All is at the section's leading dose."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from ldct_bench.imaging.observers import BLUR_GAIN, LEAST_CROPS
 from ldct_bench.imaging.phantoms import ALL_INSERTS, MATERIALS_HU, size_and_contrast
@@ -41,6 +42,25 @@ def _names(physics: Physics, some: Mapping[MeasuredMethod, object]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
+def _unmeasured(physics: Physics, measured: Collection[MeasuredMethod]) -> list[str]:
+    """Name the run's methods that a finding does not cover."""
+    covered = {INPUT, *(one.key for one in measured)}
+    return [title for key, title in (physics.summary.titles | physics.summary.left_out).items() if key not in covered]
+
+
+def _finding(physics: Physics, measured: Collection[MeasuredMethod], text: str, lead: str) -> Text:
+    """End a finding with the methods that it says nothing about."""
+    rest = ", ".join(_unmeasured(physics, measured))
+    return Text(f"{text} Not measured: {rest}.".strip() if rest else text, lead)
+
+
+def _no_method(physics: Physics, measured: Collection[MeasuredMethod]) -> str:
+    """Begin a sentence that denies something of `measured`, and of no others."""
+    if not (rest := _unmeasured(physics, measured)):
+        return "No method"
+    return f"Of the {len(measured)} of {len(measured) + len(rest)} methods measured, none"
+
+
 def contrast_kept(physics: Physics) -> dict[MeasuredMethod, float]:
     """Each method at the measured dose nearest the leading one."""
     kept = {}
@@ -78,7 +98,8 @@ def lesions(physics: Physics) -> Text:
     elif weakening := {one: share for one, share in kept.items() if share < WEAKENED}:
         lead = f"{_names(physics, weakening)} {'weakens' if len(weakening) == 1 else 'weaken'} faint lesions."
     else:
-        lead = "Faint lesions survive every method that was measured."
+        who = _names(physics, kept) if _unmeasured(physics, kept) else "every method"
+        lead = f"Faint lesions survive {who}."
     text = (
         "Of a simulated lesion that is 6 mm wide and 20 HU darker than its tissue, at "
         f"{physics.dose_label(physics.home)}: "
@@ -87,7 +108,7 @@ def lesions(physics: Physics) -> Text:
     small = {one: physics.get(one, "contrast_recovery", size_and_contrast(3.0, -20.0)).value for one in kept}
     if small := {one: share for one, share in small.items() if share < WEAKENED}:
         text += f" Of one of 3 mm: {shares(physics, small)}."
-    return Text(text, lead, warning=min(kept.values()) < WEAKENED)
+    return replace(_finding(physics, kept, text, lead), warning=min(kept.values()) < WEAKENED)
 
 
 def false_lesions(physics: Physics) -> list[Text]:
@@ -101,13 +122,13 @@ def false_lesions(physics: Physics) -> list[Text]:
     lead = (
         f"After {_names(physics, more)}, more healthy places look like a lesion."
         if more
-        else "No method makes more healthy places look like a lesion."
+        else f"{_no_method(physics, rates)} makes more healthy places look like a lesion."
     )
     text = (
         f"In the input, {given:.1%} of lesion-free places are at least half as dark as that 6 mm lesion. After each "
         f"method, against the lesion as it leaves it: {_each(physics, rates, '.1%')}. This is no test."
     )
-    return [Text(text, lead)]
+    return [_finding(physics, rates, text, lead)]
 
 
 def detection(physics: Physics) -> list[Text]:
@@ -121,12 +142,14 @@ def detection(physics: Physics) -> list[Text]:
             else []
         )
     changes = {one: physics.get(one, "cho_dprime_difference", ALL_INSERTS) for one in physics.processed}
+    if not (changes := {one: change for one, change in changes.items() if math.isfinite(change.value)}):
+        return []
     easier = {one: change for one, change in changes.items() if change.low > BLUR_GAIN * given}
     harder = {one: change for one, change in changes.items() if change.high < 0}
     lead = (
         f"Faint objects are easier to find after {_names(physics, easier)}."
         if easier
-        else "No method is shown to make faint objects easier to find."
+        else f"{_no_method(physics, changes)} is shown to make faint objects easier to find."
     )
     if harder:
         lead += f" They are harder to find after {_names(physics, harder)}."
@@ -148,7 +171,7 @@ def detection(physics: Physics) -> list[Text]:
             f"{physics.title(one)} changes d′ by {number(change.value, '+.3f').text} (95% CI "
             f"{interval(change, '+.3f')}){worth}."
         )
-    return [Text(" ".join(sentences), lead)]
+    return [_finding(physics, changes, " ".join(sentences), lead)]
 
 
 def noise(physics: Physics) -> list[Text]:
@@ -159,17 +182,17 @@ def noise(physics: Physics) -> list[Text]:
     span = " to ".join(dict.fromkeys(f"{hu:.0f}" for hu in (least, most)))
     grain, own = _values(physics, "nps_mean_frequency", "phantom"), _of_input(physics, "nps_mean_frequency", "phantom")
     coarser = {one: frequency for one, frequency in grain.items() if frequency < SOFTER * own}
-    text = f"{physics.title(next(iter(left)))} leaves the least. " if len(left) > 1 else ""
+    text = f"{physics.title(next(iter(left)))} leaves the least of those measured. " if len(left) > 1 else ""
     text += (
         f"What is left is coarser and blotchier than a scanner's noise after {_names(physics, coarser)}."
         if coarser
-        else "None makes it much coarser."
+        else f"{_no_method(physics, grain)} makes it much coarser."
     )
-    return [Text(text, f"Of the input's {given_hu:.0f} HU of noise in water, {span} HU are left.")]
+    return [_finding(physics, left, text, f"Of the input's {given_hu:.0f} HU of noise in water, {span} HU are left.")]
 
 
 def sharpness(physics: Physics) -> list[Text]:
-    sentences = []
+    sentences, measured = [], set[MeasuredMethod]()
     for condition, edges in (
         ("50 HU", "Faint edges, as between soft tissues,"),
         ("990 HU", "Strong edges, as of bone,"),
@@ -179,6 +202,7 @@ def sharpness(physics: Physics) -> list[Text]:
             one: f50 / given for one, f50 in found.items() if physics.get(one, "ttf_cnr", condition).value >= LEAST_CNR
         }
         if sure and math.isfinite(given):
+            measured.update(sure)
             blurred = {one: share for one, share in sure.items() if share < SOFTER}
             verdict = (
                 f"are blurred by {_names(physics, blurred)}" if blurred else f"stay sharp after {_names(physics, sure)}"
@@ -189,23 +213,28 @@ def sharpness(physics: Physics) -> list[Text]:
         "as in the input."
     )
     return (
-        [Text(" ".join([*sentences[1:], rule]), sentences[0])]
+        [_finding(physics, measured, " ".join([*sentences[1:], rule]), sentences[0])]
         if sentences
         else [Text("The edges were too noisy to tell.")]
     )
 
 
 def accuracy(physics: Physics) -> list[Text]:
-    largest = {}
+    largest, is_complete = {}, True
     for one in physics.processed:
         shifts = [(physics.get(one, "hu_bias", name).value, name) for name in MATERIALS_HU]
         if finite := [shift for shift in shifts if math.isfinite(shift[0])]:
+            is_complete &= len(finite) == len(shifts)
             largest[one] = max(finite, key=lambda shift: abs(shift[0]))
     if not (off := {one: shift for one, shift in largest.items() if abs(shift[0]) > SHIFT_HU}):
-        return [Text("", f"No method moves any material by over {SHIFT_HU:g} HU.")] if largest else []
+        what = "any material" if is_complete else "a material that it was measured on"
+        lead = f"{_no_method(physics, largest)} moves {what} by over {SHIFT_HU:g} HU."
+        return [_finding(physics, largest, "", lead)] if largest else []
     each = "; ".join(f"{physics.title(one)}, {name} by {number(hu, '+.1f').text} HU" for one, (hu, name) in off.items())
     return [
-        Text(
+        _finding(
+            physics,
+            largest,
             f"The largest shift of each: {each}.",
             f"Some material moves by over {SHIFT_HU:g} HU after {_names(physics, off)}.",
         )

@@ -21,7 +21,7 @@ def _ours(summary: Summary, method: str) -> str | None:
 
 
 def _side_by_side(summary: Summary, paper: Paper, block: Block, rows: list[PublishedRow]) -> Table:
-    metrics, means = [m for m in METRICS if any(m in row.scores for row in rows)], block.means()
+    metrics, means = [m for m in METRICS if any(m in row.scores for row in rows)], block.slice_means()
     # As many decimals as the paper prints.
     digits = {m: max(len(f"{row.scores.get(m, 0):g}".partition(".")[2]) for row in rows) for m in metrics} | {"psnr": 2}
     lines = []
@@ -36,7 +36,10 @@ def _side_by_side(summary: Summary, paper: Paper, block: Block, rows: list[Publi
             ]
         lines.append(line)
     header = ["Method", *(f"{METRICS[m].title}\n{whose}" for m in metrics for whose in ("paper", "ours"))]
-    caption = f"The paper's means beside ours, {block_label(block)}. The marks beside a name apply to ours alone."
+    caption = (
+        f"The paper's means beside ours, {block_label(block)}. Ours are over slices here, as papers give them. The "
+        "marks beside a name apply to ours alone."
+    )
     return Table(file_name("paper", block), caption, header, lines, tab_label(summary, block), dose_label(block.dose))
 
 
@@ -58,8 +61,8 @@ def _claims(summary: Summary, paper: Paper, block: Block, rows: list[PublishedRo
             cells = [number(theirs, pattern), number(found, pattern), number(spread, pattern[1:]), Cell(agrees)]
             lines.append([name_cell(summary, key), Cell(metric_label(metric)), *cells])
     caption = (
-        f"The paper's claims: {summary.methods[ours].label} minus each other method, {block_label(block)}. The SD is "
-        "that of the difference from seed to seed."
+        f"The paper's claims: {summary.methods[ours].label} minus each other method, {block_label(block)}. Ours is "
+        "the mean over subjects, and the SD is that of the difference from seed to seed."
     )
     header = ["Against", "Metric", "Paper", "Ours", "SD over seeds", "Same sign"]
     return (

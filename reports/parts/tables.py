@@ -11,7 +11,6 @@ from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.added_metrics import cnr_of
 from ldct_bench.evaluation.summary import PLACE, Block, Summary, at_dose, blocks_of
 from ldct_bench.metrics.optional import CNR
-from ldct_bench.metrics.paired import Comparison
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.metrics.scores import METRICS
 
@@ -32,33 +31,51 @@ def mean_and_spread(mean: float, spread: float, decimals: int) -> Cell:
     return replace(cell, text=text, spread=spread)
 
 
-def marked(column: list[Cell], decimals: int, higher_is_better: bool = True) -> list[Cell]:
-    """Best and second best as printed, so that equal digits get equal marks."""
-    shown = [round(cell.value, decimals) if cell.value is not None else math.nan for cell in column]
-    top = sorted({value for value in shown if math.isfinite(value)}, reverse=higher_is_better)[:2]
+def marked(column: list[Cell], higher_is_better: bool = True) -> list[Cell]:
+    """Mark the best and the second best. That is before rounding, since a test may tell equal digits apart."""
+    values = [math.nan if cell.value is None else cell.value for cell in column]
+    top = sorted({value for value in values if math.isfinite(value)}, reverse=higher_is_better)[:2]
     ranks = dict(zip(top, ("best", "second"), strict=False))
-    return [replace(cell, rank=ranks.get(value, "")) for cell, value in zip(column, shown, strict=True)]  # type: ignore[arg-type]
+    return [replace(cell, rank=ranks.get(value, "")) for cell, value in zip(column, values, strict=True)]  # type: ignore[arg-type]
 
 
 def by_columns(summary: Summary, keys: list[str], columns: list[list[Cell]]) -> list[list[Cell]]:
     return [[name_cell(summary, key), *cells] for key, *cells in zip(keys, *columns, strict=True)]
 
 
-def score_column(block: Block, keys: Sequence[str], metric: str, *, with_sd: bool = True) -> list[Cell]:
-    scores, about = block.per_slice[metric].groupby("key"), block.metrics[metric]
-    means, spreads, missing, cells = scores.mean(), scores.std(), scores.size() - scores.count(), []
+def score_column(
+    block: Block, keys: Sequence[str], metric: str, *, is_balanced: bool, with_sd: bool = True
+) -> list[Cell]:
+    """Give the mean over subjects. Unless the table `is_balanced`, the mean over slices stands beneath it."""
+    scores, about, cells = block.shared[metric], block.metrics[metric], []
+    means, missing = block.means()[metric], block.missing()[metric]
     for key in keys:
-        cell = mean_and_spread(means[key], spreads[key] if with_sd else math.nan, about.decimals)
-        if missing[key]:  # after a dash, the count would read as a negative score
-            text = "n/a" if cell.text == MISSING else cell.text
-            cell = replace(cell, text=text, note=f"{missing[key]} missing", below=True)
-        cells.append(cell)
-    return marked(cells, about.decimals, about.higher_is_better)
+        mean, slice_mean, spread = means[key], scores[key].mean(), scores[key].std() if with_sd else math.nan
+        notes = [f"{missing[key]} missing"] if missing[key] else []
+        if math.isnan(mean):  # after a dash, the count would read as a negative score
+            text = "n/a"
+        elif is_balanced:
+            text = mean_and_spread(mean, spread, about.decimals).text
+        else:
+            text = number(mean, f".{about.decimals}f").text
+            notes.insert(0, mean_and_spread(slice_mean, spread, about.decimals).text)
+        cells.append(Cell(text, mean, spread, slice_mean, note=", ".join(notes), below=True))
+    return marked(cells, about.higher_is_better)
 
 
-def score_notes(summary: Summary, block: Block, metrics: Sequence[str]) -> list[str]:
-    """What the scores of these metrics cannot be read without."""
-    notes = [text for metric in metrics if (text := block.metrics[metric].description)]
+def what_is_averaged(blocks: Sequence[Block], *, with_sd: bool = True) -> str:
+    """Say what the figures of `score_column` are, without a full stop."""
+    sizes = dict.fromkeys(f"{counted(b.slices, 'test slice')} of {counted(b.subjects, 'subject')}" for b in blocks)
+    over_slices = f"{' ± SD' if with_sd else ''} over {' or '.join(sizes)}"
+    if all(block.is_balanced for block in blocks):
+        return f"Mean{over_slices}"
+    return f"The first figure is the mean over subjects, which ranks; the second is the mean{over_slices}"
+
+
+def score_notes(summary: Summary, block: Block) -> list[str]:
+    """Say what the block's scores cannot be read without."""
+    metrics = block.metrics
+    notes = [about.description for about in metrics.values() if about.description]
     scoring = summary.results.scoring
     if CNR in metrics and scoring.cnr_regions:
         numbers = [
@@ -69,24 +86,24 @@ def score_notes(summary: Summary, block: Block, metrics: Sequence[str]) -> list[
             cnr_of(summary.results.reference_hu(n), scoring.regions.get(n, ()), scoring.cnr_regions) for n in numbers
         ]
         notes.append(f"The reference's CNR is {number(pd.Series(values).mean(), '.2f').text}.")
-    if block.missing()[list(metrics)].to_numpy().any():
+    if block.missing().to_numpy().any():
         lacking = ", a slice without both regions" if CNR in metrics else ""
         notes.append(
-            f"A score is missing where it is undefined: too small or flat an image{lacking}, or an exact match."
+            f"A score is missing where it is undefined: too small or flat an image{lacking}, or an exact match. "
+            "A slice that one method lacks is left out for all."
         )
     return notes
 
 
 def score_table(summary: Summary, block: Block, name: str) -> Table:
     keys = list(summary.methods)
-    columns = [score_column(block, keys, metric) for metric in block.metrics]
+    columns = [score_column(block, keys, metric, is_balanced=block.is_balanced) for metric in block.metrics]
     where = "Whole slices" if block.region == "whole" else f"Region “{block.region}”"
     caption = (
         f"{where} at {dose_label(block.dose)}. {summary.results.data.index.title}; "
-        f"{block_label(block).partition(', ')[2]}. Mean ± SD over {counted(block.slices, 'test slice')} of "
-        f"{counted(block.subjects, 'subject')}; best in bold, second best underlined."
+        f"{block_label(block).partition(', ')[2]}. {what_is_averaged([block])}. Best in bold, second best underlined."
     )
-    caption = " ".join([caption, *score_notes(summary, block, list(block.metrics))])
+    caption = " ".join([caption, *block.other_order(summary.titles, block.metrics), *score_notes(summary, block)])
     header, rows = ["Method", *(about.label for about in block.metrics.values())], by_columns(summary, keys, columns)
     return Table(name, caption, header, rows, tab_label(summary, block), dose_label(block.dose))
 
@@ -96,17 +113,17 @@ def p_cell(p: float) -> Cell:
 
 
 def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> Table:
-    found: list[Comparison] = block.comparisons(summary.baseline, metric)
-    about = block.metrics[metric]
-    pattern, tested = f"+.{about.decimals}f", any(math.isfinite(one.p) for one in found)
+    family, about, titles = block.comparisons(summary.baseline, metric), block.metrics[metric], summary.titles
+    pattern, tested = f"+.{about.decimals}f", any(math.isfinite(test.p) for test in family)
     rows = []
-    for one in sorted(found, key=lambda one: list(summary.methods).index(one.method)):
-        inference = [number(one.low, pattern), number(one.high, pattern), p_cell(one.p), p_cell(one.p_holm)]
+    for test in sorted(family, key=lambda test: (test.against != summary.baseline, list(titles).index(test.method))):
+        pair = Cell(f"{titles[test.method]} minus {titles[test.against]}")
+        inference = [number(test.low, pattern), number(test.high, pattern), p_cell(test.p), p_cell(test.p_holm)]
         rows.append(
             [
-                name_cell(summary, one.method),
-                number(one.subjects, "d"),
-                number(one.difference, pattern),
+                name_cell(summary, test.method) if test.against == summary.baseline else pair,
+                number(test.subjects, "d"),
+                number(test.difference, pattern),
                 *(inference if tested else []),
             ]
         )
@@ -118,6 +135,11 @@ def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> 
         if tested
         else "Descriptive only: there are too few subjects for a test."
     )
+    if tested and family[-1].against != summary.baseline:
+        how += (
+            " The scores chose the pair of leader and runner-up, so its p is the largest of the leader's against any "
+            "other method."
+        )
     caption = (
         f"{about.title} of each method minus that of {summary.methods[summary.baseline].label}. "
         f"At {block_label(block)}. Paired differences are averaged within each subject first. {how}"
@@ -136,7 +158,7 @@ def seed_table(summary: Summary, block: Block, name: str) -> Table:
         for key in summary.methods
         if key in seeds
     ]
-    caption = f"Mean ± SD between seeds of the mean test score. At {block_label(block)}. "
+    caption = f"Mean ± SD between seeds of the mean over test subjects. At {block_label(block)}. "
     caption += "Methods that draw nothing at random run once."
     header = ["Method", "Seeds", *(about.label for about in shown.values())]
     return Table(name, caption, header, rows, tab_label(summary, block), dose_label(block.dose))
@@ -150,18 +172,25 @@ def protocol_tables(summary: Summary, home: Block) -> tuple[Table, list[Table]]:
     keys, before, rankings, columns = list(summary.methods), blocks[home.protocol].ranking(), [], []
     for protocol in PROTOCOLS:
         order, psnr = blocks[protocol].ranking(), blocks[protocol].means()["psnr"]
-        cells = marked([number(psnr[key], ".2f") for key in keys], 2)
-        columns.append([replace(c, text=f"{c.text} ({order.index(k) + 1})") for c, k in zip(cells, keys, strict=True)])
+        cells = dict(zip(keys, marked([number(psnr[key], ".2f") for key in keys]), strict=True))
+        ranks = {key: f" ({rank})" for rank, key in enumerate(order, start=1)}
+        columns.append([replace(cell, text=cell.text + ranks.get(key, "")) for key, cell in cells.items()])
         rows = []
         for rank, key in enumerate(order):
-            rise = before.index(key) - rank
+            rise = before.index(key) - rank if key in before else 0
             move = Cell(f"{'▲' if rise > 0 else '▼'} {abs(rise)}" if rise else "=", rise)
-            rows.append([name_cell(summary, key), number(rank + 1, "d"), cells[keys.index(key)], move])
+            rows.append(
+                [name_cell(summary, key), number(rank + 1, "d"), cells[key], move if key in before else Cell(MISSING)]
+            )
         caption = f"Ranking by whole-slice PSNR, {dose_label(home.dose)}, {protocol_label(protocol)}."
+        caption += " Means are over subjects."
         header = ["Method", "Rank", metric_label("psnr"), f"Against {home.protocol}"]
         rankings.append(Table(f"ranking-{protocol}", caption, header, rows, protocol))
     windows = "; ".join(f"{name}: {protocol.description}" for name, protocol in PROTOCOLS.items())
-    caption = f"Whole-slice PSNR in dB (and rank) at {dose_label(home.dose)}. Compare within a column only. {windows}."
+    caption = (
+        f"Whole-slice PSNR in dB (and rank) at {dose_label(home.dose)}. Means are over subjects. Compare within a "
+        f"column only. {windows}."
+    )
     return Table("protocols", caption, ["Method", *PROTOCOLS], by_columns(summary, keys, columns)), rankings
 
 
@@ -173,8 +202,9 @@ def transfer_table(summary: Summary) -> Table:
         Cell(dose_label(float(dose)) if dose != "all" else "all doses" if summary.methods[key].fitted_on else MISSING)
         for key, dose in zip(keys, doses, strict=True)
     ]
-    columns = [marked([number(block.means()["psnr"][key], ".2f") for key in keys], 2) for block in blocks]
-    caption = f"Mean PSNR in dB by training dose and test dose. Under the {protocol_label(summary.home.protocol)}."
+    columns = [marked([number(block.means()["psnr"][key], ".2f") for key in keys]) for block in blocks]
+    caption = "PSNR in dB by training dose and test dose. "
+    caption += f"Means over subjects, under the {protocol_label(summary.home.protocol)}."
     header = ["Method", "Trained at", *(f"Tested at\n{dose_label(block.dose)} ↑" for block in blocks)]
     return Table("train-by-test-dose", caption, header, by_columns(summary, keys, [trained, *columns]))
 

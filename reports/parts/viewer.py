@@ -185,7 +185,7 @@ def viewer_data(cases: Mapping[Summary, Sequence[Case]], budget_bytes: float) ->
         "start": {
             "number": cases[first][0].number,
             "left": next(iter(first.methods)),
-            "right": first.home.ranking()[0],
+            "right": first.leader,
         },
         "slices": found,
         "tested": sum(len(summary.tested) for summary in cases),

@@ -4,8 +4,8 @@ const perSlice = viewer && JSON.parse(document.getElementById("per-slice-data").
 // The inverse of `_packed` in parts/per_slice.py: for each metric, each method's scores by slice.
 function unpackScores(block) {
   return (block.unpacked ??= Promise.all(Object.entries(block.scores).map(async ([metric, text]) => {
-    const planes = await inflate(text), count = planes.length / 8, unit = 10 ** perSlice.metrics[metric].decimals, slices = block.number.length;
-    const values = new Float64Array(planes.map((_, n) => planes[(n % 8) * count + (n >> 3)]).buffer).map((whole) => whole / unit);
+    const planes = await inflate(text), count = planes.length / 8, slices = block.number.length;
+    const values = new Float64Array(planes.map((_, n) => planes[(n % 8) * count + (n >> 3)]).buffer);
     return [metric, new Map(perSlice.methods.map(({ key }, n) => [key, values.subarray(n * slices, (n + 1) * slices)]))];
   })).then(Object.fromEntries));
 }
@@ -108,7 +108,8 @@ if (document.getElementById("per-slice")) {
     const floats = Array.from({ length: Math.ceil(rows.length / 50) }, (_, n) =>
       `\\begin{table*}[tp]\n\\centering\n\\caption{${now.method.label[2]}. ${now.block.caption[2]}}\n\\fontsize{8}{9.6}\\selectfont\n\\setlength{\\tabcolsep}{4pt}\n` +
       `\\begin{tabular}{@{}l${"r".repeat(sheet[0].length - 1)}@{}}\n\\toprule\n${header}\\midrule\n${rows.slice(50 * n, 50 * n + 50).join("")}\\bottomrule\n\\end{tabular}\n\\end{table*}\n`);
-    const withCaption = sheet.map((cells, n) => [...cells, ["Caption", `${now.method.label[1]}. ${now.block.caption[0]}`][n] ?? ""]);
+    const unrounded = rowsOf(now.order, 1, (value) => (Number.isFinite(value) ? String(value) : ""));
+    const withCaption = unrounded.map((cells, n) => [...cells, ["Caption", `${now.method.label[1]}. ${now.block.caption[0]}`][n] ?? ""]);
     return {
       text: sheet.map((cells) => cells.join("\t")).join("\n"),
       csv: `\ufeff${withCaption.map((cells) => `${cells.map(quoted).join()}\r\n`).join("")}`,

@@ -37,6 +37,9 @@ function fitTable(figure) {
 
 const plain = (cell) => cell.textContent.replace(/\s+/g, " ").trim();
 
+// A method's name without its variant. The variants of a sweep keep the report's order, which is that of their values.
+const stem = (cell) => plain(cell).split(":")[0];
+
 // Missing values stay last either way.
 function sortTable(figure, title, column, rising) {
   const table = figure.querySelector("table"), headings = [...table.rows[0].cells], sign = rising ? 1 : -1;
@@ -46,7 +49,9 @@ function sortTable(figure, title, column, rising) {
   heading.setAttribute("aria-sort", rising ? "ascending" : "descending");
   table.tBodies[0].append(...[...table.tBodies[0].rows].sort((first, second) => {
     const a = first.cells[heading.cellIndex], b = second.cells[heading.cellIndex];
-    if (a.dataset.value === undefined && b.dataset.value === undefined) return sign * plain(a).localeCompare(plain(b));
+    if (a.dataset.value === undefined && b.dataset.value === undefined) {
+      return sign * (stem(a).localeCompare(stem(b), "en", { numeric: true }) || first.dataset.row - second.dataset.row);
+    }
     const x = Number(a.dataset.value), y = Number(b.dataset.value);
     return isNaN(x) - isNaN(y) || sign * (x - y) || 0;
   }));

@@ -2,6 +2,7 @@
 
 import io
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -130,14 +131,73 @@ def test_every_slices_scores_are_there_worst_first(page, simulated_run, tmp_path
     saved = pd.read_csv(downloaded(page, page.locator("#per-slice [data-save=csv]"), tmp_path)).set_index("Slice")
     rows = simulated_run.scores.query("region == 'whole' and dose == 0.25")
     stored = rows.pivot_table(index="subject", columns=["method", "metric"], values="value").rename("{}:0".format)
-    assert saved["SSIM ↑"].to_dict() == pytest.approx(stored["gaussian", "ssim"].to_dict(), abs=5.1e-5)
+    assert saved["SSIM ↑"].to_dict() == pytest.approx(stored["gaussian", "ssim"].to_dict(), abs=1e-12)
     gains = (stored["gaussian", "gmsd"] - stored["input", "gmsd"]).sort_values(ascending=False)
-    assert saved.iloc[:, 0].tolist() == pytest.approx(gains.tolist(), abs=1.1e-4)
+    assert saved.iloc[:, 0].tolist() == pytest.approx(gains.tolist(), abs=1e-12)
     downloaded(page, page.locator("#per-slice [data-save=tex]"), tmp_path)
     (tmp_path / "a.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{scores-per-slice}\end{document}"
     )
     assert gains.index[0] in compiled(program, tmp_path, "a")[0]
+
+
+def page_of(context, results, folder):
+    """Of results that were changed in memory."""
+    (folder / "report").mkdir()
+    html_page.HtmlPage().write(results, folder / "report")
+    return opened(context, SimpleNamespace(path=folder))
+
+
+def test_every_slice_names_the_worst_slice_of_the_table_above_it(browser, simulated_run, tmp_path):
+    results = ldct_bench.Results(simulated_run)
+    scores = results.scores
+    psnr = {"S04": (30.004, 31.006), "S07": (30.006, 31.014), "S02": (29.996, 31.002), "S09": (30.006, 31.01)}
+    for subject in set(scores.subject):  # rounded first, S04 would gain 1.01 dB and the others 1.00
+        for method, value in zip(("input", "gaussian"), psnr.get(subject, (30, 33)), strict=True):
+            scores.loc[(scores.subject == subject) & (scores.method == method) & (scores.metric == "psnr"), "value"] = (
+                value
+            )
+    with offline_context(browser) as context:
+        page = page_of(context, results, tmp_path)
+        page.select_option("#per-slice [name=method]", "gaussian")
+        expect(page.locator("#per-slice .table figcaption")).to_contain_text("Gaussian")
+        above = page.locator("#table-worst-abdomen-dose25 tr", has_text="Gaussian").locator("[data-pair]")
+        below = page.locator("#per-slice td:first-child").all_inner_texts()
+        assert above.all_inner_texts() == below[:3] == ["S04:0", "S09:0", "S02:0"]
+        saved = pd.read_csv(downloaded(page, page.locator("#per-slice [data-save=csv]"), tmp_path))
+        assert saved.iloc[:4, 1].tolist() == pytest.approx([1.002, 1.004, 1.006, 1.008], abs=1e-12)
+
+
+def test_after_back_every_selector_names_what_is_shown(page, tmp_path):
+    page.select_option("#dose", "50% dose")
+    choices = {"right": "gaussian", "left": "", "view": "both", "drag": "window", "metric": "ssim", "order": "slices"}
+    for name, value in choices.items():
+        page.select_option(f"[name={name}]", value)
+    (other := tmp_path / "other.html").write_text("<p>Elsewhere")
+    page.goto(other.as_uri())
+    page.go_back()
+    expect(page.locator("#viewer .about")).not_to_be_empty()
+    page.wait_for_timeout(300)  # a browser restores its forms after the page has loaded
+    dose = page.input_value("#dose")
+    shown = page.eval_on_selector_all("figure[data-dose]:visible", "all => all.map(one => one.dataset.dose)")
+    assert set(shown) == {"", dose}
+    assert dose in page.inner_text("#viewer .about")
+    for side in ("left", "right"):
+        name = page.inner_text(f"[name={side}] option:checked")
+        assert name == "Reference" or name in page.inner_text("#viewer .scores")
+    assert page.inner_text("[name=metric] option:checked") in page.locator("#per-slice th").nth(1).inner_text()
+    assert [page.input_value(f"[name={name}]") for name in ("view", "drag", "order")] == ["wipe", "pan", "worst"]
+
+
+def test_sorting_by_name_keeps_a_sweep_in_the_order_of_its_values(page):
+    names = ["Net:rate-0p25", "Net:rate-0p5", "Net:rate-10"]
+    figure = page.locator("#table-scores-abdomen-dose25")
+    figure.locator("td:first-child").evaluate_all(
+        "(all, names) => all.forEach((td, n) => td.textContent = names[n])", names
+    )
+    for expected in (names, names[::-1]):
+        figure.get_by_role("columnheader", name="Method").click()
+        assert figure.locator("td:first-child").all_inner_texts() == expected
 
 
 def test_a_click_leads_from_a_worst_slice_to_its_hu(page, simulated_run):

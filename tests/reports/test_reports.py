@@ -15,7 +15,7 @@ from ldct_bench.evaluation.summary import Summary
 from ldct_bench.reports.parts import findings, pictures
 from ldct_bench.reports.parts.cases import choose_cases
 from ldct_bench.reports.parts.tex import tex
-from ldct_bench.store.results import Results
+from ldct_bench.store.results import KEY_FILE, Results
 
 
 def test_the_score_table_holds_the_mean_and_sd_of_the_slices(simulated_run):
@@ -112,8 +112,7 @@ def test_tables_and_the_methods_paragraph_go_into_a_bare_paper(run_copy, program
 @pytest.mark.usefixtures("journal_classes")
 def test_tables_of_two_runs_go_into_one_two_column_paper(run_copy, tmp_path, program):
     other = Path(shutil.copytree(run_copy, tmp_path / "other"))
-    record = json.loads((other / "run.json").read_bytes())
-    (other / "run.json").write_text(json.dumps(record | {"settings": record["settings"] | {"out": "elsewhere"}}))
+    (other / KEY_FILE).unlink()
     ldct_bench.report(other, quiet=True)
     names = [path.name for path in other.glob("report/tables/*.tex")]
     inputs = "".join(

@@ -4,12 +4,14 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from processes import config
 
 import ldct_bench
 from ldct_bench import Results
 from ldct_bench.evaluation.summary import Summary
+from ldct_bench.metrics.paired import holm
 from ldct_bench.reports.parts import findings
 
 
@@ -43,26 +45,6 @@ def test_failed_seeds_unequal_steps_and_variants_show_wherever_the_number_does(r
     assert not [path for path in report.rglob("*.*") if b"Jane" in path.read_bytes() and path.suffix in (".tex", ".md")]
 
 
-@pytest.mark.parametrize(
-    "cause",
-    [
-        "FileNotFoundError: [Errno 2] No such file or directory: 'Jane Doe'",
-        "ValueError: cannot read Jane Doe/scan 1",
-        "ValueError: cannot read Jane Doe.nii.gz",
-        "RuntimeError: ..\\Jane\\1 is odd",
-        "KeyError: '/home/Jane'",
-    ],
-)
-def test_no_part_of_a_path_reaches_the_report(cause):
-    message = findings.without_paths(cause)
-    assert (message.startswith(cause.partition(":")[0]), "Jane" in message) == (True, False)
-
-
-def test_a_cause_without_a_path_is_kept():
-    cause = "RuntimeError: expected torch.Size([1, 3]) at step 3/700: lower training.learning_rate"
-    assert findings.without_paths(cause) == cause
-
-
 def test_a_run_that_trains_nothing_says_so_and_the_inputs_bias_is_blamed_on_the_input(tmp_path):
     file = config(tmp_path, "")
     for path in tmp_path.glob("data/low/*.npy"):
@@ -87,7 +69,10 @@ def test_a_verdict_names_the_pair_that_was_tested(run_copy):
     message = findings.answer(summary, summary.home).text
     assert "input" not in (leader, second)
     assert "its lead over Input holds" in message
-    assert f"Its lead over {summary.methods[second].card.title} was not tested" in message
+    assert f"its lead over {summary.methods[second].card.title} " in message
+    table = pd.read_csv(run_copy / "report/tables/differences-psnr-abdomen-dose25.csv")
+    assert table["Method"].iloc[-1] == f"{summary.titles[leader]} minus {summary.titles[second]}"
+    assert table["p (Holm)"].tolist() == pytest.approx(holm(table["p"].tolist()))
 
 
 @pytest.mark.slow

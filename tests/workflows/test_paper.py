@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -51,7 +52,7 @@ def test_the_table_has_the_chosen_rows_and_columns_with_the_runs_numbers(simulat
     by_slice = rows.pivot_table(index="subject", columns="method", values="value")[["input", "redcnn", "gaussian"]]
     assert table["PSNR (dB), 50% dose"].tolist() == pytest.approx(by_slice.mean().tolist())
     assert table["PSNR (dB), 50% dose SD"].tolist() == pytest.approx(by_slice.std().tolist())
-    differing = {one.method for one in compare(rows.assign(key=rows.method), "input") if one.p_holm <= 0.05}
+    differing = {one.method for one in compare(by_slice, "input") if one.against == "input" and one.p_holm <= 0.05}
     starred = table["PSNR (dB), 50% dose significant"] == "yes"
     assert starred.tolist() == [key in differing for key in by_slice] != [False] * 3
     tex, (second, best) = (tmp_path / "table.tex").read_text(), sorted(by_slice.mean())[-2:]
@@ -197,6 +198,9 @@ def test_a_config_file_makes_a_revision_one_command_and_edits_are_never_lost(run
         ("--rename redcnn=Gaussian", "two methods would be called"),
         ("--rename Ours", "METHOD=TITLE"),
         ("--metrics psnr,lpips", "--metrics lpips`"),
+        ("--metrics psnr,parameters", "The costs are in "),
+        ("--metrics psrn", "did you mean 'psnr'"),
+        ("--window=-inf,inf", "LOW,HIGH"),
         ("--doses 0.1", "unknown dose"),
         ("--protocol lung", "--protocol lung`"),
         ("--slices S11:0", "is no test slice"),
@@ -214,6 +218,40 @@ def test_a_config_file_makes_a_revision_one_command_and_edits_are_never_lost(run
 def test_a_bad_choice_is_named_and_nothing_is_written(simulated_run, tmp_path, cli, arguments, message):
     outcome = cli("paper", simulated_run.path, "--out", tmp_path / "out", *arguments.split())
     assert (outcome.status, message in outcome.err, (tmp_path / "out").exists()) == (2, True, False), outcome.err
+    flags = re.findall(r"--(\w+)(?:[ =](?!--)(\S+))?", arguments)
+    with pytest.raises(UsageError, match=re.escape(message)):
+        ldct_bench.paper(simulated_run, out=tmp_path / "out", **{name: value or True for name, value in flags})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [("--metrics", "rmse"), ("--protocol", "lung")])
+def test_the_command_that_a_refusal_advises_mends_it(run_copy, tmp_path, cli, flags):
+    command = ("paper", run_copy.rename(tmp_path / "my run"), "--out", tmp_path / "out", *flags)
+    advised = re.search("`ldct-bench (.*)`", cli(*command).err)[1]
+    assert (cli(*shlex.split(advised)).status, cli(*command).status) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("flag", "keyword", "value"),
+    [
+        ("--on-conflict", "on_conflict", "newest"),
+        ("--baseline", "baseline", "nobody"),
+        ("--protocol", "protocols", "lungs"),
+        ("--metrics", "metrics", "parameters"),
+        ("--cnr", "cnr", "one"),
+        ("--slices", "slices", "S11:0"),
+        ("--device", "device", "gpu"),
+        ("--rois", "rois", "absent.csv"),
+        ("--ratings", "ratings", "absent.csv"),
+        ("--plugin", "plugins", "absent.py"),
+    ],
+)
+def test_report_refuses_alike_as_a_command_and_as_a_function(run_copy, cli, flag, keyword, value):
+    before = (run_copy / "scoring.json").read_bytes()
+    assert cli("report", run_copy, flag, value).status == 2
+    with pytest.raises(UsageError):
+        ldct_bench.report(run_copy, quiet=True, **{keyword: value})
+    assert (run_copy / "scoring.json").read_bytes() == before
 
 
 def test_a_failed_method_is_refused_by_name(run_copy, tmp_path):

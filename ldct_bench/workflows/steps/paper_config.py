@@ -1,5 +1,6 @@
 """The settings of `paper`. Flags override the file."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -39,7 +40,7 @@ def _window(value: Any) -> Any:
         low, high = named.get(str(value).lower()) or map(float, listed(value))
     except (ValueError, TypeError):
         raise ValueError(f"write LOW,HIGH in HU, or one of {', '.join(named)}") from None
-    if not low < high:
+    if not -math.inf < low < high < math.inf:
         raise ValueError("write LOW,HIGH in HU, and not a level and a width")
     return low, high
 
