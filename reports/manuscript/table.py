@@ -32,14 +32,18 @@ def test_sentence(manuscript: Manuscript) -> str:
         for block in selection.blocks
         for metric, about in block.metrics.items()
     }
-    if not any(counts.values()):
-        sizes = [len(b.comparisons(manuscript.baseline.name, metric)) for b in selection.blocks for metric in b.metrics]
-        return f"No test of significance is made, since that needs scores of {subjects_needed(max(sizes))} subjects."
+    baseline = manuscript.baseline.name
+    families = [block.comparisons(baseline, metric) for block in selection.blocks for metric in block.metrics]
+    if not any(math.isfinite(test.p) for family in families for test in family):
+        needed = subjects_needed(max(others, *map(len, families)))
+        return f"No test of significance is made, since that needs scores of {needed} subjects."
+    chosen = any(test.against != baseline for family in families for test in family)
     untested = ", ".join(column for column, count in counts.items() if count < others)
     one_seed = any(method.steps and method.seeds == 1 for method in map(selection.method, selection.picks))
     return (
         f"Each method was compared with {selection.method(manuscript.baseline).card.title}, and the best with the "
         "second best, by a two-sided sign-flip test over subjects, with Holm's correction for each metric and dose."
+        + (" Where the scores chose that pair, its p is the best's largest against any method." if chosen else "")
         + (f" Too few subjects have scores to test all in {untested}." if untested else "")
         + (" With one seed, a test speaks of those weights alone." if one_seed else "")
     )

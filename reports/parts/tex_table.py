@@ -65,7 +65,8 @@ def _set(cell: Cell, letters: dict[str, str], side: str, starred_column: bool) -
         shown[-1] += rf"\textsuperscript{{{raised}}}"
         width_pt += 0.85 * _width_pt(raised)
     elif cell.note and cell.below:
-        shown.append(rf"{{\fontsize{{7}}{{8}}\selectfont {tex(cell.note)}}}")
+        room_below = r"\rule[-5pt]{0pt}{0pt}"  # or it would seem to belong to the next row
+        shown.append(rf"{{\fontsize{{7}}{{8}}\selectfont {tex(cell.note)}}}{room_below}")
         width_pt = max(width_pt, NOTE_SCALE * _width_pt(cell.note))
     elif cell.note:
         shown[-1] += f" {tex(cell.note)}"

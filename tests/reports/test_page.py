@@ -190,7 +190,7 @@ def test_after_back_every_selector_names_what_is_shown(page, tmp_path):
 
 
 def test_sorting_by_name_keeps_a_sweep_in_the_order_of_its_values(page):
-    names = ["Net:rate-0p25", "Net:rate-0p5", "Net:rate-10"]
+    names = ["Net:rate-m1", "Net:rate-0p25", "Net:rate-0p5"]
     figure = page.locator("#table-scores-abdomen-dose25")
     figure.locator("td:first-child").evaluate_all(
         "(all, names) => all.forEach((td, n) => td.textContent = names[n])", names
