@@ -120,13 +120,15 @@ class Pairing:
                     f"{matches[0][0]} and its reference differ in {what.removesuffix('_mm')}, not in dose alone"
                 )
         adjacent, previous = follows(full), None
+        # A number far beyond any count of these slices may be a patient's ID, and reports would show it.
+        is_count = max((image.number or 0 for image in full), default=0) < max(10_000, 10 * len(full))
         for one, rank in matches:
             reference = full[rank]
             self.entries.append(
                 Entry(
                     subject,
                     series,
-                    rank if reference.number is None else reference.number,
+                    reference.number if is_count and reference.number is not None else rank,
                     dose,
                     one.ref,
                     reference.ref,

@@ -36,15 +36,27 @@ def at_dose(table: pd.DataFrame, dose: float | None) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Method:
-    """A method with its finished jobs: one per fold and seed. `planned_seeds` counts those that failed or wait too."""
+    """A method with its finished jobs: one per fold and seed. `planned_seeds` counts those that failed or wait too.
+
+    `datasets` are the names of those whose test slices are summarised.
+    """
 
     key: str
     jobs: tuple[JobRecord, ...]
     planned_seeds: int = 1
+    datasets: frozenset[str] = frozenset()
 
     @property
     def card(self) -> MethodCard:
         return self.jobs[0].card
+
+    @property
+    def guarded_px(self) -> int:
+        """How many of the test pixels are the input's, and not its own answer, in the seed that has the most."""
+        by_seed = Counter[int]()
+        for job in self.jobs:
+            by_seed[job.seed] += sum(job.guarded_px.get(dataset, 0) for dataset in self.datasets)
+        return max(by_seed.values())
 
     @property
     def marks(self) -> list[str]:
@@ -53,6 +65,8 @@ class Method:
         marks = [*size, *(["reconstructed"] if self.card.reconstructed else []), *self.card.labels]
         if self.brings_weights:
             marks.append("not trained here")
+        if self.guarded_px:
+            marks.append(f"{self.guarded_px:,} pixel{'s' * (self.guarded_px > 1)} guarded")
         if self.seeds < self.planned_seeds:
             marks.append(f"only {self.seeds} of {self.planned_seeds} seeds")
         return marks
@@ -286,8 +300,9 @@ class Summary:
         whole = [job for job in done if seeds_done[job.key, job.seed] == (job.model.folds if job.model else folds)]
         whole.sort(key=_row_order)
         planned = Counter(key for key, _ in {(job.key, job.seed) for job in results.jobs})
+        datasets = frozenset(results.data.index.entries[number].dataset for number in results.data.tested)
         self.methods = {
-            key: Method(key, tuple(job for job in whole if job.key == key), planned[key])
+            key: Method(key, tuple(job for job in whole if job.key == key), planned[key], datasets)
             for key in dict.fromkeys(job.key for job in whole)
         }
         self.left_out = {job.key: job.card.title for job in jobs if job.key not in self.methods}

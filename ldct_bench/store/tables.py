@@ -24,6 +24,7 @@ _TEXT_COLUMNS = (
     "pseudonym",
     "device",
     "precision",
+    "fast_paths",
     "measure",
     "condition",
     "dataset",

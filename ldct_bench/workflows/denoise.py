@@ -25,7 +25,6 @@ from ldct_bench.registry import require
 from ldct_bench.registry.choices import choose
 from ldct_bench.workflows.steps.models import context_on, load
 
-
 _KEPT_NOTES = {
     "beyond": "{:,} pixels lie beyond the window that this network can return, and keep the input's excess over it",
     "guarded": "{:,} pixels keep their input, since the network would have moved them impossibly far",
@@ -78,7 +77,7 @@ def _denoised(
         method.context.guarded_px.clear()
         scan = read_scan(part, dose)
         output_hu, erased_hu = checked_denoise(method, scan, list(map(str, part))), method.erased_hu(scan.hu)
-        kept_px.update(beyond=np.count_nonzero(erased_hu), guarded=sum(method.context.guarded_px))
+        kept_px.update(beyond=int(np.count_nonzero(erased_hu)), guarded=sum(method.context.guarded_px))
         yield from output_hu + erased_hu
         done += len(part)
 

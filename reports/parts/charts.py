@@ -160,6 +160,8 @@ def validation_curves(summary: Summary) -> Figure | None:
 def quality_against_cost(summary: Summary, block: Block) -> Figure | None:
     costs, psnr = cost_means(summary), block.means()["psnr"]
     keys = [key for key, method in summary.methods.items() if not method.card.control] or list(summary.methods)
+    has_fast_paths = costs["plain_seconds_per_slice"].notna().any()
+    costs["seconds_per_slice"] = costs["plain_seconds_per_slice"].fillna(costs["seconds_per_slice"])
     columns = {"seconds_per_slice": "Seconds per slice", "gmacs": "GMAC per slice", "parameters": "Parameters"}
     columns = {column: title for column, title in columns.items() if (costs[column][keys] > 0).any()}
     if not columns:
@@ -176,4 +178,6 @@ def quality_against_cost(summary: Summary, block: Block) -> Figure | None:
     panels[0].set_ylabel(metric_label("psnr"))
     method_legend(drawing, summary, keys)
     caption = f"The subjects' mean PSNR at {dose_label(block.dose)} against cost, {protocol_label(block.protocol)}."
+    if has_fast_paths:
+        caption += " Times are without ldct-bench's fast paths, which help some networks more than others."
     return Figure("quality-cost", caption, drawing)

@@ -86,7 +86,7 @@ def _costs(summary: Summary, paper: Paper) -> list[Item]:
         if (key := _ours(summary, row.method))
     ]
     header = ["Method", "Parameters (M)\npaper", "Parameters (M)\nours", "s/slice\npaper", "s/slice\nours"]
-    caption = f"The paper's costs beside ours, whose device the table of costs names. {paper.cost_note}"
+    caption = f"The paper's costs beside ours, whose device and fast paths the table of costs names. {paper.cost_note}"
     return [Table("paper-costs", caption, header, rows)] if rows else []
 
 

@@ -241,10 +241,13 @@ def cost_table(summary: Summary) -> Table:
     }
     devices = costs[costs["device"] != ""].groupby("key")[["device", "precision"]].first().agg(", ".join, axis=1)
     several = devices.nunique() != 1
+    fast_paths = costs.groupby("key")["fast_paths"].first()
+    any_is_faster = means["plain_seconds_per_slice"].notna().any()
     rows = [
         [
             name_cell(summary, key),
             *(number(means[c][key], p) for c, p in patterns.items()),
+            *([Cell(fast_paths[key]), number(means["plain_seconds_per_slice"][key], ".3f")] if any_is_faster else []),
             *([Cell(devices.get(key, ""))] if several else []),
         ]
         for key in summary.methods
@@ -258,6 +261,13 @@ def cost_table(summary: Summary) -> Table:
         "time per slice is a median after warm-up. Peak memory is the whole job's: on a CPU the process with its "
         "libraries, on a GPU the allocated tensors."
     )
+    if any_is_faster:
+        caption += (
+            " A fast path is ldct-bench's own way to run some kinds of layer, and helps some networks more than "
+            "others. To compare architectures, take the time without it, by torch's own kernels in float32."
+        )
+    if not all(fast_paths[key] or method.jobs[0].is_made_elsewhere for key, method in summary.methods.items()):
+        caption += " Times from before version 0.5 may include fast paths that were not recorded."
     if data.is_evaluation:
         caption += " Nothing was fitted here, so that time is blank."
     header = [
@@ -268,6 +278,7 @@ def cost_table(summary: Summary) -> Table:
         "Fitting (s)",
         "s/slice",
         "Peak memory (MB)",
+        *(["Fast path", "s/slice without it"] if any_is_faster else []),
         *(["Device"] if several else []),
     ]
     return Table("costs", caption, header, rows)

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 from conftest import forgetting_plugins
-from scans import dicom, low_and_full, save
+from scans import dicom, low_and_full, save, save_array
 
 import ldct_bench
 from ldct_bench.evaluation.privacy import public_cause
@@ -136,6 +136,14 @@ def test_other_ids_and_paths_change_no_byte(tmp_path):
 
 
 @pytest.mark.slow
+def test_an_id_in_a_files_name_does_not_become_a_slices_number(tmp_path):
+    for subject, number in enumerate((7304915, 12)):
+        for side, hu in zip(("low", "full"), low_and_full(subject), strict=True):
+            save_array(tmp_path / f"scans/{side}/patient{subject}/{number}.npy", hu)
+    results = ldct_bench.evaluate("gaussian", data=tmp_path / "scans", out=tmp_path / "out", quiet=True)
+    assert sorted(set(results.scores.slice)) == [0, 12]
+
+
 def test_labels_and_stamps_cannot_be_recomputed_without_the_runs_key(run_copy, tmp_path):
     def hashes():
         results = ldct_bench.report(run_copy, quiet=True)
