@@ -1,10 +1,11 @@
 """The text files that users write: CSV as spreadsheets save and open it, and TOML."""
 
+import codecs
 import csv
 import io
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 from ldct_bench.core.errors import UsageError
 
 _FORMULA_START = re.compile(r"\s*[=+\-@]|['\t\r]")
+_NOT_IN_TEXT = re.compile(rb"[\x00-\x08]|^%PDF-")
+MOST_TOML_LEVELS = 32
 
 
 class MissingHeadingsError(UsageError):
@@ -28,22 +31,48 @@ def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA_START.match(cell[1:]) else cell
 
 
-def read_text(path: Path) -> str:
+def _read_text(path: Path, wanted: str, how_to_save: str) -> str:
+    """Return a UTF-8 file's text. `wanted` and `how_to_save` are the advice for a file that is none."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            start = file.peek()  # a scan of gigabytes is refused unread
+            if _NOT_IN_TEXT.search(start) and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise UsageError(f"{path} is not a text file that can be read here: give {wanted}")
+            return io.TextIOWrapper(file, encoding="utf-8-sig").read()
     except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text: save it again as UTF-8 ('CSV UTF-8' in Excel)") from None
+        raise UsageError(f"{path} is not UTF-8 text: save it again as {how_to_save}") from None
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check the path") from None
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+def _is_within_limits(value: Any, levels: int = MOST_TOML_LEVELS) -> bool:
+    """Tell whether later code can recurse over a TOML value and print it. A quoted key's dots may become levels."""
+    if levels < 0:
+        return False
+    if isinstance(value, dict):
+        return all(_is_within_limits(inner, levels - 1 - key.count(".")) for key, inner in value.items())
+    if isinstance(value, list):
+        return all(_is_within_limits(inner, levels - 1) for inner in value)
+    return not isinstance(value, int) or value.bit_length() <= 64
+
+
+def parse_toml(text: str, where: str) -> dict[str, Any]:
+    """Return the tables of a TOML text, or raise an error that begins with `where`."""
     try:
-        return tomllib.loads(text)
+        if _is_within_limits(document := tomllib.loads(text)):
+            return document
     except tomllib.TOMLDecodeError as error:
-        hint = "; write paths with / or in 'single quotes'" if re.search(r'"[^"\n]*\\', text) else ""
-        raise UsageError(f"{path} is not valid TOML: {error}{hint}") from None
+        hint = "; write paths with / or in 'single quotes'" if re.search("[Ee]scaped|hex value", str(error)) else ""
+        raise UsageError(f"{where} is not valid TOML: {error}{hint}") from None
+    except (RecursionError, ValueError):  # Python's own limits on depth and digits
+        pass
+    raise UsageError(
+        f"{where} has a value nested over {MOST_TOML_LEVELS} deep, or an integer of over 64 bits: no setting takes one"
+    )
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(_read_text(path, "a TOML file", "UTF-8"), str(path))
 
 
 @dataclass(frozen=True)
@@ -62,45 +91,96 @@ def heading(cell: str) -> str:
     return re.sub(r"[^a-z]", "", cell.lower())
 
 
+@dataclass(frozen=True)
+class _CsvLines:
+    """A CSV file's lines, under one delimiter."""
+
+    path: Path
+    lines: Sequence[str]
+    delimiter: str
+
+    def record_at(self, start: int) -> tuple[list[str], int]:
+        """Return the cells of the record that begins at a line, and the index of the line after it.
+
+        A quoted cell may hold line breaks, so a stray quote would take the rows below it for its text.
+        """
+        onwards = (self.lines[number] for number in range(start, len(self.lines)))
+        reader = csv.reader(onwards, delimiter=self.delimiter, skipinitialspace=True)
+        try:
+            cells = next(reader)
+            first, *later = own = self.lines[start : start + reader.line_num]
+            if not any("\n" in cell for cell in cells):
+                return cells, start + 1
+            next(csv.reader(own, delimiter=self.delimiter, skipinitialspace=True, strict=True))
+            # Two stray quotes, such as ditto marks, close each other. The lines between them are whole rows.
+            width = first.count(self.delimiter)
+            if width != len(cells) - 1 or all(line.count(self.delimiter) != width for line in later):
+                return cells, start + len(own)
+        except csv.Error:
+            if '"' not in self.lines[start]:
+                raise UsageError(f"{self.path}, line {start + 1}: a cell is too long to read. Shorten it") from None
+        raise UsageError(
+            f'{self.path}, line {start + 1}: a quote (") opens a cell and is not closed in its row. Close or delete it'
+        )
+
+    def header(self, meaning: Mapping[str, str], needed: set[str]) -> tuple[list[str], int] | None:
+        """Return the first record with the needed columns, as `record_at` does. What stands above it is no table."""
+
+        def has_columns(cells: Sequence[str]) -> bool:
+            return needed <= {meaning.get(heading(cell)) for cell in cells}
+
+        for start, line in enumerate(self.lines):
+            try:
+                cells, end = self.record_at(start)
+            except UsageError:
+                if has_columns(line.split(self.delimiter)):
+                    raise
+                continue
+            if has_columns(cells):
+                return cells, end
+        return None
+
+
 def read_rows(
     path: Path, columns: Mapping[str, Collection[str]], required: Collection[str], present: Collection[str] = ()
 ) -> list[Row]:
-    """The rows below the first line that has the required headings, under comma, semicolon or tab.
+    """Return the rows below the first line that has the required headings, under comma, semicolon, tab or bar.
 
     Args:
         columns: For each column, the headings that stand for it, in lower-case letters alone.
         required: Columns that must exist and be filled in every row.
         present: Columns that must exist, and may be empty.
     """
-    text = read_text(path)
+    needed = ", ".join((*required, *present))
+    text = _read_text(path, f"a CSV file with the columns {needed}", "UTF-8 ('CSV UTF-8' in Excel)")
+    lines = io.StringIO(f"{text}\n").readlines()  # so that a quote left open in the last line holds a break too
     meaning = {heading: column for column, headings in columns.items() for heading in headings}
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        for cells in reader:
-            header = [meaning.get(heading(cell)) for cell in cells]
-            if {*required, *present} <= set(header):
-                break
-        else:
+        table = _CsvLines(path, lines, delimiter)
+        if header_record := table.header(meaning, {*required, *present}):
+            break
+    else:
+        raise MissingHeadingsError(f"{path} has no line with the headings {needed}: give a CSV file that has one")
+    titles, end = header_record
+    header, rows = [meaning.get(heading(title)) for title in titles], []
+    if twice := next((name for name in header if name and header.count(name) > 1), None):
+        raise UsageError(f"{path}, line {end}: two columns mean '{twice}'. Rename one")
+    while end < len(lines):
+        cells, end = table.record_at(end)
+        if not any(cell.strip() for cell in cells) or [meaning.get(heading(cell)) for cell in cells] == header:
             continue
-        if twice := next((name for name in header if name and header.count(name) > 1), None):
-            raise UsageError(f"{path}, line {reader.line_num}: two columns mean '{twice}'. Rename one")
-        rows, titles = [], cells
-        for cells in reader:
-            if not any(cell.strip() for cell in cells) or [meaning.get(heading(c)) for c in cells] == header:
-                continue
-            named = {
-                name: from_text(cell.replace("\xa0", " ").strip())
-                for name, cell in zip(header, cells, strict=False)
-                if name
-            }
-            unread = {title: cell.strip() for title, name, cell in zip(titles, header, cells, strict=False) if not name}
-            row = Row(f"{path}, line {reader.line_num}", named, unread)
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise UsageError(f"{row.where}: more cells than headings. Quote cells that hold '{delimiter}'")
-            if empty := next((name for name in required if not row[name]), None):
-                raise UsageError(f"{row.where}: '{empty}' is empty. Fill it in or delete the row")
-            rows.append(row)
-        if not rows:
-            raise UsageError(f"{path} has headings and no rows: add at least one")
-        return rows
-    raise MissingHeadingsError(f"{path} has no line with the headings {', '.join((*required, *present))}: add one")
+        named = {
+            name: from_text(cell.replace("\xa0", " ").strip())
+            for name, cell in zip(header, cells, strict=False)
+            if name
+        }
+        unread = {title: cell.strip() for title, name, cell in zip(titles, header, cells, strict=False) if not name}
+        row = Row(f"{path}, line {end}", named, unread)
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise UsageError(f"{row.where}: more cells than headings. Quote cells that hold '{delimiter}'")
+        if empty := next((name for name in required if not row[name]), None):
+            raise UsageError(f"{row.where}: '{empty}' is empty. Fill it in or delete the row")
+        rows.append(row)
+    if not rows:
+        raise UsageError(f"{path} has headings and no rows: add at least one")
+    return rows

@@ -101,7 +101,7 @@ def _toml_rows(path: Path) -> list[Row]:
 
 
 def _whole_number(row: Row, column: str, least: int) -> int:
-    found = re.fullmatch(r"\+?(\d+)(?:[.,]0{1,2})?", row[column])
+    found = re.fullmatch(r"\+?(\d{1,9})(?:[.,]0{1,2})?", row[column])
     if not found or int(found[1]) < least:
         raise UsageError(f"{row.where}: {column} is {row[column]!r}. Write a whole number of at least {least}")
     return int(found[1])
