@@ -91,6 +91,14 @@ def heading(cell: str) -> str:
     return re.sub(r"[^a-z]", "", cell.lower())
 
 
+def whole_number(cell: str) -> int | None:
+    """Return the count in a cell, also if it is written 12.0, 12,00 or 1.2E+01. 12.000 is none: it may be 12000."""
+    if not re.fullmatch(r"\+?\d{1,9}([.,]0{1,2})?|\d([.,]\d+)?[eE]\+?0?\d", cell):
+        return None
+    value = float(cell.replace(",", "."))
+    return int(value) if value.is_integer() else None
+
+
 @dataclass(frozen=True)
 class _CsvLines:
     """A CSV file's lines, under one delimiter."""

@@ -1,6 +1,5 @@
 """Regions of interest: the user's, the data set's own, or picked from the reference by a stated rule."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from scipy import ndimage
 
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.scan import Image
-from ldct_bench.core.spreadsheet import Row, heading, read_rows, read_toml
+from ldct_bench.core.spreadsheet import Row, heading, read_rows, read_toml, whole_number
 from ldct_bench.data.index import Region
 from ldct_bench.data.slice_names import own_subject_names
 from ldct_bench.imaging.body import body_mask
@@ -94,17 +93,18 @@ def _toml_rows(path: Path) -> list[Row]:
         where = f"{path}, region {count}"
         if stray := next((key for key in table if heading(key) not in meaning), None):
             raise UsageError(f"{where}: {unknown('key', stray, _COLUMNS)}")
-        rows.append(Row(where, {meaning[heading(key)]: str(value).strip() for key, value in table.items()}))
+        rows.append(
+            Row(where, {meaning[heading(key)]: str(value).replace("\xa0", " ").strip() for key, value in table.items()})
+        )
         if missing := next((key for key in _REQUIRED if not rows[-1][key]), None):
             raise UsageError(f"{where}: '{missing}' is missing. Add it")
     return rows
 
 
 def _whole_number(row: Row, column: str, least: int) -> int:
-    found = re.fullmatch(r"\+?(\d{1,9})(?:[.,]0{1,2})?", row[column])
-    if not found or int(found[1]) < least:
+    if (number := whole_number(row[column])) is None or number < least:
         raise UsageError(f"{row.where}: {column} is {row[column]!r}. Write a whole number of at least {least}")
-    return int(found[1])
+    return number
 
 
 def users_regions(path: Path, data: DataRecord, pseudonyms: Pseudonyms) -> dict[int, list[Region]]:

@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from ldct_bench import UsageError
-from ldct_bench.core.spreadsheet import read_rows, read_toml
+from ldct_bench.core.spreadsheet import read_rows, read_toml, whole_number
 
 HEADER = "name,row,column,note\n"
 
@@ -97,3 +97,8 @@ def test_a_binary_file_is_no_toml_and_a_windows_path_gets_its_hint(tmp_path):
         path.write_text(f'data = "C:\\{folder}\\scans"')
         with pytest.raises(UsageError, match="write paths with /"):
             read_toml(path)
+
+
+def test_whole_numbers_are_read_as_spreadsheets_and_numpy_write_them():
+    assert set(map(whole_number, ["12", "+12", "12.0", "12,00", "1.20E+01", "1.200000000000000000e+01"])) == {12}
+    assert set(map(whole_number, ["", "-1", "12.5", "12.000", "1.25e+01", "nan", "9" * 5000])) == {None}
