@@ -3,9 +3,11 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
 
 import ldct_bench
 from ldct_bench.cli.options import (
+    WHOLE,
     ApplyTo,
     Baseline,
     Cnr,
@@ -19,6 +21,7 @@ from ldct_bench.cli.options import (
     Plugins,
     Protocols,
     Rois,
+    Whole,
     code_files,
     named_folders,
 )
@@ -28,7 +31,7 @@ def run(
     *,
     fit: FitFlags = FitFlags(),
     split: DataFlags = DataFlags(),
-    seeds: int | None = None,
+    seeds: Whole = None,
     train_doses: str | None = None,
     outputs: Outputs = None,
     apply_to: ApplyTo = None,
@@ -88,7 +91,7 @@ def physics(
     *,
     methods: str | None = None,
     doses: str | None = None,
-    crops: int | None = None,
+    crops: Whole = None,
     pixel_mm: float | None = None,
     dataset: str | None = None,
     plugin: Plugins = None,
@@ -123,7 +126,7 @@ def physics(
     return 0 if dry_run else print_physics(results)
 
 
-def tune(*, trials: int = 10, fit: FitFlags = FitFlags(), split: DataFlags = DataFlags()) -> None:
+def tune(*, trials: Annotated[int, WHOLE] = 10, fit: FitFlags = FitFlags(), split: DataFlags = DataFlags()) -> None:
     """Search every method's settings on validation slices, with equal budgets, and write a config for `run`.
 
     Args:
@@ -157,8 +160,7 @@ def methods(*, json: Json = False, plugin: Plugins = None, config: Definitions =
     from ldct_bench import registry
     from ldct_bench.cli.output import print_json, print_table
 
-    registry.load_plugins(code_files(plugin, config))
-    found = ldct_bench.list_methods().to_dict("records")
+    found = ldct_bench.list_methods(plugins=code_files(plugin, config)).to_dict("records")
     if json:
         print_json(found)
     else:

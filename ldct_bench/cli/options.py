@@ -1,13 +1,29 @@
 """Flags that several commands share."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
 
 from ldct_bench.core.errors import UsageError
 
+
+def _whole_number(_: object, tokens: Sequence[Token]) -> int:
+    """Convert a flag's value as the functions do. cyclopts would round 2.5 to 2."""
+    text = tokens[0].value
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):
+        if float(text).is_integer():  # such as 1e5
+            return int(float(text))
+    raise ValueError(f"{text} is not a whole number.")
+
+
+WHOLE = Parameter(converter=_whole_number)
+Whole = Annotated[int | None, WHOLE]
 Json = Annotated[bool, Parameter(help="Print JSON.")]
 Plugins = Annotated[list[Path] | None, Parameter(help="A Python file that registers a method or a metric. Repeatable.")]
 Definitions = Annotated[Path | None, Parameter(help="A config file, for its plugins and the methods that it defines.")]
@@ -39,7 +55,7 @@ def code_files(plugins: list[Path] | None, config: Path | None) -> list[Path]:
 
 def named_folders(outputs: list[str] | None) -> dict[str, str] | None:
     folders = {name: folder for name, _, folder in (given.rpartition("=") for given in outputs or ())}
-    if len(folders) < len(outputs or ()) or not all((*folders, *folders.values())):
+    if len(folders) < len(outputs or ()):
         raise UsageError("write --outputs NAME=FOLDER, with each name once")
     return folders or None
 
@@ -56,7 +72,7 @@ class ArrayFlags:
     """
 
     hu_scale: str | None = None
-    slice_axis: int | None = None
+    slice_axis: Whole = None
     array: str | None = None
 
     def table(self) -> dict[str, Any]:
@@ -86,9 +102,9 @@ class DataFlags:
     study: str | None = None
     test_subjects: str | None = None
     validation_subjects: str | None = None
-    folds: int | None = None
+    folds: Whole = None
     plugin: Plugins = None
-    thickness: int | None = None
+    thickness: Whole = None
     kernel: str | None = None
     dose: Dose = None
     arrays: ArrayFlags = ArrayFlags()
@@ -124,8 +140,8 @@ class FitFlags:
     methods: str | None = None
     data: Path | None = None
     out: Path | None = None
-    steps: int | None = None
-    seed: int | None = None
+    steps: Whole = None
+    seed: Whole = None
     device: str | None = None
     unpaired: Path | None = None
     start_from: list[Path] | None = None

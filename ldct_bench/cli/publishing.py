@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import ldct_bench
-from ldct_bench.cli.options import Baseline, Cnr, Definitions, Metrics, Plugins, Protocols, Rois, code_files
+from ldct_bench.cli.options import Baseline, Cnr, Definitions, Metrics, Plugins, Protocols, Rois, Whole, code_files
 
 
 def report(
@@ -20,7 +20,7 @@ def report(
     baseline: Baseline = None,
     slices: list[str] | None = None,
     ratings: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None,
-    on_conflict: Literal["refuse", "keep", "replace"] = "refuse",
+    on_conflict: Literal["refuse", "keep", "replace", "merge", "separate"] = "refuse",
     plugin: Plugins = None,
     config: Definitions = None,
     device: str = "cpu",
@@ -30,7 +30,8 @@ def report(
     Args:
         slices: Test slices for the page's viewer, such as L506:3,L506:7. `none` drops them.
         ratings: CSV files that readers saved.
-        on_conflict: What becomes of a stored rating, if a file has another and no time tells which is the later.
+        on_conflict: keep or replace a stored grade, if no time tells whether a file's is later. Or, for files of one
+            name that were begun apart: merge them as one reader's, or separate them as two readers'.
         device: Where to score: cpu, auto or cuda.
     """
     from ldct_bench.cli.ranking import print_ranking
@@ -69,7 +70,7 @@ def paper(
     zoom: list[str] | None = None,
     profile: list[str] | None = None,
     differences: Annotated[bool | None, Parameter(negative="--no-differences")] = None,
-    columns: int | None = None,
+    columns: Whole = None,
     label: str | None = None,
 ) -> None:
     """Write a manuscript's table, figure, methods paragraph and references.
@@ -108,7 +109,7 @@ def readers(
     /,
     *,
     methods: str = "",
-    cases: int | None = None,
+    cases: Whole = None,
     slices: list[str] | None = None,
     dose: float | None = None,
     dataset: str | None = None,

@@ -56,7 +56,7 @@ def without(values: Mapping[str, Any], removed: Mapping[str, Any]) -> dict[str, 
 def validated(model: type[S], values: Mapping[str, Any], where: str) -> S:
     """Build `model` from `values`, or raise a one-line error that begins with `where`."""
     try:
-        return model.model_validate(values)
+        settings = model.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
         path = [str(part) for part in problem["loc"]]
@@ -72,3 +72,7 @@ def validated(model: type[S], values: Mapping[str, Any], where: str) -> S:
                 given = "" if problem["type"] == "missing" else f" = {problem['input']!r}"
                 detail = f"{'.'.join(path)}{given}: {detail[0].lower()}{detail[1:]}"
         raise UsageError(f"{where}: {detail}") from None
+    for key, value in flattened(values).items():  # pydantic would take true for 1
+        if isinstance(value, bool) and type(flattened(settings.model_dump()).get(key)) in (int, float):
+            raise UsageError(f"{where}: {key} = {value}: input should be a number")
+    return settings

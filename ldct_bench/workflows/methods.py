@@ -1,9 +1,13 @@
 """`ldct-bench methods`: what there is to run."""
 
+import os
+from collections.abc import Sequence
+
 import pandas as pd
 
 from ldct_bench import registry
 from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.workflows.steps.config import resolve_config
 
 
 def _parameters(kind: type[Denoiser]) -> int | None:
@@ -13,8 +17,13 @@ def _parameters(kind: type[Denoiser]) -> int | None:
     return method.parameters()
 
 
-def list_methods() -> pd.DataFrame:
-    """Every known method, with its parameters at the published size, and what it lacks if it is unavailable."""
+def list_methods(*, plugins: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = ()) -> pd.DataFrame:
+    """List every known method, with its parameters at the published size, and what it lacks if it is unavailable.
+
+    Args:
+        plugins: Files that register or define more methods.
+    """
+    registry.load_plugins(resolve_config(None, {"plugins": plugins}).code_files)
     rows = [
         {
             "name": kind.name,

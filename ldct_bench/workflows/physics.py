@@ -5,12 +5,14 @@ import os
 import shutil
 import time
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+
+from pydantic import PositiveFloat, PositiveInt
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, unknown
-from ldct_bench.core.names import canonical, listed
+from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display, duration
+from ldct_bench.core.settings import Settings, validated
 from ldct_bench.data.index import distance_from_quarter, dose_label
 from ldct_bench.evaluation.physics.matching import match_run
 from ldct_bench.evaluation.physics.on_phantoms import Counts
@@ -24,12 +26,26 @@ from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import INPUT, JobRecord
 from ldct_bench.store.results import Results
+from ldct_bench.workflows.steps.config import Names, Paths, path_argument
 
 CROPS = 800
 REVISION = 1
 """Raise it with any change to the phantoms, their noise or the measures, so that no old one is paired with a new."""
 # For the estimate, on two cores.
 FIXED_SECONDS, ANALYSIS_SECONDS, SIMULATING_SECONDS_PER_PX = 30.0, 5.0, 1.2e-6
+
+
+class _Options(Settings):
+    """The arguments of `measure_physics`."""
+
+    methods: Names = ()
+    doses: Names = ()
+    crops: PositiveInt | None = None
+    pixel_mm: PositiveFloat | None = None
+    dataset: str | None = None
+    plugins: Paths = ()
+    device: str = "auto"
+    dry_run: bool = False
 
 
 def _obstacle(job: JobRecord) -> str:
@@ -100,8 +116,6 @@ def _seconds(results: Results, record: PhysicsRecord, job: JobRecord, doses: Ite
 
 def _record(results: Results, crops: int | None, pixel_mm: float | None) -> PhysicsRecord:
     """The folder's, unless another is asked for, so that methods measured at different times belong together."""
-    if crops is not None and crops < 1:
-        raise UsageError(f"--crops {crops} is no count: give {LEAST_CROPS} or more for a d′")
     earlier, dataset = results.physics_record, results.data.index.selected
     same_way = earlier and (earlier.revision, earlier.dataset) == (REVISION, dataset)
     if earlier and same_way and pixel_mm in (None, earlier.match.scanner.pixel_mm):
@@ -130,7 +144,7 @@ def measure_physics(
     crops: int | None = None,
     pixel_mm: float | None = None,
     dataset: str | None = None,
-    plugins: Sequence[str | os.PathLike[str]] = (),
+    plugins: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     device: str = "auto",
     dry_run: bool = False,
     quiet: bool = False,
@@ -148,16 +162,18 @@ def measure_physics(
     Returns:
         The run, with the table as `.physics`. A method that failed is in `.physics_record.failures`.
     """
-    folder, device = RunFolder.existing(Path(run)), resolve_devices(device, Display(quiet).warn)[0]
-    for plugin in plugins:
-        registry.load_plugin(Path(plugin))
+    arguments = {key: value for key, value in locals().items() if key in _Options.model_fields and value is not None}
+    options, folder = validated(_Options, arguments, "physics"), RunFolder.existing(path_argument(run, "run"))
+    device = resolve_devices(options.device, Display(quiet).warn)[0]
+    for plugin in options.plugins:
+        registry.load_plugin(plugin)
     with folder.locked(), Display(quiet) as display:
         whole = Results(folder.path)
         results = whole.of_dataset(dataset or (whole.physics_record and whole.physics_record.dataset) or None)
-        jobs, notes = _chosen_jobs(results, listed(methods or "all"))
+        jobs, notes = _chosen_jobs(results, options.methods or ["all"])
         display.step("matching the phantom's noise", 0, 1)
-        record = _record(results, crops, pixel_mm)
-        chosen = _chosen_doses(record, listed(() if doses is None else doses))
+        record = _record(results, options.crops, options.pixel_mm)
+        chosen = _chosen_doses(record, options.doses)
         missing = {
             job.key: [
                 d for d in _doses_of(job, record, chosen) if not folder.job(job).physics(record.stamp, d).exists()
@@ -168,7 +184,7 @@ def measure_physics(
         seconds = FIXED_SECONDS + sum(_seconds(results, record, job, missing[job.key]) for job in waiting)
         _introduce(results, record, chosen, seconds, display)
         display.warn(notes)
-        if dry_run:
+        if options.dry_run:
             return whole
 
         record.failures, scratch = {}, folder.path / ".phantoms"

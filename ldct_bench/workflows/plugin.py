@@ -23,7 +23,7 @@ from ldct_bench.imaging.toy_scans import hard_scans, phantom
 from ldct_bench.metrics.metric import Metric
 from ldct_bench.registry.choices import Choice
 from ldct_bench.store.weights import WeightsRecord
-from ldct_bench.workflows.steps.config import RunConfig
+from ldct_bench.workflows.steps.config import RunConfig, path_argument
 from ldct_bench.workflows.steps.methods import settings_of
 
 SHAPES = ((3, 64, 64), (1, 97, 130))
@@ -128,9 +128,9 @@ def _check_metric(kind: type[Metric]) -> list[str]:
 
 def check_plugin(file: str | os.PathLike[str]) -> dict[str, list[str]]:
     """The problems of every method and metric that a file registers."""
-    registry.load_plugin(Path(file))
-    kinds = [kind for kind in registry.methods() if plugin_file(kind) == Path(file).resolve()]
-    metrics = [kind for kind in registry.metrics() if plugin_file(kind) == Path(file).resolve()]
+    registry.load_plugin(path := path_argument(file, "file"))
+    kinds = [kind for kind in registry.methods() if plugin_file(kind) == path.resolve()]
+    metrics = [kind for kind in registry.metrics() if plugin_file(kind) == path.resolve()]
     if not kinds and not metrics:
         raise UsageError(f'{file} registers no method: put @register("name") above its Denoiser or Network')
     return {kind.name: check_method(kind) for kind in kinds} | {kind.name: _check_metric(kind) for kind in metrics}

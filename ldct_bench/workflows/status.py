@@ -2,7 +2,6 @@
 
 import json
 import os
-from pathlib import Path
 
 import pandas as pd
 
@@ -11,6 +10,7 @@ from ldct_bench.execution.resume import saved_work
 from ldct_bench.execution.slurm import Queued, queued
 from ldct_bench.store.folder import JobFolder, RunFolder
 from ldct_bench.store.records import JobRecord
+from ldct_bench.workflows.steps.config import path_argument
 
 
 def _state(folder: JobFolder, job: JobRecord, in_slurm: Queued | None) -> tuple[str, str]:
@@ -38,7 +38,7 @@ def status(run: str | os.PathLike[str]) -> pd.DataFrame:
         of a failure or how far the job is; `slurm`, its number and state there; and `validation`, a training's
         latest, on crops.
     """
-    folder = RunFolder.existing(Path(run))
+    folder = RunFolder.existing(path_argument(run, "run"))
     in_slurm = queued(folder)
     rows = []
     for job in folder.jobs():

@@ -36,6 +36,24 @@ def _train_dose(name: str) -> str:
     return f"{float(name):g}"
 
 
+def path_argument(value: object, name: str) -> Path:
+    """Return a function's argument as a path, or refuse it by its name."""
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"{name} = {value!r}: give a path")
+    return Path(value)
+
+
+def _path_text(value: Any) -> Any:
+    """Let `Results` stand for its folder, which pydantic alone would refuse."""
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _named_folders(value: Any) -> Any:
+    if isinstance(value, Mapping) and any(not name or folder == "" for name, folder in value.items()):
+        raise ValueError("give each a name and a folder, as NAME=FOLDER")
+    return value
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
 Protocols = Annotated[Names, AfterValidator(lambda names: tuple(protocol_named(n).name for n in names))]
 TrainDoses = Annotated[Names, AfterValidator(lambda names: tuple(dict.fromkeys(map(_train_dose, names))))]
@@ -86,7 +104,7 @@ class CommonConfig(Settings):
     apply_to: Path | None = None
     plugins: Paths = ()
     definitions: Paths = ()
-    outputs: dict[str, Path] = {}
+    outputs: Annotated[dict[str, Path], BeforeValidator(_named_folders)] = {}
     dataset: dict[str, Any] = {}
     settings: dict[str, dict[str, Any]] = {}
 
@@ -118,7 +136,7 @@ class RunConfig(CommonConfig):
     train_doses: TrainDoses = Field(default=("all",), min_length=1)
     unpaired: Path | None = None
     start_from: Paths = ()
-    continue_from: Path | None = None
+    continue_from: Annotated[Path | None, BeforeValidator(_path_text)] = None
     tuned: dict[str, Tuning] = {}
 
 
@@ -218,13 +236,13 @@ def code_files_of(config: str | os.PathLike[str] | None) -> tuple[Path, ...]:
 
 def command_table(file: str | os.PathLike[str] | None, command: str) -> dict[str, Any]:
     """A config file's table for one of `COMMAND_TABLES`, or the whole file if it has no such table."""
-    values = read_toml(Path(file)) if file else {}
+    values = read_toml(path_argument(file, "config")) if file else {}
     return dict(values[command]) if isinstance(values.get(command), dict) else values
 
 
 def resolve_config(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> RunConfig:
     """The study, then the file, then the flags. Paths in a file start at its folder. A flag of None is not given."""
-    layers = [_layer(read_toml(Path(file)), Path(file))] if file else []
+    layers = [_layer(read_toml(path := path_argument(file, "config")), path)] if file else []
     layers.append(_layer({key: value for key, value in flags.items() if value is not None}, None))
     config = _stacked(*layers)
     if config.continue_from:
@@ -259,7 +277,8 @@ def resolve_evaluation(file: str | os.PathLike[str] | None, flags: Mapping[str, 
     """The file, then the flags."""
     layers = []
     if file:
-        layers.append(_layer(_with_given(read_toml(Path(file)), Path(file).parent), Path(file), EvaluationConfig))
+        path = path_argument(file, "config")
+        layers.append(_layer(_with_given(read_toml(path), path.parent), path, EvaluationConfig))
     layers.append(_layer(_with_given(flags, Path()), None, EvaluationConfig))
     config = validated(EvaluationConfig, overlay(*layers), "evaluate")
     if not config.data or not (config.sources or config.outputs):
