@@ -22,7 +22,7 @@ from ldct_bench.store.pseudonyms import read_pseudonyms
 from ldct_bench.store.reader_key import CHOICE_CRITERIA, CRITERIA, REFERENCE, Criterion, Page, ReaderKey, Words
 from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
-from ldct_bench.workflows.steps.config import Names, command_table
+from ldct_bench.workflows.steps.config import Names, command_table, path_argument
 
 MOST_IMAGES, MOST_CRITERIA, DEFAULT_CASES = 600, 10, 5
 
@@ -44,11 +44,12 @@ def _column_names(criteria: dict[str, Criterion]) -> dict[str, Criterion]:
     for name in criteria:
         if (
             not re.fullmatch(r"[A-Za-z][A-Za-z_-]*", name)
-            or heading(name) in ("reader", "image")
+            or heading(name) in ("reader", "image", heading(ratings.READER_CODE))
             or heading(name).endswith("time")
         ):
             raise ValueError(
-                f"'{name}' is a column of the readers' files: use the letters a to z, and not reader, image or …time"
+                f"'{name}' is a column of the readers' files: use the letters a to z, and not reader, image, "
+                "reader_code or …time"
             )
     if len(set(map(heading, criteria))) < len(criteria) or len({one.title for one in criteria.values()}) < len(
         criteria
@@ -135,6 +136,14 @@ def _design(*, is_choice: bool) -> str:
     return "choices" if is_choice else "ratings"
 
 
+def _same_scale(earlier: Criterion, later: Criterion) -> bool:
+    """Tell whether both have as many grades, and no grade's word has moved to another number."""
+    before, after = ([word.casefold() for word in criterion.grades] for criterion in (earlier, later))
+    return len(before) == len(after) and all(
+        new == old or new not in before for old, new in zip(before, after, strict=True)
+    )
+
+
 def _criteria(key: ReaderKey, given: Mapping[str, Criterion], *, is_choice: bool) -> Mapping[str, Criterion]:
     """Those given, or else the last page's, which are added to `key`.
 
@@ -146,7 +155,7 @@ def _criteria(key: ReaderKey, given: Mapping[str, Criterion], *, is_choice: bool
     )
     for name, criterion in criteria.items():
         spelled = next((other for other in key.criteria | key.choice_criteria if heading(other) == heading(name)), name)
-        if spelled != name or (not is_choice and len(known.get(name, criterion).grades) != len(criterion.grades)):
+        if spelled != name or (not is_choice and not _same_scale(known.get(name, criterion), criterion)):
             raise UsageError(
                 f"an earlier page of this run had the criterion {spelled}, spelled or graded otherwise: give this "
                 "one another name"
@@ -176,7 +185,7 @@ def write_reader_page(
         **settings: Any key of that file, such as `slices`, `compare`, `repeats` or `criteria`.
     """
     resolved = _resolved(config, {"methods": methods, "cases": cases, "dose": dose, "dataset": dataset} | settings)
-    results = Results(Path(run)).of_dataset(resolved.dataset)
+    results = Results(path_argument(run, "run")).of_dataset(resolved.dataset)
     folder = results.folder
     if not (folder.path / "scores.csv").exists() or not (summary := Summary(results)).blocks:
         raise UsageError("there is nothing to show: name a run that has finished")

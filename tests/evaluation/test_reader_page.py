@@ -164,6 +164,79 @@ def test_two_tabs_another_computer_and_an_older_file_end_with_the_last_ratings(
     assert means["Detail"].to_dict() == GRADES
 
 
+def test_two_readers_of_one_name_in_two_browsers_reach_the_report_as_two(run_copy, tmp_path, browser, context, cli):
+    write_reader_page(run_copy, cases=1)
+    first = Reader(context, run_copy, "JS")
+    first.rate(4, dict.fromkeys(GRADES, 1))
+    with offline_context(browser) as elsewhere:
+        second = Reader(elsewhere, run_copy, "js")
+        second.rate(4, dict.fromkeys(GRADES, 5))
+        files = [first.saved(tmp_path / "first"), second.saved(tmp_path / "second")]
+        refusal = cli("report", run_copy, "--ratings", *files)
+        assert (refusal.status, "differ in 16 of 16" in refusal.err) == (2, True)
+        assert not (run_copy / "ratings.csv").exists()
+        outcome = cli("report", run_copy, "--ratings", *files, "--on-conflict", "separate")
+        assert "counted as js (2)\n32 ratings of 2 readers: 32 new, 0 corrected" in outcome.err
+        means = pd.read_csv(run_copy / "report/tables/ratings-1.csv")
+        assert (set(means["Detail"]), set(means["Readers"])) == ({3}, {2})
+
+        second.page.check("[name=detail][value='3']")
+        assert sorted(reported(cli, run_copy, second.saved(tmp_path / "later"))["Detail"]) == [2, 3, 3, 3]
+
+    first.page.click("#leave")
+    first.page.set_input_files("#file", files[1])
+    first.page.get_by_role("button", name="No, load nothing").click()
+    first.start("JS")
+    assert first.checked == [1] * 4
+
+
+def test_one_reader_who_began_in_two_browsers_joins_them_on_the_page(run_copy, tmp_path, browser, context, cli):
+    write_reader_page(run_copy, cases=1)
+    at_work = Reader(context, run_copy, "JS")
+    at_work.rate(3, dict.fromkeys(GRADES, 1))
+    early = at_work.saved(tmp_path / "early")
+    with offline_context(browser) as elsewhere:
+        at_home = Reader(elsewhere, run_copy, "JS")
+        at_home.rate(1, dict.fromkeys(GRADES, 5))
+        apart = at_home.saved(tmp_path / "apart")
+        at_home.page.click("#leave")
+        at_home.page.set_input_files("#file", early)
+        at_home.page.get_by_role("button", name="Yes, keep my later grades").click()
+        at_home.page.get_by_role("button", name="Go on", exact=True).click()
+        means = reported(cli, run_copy, early, apart, at_home.saved(tmp_path / "joined"))
+    assert (sorted(means["Detail"]), set(means["Readers"])) == ([1, 1, 5], {1})
+
+
+@pytest.mark.parametrize("is_choice", [False, True])
+@pytest.mark.parametrize("count", [1, 4])
+def test_backspace_corrects_the_grade_that_it_steps_back_to(run_copy, context, is_choice, count):
+    criteria = {name: {"title": name} for name in "abcd"[:count]}
+    pairs = ["input,reference", "input,redcnn"] if is_choice else ()
+    write_reader_page(run_copy, cases=6, criteria=criteria, compare=pairs)
+    reader = Reader(context, run_copy, "generated A")
+    for typed in range(1, count + 1):
+        for steps in range(1, typed + 1):
+            reader.press(*[1] * typed, *["Backspace"] * steps)
+            expect(reader.page.locator(".marked legend")).to_contain_text("abcd"[typed - steps])
+            reader.press(2)
+            assert reader.checked == [2 if place == typed - steps else 1 for place in range(typed)]
+            reader.press("n")
+    reader.press("Backspace", 1, *["Backspace"] * 6, 2)  # it stops at the first
+    assert (reader.checked, reader.page.is_checked("[name=a][value='2']")) == ([2], True)
+    reader.press("p", "Backspace", 2)  # on a rated image, it goes to the last
+    assert reader.checked == [2, 1, 1, 2][:count]
+    reader.press(1)  # a further digit corrects the last again
+    assert reader.checked == [2, 1, 1, 1][-count:]
+
+
+def test_a_last_grade_corrected_by_backspace_reaches_the_report(run_copy, tmp_path, context, cli):
+    write_reader_page(run_copy, cases=1)
+    reader = Reader(context, run_copy, "generated A")
+    reader.press(4, 3, 3, 1, "Backspace", 5)
+    means = reported(cli, run_copy, reader.saved(tmp_path)).iloc[0]
+    assert means["Noise suppression":"Overall quality"].tolist() == [4, 3, 3, 5]
+
+
 @pytest.mark.slow
 def test_with_storage_denied_it_warns_works_and_saves(run_copy, tmp_path, context, cli):
     write_reader_page(run_copy, cases=1)

@@ -84,9 +84,9 @@ def test_a_page_with_one_more_case_or_method_keeps_every_earlier_image(run_copy)
 
 def test_the_later_grade_stays_in_any_order_of_import_and_a_blank_changes_nothing(run_copy):
     code = codes_of(write_reader_page(run_copy, cases=1))[0]
-    header = "reader,image,noise,detail,noise_time,detail_time\n"
-    older = f"{header}generated A,{code},2,4,2026-01-01T10:00:00.000Z,2026-01-01T12:00:00.000Z\n"
-    newer = f"{header}Generated  a,{code},3,,2026-01-01T12:30:00+01:00,\n"
+    header = "reader,image,noise,detail,noise_time,detail_time,reader_code\n"
+    older = f"{header}generated A,{code},2,4,2026-01-01T10:00:00.000Z,2026-01-01T12:00:00.000Z,r-00000000000a\n"
+    newer = f"{header}Generated  a,{code},3,,2026-01-01T12:30:00+01:00,,r-00000000000a\n"
     wanted = {("generated A", "noise"): 3, ("generated A", "detail"): 4}
     for files in ([older], [newer], [older], [newer, older]):
         found = imported(run_copy, *files)
@@ -103,6 +103,75 @@ def test_the_later_grade_stays_in_any_order_of_import_and_a_blank_changes_nothin
     assert imported(run_copy, older)["generated A", "noise"] == 1
 
 
+def saved_file(name, codes, grade, hour, reader_code=""):
+    """One grade for every image, each a second after the last. Earlier pages wrote no `reader_code`."""
+    rows = (
+        f"{name},{code},{grade},2026-01-01T{hour}:00:{second:02}.000Z,{reader_code}\n"
+        for second, code in enumerate(codes)
+    )
+    return "reader,image,noise,noise_time,reader_code\n" + "".join(rows)
+
+
+@pytest.mark.parametrize("reader_codes", [("", ""), ("", "r-00000000000b"), ("r-00000000000a", "r-00000000000b")])
+@pytest.mark.parametrize("arrival", ["together", "in turn", "in one file"])
+def test_two_readers_of_one_name_are_never_merged_unasked(run_copy, reader_codes, arrival):
+    codes = codes_of(write_reader_page(run_copy, cases=1))
+    files = [saved_file("JS", codes, 1, 10, reader_codes[0]), saved_file("js", codes, 5, 11, reader_codes[1])]
+    if arrival == "in turn":
+        imported(run_copy, files[0])
+    arriving = {"together": files, "in turn": files[1:], "in one file": ["".join(files)]}[arrival]
+    for on_conflict in ("refuse", "keep", "replace"):
+        with pytest.raises(UsageError, match=r"one reader or two\? js .* differ in 4 of 4 shared ratings"):
+            imported(run_copy, *arriving, on_conflict=on_conflict)
+    apart = {("JS", "noise"): 1, ("js (2)", "noise"): 5}
+    assert imported(run_copy, *arriving, on_conflict="separate") == apart
+    assert imported(run_copy, *files) == imported(run_copy, *files, on_conflict="separate") == apart
+    (run_copy / "ratings.csv").unlink()
+    assert imported(run_copy, *files[::-1], on_conflict="merge") == {("js", "noise"): 5}
+
+
+def test_namesakes_who_agree_or_share_no_image_and_a_renamed_file_are_asked_about(run_copy):
+    codes = codes_of(write_reader_page(run_copy, cases=1))
+    imported(run_copy, saved_file("JS", codes[:2], 3, 10, "r-00000000000a"))
+    for file in (
+        saved_file("JS", codes[:2], 3, 11),
+        saved_file("Jo Smith", codes[:2], 3, 10, "r-00000000000a"),
+        rest := saved_file("JS", codes[2:], 3, 11, "r-00000000000b"),
+    ):
+        with pytest.raises(UsageError, match="one reader or two"):
+            imported(run_copy, file)
+    imported(run_copy, rest, on_conflict="merge")
+    assert imported(run_copy, saved_file("JS", codes, 4, 12, "r-00000000000b")) == {("JS", "noise"): 4}
+
+
+def test_namesakes_typed_by_hand_can_be_kept_apart_once(run_copy):
+    code = codes_of(write_reader_page(run_copy, cases=1))[0]
+    files = [f"reader,image,noise\nJS,{code},{grade}\n" for grade in (1, 5)]
+    with pytest.raises(UsageError, match="--on-conflict separate"):
+        imported(run_copy, *files)
+    for _ in range(2):
+        assert imported(run_copy, *files, on_conflict="separate") == {("JS", "noise"): 1, ("JS (2)", "noise"): 5}
+
+
+def test_a_correction_in_a_file_without_a_readers_code_is_taken_and_every_rating_is_counted(run_copy, tmp_path):
+    codes = codes_of(write_reader_page(run_copy, cases=1))
+    (early := tmp_path / "early.csv").write_text(saved_file("JS", codes[:3], 2, 10))
+    late_text = saved_file("JS", codes, 2, 10).replace("2,2026-01-01T10:00:00", "4,2026-01-01T11:00:00")
+    (late := tmp_path / "late.csv").write_text(late_text)
+    for files, counts in (
+        ([early, late], "4 new, 1 corrected, 2 already known, 0 passed over"),
+        ([late, early], "4 new, 0 corrected, 2 already known, 1 passed over"),
+    ):
+        merged = merged_ratings(Results(run_copy).folder, files)
+        assert merged.summary.startswith(f"7 ratings of 1 reader: {counts}")
+        assert [rating.grade for rating in merged.ratings.values()] == [4, 2, 2, 2]
+
+
+def test_the_page_in_place_of_a_readers_file_is_told_apart(run_copy, cli):
+    outcome = cli("report", run_copy, "--ratings", write_reader_page(run_copy, cases=10))
+    assert (outcome.status, "pressing 'Save file'" in outcome.err) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -111,6 +180,7 @@ def test_the_later_grade_stays_in_any_order_of_import_and_a_blank_changes_nothin
         (HEADER + "A,{code},1,1,1,1\na,{code},2,1,1,1", "twice"),
         ("reader,image,noise,detial\nA,{code},1,2", "did you mean 'detail'"),
         ("reader,image,noise,noise_time\nA,{code},1,noon", "noise_time is 'noon'"),
+        ("reader,image,noise,noise_time\nA,{code},1,0001-01-01T00:00+01:00", "noise_time is"),
     ],
 )
 def test_bad_ratings_are_named_and_nothing_is_stored(run_copy, text, message):
@@ -228,6 +298,7 @@ def test_without_its_key_a_report_says_so_and_the_ratings_stay(run_copy, cli):
         ({"repeats": 10}, "less than or equal to 1"),
         ({"criteria": {"q1": {"title": "First"}}}, "letters a to z"),
         ({"criteria": {"noise": {"title": "Noise", "grades": ["bad", "good"]}}}, "graded otherwise"),
+        ({"criteria": {"noise": {"title": "Noise", "grades": ["Excellent", "b", "c", "d", "e"]}}}, "graded otherwise"),
     ],
 )
 def test_a_bad_study_is_named_and_the_page_stays(run_copy, settings, message):

@@ -6,7 +6,9 @@ const isChoice = data.items[0].pictures.length > 1, noun = isChoice ? "pair" : "
 const store = new Store(data.study), main = document.querySelector("main"), dialog = byId("dialog");
 const control = (name) => byId("view").querySelector(`[name=${name}]`);
 // `shown` is the item on the screen. It is null while the next one loads, and nothing can be rated then.
-let reader, order, place, shown = null, marked = 0, isSaved = true;
+// `cursor` is the criterion that comes next. It is -1 on opening a rated item, and one beyond the last after rating that.
+let reader, order, place, shown = null, cursor = 0, isSaved = true;
+const marked = () => Math.min(Math.max(cursor, 0), criteria.length - 1);
 
 const stage = new Stage(document.querySelector("canvas"), () => {
   const at = stage.probe();
@@ -51,10 +53,10 @@ function refresh() {
   criteria.forEach((name, n) => {
     const field = byId("form").children[n], grade = sided(item, reader.grade(item.code, name));
     for (const radio of field.elements) radio.checked = Number(radio.value) === grade;
-    field.classList.toggle("marked", n === marked);
+    field.classList.toggle("marked", n === Math.max(cursor, 0));
     field.querySelector("legend span").textContent = (!isChoice && data.criteria[n].grades[grade - 1]) || "";
   });
-  const { question, grades } = data.criteria[marked], scale = isChoice ? "" : grades.map((words, n) => `${n + 1}\xa0${words}`).join(" · ");
+  const { question, grades } = data.criteria[marked()], scale = isChoice ? "" : grades.map((words, n) => `${n + 1}\xa0${words}`).join(" · ");
   const advice = done === order.length ? "All are rated. Please save the file, and send it." : lacking(item).length ? "" : "Enter goes on.";
   byId("hint").textContent = advice || `${question} ${scale}`;
   byId("name").textContent = reader.name;
@@ -67,7 +69,7 @@ function refresh() {
 
 async function go(to) {
   const item = order[(place = to)], { box, window } = data.cases[item.case];
-  [shown, marked, reader.place] = [null, Math.max(0, criteria.indexOf(lacking(item)[0])), item.code];
+  [shown, cursor, reader.place] = [null, criteria.indexOf(lacking(item)[0]), item.code];
   delete main.dataset.code;
   refresh();
   const images = await Promise.all(item.pictures.map((name) => unpackHu(byId(name).textContent, box)));
@@ -76,13 +78,17 @@ async function go(to) {
   [shown, main.dataset.code] = [item, item.code];
 }
 
-function rate(number, grade) {
-  if (shown && grade <= (isChoice ? 2 : data.criteria[number].grades.length)) {
-    reader.rate(shown.code, criteria[number], sided(shown, grade));
-    [marked, isSaved] = [Math.min(criteria.length - 1, number + 1), false];
-    byId("form").children[marked].scrollIntoView({ block: "nearest" });
-  }
+function moveCursor(to) {
+  cursor = to;
+  byId("form").children[marked()].scrollIntoView({ block: "nearest" });
   refresh();
+}
+
+function rate(number, grade) {
+  if (!shown || grade > (isChoice ? 2 : data.criteria[number].grades.length)) return refresh();
+  reader.rate(shown.code, criteria[number], sided(shown, grade));
+  isSaved = false;
+  moveCursor(number + 1);
 }
 
 // The first choice has the focus. Escape closes it, and does nothing.
@@ -140,6 +146,14 @@ function listReaders() {
     made("button", { type: "button", textContent: `Go on as ${one.name} (${ratedBy(one)} of ${codes.size})`, onclick: () => begin(one) })));
 }
 
+function loadFile(owner, { name, codes: readerCodes, ratings }) {
+  for (const code of readerCodes) owner.addCode(code);
+  const taken = ratings.filter((rating) => owner.take(...rating)).length;
+  const kept = ratings.filter(([code, criterion, grade]) => owner.grade(code, criterion) !== grade).length;
+  begin(owner);
+  ask(`${taken} of ${name}'s ratings were loaded.${kept ? ` For ${kept}, this browser has another that is not older, and keeps it.` : ""}`, [["Go on", null, "main"]]);
+}
+
 const actions = {
   next: () => (place + 1 < order.length ? go(place + 1) : save()),
   previous: () => go(Math.max(0, place - 1)),
@@ -167,12 +181,11 @@ byId("file").addEventListener("change", async ({ target }) => {
   const text = await target.files[0].text(), typed = byId("reader").value.trim();
   target.value = "";
   try {
-    const { name, ratings } = readSavedFile(text, codes, criteria), owner = new Ratings(store, name);
-    if (typed && readerId(typed) !== readerId(name)) throw new Error(`That file is ${name}'s, and you typed ${typed}. Nothing was loaded.`);
-    const taken = ratings.filter((rating) => owner.take(...rating)).length;
-    const kept = ratings.filter(([code, criterion, grade]) => owner.grade(code, criterion) !== grade).length;
-    begin(owner);
-    ask(`${taken} of ${name}'s ratings were loaded.${kept ? ` For ${kept}, this browser has another that is not older, and keeps it.` : ""}`, [["Go on", null, "main"]]);
+    const file = readSavedFile(text, codes, criteria), owner = new Ratings(store, file.name);
+    if (typed && readerId(typed) !== readerId(file.name)) throw new Error(`That file is ${file.name}'s, and you typed ${typed}. Nothing was loaded.`);
+    if (!owner.beganApartFrom(file)) return loadFile(owner, file);
+    ask(`This browser has other ratings under the name ${owner.name}, begun apart from that file. Are both yours? If not, go on in another browser.`,
+      [["No, load nothing", null, "main"], ["Yes, keep my later grades", () => loadFile(owner, file)]]);
   } catch (error) { byId("message").textContent = error.message; }
 });
 
@@ -187,9 +200,9 @@ document.addEventListener("keydown", (event) => {
   };
   const keys = {
     enter: actions.next, n: actions.next, pagedown: actions.next, p: actions.previous, pageup: actions.previous, u: nextUnrated,
-    o: actions.overview, s: save, h: actions.help, w: nextWindow, backspace: () => { marked = (marked || criteria.length) - 1; refresh(); },
+    o: actions.overview, s: save, h: actions.help, w: nextWindow, backspace: () => moveCursor(cursor < 0 ? criteria.length - 1 : Math.max(0, cursor - 1)),
   };
-  const act = digit ? () => rate(marked, Number(digit)) : keys[event.key.toLowerCase()];
+  const act = digit ? () => rate(marked(), Number(digit)) : keys[event.key.toLowerCase()];
   if (!act) return;
   event.preventDefault();
   if (!event.repeat) act(); // a key that is held down would rate or skip image after image

@@ -53,6 +53,20 @@ class Ratings {
   get place() { return this.store.get(`place:${this.id}`); }
   set place(code) { this.store.set(`place:${this.id}`, code); }
 
+  // Random codes tell this reader from others of the name. They travel in the saved file, to another browser too.
+  get codes() { return this.store.keysUnder(`code:${this.id}:`).sort(); }
+  addCode(code) { this.store.set(`code:${this.id}:${code}`, 1); }
+  #ensureCode() {
+    if (!this.codes.length) this.addCode(`r-${[...crypto.getRandomValues(new Uint8Array(6))].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`);
+  }
+
+  // Whether a saved file may be another person's of this name. As `continues` and `began_apart` in ratings.py.
+  beganApartFrom(file) {
+    const shared = file.ratings.map(([code, criterion, grade, time]) => ({ own: this.#entry(code, criterion), grade, time })).filter(({ own }) => own);
+    if (file.codes.some((code) => this.codes.includes(code)) || shared.some(({ own, grade, time }) => time && own[0] === grade && own[1] === time)) return false;
+    return Boolean(this.#rated.length && this.codes.length && file.codes.length) || shared.some(({ own, grade, time }) => own[0] !== grade || (own[1] && time));
+  }
+
   // The later one stays. Returns whether it is another than before.
   take(code, criterion, grade, time) {
     const own = this.#entry(code, criterion);
@@ -64,20 +78,23 @@ class Ratings {
 
   // Later than the rating that it corrects, even if this computer's clock is behind.
   rate(code, criterion, grade) {
+    this.#ensureCode();
     this.take(code, criterion, grade, Math.max(Date.now(), (this.#entry(code, criterion)?.[1] ?? 0) + 1));
   }
 
   // With the ratings of the study's earlier pages too.
   csv(pageCodes, pageCriteria) {
+    this.#ensureCode();
+    const readerCodes = this.codes.join(" ");
     const codes = new Set([...pageCodes, ...this.#rated.map(([code]) => code)]);
     const criteria = [...new Set([...pageCriteria, ...this.#rated.map(([, criterion]) => criterion)])];
     // The apostrophe keeps a spreadsheet from running a name as a formula.
     const name = `"${this.name.replace(/^[=+\-@']/, "'$&").replaceAll('"', '""')}"`;
     const rows = [...codes].map((code) => {
       const entries = criteria.map((criterion) => this.#entry(code, criterion) ?? []);
-      return [name, code, ...entries.map(([grade]) => grade), ...entries.map(([, time]) => (time ? new Date(time).toISOString() : ""))];
+      return [name, code, ...entries.map(([grade]) => grade), ...entries.map(([, time]) => (time ? new Date(time).toISOString() : "")), readerCodes];
     });
-    return `\ufeff${[["reader", "image", ...criteria, ...criteria.map((one) => `${one}_time`)], ...rows].join("\r\n")}\r\n`;
+    return `\ufeff${[["reader", "image", ...criteria, ...criteria.map((one) => `${one}_time`), "reader_code"], ...rows].join("\r\n")}\r\n`;
   }
 }
 
@@ -115,7 +132,7 @@ function cellsOf(text, separator) {
   return rows.filter((cells) => cells.some(Boolean));
 }
 
-// A saved file's reader, and its ratings as [code, criterion, grade, time]. It throws what to tell the reader.
+// A saved file's reader with their codes, and its ratings as [code, criterion, grade, time]. It throws what to tell the reader.
 function readSavedFile(text, codes, pageCriteria) {
   const plain = (heading) => heading.toLowerCase().replace(/[^a-z]/g, "");
   const isHeader = (cells) => ["reader", "image"].every((name) => cells.map(plain).includes(name));
@@ -127,10 +144,11 @@ function readSavedFile(text, codes, pageCriteria) {
     .filter((name) => pageCriteria.includes(name) || header.map(plain).includes(`${plain(name)}time`));
   const names = rows.map((cells) => cell(cells, "reader").replace(/^'(?=[=+\-@'])/, ""));
   if (!rows.some((cells) => codes.has(cell(cells, "image").toLowerCase()))) throw new Error("That file is of another study: none of its images is on this page.");
-  if (new Set(names.map(readerId)).size > 1 || !names[0]) throw new Error("That file is not one reader's. Load the file that you saved yourself.");
+  const readerCodes = new Set(rows.map((cells) => cell(cells, "reader_code").toLowerCase()).filter(Boolean));
+  if (new Set(names.map(readerId)).size > 1 || readerCodes.size > 1 || !names[0]) throw new Error("That file is not one reader's. Load the file that you saved yourself.");
   const ratings = rows.flatMap((cells) => criteria.filter((name) => cell(cells, name)).map((name) => {
     if (!/^[1-9]([.,]0+)?$/.test(cell(cells, name)) || !/^img-[0-9a-f]+$/i.test(cell(cells, "image"))) throw new Error(`That file is damaged: it has “${cell(cells, name)}” as a rating of “${cell(cells, "image")}”.`);
     return [cell(cells, "image").toLowerCase(), name, parseInt(cell(cells, name), 10), Date.parse(cell(cells, `${name}time`)) || 0];
   }));
-  return { name: names[0], ratings };
+  return { name: names[0], codes: [...readerCodes].join().match(/r-[0-9a-f]{12}/g) ?? [], ratings };
 }
