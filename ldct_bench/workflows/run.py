@@ -12,7 +12,7 @@ import pandas as pd
 from ldct_bench.core.progress import Display
 from ldct_bench.execution import torchrun
 from ldct_bench.store.results import Results
-from ldct_bench.workflows.steps import finished
+from ldct_bench.workflows.steps import continuing, finished
 from ldct_bench.workflows.steps.config import resolve_config
 from ldct_bench.workflows.steps.estimate import Plan, estimate, show, timings
 from ldct_bench.workflows.steps.jobs import Extras, carry_out, choose_devices, introduce
@@ -56,6 +56,8 @@ def run(
         found = find_data(resolved, planned)
         with workspace(found, resolved, next(iter(devices), "cpu"), display) as work:
             jobs = [job for method in found.methods for job in method.jobs(resolved, work.fingerprints)]
+            if resolved.continue_from:
+                continuing.take_over_regions(resolved.continue_from, work.run)
             results = carry_out(work, jobs, extras, resolved, devices, display, warnings=warnings, group=group)
             if not group:
                 files = [file for method in planned for file in method.choice.kind(method.settings).files_read()]

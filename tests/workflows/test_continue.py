@@ -54,6 +54,16 @@ def test_the_reports_command_continues_each_seed_from_its_own_weights_and_sums_t
     assert "65 steps" in (third.path / "report/report.tex").read_text(encoding="utf-8")
 
 
+def test_it_keeps_the_regions_whose_file_is_gone_unless_others_are_given(first, tmp_path):
+    rois, options = tmp_path / "rois.csv", {"steps": 1, "seeds": 1, "quiet": True}
+    rois.write_text("name,row,column,height,width\nliver,4,6,20,22\n")
+    second = ldct_bench.run(continue_from=first, rois=rois, out=tmp_path / "second", **options)
+    rois.unlink()
+    third = ldct_bench.run(continue_from=second, out=tmp_path / "third", **options)
+    assert set(third.scores.region) == {"whole", "liver"}
+    assert third.scoring.regions == second.scoring.regions != first.scoring.regions
+
+
 @pytest.mark.parametrize(
     ("other", "message"),
     [

@@ -6,12 +6,12 @@ from typing import Any
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.names import canonical
 from ldct_bench.store.folder import RunFolder
-from ldct_bench.store.records import JobRecord, RunRecord, method_key
+from ldct_bench.store.records import JobRecord, RunRecord, ScoringRecord, method_key
 
 # Never plugins, definitions or lines of shell: nothing that a run folder names is executed.
 _TAKEN_OVER = (
     *("data", "dataset", "preset", "folds", "test_subjects", "validation_subjects", "validation_from_training"),
-    *("train_pairs", "validation_pairs", "test_slices", "keep_suspect_pairs", "unpaired", "rois", "protocols"),
+    *("train_pairs", "validation_pairs", "test_slices", "keep_suspect_pairs", "unpaired", "protocols"),
 )
 
 
@@ -32,6 +32,14 @@ def settings_layer(path: Path) -> dict[str, Any]:
         "train_doses": [job.train_dose for job in jobs],
         "settings": tables,
     }
+
+
+def take_over_regions(path: Path, run: RunFolder) -> None:
+    """Give a new run on the same slices the earlier one's stored regions. Their file may be gone."""
+    earlier = RunFolder.existing(path)
+    if not run.has(ScoringRecord) and earlier.read(RunRecord).data_fingerprint == run.read(RunRecord).data_fingerprint:
+        scoring = earlier.read(ScoringRecord)
+        run.write(ScoringRecord(regions=scoring.regions, region_rule=scoring.region_rule))
 
 
 def counterparts(path: Path, key: str) -> dict[tuple[str, int, int], JobRecord]:
