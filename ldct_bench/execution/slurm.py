@@ -1,11 +1,13 @@
 """Jobs on a SLURM cluster, through submitit. They are known by their names there, so no record of them can be lost."""
 
+import os
 import re
 import shutil
 import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -41,6 +43,8 @@ MOST_REQUEUES = 100
 """At the time limit. Pre-emptions are not counted."""
 FILE_DELAY_SECONDS = 90
 """A network file system may show a job's verdict this much later than SLURM shows its end."""
+_USERS_VARIABLES = re.compile(r"SLURM_(CONF|CLUSTERS|JWT|UMASK)|SBATCH_(?!JOB_NAME|MEM_BIND|THREADS_PER_CORE)")
+"""These name the cluster or the user's defaults, such as an account. submitit's `clean_env` hides them with a job's."""
 
 
 class Queued(NamedTuple):
@@ -56,12 +60,24 @@ def _prefix(run: RunFolder) -> str:
     return f"ldct-{digest(str(run.path.resolve()))[:8]}-"
 
 
+def _submitters(run: RunFolder) -> set[str]:
+    """Return this user, and any colleague who has submitted jobs from the same run folder."""
+    users = {str(os.getuid())}
+    for script in run.path.glob("slurm/*_submission.sh"):
+        with suppress(KeyError):  # a copied folder's owner may be unknown here
+            if script.stat().st_uid != os.getuid():
+                users.add(script.owner())
+    return users
+
+
 def queued(run: RunFolder) -> dict[str, Queued]:
     """What SLURM remembers of the run's jobs, by their names: the latest of each."""
     if not ((run.path / "slurm").is_dir() and shutil.which("squeue")):
         return {}
-    command = ["squeue", "--noheader", "--all", "--states=all", "--format=%A %T %j"]
-    answer, prefix = subprocess.run(command, capture_output=True, text=True, errors="replace"), _prefix(run)
+    users, prefix = ",".join(sorted(_submitters(run))), _prefix(run)
+    command = ["squeue", "--noheader", "--all", f"--user={users}", "--states=all", "--format=%A %T %j"]
+    unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    answer = subprocess.run(command, capture_output=True, text=True, errors="replace", env=unfiltered)
     if answer.returncode:
         raise UsageError(f"squeue failed ({' '.join(answer.stderr.split())}): try again once SLURM answers")
     rows = [line.split(maxsplit=2) for line in answer.stdout.splitlines() if f" {prefix}" in line]
@@ -208,8 +224,11 @@ class SlurmExecutor:
         request = JobRequest(
             str(folder.path), source_of(kind), "cuda" if gpu else "cpu", self.checkpoint_seconds, threads
         )
+        kept = {name: value for name, value in os.environ.items() if _USERS_VARIABLES.match(name)}
         try:
-            executor.submit(Task(request))
+            with submitit.helpers.clean_env():  # this command may itself run in a job
+                os.environ.update(kept)
+                executor.submit(Task(request))
         except submitit.core.utils.FailedJobError as error:
             reason = " ".join(str(error).split())
             raise UsageError(f"sbatch refused {job.name} ({reason}): fix the [slurm] table") from None

@@ -1,3 +1,5 @@
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -5,6 +7,7 @@ import pytest
 from ldct_bench import UsageError
 from ldct_bench.execution import slurm
 from ldct_bench.execution.slurm_settings import SlurmSettings
+from ldct_bench.store.folder import RunFolder
 
 
 @pytest.mark.parametrize(
@@ -39,3 +42,21 @@ def test_options_that_disagree_are_refused(given):
 def test_a_path_that_submitit_would_rewrite_is_refused():
     with pytest.raises(UsageError, match="%a"):
         slurm.check([], Path("/runs/25%and50%"), submitting=False)
+
+
+def test_the_poll_asks_for_the_submitters_jobs_alone(tmp_path, monkeypatch):
+    def squeue(command, env, **_):
+        asked.append(([word for word in command if word.startswith("--user")], "SQUEUE_NAMES" in env))
+        return subprocess.CompletedProcess(command, 0, "", "")
+
+    asked, script = [], tmp_path / "slurm/7_submission.sh"
+    script.parent.mkdir()
+    script.touch()
+    monkeypatch.setenv("SQUEUE_NAMES", "another")
+    monkeypatch.setattr(slurm.shutil, "which", str)
+    monkeypatch.setattr(slurm.subprocess, "run", squeue)
+    slurm.queued(RunFolder(tmp_path))
+    submitter = os.getuid()
+    monkeypatch.setattr(os, "getuid", lambda: 54321)  # a colleague looks
+    slurm.queued(RunFolder(tmp_path))
+    assert asked == [([f"--user={submitter}"], False), ([f"--user=54321,{script.owner()}"], False)]

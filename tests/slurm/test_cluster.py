@@ -105,6 +105,19 @@ def test_a_refused_or_cancelled_job_is_told(file, tmp_path):
     assert "ended as CANCELLED" in record(run, "gaussian")["cause"]
 
 
+def test_jobs_inherit_nothing_of_a_job_that_submits_them_and_keep_the_users_defaults(file, tmp_path):
+    run, seen = tmp_path / "run", tmp_path / "environment"
+    file.write_text(f"{file.read_text()}[slurm]\nsetup = ['env > {seen}']")
+    outer_job = {"SLURM_MEM_PER_GPU": "9000", "SLURM_CPU_BIND": "mask_cpu:0xF000", "SLURM_NTASKS": "64"}
+    own = {"SBATCH_PARTITION": "urgent", "SQUEUE_PARTITION": "usual"}
+    command = ("run", "--config", file, "--out", run, "--methods", "input", "--executor", "slurm")
+    status, message = finished(*command, environment=outer_job | own)
+    assert (status, "done as SLURM job" in message) == (0, True), message
+    lines = set(seen.read_text().splitlines())
+    assert "SLURM_JOB_PARTITION=urgent" in lines
+    assert not lines & {f"{name}={value}" for name, value in outer_job.items()}
+
+
 def test_an_evaluation_on_the_cluster_gives_the_local_scores(file, tmp_path):
     source = ldct_bench.run("redcnn", config=file, steps=5, out=tmp_path / "source", quiet=True)
     options = {"data": tmp_path / "data", "dataset": {"slice_axis": 0}, "unseen_only": True, "threads": 2}
