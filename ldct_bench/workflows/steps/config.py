@@ -114,6 +114,11 @@ class CommonConfig(Settings):
         return (*self.plugins, *self.definitions)
 
     @property
+    def rois_file(self) -> Path | None:
+        """Return `rois`, unless it is the word `auto`."""
+        return None if self.rois and self.rois.name == "auto" and not self.rois.is_file() else self.rois
+
+    @property
     def usable_cores(self) -> int:
         """Whoever limits the threads means to leave the rest of the machine alone."""
         return self.cores or self.threads or stated_threads() or cores()
