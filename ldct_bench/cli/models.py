@@ -1,6 +1,5 @@
 """The commands that work on trained models. Each imports what it needs, so that `--help` is quick."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +7,7 @@ from cyclopts import Parameter
 
 import ldct_bench
 from ldct_bench.cli.options import (
+    WHOLE,
     ApplyTo,
     ArrayFlags,
     Cnr,
@@ -19,10 +19,12 @@ from ldct_bench.cli.options import (
     Plugins,
     Protocols,
     Rois,
+    Whole,
     code_files,
     named_folders,
 )
 from ldct_bench.core.errors import UsageError
+from ldct_bench.core.spreadsheet import parse_toml
 
 
 def evaluate(
@@ -32,7 +34,7 @@ def evaluate(
     methods: str | None = None,
     test_subjects: str | None = None,
     unseen_only: bool | None = None,
-    test_slices: int | None = None,
+    test_slices: Whole = None,
     plugin: Plugins = None,
     config: Path | None = None,
     outputs: Outputs = None,
@@ -45,7 +47,7 @@ def evaluate(
     device: str | None = None,
     executor: Executor = None,
     keep_suspect_pairs: bool | None = None,
-    thickness: int | None = None,
+    thickness: Whole = None,
     kernel: str | None = None,
     dose: Dose = None,
     arrays: ArrayFlags = ArrayFlags(),
@@ -97,8 +99,8 @@ def evaluate(
 
 def _settings(assignments: list[str]) -> dict[str, Any]:
     try:
-        return tomllib.loads("\n".join(assignments))
-    except (ValueError, RecursionError):
+        return parse_toml("\n".join(assignments), "--set")
+    except UsageError:
         raise UsageError("write --set KEY=VALUE as in TOML, such as channels=64, tied=true or mode='fast'") from None
 
 
@@ -143,7 +145,7 @@ def import_checkpoint(
     print(f"Written: {written}")
 
 
-def export(run: Path, file: Path, /, *, method: str = "", fold: int = 0, seed: int | None = None) -> None:
+def export(run: Path, file: Path, /, *, method: str = "", fold: Annotated[int, WHOLE] = 0, seed: Whole = None) -> None:
     """Write a fitted method as one safetensors file, which holds no path and confirms no private patient's ID.
 
     Args:

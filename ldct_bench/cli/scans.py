@@ -1,9 +1,10 @@
 """The commands that work on files of scans. Each imports what it needs, so that `--help` is quick."""
 
 from pathlib import Path
+from typing import Annotated
 
 import ldct_bench
-from ldct_bench.cli.options import ArrayFlags, DataFlags, Definitions, Dose, Json, Plugins, code_files
+from ldct_bench.cli.options import WHOLE, ArrayFlags, DataFlags, Definitions, Dose, Json, Plugins, Whole, code_files
 from ldct_bench.core.errors import UsageError
 
 
@@ -59,8 +60,8 @@ def denoise(
     weights: Path | None = None,
     sigma_hu: float | None = None,
     dose: Dose = None,
-    fold: int = 0,
-    seed: int | None = None,
+    fold: Annotated[int, WHOLE] = 0,
+    seed: Whole = None,
     device: str = "auto",
     plugin: Plugins = None,
     config: Definitions = None,
@@ -94,7 +95,7 @@ def simulate(
     /,
     *,
     doses: str = "0.25",
-    seed: int = 0,
+    seed: Annotated[int, WHOLE] = 0,
     pixel_mm: float | None = None,
     arrays: ArrayFlags = ArrayFlags(),
 ) -> None:

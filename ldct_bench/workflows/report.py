@@ -57,7 +57,8 @@ def report(
     Args:
         slices: Such as `L506:3`, for the page's viewer. They replace those that were added before.
         ratings: Files that readers saved.
-        on_conflict: Where a rating differs from the stored one and no time tells the later: `keep` or `replace`.
+        on_conflict: `keep` or `replace` a stored grade where no time tells the later; `merge` or `separate` files of
+            one name that were begun apart.
     """
     if on_conflict not in get_args(OnConflict):
         raise unknown("on_conflict", on_conflict, get_args(OnConflict))

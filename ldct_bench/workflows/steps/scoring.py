@@ -69,7 +69,7 @@ def what_to_score(
     """What the folder had, with the regions, protocols, metrics and baseline that `config` adds."""
     data = run.read(DataRecord)
     scoring = run.read(ScoringRecord) if run.has(ScoringRecord) else regions.default_regions(run, data)
-    if config.rois and config.rois.name == "auto" and not config.rois.is_file():
+    if config.rois and not config.rois_file:
         picked = regions.default_regions(run, data)
         scoring.regions, scoring.region_rule = picked.regions, picked.region_rule
     elif config.rois:

@@ -71,8 +71,8 @@ def find_data(config: RunConfig, methods: Sequence[Method], *, tuning: bool = Fa
     reasons = [(method, _unsuited(method, planned, config)) for method in methods]
     if refusal := next((reason for method, reason in reasons if reason and not method.is_optional), ""):
         raise UsageError(refusal)
-    if config.rois:
-        regions.users_regions(config.rois, planned, {})
+    if config.rois_file:
+        regions.users_regions(config.rois_file, planned, {})
     identity = digest(config.model_dump(mode="json", include=_NAMING_A_FOLDER), splits)[:6]
     prefix = "tune-" if tuning else ""
     if config.continue_from:
