@@ -225,6 +225,8 @@ class TLDCDL(DictionaryNetwork):
             "dense_blocks": (1, 1),
             "training": {"steps": 330, "batch": 4},
         },
+        # Air must be zero. Otherwise it decides the dictionary of a whole slice, as it never does that of a patch.
+        "standard": {"scaling": UNIT_SCALING | {"by_dose": False}},
         "published": {
             "pretrain": True,
             "identity_start": False,

@@ -289,7 +289,8 @@ class Network(Denoiser):
             return super().erased_hu(hu)
         seen_hu = np.minimum(hu, scaling.limit_hu or math.inf)
         highest_hu = scaling.offset_hu + scaling.scale_hu if scaling.clip else math.inf
-        return seen_hu - seen_hu.clip(scaling.offset_hu, highest_hu)
+        erased_hu: Image = seen_hu - seen_hu.clip(scaling.offset_hu, highest_hu)
+        return erased_hu
 
     def tile_fill(self, dose: float | None) -> float:
         """What tiles hold beyond a slice's edge, in network units: air."""

@@ -29,6 +29,7 @@ from ldct_bench.workflows.steps.importing import convert
 from ldct_bench.workflows.steps.passing_on import header_to_pass_on
 
 PER_SLICE = "per-slice"
+SCALE_IN_DOUBT = "scale in doubt"
 _DEEPEST_SETTING = 32
 
 
@@ -66,7 +67,8 @@ def _simulated_pair() -> Pair:
         return Pairs(index.entries, Path(scratch))[0]
 
 
-def _try_out(network: Denoiser, display: Display) -> None:
+def _try_out(network: Denoiser, display: Display) -> bool:
+    """Denoise a simulated slice, say what came of it, and return whether it is no worse than the input."""
     pair = _simulated_pair()
     try:
         output_hu = np.asarray(network.denoise(pair.low))
@@ -79,16 +81,17 @@ def _try_out(network: Denoiser, display: Display) -> None:
             )
         failure = f"{type(error).__name__}: {error}".splitlines()[0]
         raise UsageError(f"{network.name} fails on a slice ({failure}): {fix}") from error
-    suspect = "That is what a wrong --hu-range looks like"
+    suspect = f"That is what a wrong --hu-range looks like, and every table will say '{SCALE_IN_DOUBT}'"
     if cause := why_impossible(output_hu, pair.low.hu):
         display.say(f"warning: on a simulated slice it gives {cause}. {suspect}.")
-        return
+        return False
     before, after = (score(pair.reference.hu, hu, metrics=["psnr"])["psnr"] for hu in (pair.low.hu, output_hu))
     display.say(f"A simulated slice at quarter dose goes from {before:.2f} to {after:.2f} dB.")
     if after < before:
         display.say(f"warning: that is worse than the input. {suspect}.")
     if (air_hu := float(np.median(output_hu[pair.reference.hu < -950]))) > -900:
         display.say(f"warning: air comes out at {air_hu:.0f} HU, so scores under a wide window will be poor.")
+    return after >= before
 
 
 def import_checkpoint(
@@ -144,6 +147,10 @@ def import_checkpoint(
         display.say(f"It will be refused on {counted(len(subjects), 'subject')}: {', '.join(subjects)}.")
     else:
         display.say("Its training subjects are unknown, and every table will say so. To name them: --trained-on.")
-    _try_out(imported.network, display)
+    if not _try_out(imported.network, display) and header.summary:
+        header.summary.card.labels.append(SCALE_IN_DOUBT)
+        header.summary.card.departures.append(
+            "It made a simulated slice worse, so its intensity scale may be misstated."
+        )
     write_weights(target, imported.network.state(), header_to_pass_on(header, display))
     return target

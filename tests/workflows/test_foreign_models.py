@@ -12,6 +12,7 @@ from ldct_bench import Results, Scan
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.survey import survey_path
 from ldct_bench.methods.qae import QAE
+from ldct_bench.store.weights import read_header
 
 
 @pytest.fixture
@@ -34,6 +35,14 @@ def scans_with_metal(folder):
         save_array(folder / f"low/p{subject}.npy", low_hu), save_array(folder / f"full/p{subject}.npy", full_hu)
         lows_hu.append(low_hu)
     return lows_hu
+
+
+@pytest.mark.parametrize(("shift", "is_marked"), [(0.0, False), (0.01, True)])
+def test_a_model_that_makes_a_slice_worse_is_marked_in_every_table(imported, shift, is_marked):
+    state = {key: torch.zeros_like(tensor) for key, tensor in foreign.redcnn()[0].items()}
+    state["tconv5.bias"] += shift
+    header = read_header(imported("redcnn", state, "--hu-range=0,4096"))
+    assert ("scale in doubt" in header.summary.card.labels) == is_marked
 
 
 def test_an_imported_qae_costs_one_pass(imported):
