@@ -100,8 +100,9 @@ def evaluate(
 def _settings(assignments: list[str]) -> dict[str, Any]:
     try:
         return parse_toml("\n".join(assignments), "--set")
-    except UsageError:
-        raise UsageError("write --set KEY=VALUE as in TOML, such as channels=64, tied=true or mode='fast'") from None
+    except UsageError as error:
+        advice = "Write --set KEY=VALUE as in TOML, such as channels=64, tied=true or mode='fast'"
+        raise UsageError(f"{error}. {advice}") from None
 
 
 def import_checkpoint(

@@ -51,24 +51,34 @@ def _is_within_limits(value: Any, levels: int = MOST_TOML_LEVELS) -> bool:
         return False
     if isinstance(value, dict):
         return all(_is_within_limits(inner, levels - 1 - key.count(".")) for key, inner in value.items())
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return all(_is_within_limits(inner, levels - 1) for inner in value)
     return not isinstance(value, int) or value.bit_length() <= 64
+
+
+def _outsized(where: str) -> UsageError:
+    return UsageError(
+        f"{where} has a value nested over {MOST_TOML_LEVELS} deep, or an integer of over 64 bits: no setting takes one"
+    )
+
+
+def within_limits(tables: dict[str, Any], where: str) -> dict[str, Any]:
+    """Return tables of settings, unless they could be neither stored nor shown in a message."""
+    if not _is_within_limits(tables):
+        raise _outsized(where)
+    return tables
 
 
 def parse_toml(text: str, where: str) -> dict[str, Any]:
     """Return the tables of a TOML text, or raise an error that begins with `where`."""
     try:
-        if _is_within_limits(document := tomllib.loads(text)):
-            return document
+        tables = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = "; write paths with / or in 'single quotes'" if re.search("[Ee]scaped|hex value", str(error)) else ""
         raise UsageError(f"{where} is not valid TOML: {error}{hint}") from None
     except (RecursionError, ValueError):  # Python's own limits on depth and digits
-        pass
-    raise UsageError(
-        f"{where} has a value nested over {MOST_TOML_LEVELS} deep, or an integer of over 64 bits: no setting takes one"
-    )
+        raise _outsized(where) from None
+    return within_limits(tables, where)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from ldct_bench.core.names import counted, listed
 from ldct_bench.core.progress import Display
 from ldct_bench.core.scan import Pair
 from ldct_bench.core.settings import overlay
+from ldct_bench.core.spreadsheet import within_limits
 from ldct_bench.data.identity import stated_names
 from ldct_bench.data.index import Pairs
 from ldct_bench.denoisers.denoiser import Denoiser
@@ -30,16 +31,6 @@ from ldct_bench.workflows.steps.passing_on import header_to_pass_on
 
 PER_SLICE = "per-slice"
 SCALE_IN_DOUBT = "scale in doubt"
-_DEEPEST_SETTING = 32
-
-
-def _refuse_outsized(value: Any, depth: int = 0) -> None:
-    """Refuse settings that could be neither shown in a message nor stored."""
-    if depth > _DEEPEST_SETTING or (isinstance(value, int) and value.bit_length() > 63):
-        raise UsageError("a setting is too large a number, or is nested too deeply: check --set")
-    if isinstance(value, Mapping | list | tuple):
-        for inner in value.values() if isinstance(value, Mapping) else value:
-            _refuse_outsized(inner, depth + 1)
 
 
 def _scaling(hu_range: str | Sequence[float], clip: bool) -> dict[str, Any]:
@@ -122,8 +113,8 @@ def import_checkpoint(
     Returns:
         The weights file.
     """
-    _refuse_outsized(settings)
-    target, stated = Path(weights), overlay({"scaling": _scaling(hu_range, clip)}, settings or {})
+    settings = within_limits(dict(settings or {}), "settings")
+    target, stated = Path(weights), overlay({"scaling": _scaling(hu_range, clip)}, settings)
     if target.exists():
         raise UsageError(f"{target} exists, and nothing is overwritten: name a new file")
     for plugin in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:

@@ -263,9 +263,9 @@ def test_a_defined_module_that_needs_two_arguments_is_named_and_nothing_is_writt
         ("channels=10000000", "too large to build"),
         ("channels=9000", "far larger than the checkpoint"),
         ("channels=" + "9" * 5000, "as in TOML"),
-        ("channels=0x" + "f" * 5000, "too large a number"),
+        ("channels=0x" + "f" * 5000, "an integer of over 64 bits"),
         ("channels=" + "[" * 2000 + "]" * 2000, "as in TOML"),
-        ("channels" + ".a" * 2000 + "=1", "nested too deeply"),
+        ("channels" + ".a" * 2000 + "=1", "nested over 32 deep"),
     ],
     ids=lambda value: value[:20],
 )

@@ -49,7 +49,8 @@ def test_the_tables_have_their_documented_columns(simulated_run):
     ]
     assert heads == [
         job + "subject,series,slice,dose,region,protocol,metric,value,dataset",
-        job + "size,steps,parameters,gmacs,train_seconds,seconds_per_slice,peak_memory_mb,device,precision",
+        job + "size,steps,parameters,gmacs,train_seconds,seconds_per_slice,peak_memory_mb,device,precision,"
+        "fast_paths,plain_seconds_per_slice",
     ]
     assert len(simulated_run.scores) == 4 * 10 * 2 * 4 * 7  # jobs, subjects, doses, regions, metrics
     costs = simulated_run.costs.query("method == 'redcnn'")
