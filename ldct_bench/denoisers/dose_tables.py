@@ -4,8 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.scan import BODY_HU, Image, Pair
 from ldct_bench.metrics.noise import uniform_noise_hu
+
+SAMPLE_SLICES = 16
+"""How many evenly spaced slices stand for a series, when its noise is measured."""
 
 
 def added_noise_hu(pairs: Sequence[Pair]) -> float:
@@ -21,9 +25,16 @@ def dose_table_row(pairs: Sequence[Pair], value: float) -> list[float]:
     return [pairs[0].low.dose or np.nan, float(np.median(seen)) if seen else np.nan, value]
 
 
+def series_noise_hu(hu: Image) -> float | None:
+    """Return the noise in a series' uniform tissue. The whole series and its sample give the same."""
+    return uniform_noise_hu(hu[evenly_spaced(range(len(hu)), SAMPLE_SLICES)])
+
+
 def likely_dose(table: Image | None, hu: Image) -> float | None:
     """The dose in a table of `dose_table_row`s whose noise is most like that in `hu`, if that can be told."""
-    if table is None or len(table) == 1 or np.isnan(table[:, 1]).all() or not (noise_hu := uniform_noise_hu(hu)):
+    if table is None or len(table) == 1 or np.isnan(table[:, 1]).all():
+        return None
+    if not (noise_hu := series_noise_hu(hu)):
         return None
     return float(table[np.nanargmin(np.abs(np.log(table[:, 1] / noise_hu))), 0])
 

@@ -323,9 +323,7 @@ class Network(Denoiser):
                 layer.training = True
 
     def denoise(self, scan: Scan) -> Image:
-        output, dose = np.empty_like(scan.hu), scan.dose
-        if not dose and self.dose_scales is not None:
-            dose = self.likely_dose(scan.hu)
+        output, dose = np.empty_like(scan.hu), scan.dose or self.likely_dose(scan.hu)
         modules = [] if self.as_written else self.all_modules()
         seen_hu = np.minimum(scan.hu, self.settings.scaling.limit_hu or math.inf)
         with self._evaluating(), accelerated(modules, self.matmul_precision, fold_norms=True) as fast_paths:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import ClassVar, Self
 
@@ -13,9 +14,9 @@ from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.scan import Image, Pair, Scan
 from ldct_bench.core.settings import Settings
 from ldct_bench.denoisers.denoiser import Denoiser
-from ldct_bench.denoisers.dose_tables import added_noise_hu, dose_table_row, value_at_dose
+from ldct_bench.denoisers.dose_tables import added_noise_hu, dose_table_row, series_noise_hu, value_at_dose
 from ldct_bench.denoisers.validation import mean_psnr, tuning_pairs_by_dose
-from ldct_bench.metrics.noise import tissue_noise_hu, uniform_noise_hu
+from ldct_bench.metrics.noise import tissue_noise_hu
 
 
 def _noise_ratio(hu: Image, typical_hu: float) -> float:
@@ -107,7 +108,7 @@ class Tuned(Denoiser):
         if self.settings.sigma_hu:
             return self.settings.sigma_hu
         if self.dose_table is None:
-            if (noise_hu := uniform_noise_hu(scan.hu)) is None:
+            if (noise_hu := series_noise_hu(scan.hu)) is None:
                 raise UsageError("the scan has no uniform tissue to measure its noise in: state --sigma-hu")
             return self.start_factor * noise_hu
         sigma_hu, dose = value_at_dose(self.dose_table, scan.dose, scan.hu), scan.dose or self.likely_dose(scan.hu)
@@ -149,4 +150,5 @@ class Tuned(Denoiser):
     def denoise(self, scan: Scan) -> Image:
         if self.noise_table is None:
             return self._denoise_at(self.sigma_hu(scan), scan)
+        scan = replace(scan, dose=scan.dose or self.likely_dose(scan.hu))
         return np.concatenate([self._denoise_at(self.sigma_hu(one), one) for one in scan.slices()])

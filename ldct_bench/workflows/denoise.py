@@ -18,9 +18,9 @@ from ldct_bench.data.io.scans import consecutive, read_scan
 from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.survey import SIMULATED_LABEL, ArrayOptions, survey_path
 from ldct_bench.denoisers.denoiser import Denoiser
-from ldct_bench.denoisers.outputs import checked_denoise
+from ldct_bench.denoisers.dose_tables import SAMPLE_SLICES, series_noise_hu
+from ldct_bench.denoisers.series import SeriesDenoiser
 from ldct_bench.denoisers.tuned import Tuned
-from ldct_bench.metrics.noise import uniform_noise_hu
 from ldct_bench.registry import require
 from ldct_bench.registry.choices import choose
 from ldct_bench.workflows.steps.models import context_on, load
@@ -52,31 +52,28 @@ def choose_denoiser(
     return method
 
 
-def _for_series(
-    method: Denoiser, series: Sequence[Slice], dose: float | None, display: Display
-) -> tuple[Denoiser, float | None]:
-    """Settle the dose once per series, and for a classical method that was never fitted, its strength."""
-    sample = Scan(
-        np.stack([read_hu(one.ref) for one in evenly_spaced(series, 16) if one.shape == series[0].shape]), dose=dose
-    )
-    ready = method.for_series(lambda: sample)
-    if isinstance(ready, Tuned) and ready.settings.sigma_hu:
-        noise_hu = uniform_noise_hu(sample.hu)
+def _settled(method: Denoiser, series: Sequence[Slice], dose: float | None, display: Display) -> SeriesDenoiser:
+    """Settle the series' dose and strength, and print the strength of a classical method that was never fitted."""
+    alike = [image for image in series if image.shape == series[0].shape]
+    sample = Scan(np.stack([read_hu(image.ref) for image in evenly_spaced(alike, SAMPLE_SLICES)]), dose=dose)
+    denoiser = SeriesDenoiser.settled(method, dose, lambda: sample)
+    if isinstance(denoiser.method, Tuned) and (sigma_hu := denoiser.method.settings.sigma_hu):
+        noise_hu = series_noise_hu(sample.hu)
         measured = "" if noise_hu is None else f"noise {noise_hu:.1f} HU in uniform tissue, "
-        display.say(f"{series[0].path.parent}: {measured}sigma {ready.settings.sigma_hu:.1f} HU")
-    return ready, dose or method.likely_dose(sample.hu)
+        display.say(f"{series[0].path.parent}: {measured}sigma {sigma_hu:.1f} HU")
+    return denoiser
 
 
 def _denoised(
-    method: Denoiser, series: Sequence[Slice], dose: float | None, display: Display, title: str, kept_px: Counter[str]
+    denoiser: SeriesDenoiser, series: Sequence[Slice], display: Display, title: str, kept_px: Counter[str]
 ) -> Iterator[Image]:
     """Yield each slice to write. Pixels that are not the method's own answer are counted in `kept_px`."""
-    done = 0
+    method, done = denoiser.method, 0
     for part in [[one] for one in series] if method.slicewise and not method.neighbours else consecutive(series):
         display.step(title, done, len(series))
         method.context.guarded_px.clear()
-        scan = read_scan(part, dose)
-        output_hu, erased_hu = checked_denoise(method, scan, list(map(str, part))), method.erased_hu(scan.hu)
+        scan = read_scan(part)
+        output_hu, erased_hu = denoiser.denoise(scan, list(map(str, part))), method.erased_hu(scan.hu)
         kept_px.update(beyond=int(np.count_nonzero(erased_hu)), guarded=sum(method.context.guarded_px))
         yield from output_hu + erased_hu
         done += len(part)
@@ -115,8 +112,8 @@ def denoise_files(
         display.warn(survey.warnings())
         drafts = {path: draft / name for path, name in names.items()}
         for count, slices in enumerate(series, start=1):
-            ready, its_dose = _for_series(method, slices, dose, display)
-            outputs = _denoised(ready, slices, its_dose, display, f"series {count} of {len(series)}", kept_px)
+            denoiser = _settled(method, slices, dose, display)
+            outputs = _denoised(denoiser, slices, display, f"series {count} of {len(series)}", kept_px)
             writer = SeriesWriter(slices, drafts, f"Denoised with {method.name}")
             for one, hu in zip(slices, outputs, strict=True):
                 writer.add(one, hu)

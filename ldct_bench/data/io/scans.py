@@ -19,7 +19,7 @@ def consecutive(series: Sequence[Slice]) -> list[list[Slice]]:
     return parts
 
 
-def read_scan(slices: Sequence[Slice], dose: float | None = None) -> Scan:
+def read_scan(slices: Sequence[Slice]) -> Scan:
     positions = tuple(one.position_mm for one in slices if one.position_mm is not None)
     hu = np.stack([read_hu(one.ref) for one in slices])
-    return Scan(hu, slices[0].spacing_mm, positions or None, dose, slices[0].kernel or None)
+    return Scan(hu, slices[0].spacing_mm, positions or None, None, slices[0].kernel or None)

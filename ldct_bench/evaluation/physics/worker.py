@@ -16,8 +16,8 @@ from ldct_bench.core.threads import default_threads
 from ldct_bench.data.index import as_scan, distance_from_quarter, dose_label, with_neighbours
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.denoisers.denoiser import Context, Denoiser
-from ldct_bench.denoisers.outputs import checked_denoise
 from ldct_bench.denoisers.seeding import seed_globals
+from ldct_bench.denoisers.series import SeriesDenoiser
 from ldct_bench.evaluation.physics import on_anatomy
 from ldct_bench.evaluation.physics.matching import like_the_tested, stored_pair
 from ldct_bench.evaluation.physics.on_anatomy import LesionSlice
@@ -72,8 +72,8 @@ def refuse_another_method(results: Results, job: JobRecord, method: Denoiser) ->
     numbers = denoising.scans_to_test(results.data, job, method)[0]
     given = with_neighbours(results.data.index.entries, numbers[0], numbers[-1], method.neighbours)
     seed_globals(job.seed, 4, numbers[0])
-    method = denoising.per_series(results.folder, results.data, method)(numbers[0])
-    output_hu = checked_denoise(method, _test_scan(results, given))[numbers[0] - given.start]
+    denoiser = denoising.per_series(results.folder, results.data, method)(numbers[0])
+    output_hu = denoiser.denoise(_test_scan(results, given))[numbers[0] - given.start]
     stored_hu = results.output_hu(job, numbers[0])
     apart_hu = np.sqrt(np.mean(((output_hu - stored_hu) / np.maximum(1, np.abs(stored_hu) / 1000)) ** 2))
     removed_hu = np.std(stored_hu - read_array(results.folder.input(numbers[0])))
@@ -81,8 +81,9 @@ def refuse_another_method(results: Results, job: JobRecord, method: Denoiser) ->
         raise RuntimeError("it no longer gives the outputs that the run scored. Use its code of then, or run again")
 
 
-def _changed(results: Results, method: Denoiser, number: int, added_hu: Image, sharp_hu: Image | None) -> Image:
-    """A lesion is a rod: it runs through the neighbouring slices too."""
+def _changed(results: Results, denoiser: SeriesDenoiser, number: int, added_hu: Image, sharp_hu: Image | None) -> Image:
+    """Denoise a test slice with something added. A lesion is a rod: it runs through the neighbouring slices too."""
+    method = denoiser.method
     given = with_neighbours(results.data.index.entries, number, number, method.neighbours)
     scan = _test_scan(results, given)
     if raw := scan.projections if method.uses_projections else None:
@@ -92,9 +93,7 @@ def _changed(results: Results, method: Denoiser, number: int, added_hu: Image, s
         more = FanBeam(channels, raw.pitch_rad, views).project(sharp_hu * (WATER_PER_MM / 1000), grid)
         raw = Projections(raw.line_integrals + more, raw.pitch_rad)
     seed_globals(method.context.seed, 6, number)
-    return np.asarray(
-        checked_denoise(method, replace(scan, hu=scan.hu + added_hu, projections=raw))[number - given.start]
-    )
+    return np.asarray(denoiser.denoise(replace(scan, hu=scan.hu + added_hu, projections=raw))[number - given.start])
 
 
 def measure(
@@ -107,7 +106,7 @@ def measure(
 ) -> Measurement:
     dose, reach = record.stated_dose(fraction), method.neighbours
     raw = method.uses_projections and any(entry.projections for entry in results.data.index.selected_entries)
-    on_phantom = method.for_series(lambda: replace(scanner.scan((), fraction, (0,)), dose=dose))
+    on_phantom = SeriesDenoiser.settled(method, dose, lambda: replace(scanner.scan((), fraction, (0,)), dose=dose))
     on_series = denoising.per_series(results.folder, results.data, method)
 
     def unprocessed(discs: Sequence[Disc], seed: Sequence[int], sign: int = 1) -> Image:
@@ -117,7 +116,7 @@ def measure(
         tick()
         scan = scanner.scan(discs, fraction, seed, sign=sign, slices=2 * reach + 1, raw=raw)
         seed_globals(method.context.seed, 7, *seed)
-        return np.asarray(checked_denoise(on_phantom, replace(scan, dose=dose))[reach])
+        return np.asarray(on_phantom.denoise(scan)[reach])
 
     def changed(number: int, added_hu: Image, sharp_hu: Image | None = None) -> Image:
         tick()

@@ -17,8 +17,10 @@ from ldct_bench.core.scan import Scan
 from ldct_bench.data.index import as_scan, distance_from_quarter, dose_label, with_neighbours
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.denoisers.dose_tables import SAMPLE_SLICES
 from ldct_bench.denoisers.outputs import checked_denoise
 from ldct_bench.denoisers.seeding import seed_globals
+from ldct_bench.denoisers.series import SeriesDenoiser
 from ldct_bench.execution import devices
 from ldct_bench.execution.job.fitting import has_neighbour
 from ldct_bench.registry.dependencies import has_read_data
@@ -52,7 +54,7 @@ def scans_to_test(data: DataRecord, job: JobRecord, method: Denoiser) -> list[li
     return scans
 
 
-def per_series(run: RunFolder, data: DataRecord, method: Denoiser) -> Callable[[int], Denoiser]:
+def per_series(run: RunFolder, data: DataRecord, method: Denoiser) -> Callable[[int], SeriesDenoiser]:
     """From a test pair's number to the method as it denoises that pair's series."""
     entries = data.index.entries
 
@@ -61,12 +63,12 @@ def per_series(run: RunFolder, data: DataRecord, method: Denoiser) -> Callable[[
         return entry.dataset, entry.subject, entry.series, entry.dose, entry.shape
 
     @cache
-    def ready(series: tuple[object, ...]) -> Denoiser:
-        def sample() -> Scan:
-            numbers = evenly_spaced([number for number in data.tested if series_of(number) == series], 16)
-            return Scan(np.stack([read_array(run.input(n)) for n in numbers]), dose=entries[numbers[0]].dose)
-
-        return method.for_series(sample)
+    def ready(series: tuple[object, ...]) -> SeriesDenoiser:
+        numbers = evenly_spaced([number for number in data.tested if series_of(number) == series], SAMPLE_SLICES)
+        dose = entries[numbers[0]].dose
+        return SeriesDenoiser.settled(
+            method, dose, lambda: Scan(np.stack([read_array(run.input(n)) for n in numbers]), dose=dose)
+        )
 
     return lambda number: ready(series_of(number))
 
@@ -126,12 +128,12 @@ class SlicesToTest:
         scan, denoiser = self.scan(given), self._ready(numbers[0])
         seed_globals(self._job.seed, 4, numbers[0])
         self.warm_up = self.warm_up or numbers
-        denoiser.context.guarded_px.clear()
+        denoiser.method.context.guarded_px.clear()
         with nullcontext(self.sizes) if self.seconds else parameters_run(self._method) as self.sizes:
             started = time.perf_counter()
-            output = checked_denoise(denoiser, scan, [entries[n].label for n in given])  # a GPU has then finished
+            output = denoiser.denoise(scan, [entries[n].label for n in given])  # a GPU has then finished
             self.seconds |= dict.fromkeys(numbers, (time.perf_counter() - started) / len(given))
-        guarded_px = dict(zip(given, denoiser.context.guarded_px, strict=False))
+        guarded_px = dict(zip(given, denoiser.method.context.guarded_px, strict=False))
         for number in numbers:
             hu, reference_hu = output[number - given.start], read_array(run.reference(entries[number]))
             unchanged = np.array_equal(hu, scan.hu[number - given.start])
@@ -221,5 +223,7 @@ def denoise_applied_scans(run: RunFolder, folder: JobFolder, job: JobRecord, met
         scan = Scan(read_array(run.applied_input(number)), about.spacing_mm, about.positions_mm, None, about.kernel)
         seed_globals(job.seed, 5, number)
         names = [f"{about.name}, slice {about.first_slice + n}" for n in range(len(scan.hu))]
-        write_array(folder.applied(number), checked_denoise(method.for_series(partial(replace, scan)), scan, names))
+        write_array(
+            folder.applied(number), SeriesDenoiser.settled(method, None, partial(replace, scan)).denoise(scan, names)
+        )
     job.applied = applied.fingerprint
