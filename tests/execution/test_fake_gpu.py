@@ -81,12 +81,12 @@ def test_the_methods_that_ask_a_device_for_float64_say_so_and_are_kept_off_apple
     assert [kind.name for kind in on_a_device if there(there_uses_float64, kind.name) != kind.needs_float64] == []
 
 
-def there_fit_at_one_dose(name, cuda_graph, subclassed=False):
+def there_fit_at_one_dose(name, cuda_graph, subclassed=False, context=None):
     counts, kind = sys.modules["fakegpu"].counts, registry.method(name)
     kind, replays = type("Mine", (kind,), {}) if subclassed else kind, counts["replays"]
     training = SHORT | {"cuda_graph": cuda_graph, "validations": 2, "steps": 7, "micro_batch": 1, "keep": "last"}
     training |= {"learning_rate": 2**-9, "schedule": "halving", "halve_at": [4, 6]}  # exact in float32
-    method = kind(kind.configure(kind.preset("quick"), {"training": training}), Context(0, DEVICE))
+    method = kind(kind.configure(kind.preset("quick"), {"training": training}), context or Context(0, DEVICE))
     method.fit(pairs([0, 1]), pairs([2], (32, 32)))
     return counts["replays"] - replays, [row["loss"] for row in method.context.curve], method.denoise(pairs([3])[0].low)
 
@@ -96,6 +96,24 @@ def test_replayed_steps_train_as_written_ones_do(name, there):
     (replays, losses, output_hu), written = (there(there_fit_at_one_dose, name, graph) for graph in (True, False))
     assert (replays, written[0]) == (5, 0)
     np.testing.assert_equal((losses, output_hu), written[1:])
+
+
+def there_resume_at_one_dose(folder):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def saving(progress):
+        return Context(0, DEVICE, progress, checkpoints=Checkpoints(folder, 0, print))
+
+    with suppress(KeyboardInterrupt):
+        there_fit_at_one_dose("redcnn", True, context=saving(lambda _, step, steps: step == 2 and interrupt()))
+    return there_fit_at_one_dose("redcnn", True, context=saving(lambda *_: None))
+
+
+def test_a_resumed_training_is_replayed_at_its_own_rates(there, tmp_path):
+    replays, *resumed = there(there_resume_at_one_dose, tmp_path)
+    assert replays == 4  # of seven steps, one was saved and two warm up
+    np.testing.assert_equal(resumed, there(there_fit_at_one_dose, "redcnn", False)[1:])
 
 
 def test_a_subclass_is_not_replayed_unless_it_says_so(there):

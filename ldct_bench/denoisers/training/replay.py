@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,11 +21,15 @@ class ReplayedStep:
     """
 
     def __init__(self, step: Callable[[Batch], Tensor], optimizers: Sequence[torch.optim.Optimizer], device: str):
-        self._step, self._steps_done = step, 0
-        self._groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+        self._step, self._optimizers, self._steps_done = step, optimizers, 0
         self._rates = [torch.zeros((), device=device) for _ in self._groups]
         self._stream, self._graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
         self._recorded: tuple[Batch, Tensor] | None = None
+
+    @property
+    def _groups(self) -> list[dict[str, Any]]:
+        """Look the groups up anew, since an optimiser replaces them when it loads a checkpoint."""
+        return [group for optimizer in self._optimizers for group in optimizer.param_groups]
 
     @contextmanager
     def _rates_on_device(self) -> Iterator[None]:
