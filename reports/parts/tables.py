@@ -243,11 +243,12 @@ def cost_table(summary: Summary) -> Table:
     several = devices.nunique() != 1
     fast_paths = costs.groupby("key")["fast_paths"].first()
     any_is_faster = means["plain_seconds_per_slice"].notna().any()
+    plain_seconds = means["plain_seconds_per_slice"].mask(fast_paths == "none", means["seconds_per_slice"])
     rows = [
         [
             name_cell(summary, key),
             *(number(means[c][key], p) for c, p in patterns.items()),
-            *([Cell(fast_paths[key]), number(means["plain_seconds_per_slice"][key], ".3f")] if any_is_faster else []),
+            *([Cell(fast_paths[key]), number(plain_seconds[key], ".3f")] if any_is_faster else []),
             *([Cell(devices.get(key, ""))] if several else []),
         ]
         for key in summary.methods
