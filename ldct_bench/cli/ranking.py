@@ -30,7 +30,7 @@ def _print_block(summary: Summary, block: Block, heading: str) -> None:
         header.append("PSNR over slices")
         for key, row in rows.items():
             row.append(f"{number(psnr[key].mean(), 2)} ± {number(psnr[key].std(), 2)}")
-        notes.insert(0, "The other means, and the ranks, are over subjects.")
+        notes.insert(0, "The ranks, and all columns but 'PSNR over slices', are means over subjects.")
     if missing := block.slices - len(psnr):
         notes.append(
             f"PSNR leaves out {counted(missing, 'slice')} for all methods, since one has no finite score there."

@@ -221,7 +221,7 @@ class Block:
             if leaders != self.ranking(metric)[:2]:
                 orders.setdefault(" and then ".join(titles[key] for key in leaders), []).append(about.title)
         cases = "; ".join(f"{leaders} by {', '.join(names)}" for leaders, names in orders.items())
-        return [f"The mean over slices, in which long scans weigh more, has other leaders: {cases}."] if cases else []
+        return [f"Averaged over slices, where long scans weigh more, the first two are {cases}."] if cases else []
 
     def comparisons(self, baseline: str, metric: str = "psnr") -> list[Comparison]:
         """Test the family of this metric, as `compare` does."""

@@ -157,7 +157,8 @@ def find_method(name: str) -> type[Denoiser] | None:
 def method(name: str) -> type[Denoiser]:
     if found := find_method(name):
         return found
-    raise UsageError("; ".join([*broken.values(), str(unknown("method", name, (kind.name for kind in methods())))]))
+    advice = f"{unknown('method', name, (kind.name for kind in methods()))}. Your own needs its --plugin or --config"
+    raise UsageError("; ".join([*broken.values(), advice]))
 
 
 def missing_requirement(plugin: type[Denoiser]) -> str | None:

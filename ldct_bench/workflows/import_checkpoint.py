@@ -31,6 +31,7 @@ from ldct_bench.workflows.steps.passing_on import header_to_pass_on
 
 PER_SLICE = "per-slice"
 SCALE_IN_DOUBT = "scale in doubt"
+_SAME_DB = 0.01
 
 
 def _scaling(hu_range: str | Sequence[float], clip: bool) -> dict[str, Any]:
@@ -78,11 +79,11 @@ def _try_out(network: Denoiser, display: Display) -> bool:
         return False
     before, after = (score(pair.reference.hu, hu, metrics=["psnr"])["psnr"] for hu in (pair.low.hu, output_hu))
     display.say(f"A simulated slice at quarter dose goes from {before:.2f} to {after:.2f} dB.")
-    if after < before:
+    if is_worse := after < before - _SAME_DB:
         display.say(f"warning: that is worse than the input. {suspect}.")
     if (air_hu := float(np.median(output_hu[pair.reference.hu < -950]))) > -900:
         display.say(f"warning: air comes out at {air_hu:.0f} HU, so scores under a wide window will be poor.")
-    return after >= before
+    return not is_worse
 
 
 def import_checkpoint(

@@ -14,6 +14,7 @@ from ldct_bench.store.results import Results
     ("arguments", "toml", "message"),
     [
         (["--methods", "redcn"], "", "unknown method 'redcn': did you mean 'redcnn'?"),
+        (["--methods", "ours"], "", "Your own needs its --plugin or --config"),
         (["--methods", "redcnn:tide"], "", "did you mean 'tied'?"),
         (["--data", "nowhere"], "", "nowhere does not exist: check the path"),
         (["--data", "empty"], "", "holds nothing: name a folder of CT"),

@@ -55,7 +55,7 @@ def test_one_long_scan_does_not_outvote_nine_subjects(simulated_run, capsys):
     alpha = 30 + np.repeat([0.6, -0.35], [120, 27])
     psnr = {"input": np.full(147, 25.0), "alpha": alpha, "beta": np.full(147, 30.0)}
     summary = summary_of(simulated_run, [120] + [3] * 9, psnr, "beta")
-    answer, other = findings.answer(summary, summary.home), "has other leaders: Alpha and then Beta by PSNR"
+    answer, other = findings.answer(summary, summary.home), "the first two are Alpha and then Beta by PSNR"
     assert answer.lead == "Beta leads at 25% dose with 30.00 dB PSNR."
     assert re.search(r"its lead over Alpha holds after Holm's correction \(\+0\.2[56] dB", answer.text)
     assert other in answer.text
@@ -102,7 +102,7 @@ def test_nothing_contradicts_its_test_over_unbalanced_subjects(simulated_run, ca
         means = scores.groupby(level=0).mean().mean().sort_values(ascending=False)
         order, by_slices = list(means.index), list(scores.mean().sort_values(ascending=False).index)
         assert answer.lead.startswith(f"{order[0]} leads")
-        assert ("has other leaders" in answer.text) == (by_slices[:2] != order[:2])
+        assert ("the first two are" in answer.text) == (by_slices[:2] != order[:2])
         for table in (tables.score_table(summary, block, "scores"), manuscript_table(summary)):
             assert marks_of(table, 1) == marks_of(table, 2) == [order[:1], order[1:2]]
         print_ranking(summary.results)

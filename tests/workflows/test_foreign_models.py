@@ -37,7 +37,7 @@ def scans_with_metal(folder):
     return lows_hu
 
 
-@pytest.mark.parametrize(("shift", "is_marked"), [(0.0, False), (0.01, True)])
+@pytest.mark.parametrize(("shift", "is_marked"), [(0.0, False), (1e-6, False), (-1e-6, False), (0.01, True)])
 def test_a_model_that_makes_a_slice_worse_is_marked_in_every_table(imported, shift, is_marked):
     state = {key: torch.zeros_like(tensor) for key, tensor in foreign.redcnn()[0].items()}
     state["tconv5.bias"] += shift
