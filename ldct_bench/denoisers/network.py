@@ -18,6 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.scan import Image, Pair, Scan
 from ldct_bench.core.settings import Settings, overlay
+from ldct_bench.denoisers import departures
 from ldct_bench.denoisers.attributes import attributes_read
 from ldct_bench.denoisers.denoiser import Denoiser, Range, State
 from ldct_bench.denoisers.dose_tables import dose_table_row, likely_dose
@@ -379,63 +380,23 @@ class Network(Denoiser):
         self.module.load_state_dict({key: torch.tensor(value) for key, value in state.items() if key not in _TABLES})
         vars(self).update({name: state[name] for name in _TABLES if name in state})
 
-    def _clipped_to(self) -> str:
-        low_hu, scale_hu = self.settings.scaling.offset_hu, self.settings.scaling.scale_hu
-        return f"[{low_hu:g}, {low_hu + scale_hu:g}] HU".replace("-", "−")
-
     @property
     def starts_fresh(self) -> bool:
         """For `departures`: whether what it says of its initial weights holds."""
         return not self.context.warm_start
 
     def common_labels(self) -> list[str]:
-        return [f"clipped to {self._clipped_to()}"] if self.settings.scaling.clip else []
+        return [departures.clipped_to(self.settings.scaling)] if self.settings.scaling.clip else []
 
     def common_departures(self) -> list[str]:
-        found = []
-        if self.settings.scaling.clip:
-            found.append(
-                f"Input and target are clipped to {self._clipped_to()}. What lies outside is lost, so even a "
-                "perfect output scores badly under a wider protocol."
-            )
-        if limit_hu := self.settings.scaling.limit_hu:
-            found.append(f"The network sees HU up to {limit_hu:g}, and the rest of a denser pixel is added back.")
-        if guard_hu := self.guard_hu():
-            found.append(f"A pixel that the network would move by {guard_hu:g} HU or more keeps its input.")
-        recipe = self.settings.training
-        if recipe.patches_at_once < recipe.batch:
-            found.append(
-                f"Each batch of {recipe.batch} is taken in parts of at most {recipe.micro_batch}, whose gradients are "
-                "added. Any batch norm sees one part at a time."
-            )
-        if recipe.average_decay and self.context.facts.get("kept_step", 0) > recipe.average_from:
-            found.append(
-                f"Its weights are a moving average over the training, with a decay of {recipe.average_decay:g}."
-            )
-        if self.context.facts.get("tf32"):
-            found.append("Its convolutions were trained in TF32, on a GPU.")
-        if self.dose_scales is not None:
-            found.append("It is given the dose: its intensity scale is multiplied by √(0.25/dose).")
-        return found
+        return [
+            *departures.of_scaling(self.settings.scaling, self.guard_hu()),
+            *departures.of_training(self.settings.training, self.context.facts),
+            *([departures.SCALED_BY_DOSE] if self.dose_scales is not None else []),
+        ]
 
     def departures(self) -> list[str]:
         """How size, recipe and scaling differ from the `published` preset. Subclasses add their own."""
         if not self.overrides("presets") or "published" not in self.presets:
             return []
-        ours, theirs = self.settings, self.configure(self.preset("published"))
-        assert isinstance(theirs, NetworkSettings)
-        changes = [
-            f"{key} {value} (from {getattr(theirs, key)})"
-            for key, value in ours
-            if type(value) in (int, float, tuple) and value != getattr(theirs, key)
-        ]
-        found = [f"Changed from the published preset: {', '.join(changes)}."] if changes else []
-        if ours.training != theirs.training:
-            found.append("Trained by this run's recipe, not by the published one.")
-        else:
-            found.append("Each patch comes from a slice drawn at random, not from shuffled passes over all slices.")
-        listed_apart = {"by_dose", "limit_hu"}  # by `common_departures`
-        if ours.scaling.model_dump(exclude=listed_apart) != theirs.scaling.model_dump(exclude=listed_apart):
-            shifted = f"(HU {-ours.scaling.offset_hu:+g})" if ours.scaling.offset_hu else "HU"
-            found.append(f"Sees {shifted}/{ours.scaling.scale_hu:g}, not the published preset's scale.")
-        return found
+        return departures.from_published(dict(self.settings), dict(self.configure(self.preset("published"))))

@@ -1,0 +1,55 @@
+"""The sentences with which a report says how the engine has scaled and trained a network."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ldct_bench.denoisers.training.recipe import Recipe, Scaling
+
+SCALED_BY_DOSE = "It is given the dose: its intensity scale is multiplied by √(0.25/dose)."
+
+
+def clipped_to(scaling: Scaling) -> str:
+    return f"clipped to [{scaling.offset_hu:g}, {scaling.offset_hu + scaling.scale_hu:g}] HU".replace("-", "−")
+
+
+def of_scaling(scaling: Scaling, guard_hu: float | None) -> Iterator[str]:
+    if scaling.clip:
+        yield (
+            f"Input and target are {clipped_to(scaling)}. What lies outside is lost, so even a "
+            "perfect output scores badly under a wider protocol."
+        )
+    if scaling.limit_hu:
+        yield f"The network sees HU up to {scaling.limit_hu:g}, and the rest of a denser pixel is added back."
+    if guard_hu:
+        yield f"A pixel that the network would move by {guard_hu:g} HU or more keeps its input."
+
+
+def of_training(recipe: Recipe, facts: Mapping[str, float]) -> Iterator[str]:
+    if recipe.patches_at_once < recipe.batch:
+        yield (
+            f"Each batch of {recipe.batch} is taken in parts of at most {recipe.micro_batch}, whose gradients are "
+            "added. Any batch norm sees one part at a time."
+        )
+    if recipe.average_decay and facts.get("kept_step", 0) > recipe.average_from:
+        yield f"Its weights are a moving average over the training, with a decay of {recipe.average_decay:g}."
+    if facts.get("tf32"):
+        yield "Its convolutions were trained in TF32, on a GPU."
+
+
+def from_published(ours: Mapping[str, Any], published: Mapping[str, Any]) -> list[str]:
+    """Say how a network's sizes, recipe and scaling differ from those of its `published` preset."""
+    changes = [
+        f"{key} {value} (from {published[key]})"
+        for key, value in ours.items()
+        if type(value) in (int, float, tuple) and value != published[key]
+    ]
+    sentences = [f"Changed from the published preset: {', '.join(changes)}."] if changes else []
+    if ours["training"] != published["training"]:
+        sentences.append("Trained by this run's recipe, not by the published one.")
+    else:
+        sentences.append("Each patch comes from a slice drawn at random, not from shuffled passes over all slices.")
+    scaling, listed_apart = ours["scaling"], {"by_dose", "limit_hu"}
+    if scaling.model_dump(exclude=listed_apart) != published["scaling"].model_dump(exclude=listed_apart):
+        shifted = f"(HU {-scaling.offset_hu:+g})" if scaling.offset_hu else "HU"
+        sentences.append(f"Sees {shifted}/{scaling.scale_hu:g}, not the published preset's scale.")
+    return sentences
