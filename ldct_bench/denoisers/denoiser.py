@@ -233,6 +233,10 @@ class Denoiser(ABC):
     def common_labels(self) -> list[str]:
         return []
 
+    def can_tell_doses(self) -> bool:
+        """Whether `likely_dose` has several doses to choose from, so that slices are worth reading for it."""
+        return self.overrides("likely_dose") or (self.dose_table is not None and len(self.dose_table) > 1)
+
     def likely_dose(self, hu: Image) -> float | None:
         """For slices of unstated dose: the fitted dose whose noise is most like theirs, if that can be told."""
         return likely_dose(self.dose_table, hu)

@@ -183,6 +183,9 @@ class Network(Denoiser):
         assert self.dose_scales is not None
         return float(min(self.dose_scales[:, 0], key=lambda dose: abs(dose - UNSCALED_DOSE)))
 
+    def can_tell_doses(self) -> bool:
+        return self.dose_scales is not None or super().can_tell_doses()
+
     def likely_dose(self, hu: Image) -> float | None:
         if self.dose_scales is None:
             return super().likely_dose(hu)

@@ -22,10 +22,11 @@ class SeriesDenoiser:
         """Take the stated dose, or else the fitted one whose noise is most like the series'.
 
         Args:
-            sample: Reads the series' `SAMPLE_SLICES`. It is called once at most.
+            sample: Reads the series' `SAMPLE_SLICES`. It is called only if something has to be measured.
         """
         sample = cache(sample)
-        dose = dose or method.likely_dose(sample().hu)
+        if not dose and method.can_tell_doses():
+            dose = method.likely_dose(sample().hu)
         return cls(method.for_series(sample), dose if dose and math.isfinite(dose) else None)
 
     def denoise(self, scan: Scan, names: Sequence[str] = ()) -> Image:
