@@ -72,7 +72,9 @@ def validated(model: type[S], values: Mapping[str, Any], where: str) -> S:
                 given = "" if problem["type"] == "missing" else f" = {problem['input']!r}"
                 detail = f"{'.'.join(path)}{given}: {detail[0].lower()}{detail[1:]}"
         raise UsageError(f"{where}: {detail}") from None
-    for key, value in flattened(values).items():  # pydantic would take true for 1
-        if isinstance(value, bool) and type(flattened(settings.model_dump()).get(key)) in (int, float):
+    booleans = {key: value for key, value in flattened(values).items() if isinstance(value, bool)}
+    parsed = flattened(settings.model_dump()) if booleans else {}
+    for key, value in booleans.items():
+        if type(parsed.get(key)) in (int, float):  # pydantic takes true for 1
             raise UsageError(f"{where}: {key} = {value}: input should be a number")
     return settings
