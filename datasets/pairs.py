@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 from ldct_bench import Dataset, Settings, UsageError, register
 from ldct_bench.data.index import Index, Origin, Role
 from ldct_bench.data.io.slices import Slice, natural_order
-from ldct_bench.data.naming import Named, named_by_guess, patient_of, read_names, series_name, subjects_of
+from ldct_bench.data.naming import Named, named_by_guess, patient_of, series_name, subjects_of
 from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.survey import Survey, by_series
 from ldct_bench.metrics.protocols import protocol_named
@@ -91,12 +91,11 @@ class NamedPairs(Dataset):
 
     @classmethod
     def recognises(cls, survey: Survey) -> bool:
-        names = read_names(survey.relative(one.path) for one in survey.slices)
+        names = survey.names(survey.slices)
         return {"low", "full"} <= {named.side for named in names.values()} | {one.side for one in survey.slices}
 
     def index(self, survey: Survey) -> Index:
-        by_path = read_names(survey.relative(one.path) for one in survey.slices)
-        names = {one: by_path[survey.relative(one.path)] for one in survey.slices}
+        names = survey.names(survey.slices)
         names |= {one: replace(names[one], side=one.side) for one in survey.slices if one.side}
         _refuse_slices_numbered_as_doses(names)
         scans = _scans({one: named for one, named in names.items() if named.side})

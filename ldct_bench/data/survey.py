@@ -17,7 +17,7 @@ from ldct_bench.data.io import arrays, dicom, hounsfield
 from ldct_bench.data.io.images import reading
 from ldct_bench.data.io.output_folder import is_half_moved
 from ldct_bench.data.io.slices import PATIENT_NAME, Slice, in_order
-from ldct_bench.data.naming import read_names
+from ldct_bench.data.naming import Named, read_names
 
 MAX_FILES = 500_000
 SIMULATED_LABEL = "simulated-by-ldct-bench.txt"
@@ -74,6 +74,12 @@ class Survey:
     def relative(self, path: Path) -> Path:
         assert self.root is not None
         return path.relative_to(self.root if self.root.is_dir() else self.root.parent)
+
+    def names(self, slices: Iterable[Slice]) -> dict[Slice, Named]:
+        """Return what each slice's path under the root says. The paths are read together, as `read_names` does."""
+        paths = {image: self.relative(image.path) for image in slices}
+        by_path = read_names(paths.values())
+        return {image: by_path[path] for image, path in paths.items()}
 
     def strays(self) -> str:
         return ", ".join(f"{kind}: {count}" for kind, count in sorted(self.passed_over.items()))

@@ -16,7 +16,7 @@ from ldct_bench.core.scan import PADDING_HU, Image
 from ldct_bench.data.io import arrays, hounsfield
 from ldct_bench.data.io.images import array_hu, read_hu
 from ldct_bench.data.io.slices import ImageRef, Side, Slice
-from ldct_bench.data.naming import read_names, series_name
+from ldct_bench.data.naming import series_name
 from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.survey import ArrayOptions, ArraySettings, Survey, array_settings, survey_path
 from ldct_bench.metrics import scores
@@ -25,11 +25,10 @@ from ldct_bench.metrics.scores import METRICS
 
 def _by_name(survey: Survey, series: Sequence[list[Slice]]) -> dict[str, list[list[Slice]]]:
     """Series under their folders and names, without the words for low and full dose."""
-    named, names = defaultdict(list), read_names(survey.relative(slices[0].path) for slices in series)
+    series_by_name, names = defaultdict(list), survey.names(slices[0] for slices in series)
     for slices in series:
-        folders = names[survey.relative(slices[0].path)].folders
-        named["/".join((*folders, series_name(slices[0])))].append(slices)
-    return named
+        series_by_name["/".join((*names[slices[0]].folders, series_name(slices[0])))].append(slices)
+    return series_by_name
 
 
 def _matched(reference: Survey, test: Survey) -> list[tuple[ImageRef, ImageRef]]:

@@ -23,34 +23,33 @@ from ldct_bench.data.io.export import SeriesWriter, check_input, saturation_note
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.io.output_folder import all_or_nothing, refuse_overwriting
 from ldct_bench.data.io.slices import Slice
-from ldct_bench.data.naming import Named, names_a_low_dose, read_names, subjects_of
+from ldct_bench.data.naming import Named, names_a_low_dose, subjects_of
 from ldct_bench.data.survey import SIMULATED_LABEL, ArrayOptions, Survey, survey_path
 from ldct_bench.imaging.noise_insertion import NoiseModel
 
 
-def _normal_dose(survey: Survey) -> tuple[dict[int, Named], list[list[Slice]], list[str]]:
-    """By their place among the survey's series, the names of those that are no low dose; all series; and warnings."""
+def _is_low_dose(image: Slice, named: Named, root: Path) -> bool:
+    """Tell whether a slice's header or path leaves no doubt that it is a low dose."""
+    in_header = re.search(r"_QD_|low[ _]dose images", f"{image.patient_name} {image.description}", re.IGNORECASE)
+    in_path = named.side != "full" and any(map(names_a_low_dose, image.path.relative_to(root.parent).parts))
+    return bool(in_header or in_path or image.made_here or image.simulated)
+
+
+def _normal_dose(survey: Survey) -> tuple[list[list[Slice]], dict[Slice, Named]]:
+    """Return the series that are no low dose, and the names of their first slices. The survey notes the others."""
     assert survey.root is not None
-    series = survey.series()
-    by_path = read_names(survey.relative(slices[0].path) for slices in series)
-    names = {place: by_path[survey.relative(slices[0].path)] for place, slices in enumerate(series)}
-
-    def is_low(one: Slice, named: Named) -> bool:
-        said = re.search(r"_QD_|low[ _]dose images", f"{one.patient_name} {one.description}", re.IGNORECASE)
-        parts = one.path.relative_to(survey.root.parent).parts if survey.root else ()
-        return bool(
-            said or one.made_here or one.simulated or (named.side != "full" and any(map(names_a_low_dose, parts)))
-        )
-
-    maybe = {place: named for place, named in names.items() if not is_low(series[place][0], named)}
-    if not maybe:
+    series = {slices[0]: slices for slices in survey.series()}
+    names = {
+        image: named for image, named in survey.names(series).items() if not _is_low_dose(image, named, survey.root)
+    }
+    if not names:
         raise UsageError(
             f"{survey.root} holds only scans that headers or paths name as low dose: give it normal-dose ones"
         )
     # A wrapper folder called LDCT says nothing; beside a normal dose, a low one is left out.
-    chosen = {place: named for place, named in maybe.items() if named.side != "low"} or maybe
-    left_out = [f"low-dose series, left out: {series[place][0].path.parent}" for place in names if place not in chosen]
-    return chosen, series, left_out
+    names = {image: named for image, named in names.items() if named.side != "low"} or names
+    survey.notes |= {f"low-dose series, left out: {image.path.parent}": None for image in series if image not in names}
+    return [series[image] for image in names], names
 
 
 def _model(slices: Sequence[Slice], pixel_mm: float | None, seed: int) -> NoiseModel:
@@ -140,15 +139,14 @@ def simulate_files(
 
     with Display(quiet) as display, all_or_nothing(output, source) as draft:
         refuse_overwriting([output / name for name in (*tops, "pairs.csv")], output)
-        names, everything, left_out = _normal_dose(survey := survey_path(source, settings))
-        series = [everything[place] for place in names]
-        subjects = subjects_of([(everything[place][0], named) for place, named in names.items()])
+        series, names = _normal_dose(survey := survey_path(source, settings))
+        subjects = subjects_of(list(names.items()))
         check_input(series, display.step)
         models = []
         for count, slices in enumerate(series):
             display.step("measuring the scans' noise", count, len(series))
             models.append(_model(slices, pixel_mm, seed))
-        display.warn([*survey.warnings(), *left_out])
+        display.warn(survey.warnings())
         stated = survey.settings
         how_to_read = [*(stated.hu_scale or (None, None)), stated.slice_axis, as_text(",".join(stated.array))]
         for count, (slices, model, subject, named) in enumerate(
