@@ -10,7 +10,16 @@ from PIL import Image
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.data.io import containers, matlab, volumes
-from ldct_bench.data.io.slices import DOSE_IN_NAME, PATIENT_NAME, Format, ImageRef, Side, Slice, check_declared_size
+from ldct_bench.data.io.slices import (
+    DOSE_IN_NAME,
+    PATIENT_NAME,
+    Format,
+    ImageRef,
+    Side,
+    Slice,
+    check_declared_size,
+    stacking_axes,
+)
 
 SUFFIXES: dict[str, Format] = {
     ".nii.gz": "nifti",
@@ -72,8 +81,7 @@ def _numbered(ref: ImageRef, shape: tuple[int, ...]) -> Slice:
 
 
 def _slice_axis(ref: ImageRef, shape: tuple[int, ...], stated: int | None) -> int:
-    lie_first = shape[1] == shape[2] != shape[0] or 2 * shape[0] < min(shape[1:])
-    lie_last = shape[0] == shape[1] != shape[2] or 2 * shape[2] < min(shape[:2])
+    lie_first, lie_last = (axis in stacking_axes(shape) for axis in (0, 2))
     if ref.format == "tiff":
         if lie_last and 2 * shape[2] < shape[1]:
             raise ValueError(f"its shape is {shape}, so its slices lie last instead of in pages")

@@ -105,6 +105,12 @@ def is_image(shape: Sequence[int]) -> bool:
     return sum(side >= MIN_SIDE_PX for side in shape) >= 2
 
 
+def stacking_axes(shape: Sequence[int]) -> list[int]:
+    """Return the axes of a 3-D shape that look like its slices': beside two equal sides, or under half of both."""
+    others = [[*shape[:axis], *shape[axis + 1 :]] for axis in range(3)]
+    return [axis for axis, (a, b) in enumerate(others) if a == b != shape[axis] or 2 * shape[axis] < min(a, b)]
+
+
 def check_declared_size(name: object, count: int, shape: Sequence[int]) -> None:
     """Refuse `count` slices of this shape before any is listed or read: a tiny file can declare any number."""
     if count > MAX_SLICES or count * math.prod(shape) > MAX_VOXELS:

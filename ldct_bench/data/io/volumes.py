@@ -12,7 +12,7 @@ import numpy as np
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.data.io.decoded import decoded
-from ldct_bench.data.io.slices import Format, ImageRef, Slice, check_declared_size
+from ldct_bench.data.io.slices import Format, ImageRef, Slice, check_declared_size, stacking_axes
 
 _MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 _LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
@@ -114,13 +114,14 @@ def _itk_values(path: Path) -> np.ndarray:
     return np.asarray(SimpleITK.GetArrayFromImage(_itk_reader(path).Execute()).T)
 
 
-def _slice_axis(path: Path, geometry: Geometry) -> int:
-    """The axial one, unless the header is a script's default and the shape speaks against it or says nothing."""
-    shape, axial = geometry.shape, geometry.axial
-    if 1 in shape[2:] and axial == 2:
+def _slice_axis(path: Path, geometry: Geometry, stated: int | None) -> int:
+    """Return the stated axis or the axial one. Where the header is a script's default, the shape has a say."""
+    shape, axial, odd = geometry.shape, geometry.axial, stacking_axes(geometry.shape)
+    if shape[2] == 1 and axial == 2:  # a single slice
         return axial
+    if stated is not None:
+        return stated
     others = [[side for other, side in enumerate(shape) if other != axis] for axis in range(3)]
-    odd = [axis for axis, (a, b) in enumerate(others) if a == b != shape[axis] or 2 * shape[axis] < min(a, b)]
     silent = geometry.is_unplaced and np.allclose(np.abs(np.diag(geometry.affine)), 1)
     if silent and len(odd) == 1 and (odd[0] == axial or 2 * shape[odd[0]] < min(others[odd[0]])):
         return odd[0]
@@ -136,8 +137,7 @@ def _slice_axis(path: Path, geometry: Geometry) -> int:
 
 def slices_of(path: Path, kind: Format, slice_axis: int | None) -> list[Slice]:
     geometry = _geometry(path, kind)
-    single = geometry.shape[2] == 1 and geometry.axial == 2
-    axis = _slice_axis(path, geometry) if slice_axis is None or single else slice_axis
+    axis = _slice_axis(path, geometry, slice_axis)
     check_declared_size(path, geometry.shape[axis], geometry.shape[:axis] + geometry.shape[axis + 1 :])
     if axis != geometry.axial:
         rows, columns = (side for other, side in enumerate(geometry.shape) if other != axis)
