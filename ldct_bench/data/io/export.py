@@ -22,25 +22,6 @@ from ldct_bench.data.io.quantising import quantised
 from ldct_bench.data.io.slices import ImageRef, Slice
 
 
-def _replace_slices(stack: np.ndarray, source: Path, new: dict[ImageRef, Image], scale: tuple[float, float]) -> int:
-    """`scale` is a header's own. Padding and unchanged pixels keep their exact value. Returns how many saturated."""
-    saturated = 0
-    for ref, hu in new.items():
-        before, padding = array_hu(arrays.read_values(source, ref), ref)
-        stored = ((hu.astype(np.float64) - ref.hu_scale[1]) / ref.hu_scale[0] - scale[1]) / scale[0]
-        (values, beyond), changed = quantised(stored, stack.dtype), ~padding & (hu != before)
-        stack[ref.frame][changed] = values[changed]
-        saturated += int(beyond[changed].sum())
-    return saturated
-
-
-def _write_volume(source: Path, target: Path, new: dict[ImageRef, Image]) -> int:
-    volume = volumes.Rewritten(source, next(iter(new)))
-    saturated = _replace_slices(volume.stack, source, new, volume.scale)
-    volume.save(target)
-    return saturated
-
-
 def write_tiff(target: Path, values: np.ndarray, **options: Any) -> None:
     tifffile.imwrite(content := io.BytesIO(), values, **options)  # on a file, it does not say that a disk is full
     write_bytes(target, content.getvalue())
@@ -48,6 +29,8 @@ def write_tiff(target: Path, values: np.ndarray, **options: Any) -> None:
 
 def _whole_array(source: Path, target: Path, ref: ImageRef) -> tuple[np.ndarray, Callable[[np.ndarray], object]]:
     """The file's values, and what saves others like them."""
+    if ref.format in arrays.VOLUMES:
+        return volumes.read_whole(source, ref.format), partial(volumes.write_copy, source, target, ref.format)
     if ref.format in arrays.CONTAINERS:
         values = containers.read_whole(source, ref.format, ref.array)
         return values, partial(containers.write_copy, source, target, ref.format, ref.array)
@@ -64,9 +47,18 @@ def _whole_array(source: Path, target: Path, ref: ImageRef) -> tuple[np.ndarray,
 
 
 def _write_array(source: Path, target: Path, new: dict[ImageRef, Image]) -> int:
-    first = next(iter(new))
+    """Write a copy with new slices, and return how many pixels saturated. Padding and unchanged pixels stay exact."""
+    first, saturated = next(iter(new)), 0
     values, save = _whole_array(source, target, first)
-    saturated = _replace_slices(arrays.as_stack(values, first.slice_axis), source, new, (1.0, 0.0))
+    is_volume = first.format in arrays.VOLUMES
+    stack = volumes.whole_stack(source, first, values) if is_volume else arrays.as_stack(values, first.slice_axis)
+    slope, intercept = volumes.header_scale(source, first.format)
+    for ref, hu in new.items():
+        before, padding = array_hu(arrays.read_values(source, ref), ref)
+        stored = ((hu.astype(np.float64) - ref.hu_scale[1]) / ref.hu_scale[0] - intercept) / slope
+        (pixels, beyond), changed = quantised(stored, stack.dtype), ~padding & (hu != before)
+        stack[ref.frame][changed] = pixels[changed]
+        saturated += int(beyond[changed].sum())
     save(values)
     return saturated
 
@@ -98,9 +90,7 @@ class SeriesWriter:
     def add(self, one: Slice, hu: Image) -> None:
         self._waiting[one.path][one.ref] = hu
         if len(self._waiting[one.path]) == self._frames[one.path]:
-            kind, target = one.ref.format, self._targets[one.path]
-            write = (
-                self._derived.write if kind == "dicom" else _write_volume if kind in arrays.VOLUMES else _write_array
-            )
+            target = self._targets[one.path]
+            write = self._derived.write if one.ref.format == "dicom" else _write_array
             target.parent.mkdir(parents=True, exist_ok=True)
             self.saturated += write(one.path, target, self._waiting.pop(one.path))

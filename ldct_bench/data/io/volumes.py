@@ -108,7 +108,10 @@ def _geometry(path: Path, kind: Format) -> Geometry:
     return Geometry((first, second, third), affine, stated)
 
 
-def _itk_values(path: Path) -> np.ndarray:
+def read_whole(path: Path, kind: Format) -> np.ndarray:
+    """Return the volume as it is stored, before `header_scale`."""
+    if kind == "nifti":
+        return np.array(_nifti(path).dataobj.get_unscaled())
     import SimpleITK
 
     return np.asarray(SimpleITK.GetArrayFromImage(_itk_reader(path).Execute()).T)
@@ -177,7 +180,7 @@ def as_stack(stored: np.ndarray, geometry: Geometry, ref: ImageRef) -> np.ndarra
 def read_values(path: Path, ref: ImageRef) -> np.ndarray:
     """A NIfTI header's own scaling is applied."""
     geometry = _geometry(path, ref.format)
-    stored = _nifti(path).dataobj if ref.format == "nifti" else decoded(path, "", lambda: _itk_values(path))
+    stored = _nifti(path).dataobj if ref.format == "nifti" else decoded(path, "", lambda: read_whole(path, "itk"))
     shape, axis = list(geometry.shape), ref.slice_axis if ref.as_stored else geometry.axial
     frame = ref.frame if ref.as_stored or geometry.turn[axis, 1] > 0 else shape[axis] - 1 - ref.frame
     where = tuple(slice(frame, frame + 1) if n == axis else slice(None) for n in range(len(stored.shape)))
@@ -185,36 +188,31 @@ def read_values(path: Path, ref: ImageRef) -> np.ndarray:
     return np.array(as_stack(stored[where].reshape(shape), geometry, ref)[0])
 
 
-class Rewritten:
-    """A volume's stored values, to be changed through `stack` and saved with its header.
+def whole_stack(path: Path, ref: ImageRef, values: np.ndarray) -> np.ndarray:
+    """Return a view of (slices, rows, columns) into what `read_whole` gives."""
+    three_axes = np.atleast_3d(values).squeeze(axis=tuple(range(3, values.ndim)))
+    return as_stack(three_axes, _geometry(path, ref.format), ref)
 
-    Attributes:
-        scale: The header's slope and intercept, which the values have not been through.
-    """
 
-    def __init__(self, source: Path, ref: ImageRef) -> None:
-        self._source, self._nifti, self.scale = source, _nifti(source) if ref.format == "nifti" else None, (1.0, 0.0)
-        if self._nifti:
-            self._values = np.array(self._nifti.dataobj.get_unscaled())
-            self.scale = (float(self._nifti.dataobj.slope), float(self._nifti.dataobj.inter))
-        else:
-            self._values = _itk_values(source)
-        three_axes = np.atleast_3d(self._values).squeeze(axis=tuple(range(3, self._values.ndim)))
-        self.stack = as_stack(three_axes, _geometry(source, ref.format), ref)
+def header_scale(path: Path, kind: Format) -> tuple[float, float]:
+    """Return the slope and intercept that `read_values` applies. Only NIfTI has them."""
+    return (float(_nifti(path).dataobj.slope), float(_nifti(path).dataobj.inter)) if kind == "nifti" else (1.0, 0.0)
 
-    def save(self, target: Path) -> None:
-        if self._nifti:
-            image = type(self._nifti)(self._values, None, self._nifti.header)
-            image.header.set_slope_inter(*self.scale)
-            image.to_filename(target)
-            return
-        import SimpleITK
 
-        original, new = _itk_reader(self._source).Execute(), SimpleITK.GetImageFromArray(self._values.T, False)
-        new.CopyInformation(original)
-        for key in original.GetMetaDataKeys():
-            if not key.startswith(("ITK_", "NRRD_")):
-                new.SetMetaData(key, original.GetMetaData(key))
-        with self._source.open("rb") as file:
-            compressed = re.search(rb"CompressedData = True|encoding: gz", file.read(4096))
-        _write_itk(new, target, bool(compressed))
+def write_copy(source: Path, target: Path, kind: Format, values: np.ndarray) -> None:
+    """Copy a volume with its header, and with `values` in place of what `read_whole` gives."""
+    if kind == "nifti":
+        image = type(_nifti(source))(values, None, _nifti(source).header)
+        image.header.set_slope_inter(*header_scale(source, kind))
+        image.to_filename(target)
+        return
+    import SimpleITK
+
+    original, new = _itk_reader(source).Execute(), SimpleITK.GetImageFromArray(values.T, False)
+    new.CopyInformation(original)
+    for key in original.GetMetaDataKeys():
+        if not key.startswith(("ITK_", "NRRD_")):
+            new.SetMetaData(key, original.GetMetaData(key))
+    with source.open("rb") as file:
+        compressed = re.search(rb"CompressedData = True|encoding: gz", file.read(4096))
+    _write_itk(new, target, bool(compressed))
