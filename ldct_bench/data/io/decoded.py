@@ -1,21 +1,35 @@
-"""Files that can only be decoded whole are kept for a while, since their slices are read one at a time."""
+"""What was read from a file is kept while the file is unchanged, since its slices are asked for one at a time."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
+T = TypeVar("T")
 KEPT_BYTES = 2 << 30
 
-_kept: OrderedDict[tuple[Path, str, int], np.ndarray] = OrderedDict()
+_kept: OrderedDict[tuple[object, ...], np.ndarray] = OrderedDict()
 _lock = threading.Lock()
+
+
+def _version(path: Path) -> tuple[Path, int, int]:
+    status = path.stat()
+    return path.absolute(), status.st_mtime_ns, status.st_size
+
+
+def once_per_file(read: Callable[[Path], T]) -> Callable[[Path], T]:
+    """Keep what `read` returns for the last 64 files."""
+    of_version = lru_cache(maxsize=64)(lambda path, *_: read(path))
+    return lambda path: of_version(*_version(path))
 
 
 def decoded(path: Path, name: str, decode: Callable[[], np.ndarray]) -> np.ndarray:
     """What `decode` gives for the array `name` of this file. It must not be written to."""
-    key = (path.absolute(), name, path.stat().st_mtime_ns)
+    key = (*_version(path), name)
     with _lock:
         if key in _kept:
             _kept.move_to_end(key)

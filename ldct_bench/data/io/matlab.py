@@ -9,7 +9,6 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ import numpy as np
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.data.io import hdf5, matlab5
+from ldct_bench.data.io.decoded import once_per_file
 from ldct_bench.data.io.slices import MAX_SLICES, is_image
 
 _NUMBERS = ("double", "single", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
@@ -122,8 +122,8 @@ def _version_5_arrays(path: Path) -> Iterator[tuple[str, _Array]]:
                     yield name, _Array(values.shape, (variable, route))
 
 
-@lru_cache(maxsize=64)
-def _listing(path: Path, _modified_ns: int, _bytes: int) -> dict[str, list[_Array]]:
+@once_per_file
+def _arrays(path: Path) -> dict[str, list[_Array]]:
     """Return the arrays that each name stands for: one, or a stack's."""
     import h5py
 
@@ -140,11 +140,6 @@ def _listing(path: Path, _modified_ns: int, _bytes: int) -> dict[str, list[_Arra
         for name, slices in stacks.items()
         if len(slices) > 1 and len(slices[0].shape) == 2 and len({array.shape for array in slices}) == 1
     } | {name: [array] for name, array in arrays.items()}
-
-
-def _arrays(path: Path) -> dict[str, list[_Array]]:
-    status = path.stat()
-    return _listing(path.absolute(), status.st_mtime_ns, status.st_size)
 
 
 def _named(path: Path, name: str) -> list[_Array]:

@@ -4,14 +4,13 @@ import re
 import shutil
 import tempfile
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ldct_bench.core.errors import UsageError
-from ldct_bench.data.io.decoded import decoded
+from ldct_bench.data.io.decoded import decoded, once_per_file
 from ldct_bench.data.io.slices import Format, ImageRef, Slice, check_declared_size, stacking_axes
 
 _MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
@@ -48,16 +47,12 @@ class Geometry:
         return not (self.stated and (turned or set(np.abs(self.affine[:3, 3])) - {0, 1}))  # MATLAB counts from one
 
 
-@lru_cache(maxsize=64)
-def _opened_nifti(path: Path, _modified_ns: int) -> Any:
+@once_per_file
+def _nifti(path: Path) -> Any:
     """Kept open, so that a compressed volume is not unpacked again for every slice."""
     import nibabel
 
     return nibabel.load(path, keep_file_open=True)
-
-
-def _nifti(path: Path) -> Any:
-    return _opened_nifti(path, path.stat().st_mtime_ns)
 
 
 def _itk_reader(path: Path) -> Any:
