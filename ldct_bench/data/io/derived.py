@@ -98,7 +98,7 @@ def _instance(original: pydicom.FileDataset, **tags: object) -> list[Dataset]:
     """Return a sequence that refers to `original`: an empty one, if an anonymiser took its UID."""
     if not original.get("SOPInstanceUID"):
         return []
-    sop_class = dicom.sop_class_of(original) or uid.CTImageStorage
+    sop_class = dicom.sop_class_of(original)
     return [_item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=original.SOPInstanceUID, **tags)]
 
 
@@ -131,7 +131,7 @@ class DerivedSeries:
         self.description, self.series_uid = description, uid.generate_uid(None)
 
     def _describe(self, header: Dataset, original: pydicom.FileDataset) -> None:
-        header.SOPClassUID = dicom.sop_class_of(original) or uid.CTImageStorage
+        header.SOPClassUID = dicom.sop_class_of(original)
         header.SOPInstanceUID, header.SeriesInstanceUID = uid.generate_uid(None), self.series_uid
         header.add_new("SeriesNumber", "IS", dicom.whole_number(original, "SeriesNumber") % 1_000_000 + 1000)
         header.SeriesDescription = f"{self.description} {original.get('SeriesDescription') or ''}"[:64].strip()

@@ -60,8 +60,9 @@ def frame_value(header: pydicom.Dataset, frame: int, group: str, keyword: str) -
 
 
 def sop_class_of(header: pydicom.FileDataset) -> uid.UID:
-    """Some anonymisers leave it in the file meta alone."""
-    return uid.UID(header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID") or "")
+    """Return the file's SOP class. Some anonymisers leave it in the file meta alone, and some take it out."""
+    stated = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+    return uid.UID(stated or (uid.CTImageStorage if "PixelData" in header and header.get("Modality") == "CT" else ""))
 
 
 def is_capture(header: pydicom.FileDataset) -> bool:
@@ -99,8 +100,6 @@ def why_no_slice(header: pydicom.FileDataset) -> str | None:
         EOFError: The file is cut short.
     """
     sop_class = sop_class_of(header)
-    if not sop_class and "PixelData" in header and header.get("Modality") == "CT":
-        sop_class = uid.CTImageStorage
     if not sop_class or not (len(header) or sop_class.keyword):
         raise EOFError("it ends within its header")
     described = str(header.get("SeriesDescription") or "").lower()
