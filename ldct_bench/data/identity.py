@@ -81,15 +81,19 @@ class Evidence:
         path, patient = Path(ref.path), ("", "")
         if ref.format == "dicom":
             with reading(path):
-                header = dicom.read_file(path, pixels=False)
-                patient = (str(header.get("PatientID", "")), str(header.get("PatientName", "")))
+                image = dicom.slice_at(path, ref.frame)
+            patient = (image.patient_id, image.patient_name)
         inside = root is not None and path.is_relative_to(root)
         return cls(tuple(labels), path.relative_to(root.parent) if root and inside else path, *patient)
 
+    def patient_in_path(self) -> re.Match[str] | None:
+        """Return the innermost name of a patient. It alone counts, since outer folders may be called anything."""
+        names = [name for part in self.path.parts for name in PATIENT_NAME.finditer(part)]
+        return names[-1] if names else None
+
     def public_name_in_path(self) -> str:
-        """The innermost name of a patient counts, since outer folders may be called anything."""
-        found = [(part, name.start()) for part in self.path.parts for name in PATIENT_NAME.finditer(part)]
-        return name[0].upper() if found and (name := PUBLIC_NAME.match(*found[-1])) else ""
+        name = self.patient_in_path()
+        return public[0].upper() if name and (public := PUBLIC_NAME.match(name.string, name.start())) else ""
 
 
 def public_hash(name: str) -> str:

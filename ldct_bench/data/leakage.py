@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -46,13 +46,11 @@ class Unpaired:
 
     def evidence(self) -> Iterator[Evidence]:
         """No data set has named their subjects, so any folder's name may be one's."""
-        for one in (slices[0] for slices in self.series):
-            path = Evidence.of((), one.ref, self.root).path
-            named = read_names([path])[path]
-            innermost = [found[0] for part in path.parts for found in PATIENT_NAME.finditer(part)][-1:]
+        for image in (slices[0] for slices in self.series):
+            evidence = Evidence.of((), image.ref, self.root)
+            named, patient = read_names([evidence.path])[evidence.path], evidence.patient_in_path()
             folders = [name for name in named.folders if not name.isdecimal() and not PATIENT_NAME.search(name)]
-            labels = [*innermost, *folders] if innermost else [*subjects_of([(one, named)]), *folders]
-            yield Evidence.of(labels, one.ref, self.root)
+            yield replace(evidence, labels=(patient[0] if patient else subjects_of([(image, named)])[0], *folders))
 
 
 def _entries_of(identity: Identity, *, in_public_data: bool) -> set[str]:
