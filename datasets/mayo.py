@@ -12,6 +12,7 @@ from pydantic import BeforeValidator
 
 from ldct_bench import Dataset, Settings, UsageError, register
 from ldct_bench.core.citation import Citation
+from ldct_bench.data.identity import MAYO_PATIENTS
 from ldct_bench.data.index import Index
 from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.naming import names_disagree, role_in
@@ -26,7 +27,7 @@ CITATION = Citation(
     "Medical Physics 44(10):e339",
     2017,
 )
-PATIENTS = ("L067", "L096", "L109", "L143", "L192", "L286", "L291", "L310", "L333", "L506")
+PATIENTS = MAYO_PATIENTS
 TEST_PATIENT = "L506"
 PAIRS_BY_THICKNESS = {3: 2378, 1: 5936}
 _NAME = re.compile(r"(L\d{3})_(FD|QD)_([13])(_SHARP)?", re.IGNORECASE)

@@ -24,7 +24,8 @@ _GOES_ON = r"\d|[ _.-]\d{2,}(?![\d.]*[a-z%])"
 PUBLIC_NAME = re.compile(rf"(?<![a-z\d])(?:L\d{{3}}(?!\d)|[CN]\d{{3}}(?!{_GOES_ON}))", re.IGNORECASE)
 """How Mayo 2016 and TCIA's LDCT-and-Projection-data name their patients."""
 
-KNOWN_PUBLIC = frozenset({*ROLE_OF, "L067", "L096", "L109", "L143", "L192", "L286", "L291", "L310", "L333", "L506"})
+MAYO_PATIENTS = ("L067", "L096", "L109", "L143", "L192", "L286", "L291", "L310", "L333", "L506")
+KNOWN_PUBLIC = frozenset({*ROLE_OF, *MAYO_PATIENTS})
 """The public patients that are known here by name. Another name of that form may be a hospital's own."""
 
 _GENERIC_NAME = re.compile(r"(?:p|pt|pat|patient|sub|subj|subject|case|id|anon[a-z]*)?[\W_]*\d{1,3}|phantom|test", re.I)
