@@ -8,25 +8,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, ndimage, signal
+from scipy import fft, ndimage
 
 from ldct_bench.core.scan import PADDING_HU, Image
 from ldct_bench.imaging import photons
 from ldct_bench.imaging.fanbeam import WATER_PER_MM, FanBeam, Grid, hu_to_attenuation
+from ldct_bench.imaging.nps import tapered_rings
 from ldct_bench.metrics.noise import BLOCK_PX, blocks, uniform_blocks
 
 SCANNER_VIEWS = 2304
 _RINGS = np.arange(2, BLOCK_PX // 2 + 2)
 """Radial frequencies, in cycles per block. Below them anatomy outweighs noise, so the kernel is held flat."""
-
-
-def _ring_power(squares: Image) -> Image:
-    """Each square's mean power in each ring: (squares, rings)."""
-    taper = signal.windows.hann(BLOCK_PX + 2)[1:-1]
-    level = squares - squares.mean(axis=(1, 2), keepdims=True)
-    power = np.abs(fft.fft2(level * np.outer(taper, taper))) ** 2
-    ring = np.hypot(*np.meshgrid(*[fft.fftfreq(BLOCK_PX, 1 / BLOCK_PX)] * 2)).round()
-    return np.stack([power[:, ring == number].mean(axis=1) for number in _RINGS], axis=1)
 
 
 def _shaped(noise_hu: Image, gains: Image) -> Image:
@@ -51,7 +43,7 @@ class _Projected:
         self.fan = FanBeam.covering(self.grid)
         self.transmitted = photons.bowtie(self.fan) * np.exp(-self.fan.project(hu_to_attenuation(hu), self.grid))
         self.uniform = _noisy_blocks(hu)
-        self.measured = _ring_power(blocks(hu)[self.uniform])
+        self.measured = tapered_rings(blocks(hu)[self.uniform], _RINGS)
         self.unit_noise_hu = self.noise_hu(1 / self.transmitted)
 
     def noise_hu(self, variance: Image) -> Image:
@@ -61,7 +53,7 @@ class _Projected:
 
     def modelled(self, gains: Image) -> Image:
         """What `measured` would be with this kernel and one incident photon."""
-        return _ring_power(blocks(_shaped(self.unit_noise_hu, gains))[self.uniform])
+        return tapered_rings(blocks(_shaped(self.unit_noise_hu, gains))[self.uniform], _RINGS)
 
     def incident(self, gains: Image) -> float:
         """The photon count at which the modelled noise is as strong as the slice's own."""

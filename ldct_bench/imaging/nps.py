@@ -1,11 +1,12 @@
 """The noise power spectrum (NPS)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import fft, ndimage, signal
 
 from ldct_bench.core.scan import Image
 
@@ -33,11 +34,19 @@ def power_of_repeats(squares_hu: Image, pixel_mm: float) -> Image:
     )
 
 
-def ring_means(spectra: Image) -> Image:
-    """From (..., N, N) to the radial average, at 0 to N/2 cycles per square."""
+def ring_means(spectra: Image, rings: Iterable[int] | None = None) -> Image:
+    """Return the radial average of (..., N, N) on `rings`, in cycles per square: by default from 0 to N/2."""
     side = spectra.shape[-1]
     ring = np.hypot(*np.meshgrid(*[fft.fftfreq(side, 1 / side)] * 2)).round()
-    return np.stack([spectra[..., ring == number].mean(axis=-1) for number in range(side // 2 + 1)], axis=-1)
+    rings = range(side // 2 + 1) if rings is None else rings
+    return np.stack([spectra[..., ring == number].mean(axis=-1) for number in rings], axis=-1)
+
+
+def tapered_rings(squares_hu: Image, rings: Iterable[int] | None = None) -> Image:
+    """Return the `ring_means` of each square's power, less its mean and under a Hann taper, for pixels of 1 mm."""
+    taper = signal.windows.hann(squares_hu.shape[-1] + 2)[1:-1]
+    tapered_hu = (squares_hu - squares_hu.mean(axis=(1, 2), keepdims=True)) * np.outer(taper, taper)
+    return ring_means(power(tapered_hu, 1), rings)
 
 
 @dataclass(frozen=True)
