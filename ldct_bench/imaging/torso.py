@@ -12,23 +12,16 @@ from scipy import ndimage
 
 from ldct_bench.core.scan import Image
 from ldct_bench.imaging.fanbeam import Grid
+from ldct_bench.imaging.phantoms import Disc
 
 Mask = NDArray[np.bool_]
 AIR_HU, LUNG_HU, FAT_HU, MUSCLE_HU = -1000.0, -850.0, -105.0, 55.0
 
 
 @dataclass(frozen=True)
-class Lesion:
-    y_mm: float
-    x_mm: float
-    diameter_mm: float
-    contrast_hu: float
-
-
-@dataclass(frozen=True)
 class Torso:
     hu: Image
-    lesions: tuple[Lesion, ...]
+    lesions: tuple[Disc, ...]
 
 
 class _Painter:
@@ -197,21 +190,21 @@ def _skeleton(p: _Painter) -> Mask:
     return changed
 
 
-def _lesions(p: _Painter, liver: Mask) -> tuple[Lesion, ...]:
+def _lesions(p: _Painter, liver: Mask) -> tuple[Disc, ...]:
     """Two soft-edged, low-contrast discs in the liver, where it has room for them."""
     y_mm, x_mm = p.grid.centres_mm()
     room_mm = ndimage.distance_transform_edt(liver, p.grid.spacing_mm)
-    found = []
+    lesions = []
     for _ in range(2):
         diameter_mm, contrast_hu = p.rng.uniform(6, 16), -p.rng.uniform(15, 40)
         if len(sites := np.argwhere(room_mm > diameter_mm / 2 + 4)):
             row, column = sites[p.rng.integers(len(sites))]
-            found.append(Lesion(float(y_mm[row, 0]), float(x_mm[column]), diameter_mm, contrast_hu))
-            distance_mm = np.hypot(y_mm - found[-1].y_mm, x_mm - found[-1].x_mm)
+            lesions.append(Disc(float(y_mm[row, 0]), float(x_mm[column]), diameter_mm, contrast_hu))
+            distance_mm = lesions[-1].radii_mm(p.grid)
             filled = np.clip((diameter_mm / 2 - distance_mm) / 2 + 0.5, 0, 1)
             p.hu += filled * (p.liver_hu + contrast_hu - p.hu)
             room_mm = np.minimum(room_mm, distance_mm - diameter_mm)
-    return tuple(found)
+    return tuple(lesions)
 
 
 def torso(grid: Grid, subject: np.random.Generator, rng: np.random.Generator, level: float) -> Torso:
