@@ -1,4 +1,7 @@
-"""Every format but DICOM: files of values that may or may not be HU."""
+"""Every format but DICOM: files of values that may or may not be HU.
+
+The modules for containers and volumes are imported on use, so that a job that reads neither starts sooner.
+"""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +12,6 @@ import numpy as np
 from PIL import Image
 
 from ldct_bench.core.errors import UsageError
-from ldct_bench.data.io import containers, matlab, volumes
 from ldct_bench.data.io.slices import (
     DOSE_IN_NAME,
     PATIENT_NAME,
@@ -45,8 +47,11 @@ def _suffix(path: Path) -> str:
 
 
 def array_format(path: Path) -> Format | None:
-    kind = SUFFIXES.get(_suffix(path))
-    return None if kind == "mat" and not matlab.is_matlab(path) else kind
+    if (kind := SUFFIXES.get(_suffix(path))) != "mat":
+        return kind
+    from ldct_bench.data.io import matlab
+
+    return kind if matlab.is_matlab(path) else None
 
 
 def stem(path: Path) -> str:
@@ -114,6 +119,8 @@ def cut(ref: ImageRef, shape: tuple[int, ...], slice_axis: int | None) -> list[S
 
 
 def _named_arrays(path: Path, kind: Format, slice_axis: int | None, wanted: Sequence[str]) -> list[Slice]:
+    from ldct_bench.data.io import containers, matlab
+
     shapes = containers.image_shapes(path, kind)
     spelling = matlab.plain_name if kind == "mat" else lambda name: name.strip("/")
     chosen = [name for asked in wanted for name in shapes if spelling(name) == spelling(asked)]
@@ -143,6 +150,8 @@ def slices_of(path: Path, kind: Format, slice_axis: int | None, wanted: Sequence
     if kind in CONTAINERS:
         return _named_arrays(path, kind, slice_axis, wanted)
     if kind in VOLUMES:
+        from ldct_bench.data.io import volumes
+
         found = volumes.slices_of(path, kind, slice_axis)
         return found if len(found) > 1 else [_numbered(found[0].ref, found[0].shape)]
     if kind == "png":
@@ -161,8 +170,12 @@ def slices_of(path: Path, kind: Format, slice_axis: int | None, wanted: Sequence
 
 def _stored_slice(path: Path, ref: ImageRef) -> np.ndarray:
     if ref.format in VOLUMES:
+        from ldct_bench.data.io import volumes
+
         return volumes.read_values(path, ref)
     if ref.format in CONTAINERS:
+        from ldct_bench.data.io import containers
+
         return containers.read_slice(path, ref.format, ref.array, ref.slice_axis, ref.frame)
     if ref.format == "npy":
         return np.array(as_stack(np.load(path, mmap_mode="r"), ref.slice_axis)[ref.frame])

@@ -4,6 +4,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from ldct_bench.data.io import hdf5, matlab
@@ -12,8 +13,6 @@ from ldct_bench.data.io.slices import Format, is_image
 
 
 def _hdf5_shapes(path: Path) -> dict[str, tuple[int, ...]]:
-    import h5py
-
     shapes = {}
 
     def note(name: str, item: Any) -> None:
@@ -51,8 +50,6 @@ def read_whole(path: Path, kind: Format, name: str) -> np.ndarray:
     if kind == "npz":
         with np.load(path) as arrays:
             return np.asarray(arrays[name])
-    import h5py
-
     with h5py.File(path) as file:
         return np.asarray(file[name][()])
 
@@ -69,8 +66,6 @@ def read_slice(path: Path, kind: Format, name: str, slice_axis: int, frame: int)
     if dataset is None:
         array = decoded(path, name, lambda: read_whole(path, kind, name))
         return np.array(array[place(array.shape)])
-    import h5py
-
     with h5py.File(path) as file:
         stored = file[dataset]
         return np.asarray(stored[place(stored.shape[::-1])[::-1]].T if kind == "mat" else stored[place(stored.shape)])

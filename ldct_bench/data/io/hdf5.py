@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 
 def holds_numbers(item: Any) -> bool:
     """Tell whether this is a data set of real numbers. One in other files is not: writing a copy would change those."""
-    import h5py
-
     return (
         isinstance(item, h5py.Dataset)
         and not (item.is_virtual or item.external)
@@ -25,8 +24,6 @@ def write_copy(source: Path, target: Path, datasets: Iterable[tuple[Any, np.ndar
 
     It is changed in memory, since HDF5 cannot close a file once a write to a full disk has failed.
     """
-    import h5py
-
     with h5py.File(content := io.BytesIO(source.read_bytes()), "r+") as file:
         for dataset, values in datasets:
             file[dataset][...] = values

@@ -12,7 +12,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import h5py
 import numpy as np
+from scipy.io import loadmat, whosmat
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.data.io import hdf5, matlab5
@@ -32,16 +34,10 @@ class _Array(NamedTuple):
     place: Any
 
 
-def _is_hdf5(path: Path) -> bool:
-    import h5py
-
-    return bool(h5py.is_hdf5(path))
-
-
 def is_matlab(path: Path) -> bool:
     """Other programs, such as FSL, save text under the same suffix."""
     with path.open("rb") as file:
-        return file.read(6) == b"MATLAB" or _is_hdf5(path)
+        return file.read(6) == b"MATLAB" or h5py.is_hdf5(path)
 
 
 def plain_name(name: str) -> str:
@@ -60,8 +56,6 @@ def _check_members(path: object, name: str, count: int) -> None:
 
 def _hdf5_arrays(name: str, item: Any, visited: set[Any]) -> Iterator[tuple[str, _Array]]:
     """A struct is a group. A cell is a data set of references, and so is a struct array's field, but with no class."""
-    import h5py
-
     if item.id in visited:
         return
     visited.add(item.id)
@@ -99,8 +93,6 @@ def _members(name: str, value: Any, route: tuple[int, ...] = ()) -> Iterator[tup
 
 def _loaded(path: Path, variable: str) -> Iterator[tuple[str, tuple[int, ...], np.ndarray]]:
     """Yield a variable's arrays in their class. MATLAB stores whole numbers in the smallest type that holds them."""
-    from scipy.io import loadmat
-
     with warnings.catch_warnings(action="ignore"):  # in its class, a complex array loses its imaginary part
         stored, in_class = (
             _members(variable, loadmat(path, variable_names=[variable], mat_dtype=cast)[variable])
@@ -110,8 +102,6 @@ def _loaded(path: Path, variable: str) -> Iterator[tuple[str, tuple[int, ...], n
 
 
 def _version_5_arrays(path: Path) -> Iterator[tuple[str, _Array]]:
-    from scipy.io import whosmat
-
     for variable, shape, kind in whosmat(path):
         if kind in _NUMBERS:
             yield variable, _Array(shape, (variable, ()))
@@ -125,9 +115,7 @@ def _version_5_arrays(path: Path) -> Iterator[tuple[str, _Array]]:
 @once_per_file
 def _arrays(path: Path) -> dict[str, list[_Array]]:
     """Return the arrays that each name stands for: one, or a stack's."""
-    import h5py
-
-    if _is_hdf5(path):
+    if h5py.is_hdf5(path):
         with h5py.File(path) as file:
             arrays = dict(_hdf5_arrays("", file["/"], set()))
     else:
@@ -167,14 +155,12 @@ def without_stacked(image_shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tu
 
 def dataset_of(path: Path, name: str) -> Any:
     """Return the HDF5 reference of an array that can be read slice by slice, or else None."""
-    return _named(path, name)[0].place if _is_hdf5(path) and not is_stack(name) else None
+    return _named(path, name)[0].place if h5py.is_hdf5(path) and not is_stack(name) else None
 
 
 def read(path: Path, name: str) -> np.ndarray:
-    import h5py
-
     places = [array.place for array in _named(path, name)]
-    if _is_hdf5(path):
+    if h5py.is_hdf5(path):
         with h5py.File(path) as file:
             arrays = [np.asarray(file[reference][()].T) for reference in places]
     else:
@@ -187,7 +173,7 @@ def write_copy(source: Path, target: Path, name: str, values: np.ndarray) -> Non
     """Copy a file, with other values under one name. All else that it holds is kept."""
     places = [array.place for array in _named(source, name)]
     new = list(zip(places, np.moveaxis(values, 2, 0) if is_stack(name) else [values], strict=True))
-    if _is_hdf5(source):
+    if h5py.is_hdf5(source):
         hdf5.write_copy(source, target, [(reference, array.T) for reference, array in new])
     else:
         matlab5.write_copy(source, target, places[0][0], {route: array for (_, route), array in new})

@@ -14,6 +14,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+from scipy.io import savemat
+from scipy.io.matlab import varmats_from_mat
 
 from ldct_bench.core.errors import UsageError
 
@@ -38,8 +40,6 @@ def _elements(matrix: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _matrix(name: str, values: np.ndarray) -> bytes:
-    from scipy.io import savemat
-
     savemat(content := io.BytesIO(), {name: values})
     return content.getvalue()[_HEADER_BYTES:]
 
@@ -77,8 +77,6 @@ def write_copy(source: Path, target: Path, variable: str, new: Mapping[tuple[int
     Args:
         new: By route: which member to take at each depth, in the stored order. An empty one is the variable itself.
     """
-    from scipy.io.matlab import varmats_from_mat
-
     with source.open("rb") as original, target.open("wb") as copy:
         header = original.read(_HEADER_BYTES)
         if header[-2:] != (b"IM" if sys.byteorder == "little" else b"MI"):

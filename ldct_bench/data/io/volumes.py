@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import nibabel
 import numpy as np
+from nibabel.orientations import apply_orientation, axcodes2ornt, inv_ornt_aff, io_orientation, ornt_transform
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.data.io.decoded import decoded, once_per_file
@@ -28,11 +30,7 @@ class Geometry:
     @property
     def turn(self) -> np.ndarray:
         """Of the stored axes to left, posterior and superior: the way DICOM shows a slice."""
-        from nibabel import orientations
-
-        turn: np.ndarray = orientations.ornt_transform(
-            orientations.io_orientation(self.affine), orientations.axcodes2ornt("LPS")
-        )
+        turn: np.ndarray = ornt_transform(io_orientation(self.affine), axcodes2ornt("LPS"))
         return turn
 
     @property
@@ -50,8 +48,6 @@ class Geometry:
 @once_per_file
 def _nifti(path: Path) -> Any:
     """Kept open, so that a compressed volume is not unpacked again for every slice."""
-    import nibabel
-
     return nibabel.load(path, keep_file_open=True)
 
 
@@ -143,8 +139,6 @@ def slices_of(path: Path, kind: Format, slice_axis: int | None) -> list[Slice]:
         spacing_mm = None if geometry.is_unplaced else (down, across)
         refs = [ImageRef(str(path), kind, n, slice_axis=axis, as_stored=True) for n in range(geometry.shape[axis])]
         return [Slice(ref, (rows, columns), str(path), ref.frame, spacing_mm) for ref in refs]
-    from nibabel.orientations import inv_ornt_aff
-
     affine = geometry.affine @ inv_ornt_aff(geometry.turn, geometry.shape)
     across, down, step = np.linalg.norm(affine[:3, :3], axis=0).tolist()
     columns, rows, count = (geometry.shape[stored] for stored in np.argsort(geometry.turn[:, 0]))
@@ -167,8 +161,6 @@ def as_stack(stored: np.ndarray, geometry: Geometry, ref: ImageRef) -> np.ndarra
     """A view of (slices, rows, columns), given all or part of the volume with its three stored axes."""
     if ref.as_stored:
         return np.moveaxis(stored, ref.slice_axis, 0)
-    from nibabel.orientations import apply_orientation
-
     return np.asarray(apply_orientation(stored, geometry.turn).T)
 
 
