@@ -1,7 +1,5 @@
 """`ldct-bench simulate`: a paired set from normal-dose scans alone."""
 
-import csv
-import io
 import math
 import re
 import shutil
@@ -10,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_text
@@ -26,6 +25,9 @@ from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.naming import Named, names_a_low_dose, subjects_of
 from ldct_bench.data.survey import SIMULATED_LABEL, ArrayOptions, Survey, survey_path
 from ldct_bench.imaging.noise_insertion import NoiseModel
+from ldct_bench.store.tables import write_table
+
+_MANIFEST_COLUMNS = ["subject", "low", "full", "dose", "split", "origin", "slope", "intercept", "slice axis", "array"]
 
 
 def _is_low_dose(image: Slice, named: Named, root: Path) -> bool:
@@ -132,10 +134,7 @@ def simulate_files(
         raise UsageError("--seed cannot be negative, and --pixel-mm must be positive")
     doses, source, output, saturated = _fractions(doses), Path(source), Path(output), 0
     tops = ["full", *(f"dose-{dose:g}" for dose in doses)]
-    manifest = csv.writer(table := io.StringIO(), lineterminator="\n")
-    manifest.writerow(
-        ["subject", "low", "full", "dose", "split", "origin", "slope", "intercept", "slice axis", "array"]
-    )
+    rows = []
 
     with Display(quiet) as display, all_or_nothing(output, source) as draft:
         refuse_overwriting([output / name for name in (*tops, "pairs.csv")], output)
@@ -157,9 +156,7 @@ def simulate_files(
             lowered = _lowered(slices, model, doses, (seed, count), progress)
             saturated += _write_series(slices, [draft / folder for folder in folders], doses, lowered)
             for dose, folder in zip(doses, folders[1:], strict=True):
-                manifest.writerow(
-                    [as_text(subject), folder, folders[0], dose, named.role, "simulated here", *how_to_read]
-                )
-        write_text(draft / "pairs.csv", table.getvalue())
+                rows.append([subject, folder, folders[0], dose, named.role, "simulated here", *how_to_read])
+        write_table(draft / "pairs.csv", pd.DataFrame(rows, columns=_MANIFEST_COLUMNS))
         display.warn(saturation_notes(saturated))
     return output / "pairs.csv"
