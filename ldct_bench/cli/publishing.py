@@ -1,7 +1,7 @@
 """The commands that present a finished run. Each imports what it needs, so that `--help` is quick."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -20,7 +20,7 @@ def report(
     baseline: Baseline = None,
     slices: list[str] | None = None,
     ratings: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None,
-    on_conflict: Literal["refuse", "keep", "replace", "merge", "separate"] = "refuse",
+    on_conflict: str = "refuse",
     plugin: Plugins = None,
     config: Definitions = None,
     device: str = "cpu",

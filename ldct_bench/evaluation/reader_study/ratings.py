@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
@@ -281,8 +281,6 @@ def merged_ratings(run: RunFolder, files: Sequence[Path], on_conflict: OnConflic
             f"{run.path} has no readers.json, the key to its images: restore it, or name the run that the "
             "page was made of"
         )
-    if on_conflict not in get_args(OnConflict):
-        raise unknown("on_conflict", str(on_conflict), get_args(OnConflict))
     key, study = run.read(ReaderKey), _Study(stored_ratings(run), on_conflict)
     readings = [reading for file in files for reading in _read(file, key)]
     # One with several codes shows that earlier files, each with one of them, are one reader's. So it goes first.
