@@ -1,7 +1,6 @@
 """The commands that compare methods. Each imports what it needs, so that `--help` is quick."""
 
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +21,7 @@ from ldct_bench.cli.options import (
     Protocols,
     Rois,
     Whole,
+    arguments,
     code_files,
     named_folders,
 )
@@ -36,7 +36,7 @@ def run(
     outputs: Outputs = None,
     apply_to: ApplyTo = None,
     rois: Rois = None,
-    protocol: Protocols = None,
+    protocols: Protocols = None,
     metrics: Metrics = None,
     cnr: Cnr = None,
     baseline: Baseline = None,
@@ -50,22 +50,9 @@ def run(
         train_doses: Fit once per dose, such as 0.5,0.25,all. Default: one fit for all doses.
         dry_run: Show the jobs and the time, memory and disk that they need, and write nothing.
     """
+    settings = arguments(locals(), without=["dry_run"]) | {"outputs": named_folders(outputs)}
     from ldct_bench.cli.ranking import print_outcome
 
-    settings = dict(
-        **asdict(fit),
-        **split.settings(),
-        seeds=seeds,
-        train_doses=train_doses,
-        outputs=named_folders(outputs),
-        apply_to=apply_to,
-        rois=rois,
-        protocols=protocol,
-        metrics=metrics,
-        cnr=cnr,
-        baseline=baseline,
-        executor=executor,
-    )
     if dry_run:
         ldct_bench.dry_run(**settings)
         return 0
@@ -94,7 +81,7 @@ def physics(
     crops: Whole = None,
     pixel_mm: float | None = None,
     dataset: str | None = None,
-    plugin: Plugins = None,
+    plugins: Plugins = None,
     config: Definitions = None,
     device: str = "auto",
     dry_run: bool = False,
@@ -110,19 +97,10 @@ def physics(
         device: auto (default), cpu, cuda or cuda:N.
         dry_run: Show the time that it needs, and stop.
     """
+    settings = arguments(locals(), without=["config"]) | {"plugins": code_files(plugins, config)}
     from ldct_bench.cli.ranking import print_physics
 
-    results = ldct_bench.measure_physics(
-        run,
-        methods,
-        doses=doses,
-        crops=crops,
-        pixel_mm=pixel_mm,
-        dataset=dataset,
-        plugins=code_files(plugin, config),
-        device=device,
-        dry_run=dry_run,
-    )
+    results = ldct_bench.measure_physics(**settings)
     return 0 if dry_run else print_physics(results)
 
 
@@ -132,9 +110,10 @@ def tune(*, trials: Annotated[int, WHOLE] = 10, fit: FitFlags = FitFlags(), spli
     Args:
         trials: Per method. The first has the untuned settings.
     """
+    settings = arguments(locals())
     from ldct_bench.cli.output import number, print_table
 
-    table, rows = ldct_bench.tune(trials=trials, **asdict(fit), **split.settings()), []
+    table, rows = ldct_bench.tune(**settings), []
     for method, own in table.groupby("method", sort=False):
         best = own.sort_values("psnr", ascending=False, kind="stable").iloc[0]
         values = ", ".join(f"{key} = {f'{v:.3g}' if isinstance(v, float) else v}" for key, v in best["values"].items())

@@ -9,10 +9,9 @@ import ldct_bench
 from ldct_bench.cli.options import (
     WHOLE,
     ApplyTo,
-    ArrayFlags,
     Cnr,
+    DatasetFlags,
     Definitions,
-    Dose,
     Executor,
     Metrics,
     Outputs,
@@ -20,6 +19,7 @@ from ldct_bench.cli.options import (
     Protocols,
     Rois,
     Whole,
+    arguments,
     code_files,
     named_folders,
 )
@@ -35,22 +35,19 @@ def evaluate(
     test_subjects: str | None = None,
     unseen_only: bool | None = None,
     test_slices: Whole = None,
-    plugin: Plugins = None,
+    plugins: Plugins = None,
     config: Path | None = None,
     outputs: Outputs = None,
     apply_to: ApplyTo = None,
     rois: Rois = None,
-    protocol: Protocols = None,
+    protocols: Protocols = None,
     metrics: Metrics = None,
     cnr: Cnr = None,
     baseline: str | None = None,
     device: str | None = None,
     executor: Executor = None,
     keep_suspect_pairs: bool | None = None,
-    thickness: Whole = None,
-    kernel: str | None = None,
-    dose: Dose = None,
-    arrays: ArrayFlags = ArrayFlags(),
+    dataset: DatasetFlags = DatasetFlags(),
 ) -> int:
     """Score trained models on any data, and train nothing. The same command again resumes it.
 
@@ -66,35 +63,11 @@ def evaluate(
         baseline: The model that all are tested against. Default: the first source's best on its validation slices.
         device: auto (default), cpu, cuda for all GPUs, or some of them, such as cuda:0,2.
         keep_suspect_pairs: Run although some pairs look identical, mismatched, a slice apart, swapped or copied.
-        thickness: Mayo's slice thickness in mm: 3 (default) or 1.
-        kernel: Mayo's kernel: B30 (default) or D45.
     """
+    settings = arguments(locals(), without=["sources"]) | {"outputs": named_folders(outputs)}
     from ldct_bench.cli.ranking import print_outcome
 
-    own = {"thickness_mm": thickness, "kernel": kernel, "dose": dose}
-    results = ldct_bench.evaluate(
-        *sources,
-        data=data,
-        out=out,
-        methods=methods,
-        test_subjects=test_subjects,
-        unseen_only=unseen_only,
-        test_slices=test_slices,
-        plugins=plugin,
-        config=config,
-        outputs=named_folders(outputs),
-        apply_to=apply_to,
-        rois=rois,
-        protocols=protocol,
-        metrics=metrics,
-        cnr=cnr,
-        baseline=baseline,
-        device=device,
-        executor=executor,
-        keep_suspect_pairs=keep_suspect_pairs,
-        dataset={key: value for key, value in own.items() if value is not None} | arrays.table(),
-    )
-    return print_outcome(results)
+    return print_outcome(ldct_bench.evaluate(*sources, **settings))
 
 
 def _settings(assignments: list[str]) -> dict[str, Any]:
@@ -117,7 +90,7 @@ def import_checkpoint(
     clip: bool = False,
     key: str = "",
     assignments: Annotated[list[str] | None, Parameter(name="--set")] = None,
-    plugin: Plugins = None,
+    plugins: Plugins = None,
     config: Definitions = None,
 ) -> None:
     """Turn another program's checkpoint into a weights file. Nothing in it is executed.
@@ -131,19 +104,9 @@ def import_checkpoint(
         key: Which of several state dicts, such as ema or state_dict.generator.
         assignments: KEY=VALUE: a setting of the method that shapes do not tell. Repeatable.
     """
-    written = ldct_bench.import_checkpoint(
-        checkpoint,
-        weights,
-        method=method,
-        hu_range=hu_range,
-        trained_on=trained_on,
-        final_relu=final_relu,
-        clip=clip,
-        key=key,
-        settings=_settings(assignments or []),
-        plugins=code_files(plugin, config),
-    )
-    print(f"Written: {written}")
+    keywords = arguments(locals(), without=["assignments", "config"])
+    keywords |= {"settings": _settings(assignments or []), "plugins": code_files(plugins, config)}
+    print(f"Written: {ldct_bench.import_checkpoint(**keywords)}")
 
 
 def export(run: Path, file: Path, /, *, method: str = "", fold: Annotated[int, WHOLE] = 0, seed: Whole = None) -> None:

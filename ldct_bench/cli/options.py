@@ -1,8 +1,8 @@
 """Flags that several commands share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,13 +25,17 @@ def _whole_number(_: object, tokens: Sequence[Token]) -> int:
 WHOLE = Parameter(converter=_whole_number)
 Whole = Annotated[int | None, WHOLE]
 Json = Annotated[bool, Parameter(help="Print JSON.")]
-Plugins = Annotated[list[Path] | None, Parameter(help="A Python file that registers a method or a metric. Repeatable.")]
+Plugins = Annotated[
+    list[Path] | None, Parameter(name="--plugin", help="A Python file that registers a method or a metric. Repeatable.")
+]
 Definitions = Annotated[Path | None, Parameter(help="A config file, for its plugins and the methods that it defines.")]
 Dose = Annotated[float | None, Parameter(help="The low dose as a fraction, where the files do not state it.")]
 Rois = Annotated[Path | None, Parameter(help="Regions to score, as CSV or TOML; or auto, to pick them anew.")]
 Protocols = Annotated[
     list[str] | None,
-    Parameter(help="Also score under: abdomen, abdomen-50, lung, brain, wide, full-range, reference-peak."),
+    Parameter(
+        name="--protocol", help="Also score under: abdomen, abdomen-50, lung, brain, wide, full-range, reference-peak."
+    ),
 ]
 Metrics = Annotated[
     str | None, Parameter(help="Also score by rmse, lpips, dists or a plugin's metric, with commas. `none` drops them.")
@@ -45,6 +49,24 @@ Outputs = Annotated[
 ]
 ApplyTo = Annotated[Path | None, Parameter(help="Low-dose scans with no reference, on which to show every method.")]
 Executor = Annotated[str | None, Parameter(help="local (default), or slurm to submit each job to a cluster.")]
+
+
+def arguments(flags: Mapping[str, Any], *, without: Sequence[str] = ()) -> dict[str, Any]:
+    """Return a command's `locals()` as the keyword arguments of its function, whose names its parameters have.
+
+    A flag that was not given is left out, so that the function's default holds. Groups of flags are unpacked.
+    """
+    keywords: dict[str, Any] = {}
+    for name, value in flags.items():
+        if isinstance(value, DatasetFlags):
+            keywords[name] = arguments(vars(value))
+        elif isinstance(value, ArrayFlags):
+            keywords |= value.table()
+        elif isinstance(value, DataFlags | FitFlags):
+            keywords |= arguments(vars(value))
+        elif value is not None and name not in without:
+            keywords[name] = value
+    return keywords
 
 
 def code_files(plugins: list[Path] | None, config: Path | None) -> list[Path]:
@@ -77,8 +99,23 @@ class ArrayFlags:
 
     def table(self) -> dict[str, Any]:
         """As keys of the `[dataset]` table."""
-        values = asdict(self) | {"hu_scale": self.hu_scale and self.hu_scale.split(",")}
-        return {key: value for key, value in values.items() if value is not None}
+        return arguments(vars(self) | {"hu_scale": self.hu_scale and self.hu_scale.split(",")})
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class DatasetFlags:
+    """Flags that say how to read a data set.
+
+    Args:
+        thickness_mm: Mayo's slice thickness in mm: 3 (default) or 1.
+        kernel: Mayo's kernel: B30 (default) or D45.
+    """
+
+    thickness_mm: Annotated[Whole, Parameter(name="--thickness")] = None
+    kernel: str | None = None
+    dose: Dose = None
+    arrays: ArrayFlags = ArrayFlags()
 
 
 @Parameter(name="*")
@@ -93,8 +130,6 @@ class DataFlags:
         test_subjects: Subjects to test on, separated by commas.
         validation_subjects: Subjects to validate on, separated by commas.
         folds: Cross-validate by subject, in this many folds.
-        thickness: Mayo's slice thickness in mm: 3 (default) or 1.
-        kernel: Mayo's kernel: B30 (default) or D45.
     """
 
     config: Path | None = None
@@ -103,20 +138,12 @@ class DataFlags:
     test_subjects: str | None = None
     validation_subjects: str | None = None
     folds: Whole = None
-    plugin: Plugins = None
-    thickness: Whole = None
-    kernel: str | None = None
-    dose: Dose = None
-    arrays: ArrayFlags = ArrayFlags()
+    plugins: Plugins = None
+    dataset: DatasetFlags = DatasetFlags()
 
     def settings(self) -> dict[str, Any]:
         """As arguments of `ldct_bench.run`."""
-        flags = asdict(self)
-        del flags["arrays"]
-        own = {"thickness_mm": flags.pop("thickness"), "kernel": flags.pop("kernel"), "dose": flags.pop("dose")}
-        dataset = {key: value for key, value in own.items() if value is not None} | self.arrays.table()
-        plugins = flags.pop("plugin")
-        return flags | {"plugins": plugins, "dataset": dataset}
+        return arguments(vars(self))
 
 
 @Parameter(name="*")

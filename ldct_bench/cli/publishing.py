@@ -6,7 +6,18 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import ldct_bench
-from ldct_bench.cli.options import Baseline, Cnr, Definitions, Metrics, Plugins, Protocols, Rois, Whole, code_files
+from ldct_bench.cli.options import (
+    Baseline,
+    Cnr,
+    Definitions,
+    Metrics,
+    Plugins,
+    Protocols,
+    Rois,
+    Whole,
+    arguments,
+    code_files,
+)
 
 
 def report(
@@ -14,14 +25,14 @@ def report(
     /,
     *,
     rois: Rois = None,
-    protocol: Protocols = None,
+    protocols: Protocols = None,
     metrics: Metrics = None,
     cnr: Cnr = None,
     baseline: Baseline = None,
     slices: list[str] | None = None,
     ratings: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None,
     on_conflict: str = "refuse",
-    plugin: Plugins = None,
+    plugins: Plugins = None,
     config: Definitions = None,
     device: str = "cpu",
 ) -> None:
@@ -34,22 +45,10 @@ def report(
             name that were begun apart: merge them as one reader's, or separate them as two readers'.
         device: Where to score: cpu, auto or cuda.
     """
+    settings = arguments(locals(), without=["config"]) | {"plugins": code_files(plugins, config)}
     from ldct_bench.cli.ranking import print_ranking
 
-    results = ldct_bench.report(
-        run,
-        rois=rois,
-        protocols=protocol,
-        metrics=metrics,
-        cnr=cnr,
-        baseline=baseline,
-        slices=slices or (),
-        ratings=ratings or (),
-        on_conflict=on_conflict,
-        plugins=code_files(plugin, config),
-        device=device,
-    )
-    print_ranking(results)
+    print_ranking(ldct_bench.report(**settings))
 
 
 def paper(
@@ -96,8 +95,7 @@ def paper(
         columns: Of the figure.
         label: NAME, for the labels tab:NAME and fig:NAME. Default: one that is unique to --out.
     """
-    settings = {name: value for name, value in locals().items() if name not in ("runs", "config")}
-    folder = ldct_bench.paper(*runs, config=config, **settings)
+    folder = ldct_bench.paper(*runs, **arguments(locals(), without=["runs"]))
     print(
         f"Written into {folder}: table.tex, table.csv, figure.tex, figure.pdf, figure.png, methods.tex, references.bib"
     )
@@ -129,7 +127,5 @@ def readers(
         repeats: The share of images that are shown twice, unannounced, such as 0.1.
         config: A TOML file of these settings and of the criteria, which flags override.
     """
-    page = ldct_bench.write_reader_page(
-        run, methods, cases, dose, dataset, slices=slices, compare=compare, repeats=repeats, config=config
-    )
+    page = ldct_bench.write_reader_page(**arguments(locals()))
     print(f"Give readers this file alone: {page}\nAdd what they save with: ldct-bench report RUN --ratings FILE.csv")
