@@ -269,14 +269,15 @@ def _by_value(setting: Any) -> list[Any]:
 
 def _row_order(job: JobRecord) -> tuple[Any, ...]:
     """Sort controls first, then by year and name, and a sweep by the values of the settings that its variant names."""
-    places = {key: f"-{job.variant}".find(f"-{key.split('.')[-1]}-") for key in flattened(job.settings)}
+    settings = flattened(job.settings)
+    places = {key: f"-{job.variant}".find(f"-{key.split('.')[-1]}-") for key in settings}
     swept = sorted((key for key, place in places.items() if place >= 0), key=lambda key: (places[key], key))
     return (
         not job.card.control,
         job.method != INPUT,
         job.card.citation.year if job.card.citation else 9999,
         natural_order(job.method),
-        [_by_value(flattened(job.settings)[key]) for key in swept],
+        [_by_value(settings[key]) for key in swept],
         natural_order(job.variant),
     )
 
@@ -300,7 +301,7 @@ class Summary:
         whole = [job for job in done if seeds_done[job.key, job.seed] == (job.model.folds if job.model else folds)]
         whole.sort(key=_row_order)
         planned = Counter(key for key, _ in {(job.key, job.seed) for job in results.jobs})
-        datasets = frozenset(results.data.index.entries[number].dataset for number in results.data.tested)
+        datasets = frozenset(entry.dataset for entry in self.tested.values())
         self.methods = {
             key: Method(key, tuple(job for job in whole if job.key == key), planned[key], datasets)
             for key in dict.fromkeys(job.key for job in whole)
@@ -313,15 +314,11 @@ class Summary:
 
     def counted(self, table: pd.DataFrame) -> pd.DataFrame:
         """The rows of the jobs in `methods`, keyed."""
-        wanted = {(job.key, job.seed) for method in self.methods.values() for job in method.jobs}
+        wanted = [(job.key, job.seed) for method in self.methods.values() for job in method.jobs]
         table = keyed(table)
         parts = {entry.subject: entry.protocol for entry in self.results.data.index.selected_entries}
         table["part"] = table["subject"].map(parts) if "subject" in table and len(set(parts.values())) > 1 else ""
-        return table.loc[
-            np.array(
-                [pair in wanted for pair in zip(table["key"].tolist(), table["seed"].tolist(), strict=True)], dtype=bool
-            )
-        ]
+        return table[pd.MultiIndex.from_frame(table[["key", "seed"]]).isin(wanted)]
 
     @property
     def titles(self) -> dict[str, str]:
