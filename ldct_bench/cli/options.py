@@ -55,6 +55,7 @@ def arguments(flags: Mapping[str, Any], *, without: Sequence[str] = ()) -> dict[
     """Return a command's `locals()` as the keyword arguments of its function, whose names its parameters have.
 
     A flag that was not given is left out, so that the function's default holds. Groups of flags are unpacked.
+    Call it on the command's first line, before an import or an assignment adds to its locals.
     """
     keywords: dict[str, Any] = {}
     for name, value in flags.items():
