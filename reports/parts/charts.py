@@ -20,7 +20,7 @@ from ldct_bench.store.records import INPUT
 
 from .document import Figure
 from .style import WIDTH_IN, block_label, colours, markers, metric_label, protocol_label, tab_label
-from .tables import cost_means
+from .tables import cost_means, plain_seconds
 
 MOST_REGIONS = 6
 MOST_OUTLIER_SLICES = 200
@@ -160,8 +160,8 @@ def validation_curves(summary: Summary) -> Figure | None:
 def quality_against_cost(summary: Summary, block: Block) -> Figure | None:
     costs, psnr = cost_means(summary), block.means()["psnr"]
     keys = [key for key, method in summary.methods.items() if not method.card.control] or list(summary.methods)
-    has_fast_paths = costs["plain_seconds_per_slice"].notna().any()
-    costs["seconds_per_slice"] = costs["plain_seconds_per_slice"].fillna(costs["seconds_per_slice"])
+    if (seconds := plain_seconds(summary)) is not None:
+        costs["seconds_per_slice"] = seconds
     columns = {"seconds_per_slice": "Seconds per slice", "gmacs": "GMAC per slice", "parameters": "Parameters"}
     columns = {column: title for column, title in columns.items() if (costs[column][keys] > 0).any()}
     if not columns:
@@ -178,6 +178,6 @@ def quality_against_cost(summary: Summary, block: Block) -> Figure | None:
     panels[0].set_ylabel(metric_label("psnr"))
     method_legend(drawing, summary, keys)
     caption = f"The subjects' mean PSNR at {dose_label(block.dose)} against cost, {protocol_label(block.protocol)}."
-    if has_fast_paths:
+    if seconds is not None:
         caption += " Times are without ldct-bench's fast paths, which help some networks more than others."
     return Figure("quality-cost", caption, drawing)

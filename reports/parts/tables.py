@@ -229,6 +229,17 @@ def cost_means(summary: Summary) -> pd.DataFrame:
     return summary.counted(summary.results.costs).groupby("key").mean(numeric_only=True)
 
 
+def plain_seconds(summary: Summary) -> "pd.Series[float] | None":
+    """Return each method's time per slice without a fast path, or None if no method took one.
+
+    It is NaN for a method whose fast paths were not recorded.
+    """
+    means, fast_paths = cost_means(summary), summary.counted(summary.results.costs).groupby("key")["fast_paths"].first()
+    if means["plain_seconds_per_slice"].isna().all():
+        return None
+    return means["plain_seconds_per_slice"].mask(fast_paths == "none", means["seconds_per_slice"])
+
+
 def cost_table(summary: Summary) -> Table:
     costs, means = summary.counted(summary.results.costs), cost_means(summary)
     patterns = {
@@ -242,13 +253,12 @@ def cost_table(summary: Summary) -> Table:
     devices = costs[costs["device"] != ""].groupby("key")[["device", "precision"]].first().agg(", ".join, axis=1)
     several = devices.nunique() != 1
     fast_paths = costs.groupby("key")["fast_paths"].first()
-    any_is_faster = means["plain_seconds_per_slice"].notna().any()
-    plain_seconds = means["plain_seconds_per_slice"].mask(fast_paths == "none", means["seconds_per_slice"])
+    seconds = plain_seconds(summary)
     rows = [
         [
             name_cell(summary, key),
             *(number(means[c][key], p) for c, p in patterns.items()),
-            *([Cell(fast_paths[key]), number(plain_seconds[key], ".3f")] if any_is_faster else []),
+            *([Cell(fast_paths[key]), number(seconds[key], ".3f")] if seconds is not None else []),
             *([Cell(devices.get(key, ""))] if several else []),
         ]
         for key in summary.methods
@@ -262,7 +272,7 @@ def cost_table(summary: Summary) -> Table:
         "time per slice is a median after warm-up. Peak memory is the whole job's: on a CPU the process with its "
         "libraries, on a GPU the allocated tensors."
     )
-    if any_is_faster:
+    if seconds is not None:
         caption += (
             " A fast path is ldct-bench's own way to run some kinds of layer, and helps some networks more than "
             "others. To compare architectures, take the time without it, by torch's own kernels in float32."
@@ -279,7 +289,7 @@ def cost_table(summary: Summary) -> Table:
         "Fitting (s)",
         "s/slice",
         "Peak memory (MB)",
-        *(["Fast path", "s/slice without it"] if any_is_faster else []),
+        *(["Fast path", "s/slice without it"] if seconds is not None else []),
         *(["Device"] if several else []),
     ]
     return Table("costs", caption, header, rows)

@@ -12,7 +12,7 @@ import ldct_bench
 from ldct_bench import Results
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.paired import holm
-from ldct_bench.reports.parts import findings
+from ldct_bench.reports.parts import charts, findings, tables
 
 
 def edited(run, job, **values):
@@ -29,9 +29,9 @@ def test_failed_seeds_unequal_steps_and_variants_show_wherever_the_number_does(r
     edited(run_copy, "redcnn.tied.fold0.seed0", variant="tied", **longer)
     report = ldct_bench.report(run_copy, quiet=True).path / "report"
 
-    tables = [path for suffix in ("tex", "md", "csv") for path in report.glob(f"tables/*.{suffix}")]
+    files = [path for suffix in ("tex", "md", "csv") for path in report.glob(f"tables/*.{suffix}")]
     with_numbers = [
-        text for path in tables if "Tied" in (text := path.read_text(encoding="utf-8")) and "RED-CNN" in text
+        text for path in files if "Tied" in (text := path.read_text(encoding="utf-8")) and "RED-CNN" in text
     ]
     assert len(with_numbers) > 30
     assert all("only 1 of 2 seeds" in text for text in with_numbers)
@@ -81,3 +81,17 @@ def test_a_later_command_keeps_the_projections_of_the_jobs_that_stay(tmp_path):
     for methods in ("mbir-tv", "input"):
         ldct_bench.run(methods, dataset=dataset, out=tmp_path, quiet=True)
         assert all(entry.projections for entry in Results(tmp_path).data.index.entries)
+
+
+def test_the_cost_chart_has_the_plain_times_of_the_cost_table(simulated_run):
+    results = Results(simulated_run)
+    own, other = results.costs["method"] == "redcnn", results.costs["method"] == "input"
+    results.costs.loc[other, ["fast_paths", "plain_seconds_per_slice"]] = ["Winograd", 3.0]
+    for fast_paths, plain, expected in (("Winograd", 2.0, [2.0]), ("none", np.nan, [1.0]), ("", np.nan, [])):
+        results.costs.loc[own, ["fast_paths", "seconds_per_slice", "plain_seconds_per_slice"]] = [fast_paths, 1, plain]
+        summary = Summary(results)
+        table, chart = tables.cost_table(summary), charts.quality_against_cost(summary, summary.home)
+        cell = table.rows[-1][table.header.index("s/slice without it")]
+        timed = [axes for axes in chart.drawing.axes if axes.get_xlabel() == "Seconds per slice"]
+        assert [line.get_xdata()[0] for axes in timed for line in axes.lines] == expected
+        assert ([cell.value] if np.isfinite(cell.value) else []) == expected
