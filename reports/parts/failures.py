@@ -7,7 +7,7 @@ from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Block, Summary
 
 from .document import MISSING, Cell, Item, Table, Text, file_name, number, tabs
-from .style import block_label, tab_label
+from .style import scoring_label, tab_label
 from .tables import name_cell
 
 RANKS = ("Worst slice", "Second worst", "Third worst")
@@ -40,7 +40,7 @@ def _table(summary: Summary, block: Block) -> Table:
         rows.append([name_cell(summary, key), below, number(medians[key], "+.2f"), *cells])
     caption = (
         f"Each method's worst slices at {dose_label(block.dose)}. PSNR minus the input's, in dB, among "
-        f"{counted(block.slices, 'test slice')}; {block_label(block).partition(', ')[2]}. Seeds are averaged."
+        f"{counted(block.slices, 'test slice')}; {scoring_label(block)}. Seeds are averaged."
     )
     header = ["Method", "Slices below\nthe input ↓", "Median\ngain (dB) ↑", *(f"{rank} (dB) ↑" for rank in ranks)]
     return Table(file_name("worst", block), caption, header, rows, tab_label(summary, block), dose_label(block.dose))

@@ -12,7 +12,7 @@ from ldct_bench.store.records import INPUT, JobRecord
 
 from .document import Text, number
 from .provenance import outside_fitted_noise
-from .style import block_label, tab_label
+from .style import scoring_label, tab_label
 from .tables import shift_means
 
 SHIFT_HU = 2.0
@@ -96,7 +96,7 @@ def answer(summary: Summary, block: Block) -> Text:
     lead = f"{summary.methods[leader].label} leads at {dose_label(block.dose)} with {psnr[leader]:.2f} dB PSNR."
     detail = f"That is {' and '.join(margins)}, " if margins else "Scored "
     unit = "" if block.is_balanced else ", in the mean over subjects"
-    sentences = [f"{detail}under the {block_label(block).partition(', ')[2]}{unit}.", *_certainty(summary, block)]
+    sentences = [f"{detail}under the {scoring_label(block)}{unit}.", *_certainty(summary, block)]
     sentences += block.other_order(summary.titles, ["psnr"])
     if missing := block.missing()["psnr"][leader]:
         sentences.append(f"Left out for all methods, since one has no finite PSNR there: {counted(missing, 'slice')}.")

@@ -59,9 +59,13 @@ def protocol_label(protocol: str) -> str:
     return f"{protocol} protocol ({protocol_named(protocol).description})"
 
 
+def scoring_label(block: Block) -> str:
+    """Name the block's protocol, and its body part where the data has several."""
+    return protocol_label(block.protocol) + (f", {block.part} scans" if block.part else "")
+
+
 def block_label(block: Block) -> str:
-    label = f"{dose_label(block.dose)}, {protocol_label(block.protocol)}"
-    return f"{label}, {block.part} scans" if block.part else label
+    return f"{dose_label(block.dose)}, {scoring_label(block)}"
 
 
 def tab_label(summary: Summary, block: Block, *, with_dose: bool = False) -> str:

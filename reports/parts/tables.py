@@ -16,7 +16,7 @@ from ldct_bench.metrics.scores import METRICS
 
 from .document import MISSING, Cell, Table, number
 from .provenance import marks
-from .style import block_label, colours, metric_label, protocol_label, tab_label
+from .style import block_label, colours, metric_label, protocol_label, scoring_label, tab_label
 
 
 def name_cell(summary: Summary, key: str) -> Cell:
@@ -101,7 +101,7 @@ def score_table(summary: Summary, block: Block, name: str) -> Table:
     where = "Whole slices" if block.region == "whole" else f"Region “{block.region}”"
     caption = (
         f"{where} at {dose_label(block.dose)}. {summary.results.data.index.title}; "
-        f"{block_label(block).partition(', ')[2]}. {what_is_averaged([block])}. Best in bold, second best underlined."
+        f"{scoring_label(block)}. {what_is_averaged([block])}. Best in bold, second best underlined."
     )
     caption = " ".join([caption, *block.other_order(summary.titles, block.metrics), *score_notes(summary, block)])
     header, rows = ["Method", *(about.label for about in block.metrics.values())], by_columns(summary, keys, columns)
