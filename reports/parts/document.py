@@ -11,6 +11,7 @@ from matplotlib.figure import Figure as Drawing
 from ldct_bench.core.citation import Citation
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Block
+from ldct_bench.metrics.bootstrap import Estimate
 
 MISSING = "–"
 T = TypeVar("T")
@@ -44,6 +45,17 @@ def number(value: float | None, pattern: str) -> Cell:
     if not text.strip("-+0.%"):  # a zero has no minus sign
         text = format(0 * abs(value), pattern)
     return Cell(text.replace("-", "−"), value)
+
+
+def interval(estimate: Estimate, pattern: str) -> str:
+    """Write an estimate's interval, or nothing if it lacks a bound."""
+    low, high = (number(bound, pattern).text for bound in (estimate.low, estimate.high))
+    return f"{low} to {high}" if MISSING not in (low, high) else ""
+
+
+def estimate_cell(estimate: Estimate, pattern: str) -> Cell:
+    """Give the value, with its interval beneath."""
+    return replace(number(estimate.value, pattern), note=interval(estimate, pattern), below=True)
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ from ldct_bench.imaging.phantoms import ALL_INSERTS, MATERIALS_HU, size_and_cont
 from ldct_bench.imaging.ttf import LEAST_CNR
 from ldct_bench.store.records import INPUT
 
-from .document import Text, number
+from .document import Text, interval, number
 from .findings import SHIFT_HU
 from .physics_data import MeasuredMethod, Physics
-from .physics_tables import interval
 
 TYPICAL_LESION = size_and_contrast(6.0, -20.0)
 ERASED, WEAKENED = 0.5, 0.8

@@ -11,7 +11,7 @@ from ldct_bench.imaging import observers, phantoms
 from ldct_bench.imaging.ttf import LEAST_CNR
 from ldct_bench.metrics.bootstrap import Estimate
 
-from .document import Cell, Table, number
+from .document import Cell, Table, estimate_cell, number
 from .physics_data import MeasuredMethod, Physics, printed
 from .tables import name_cell
 
@@ -26,17 +26,12 @@ def at_dose(name: str, fraction: float) -> str:
     return f"{name}-dose{100 * fraction:.4g}".replace(".", "p")
 
 
-def interval(estimate: Estimate, pattern: str) -> str:
-    low, high = (number(bound, pattern).text for bound in estimate[1:])
-    return f"{low} to {high}" if math.isfinite(estimate.low) and math.isfinite(estimate.high) else ""
-
-
 def _cell(physics: Physics, one: MeasuredMethod, column: Column, intervals: bool) -> Cell:
     measure, condition, pattern = column
     estimate = physics.get(one, measure, condition)
     if measure.startswith("ttf_f") and physics.get(one, "ttf_cnr", condition).value < LEAST_CNR:
         return replace(number(estimate.value, pattern), note="low CNR", below=True)
-    return replace(number(estimate.value, pattern), note=interval(estimate, pattern) if intervals else "", below=True)
+    return estimate_cell(estimate if intervals else Estimate(estimate.value), pattern)
 
 
 def _table(

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -23,7 +23,7 @@ from ldct_bench.store.records import ScoringRecord
 
 from . import reader_agreement
 from .charts import dots, method_rows
-from .document import MISSING, Cell, Figure, Heading, Item, Table, Text, number, tabs
+from .document import Cell, Figure, Heading, Item, Table, Text, estimate_cell, number, tabs
 from .style import colours
 from .tables import name_cell, p_cell
 
@@ -38,11 +38,6 @@ _unblinded = lru_cache(maxsize=1)(analysis.unblinded)
 def _within(mean: CrossedMean | None, least: float, most: float) -> Estimate:
     """No interval reaches beyond the scale."""
     return Estimate(mean.mean, *np.clip([mean.low, mean.high], least, most)) if mean else Estimate(math.nan)
-
-
-def _cell(estimate: Estimate, pattern: str) -> Cell:
-    low, high = (number(bound, pattern).text for bound in estimate[1:])
-    return replace(number(estimate.value, pattern), note=f"{low} to {high}" if low != MISSING else "", below=True)
 
 
 @dataclass(frozen=True)
@@ -167,7 +162,7 @@ class RatedPart(Part):
                     self.name_cell(key),
                     number(own["reader"].nunique(), "d"),
                     images,
-                    *(_cell(means[place], ".2f") for means in self.means.values()),
+                    *(estimate_cell(means[place], ".2f") for means in self.means.values()),
                 ]
             )
         has_intervals = any(math.isfinite(one.low) for means in self.means.values() for one in means)
@@ -192,7 +187,7 @@ class RatedPart(Part):
             line = [self.name_cell(key)]
             for name, found in self.differences.items():
                 (mean, p), reach = found.get(key, (None, math.nan)), len(self.criteria[name].grades) - 1
-                line += [_cell(_within(mean, -reach, reach), "+.2f"), *([p_cell(p)] if tested else [])]
+                line += [estimate_cell(_within(mean, -reach, reach), "+.2f"), *([p_cell(p)] if tested else [])]
             lines.append(line)
         how = f"{_INTERVALS} They are uncorrected; p has Holm's correction over each column." if tested else _TOO_FEW
         caption = (
@@ -285,7 +280,7 @@ class ChosenPart(Part):
             ]
             for name, found in self.shares.items():
                 line += [
-                    _cell(self._share(name, pair), ".0%"),
+                    estimate_cell(self._share(name, pair), ".0%"),
                     *([p_cell(found.get(pair, (None, math.nan))[1])] if self.is_tested else []),
                 ]
             lines.append(line)
