@@ -12,7 +12,7 @@ from ldct_bench.store.records import INPUT, JobRecord
 
 from .document import Text, number
 from .provenance import outside_fitted_noise
-from .style import scoring_label, tab_label
+from .style import scoring_label, span_label, tab_label
 from .tables import shift_means
 
 SHIFT_HU = 2.0
@@ -160,10 +160,6 @@ def _how_to_continue(summary: Summary) -> list[Text]:
     return [Text(command, "To train on, for as many steps again:")]
 
 
-def _span(ends_hu: Sequence[float]) -> str:
-    return " to ".join(dict.fromkeys(f"{hu:.0f}" for hu in ends_hu))
-
-
 def _warning_signs(summary: Summary) -> dict[str, list[str]]:
     """For each kind of trouble, the methods that show it."""
     signs: dict[str, list[str]] = {}
@@ -196,7 +192,7 @@ def _warning_signs(summary: Summary) -> dict[str, list[str]]:
     for key, method in summary.methods.items():
         if method.card.fitted_noise_hu and (foreign := outside_fitted_noise(summary, method)):
             met = " and ".join(f"{hu:.0f} HU at {dose_label(dose)}" for dose, hu in foreign)
-            alike.setdefault(f"had {_span(method.card.fitted_noise_hu)} HU, against {met}", []).append(titles[key])
+            alike.setdefault(f"had {span_label(method.card.fitted_noise_hu)} HU, against {met}", []).append(titles[key])
     signs["Noise outside what the strength was tuned on:"] = [f"{', '.join(who)} {what}" for what, who in alike.items()]
     signs["Still improving over the last third of its budget:"] = [
         f"{titles[key]} by {gain_db:.2f} dB" for key, gain_db in _rising_db(summary).items()

@@ -9,8 +9,8 @@ from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Method, Summary
 from ldct_bench.metrics.metric import MetricCard
 
-from .provenance import budget, left_out
-from .style import protocol_label
+from .provenance import budget, is_averaged_over_folds, left_out
+from .style import joined, protocol_label
 
 _TIP = "IEEE Transactions on Image Processing"
 METRIC_CITATIONS = (
@@ -56,13 +56,8 @@ def cite(citation: Citation | None) -> str:
     return f" [@{citation.key}]" if citation else ""
 
 
-def _listed(items: Iterable[str]) -> str:
-    *most, last = items
-    return f"{', '.join(most)} and {last}" if most else last
-
-
 def titles(methods: Iterable[Method]) -> str:
-    return _listed(method.card.title for method in methods)
+    return joined(method.card.title for method in methods)
 
 
 def _shown(summary: Summary, metrics: Sequence[str]) -> dict[str, MetricCard]:
@@ -117,9 +112,9 @@ def data_paragraph(summary: Summary) -> str:
     used = {role for method in summary.methods.values() for role in method.fitted_on}
     trained = any(method.fitted_on and not method.card.only_tuned for method in summary.methods.values())
     if trained:
-        sizes = _listed(f"{part(role)} for {purpose}" for role, purpose in _ROLES.items() if role in {*used, "test"})
+        sizes = joined(f"{part(role)} for {purpose}" for role, purpose in _ROLES.items() if role in {*used, "test"})
     else:
-        tuning = [f"{_listed(part(role) for role in sorted(used))} for tuning, and "] if used else []
+        tuning = [f"{joined(part(role) for role in sorted(used))} for tuning, and "] if used else []
         sizes = "".join([*tuning, f"{part('test')} for testing"])
     if len(folds) > 1:
         how, sizes = f"{how} into {len(folds)} folds, which share training data", f"the first has {sizes}"
@@ -195,7 +190,7 @@ def compared(summary: Summary, methods: Sequence[Method]) -> str:
         whole_subjects = all(dataset.split == "subjects" for dataset in summary.results.whole.data.datasets)
         what = "subject" if whole_subjects else "slice"
         sentences.append(f"Nothing was trained or tuned here, and no model met a {what} that it is known to have seen.")
-    if folded := [method for method in methods if len(method.jobs) > method.seeds and method.jobs[0].model]:
+    if folded := [method for method in methods if is_averaged_over_folds(method)]:
         sentences.append(f"For {titles(folded)}, a slice's score is the mean over the folds that did not see it.")
     if short := [method for method in methods if method.seeds < method.planned_seeds]:
         sentences.append(f"The other seeds of {titles(short)} failed or are unfinished, and are left out.")
@@ -230,7 +225,7 @@ def scoring(summary: Summary, protocols: Iterable[str], metrics: Sequence[str] =
         "nrmse": "RMSE over the peak (NRMSE)",
     }
     shown = _shown(summary, metrics)
-    names = _listed(
+    names = joined(
         spelled_out.get(name, card.title) + cite(_metric_citation(name, card)) for name, card in shown.items()
     )
     under = " and the ".join(map(protocol_label, dict.fromkeys(protocols)))

@@ -11,6 +11,7 @@ from ldct_bench.core.spreadsheet import as_text
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Summary
 
+from .provenance import is_averaged_over_folds
 from .style import block_label, colours, tab_label
 from .tex import tex
 
@@ -65,7 +66,7 @@ def per_slice_data(summaries: Mapping[str, Summary]) -> dict[str, Any]:
                 "key": key,
                 "label": spellings(method.label),
                 "colour": colours(first)[key],
-                "averaged": method.seeds > 1 or bool(len(method.jobs) > 1 and method.jobs[0].model),
+                "averaged": method.seeds > 1 or is_averaged_over_folds(method),
             }
             for key, method in first.methods.items()
         ],

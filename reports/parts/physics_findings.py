@@ -12,6 +12,7 @@ from ldct_bench.store.records import INPUT
 from .document import Text, interval, number
 from .findings import SHIFT_HU
 from .physics_data import MeasuredMethod, Physics
+from .style import joined, span_label
 
 TYPICAL_LESION = size_and_contrast(6.0, -20.0)
 ERASED, WEAKENED = 0.5, 0.8
@@ -37,8 +38,7 @@ def _each(physics: Physics, values: Mapping[MeasuredMethod, float], pattern: str
 
 
 def _names(physics: Physics, some: Mapping[MeasuredMethod, object]) -> str:
-    *most, last = map(physics.title, some)
-    return f"{', '.join(most)} and {last}" if most else last
+    return joined(map(physics.title, some))
 
 
 def _unmeasured(physics: Physics, measured: Collection[MeasuredMethod]) -> list[str]:
@@ -177,8 +177,7 @@ def noise(physics: Physics) -> list[Text]:
     left, given_hu = _values(physics, "noise_sd", "phantom"), _of_input(physics, "noise_sd", "phantom")
     if not left or not math.isfinite(given_hu):
         return []
-    least, most = min(left.values()), max(left.values())
-    span = " to ".join(dict.fromkeys(f"{hu:.0f}" for hu in (least, most)))
+    span = span_label((min(left.values()), max(left.values())))
     grain, own = _values(physics, "nps_mean_frequency", "phantom"), _of_input(physics, "nps_mean_frequency", "phantom")
     coarser = {one: frequency for one, frequency in grain.items() if frequency < SOFTER * own}
     text = f"{physics.title(next(iter(left)))} leaves the least of those measured. " if len(left) > 1 else ""

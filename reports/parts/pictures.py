@@ -20,6 +20,7 @@ from ldct_bench.store.records import INPUT
 
 from .cases import Case
 from .document import Figure
+from .provenance import is_averaged_over_folds
 from .style import WIDTH_IN, panel_letter
 
 DIFFERENCE_HU = (-70.0, 70.0)
@@ -89,7 +90,7 @@ def _titled(summary: Summary, images: Mapping[str, Image]) -> list[tuple[str, Im
 
 def _footnote(summary: Summary) -> str:
     seeds = any(method.seeds > 1 for method in summary.methods.values())
-    folds = any(len(method.jobs) > method.seeds and method.jobs[0].model for method in summary.methods.values())
+    folds = any(map(is_averaged_over_folds, summary.methods.values()))
     return (
         (" Lowest seed." if seeds else "")
         + (" First fold that tests it." if folds else "")

@@ -25,6 +25,11 @@ def budget(method: Method) -> str:
     )
 
 
+def is_averaged_over_folds(method: Method) -> bool:
+    """Tell whether it is an evaluated model of several folds, more than one of which may test a slice."""
+    return len(method.jobs) > method.seeds and bool(method.jobs[0].model)
+
+
 def marks(methods: Iterable[Method], method: Method) -> list[str]:
     """Beside a name in a table: the method's own, and its steps and seeds where those of the others differ."""
     others = [other for other in methods if other.steps]

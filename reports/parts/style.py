@@ -1,7 +1,7 @@
 """One look for every figure, and one colour and marker per method."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import cycle
 from string import ascii_lowercase
@@ -48,6 +48,17 @@ def markers(summary: Summary) -> dict[str, str]:
 def metric_label(metric: str) -> str:
     """Of one of the seven."""
     return METRICS[metric].label
+
+
+def joined(names: Iterable[str]) -> str:
+    """Join names as `a, b and c`."""
+    *most, last = names
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def span_label(ends_hu: Iterable[float]) -> str:
+    """Write `10 to 20` in whole HU, or one number if both ends round to it."""
+    return " to ".join(dict.fromkeys(f"{hu:.0f}" for hu in ends_hu))
 
 
 def panel_letter(number: int) -> str:
