@@ -13,36 +13,36 @@ from .provenance import budget, is_averaged_over_folds, left_out
 from .style import joined, protocol_label
 
 _TIP = "IEEE Transactions on Image Processing"
-METRIC_CITATIONS = (
-    Citation(
+METRIC_CITATIONS = {
+    "ssim": Citation(
         "wang2004ssim",
         "Z. Wang and A. C. Bovik and H. R. Sheikh and E. P. Simoncelli",
         "Image quality assessment: from error visibility to structural similarity",
         f"{_TIP} 13(4):600–612",
         2004,
     ),
-    Citation(
+    "gmsd": Citation(
         "xue2014gmsd",
         "W. Xue and L. Zhang and X. Mou and A. C. Bovik",
         "Gradient magnitude similarity deviation: a highly efficient perceptual image quality index",
         f"{_TIP} 23(2):684–695",
         2014,
     ),
-    Citation(
+    "fsim": Citation(
         "zhang2011fsim",
         "L. Zhang and L. Zhang and X. Mou and D. Zhang",
         "FSIM: a feature similarity index for image quality assessment",
         f"{_TIP} 20(8):2378–2386",
         2011,
     ),
-    Citation(
+    "vif": Citation(
         "sheikh2006vif",
         "H. R. Sheikh and A. C. Bovik",
         "Image information and visual quality",
         f"{_TIP} 15(2):430–444",
         2006,
     ),
-)
+}
 _ROLES = {"train": "training", "validation": "validation", "test": "testing"}
 _ORIGINS = {
     "scanned": "The low doses were scanned separately",
@@ -65,9 +65,7 @@ def _shown(summary: Summary, metrics: Sequence[str]) -> dict[str, MetricCard]:
 
 
 def _metric_citation(name: str, card: MetricCard) -> Citation | None:
-    return dict(zip(("ssim", "gmsd", "fsim", "vif"), METRIC_CITATIONS, strict=True)).get(
-        name.replace("vifs", "vif"), card.citation
-    )
+    return METRIC_CITATIONS.get(name.replace("vifs", "vif"), card.citation)
 
 
 def references(summaries: Sequence[Summary], metrics: Sequence[str] = ()) -> list[Citation]:
