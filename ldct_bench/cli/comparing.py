@@ -50,7 +50,7 @@ def run(
         train_doses: Fit once per dose, such as 0.5,0.25,all. Default: one fit for all doses.
         dry_run: Show the jobs and the time, memory and disk that they need, and write nothing.
     """
-    settings = arguments(locals(), without=["dry_run"]) | {"outputs": named_folders(outputs)}
+    settings = arguments(locals() | {"outputs": named_folders(outputs)}, without=["dry_run"])
     from ldct_bench.cli.ranking import print_outcome
 
     if dry_run:
@@ -97,7 +97,7 @@ def physics(
         device: auto (default), cpu, cuda or cuda:N.
         dry_run: Show the time that it needs, and stop.
     """
-    settings = arguments(locals(), without=["config"]) | {"plugins": code_files(plugins, config)}
+    settings = arguments(locals() | {"plugins": code_files(plugins, config)}, without=["config"])
     from ldct_bench.cli.ranking import print_physics
 
     results = ldct_bench.measure_physics(**settings)

@@ -64,7 +64,7 @@ def evaluate(
         device: auto (default), cpu, cuda for all GPUs, or some of them, such as cuda:0,2.
         keep_suspect_pairs: Run although some pairs look identical, mismatched, a slice apart, swapped or copied.
     """
-    settings = arguments(locals(), without=["sources"]) | {"outputs": named_folders(outputs)}
+    settings = arguments(locals() | {"outputs": named_folders(outputs)}, without=["sources"])
     from ldct_bench.cli.ranking import print_outcome
 
     return print_outcome(ldct_bench.evaluate(*sources, **settings))

@@ -45,7 +45,7 @@ def report(
             name that were begun apart: merge them as one reader's, or separate them as two readers'.
         device: Where to score: cpu, auto or cuda.
     """
-    settings = arguments(locals(), without=["config"]) | {"plugins": code_files(plugins, config)}
+    settings = arguments(locals() | {"plugins": code_files(plugins, config)}, without=["config"])
     from ldct_bench.cli.ranking import print_ranking
 
     print_ranking(ldct_bench.report(**settings))
