@@ -14,14 +14,14 @@ from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation import stage
 from ldct_bench.store.results import Results
 
-from .parts.content import Content, content
-from .parts.csv_table import csv_lines
-from .parts.document import Figure, Table, Tabs
-from .parts.per_slice import per_slice_data
-from .parts.style import drawing
-from .parts.templating import TEMPLATES, environment, with_citations
-from .parts.tex_table import tex_table
-from .parts.viewer import viewer_data
+from .content import Content, content
+from .formats.csv_table import csv_lines
+from .formats.per_slice import per_slice_data
+from .formats.templating import TEMPLATES, environment, with_citations
+from .formats.tex_table import tex_table
+from .images.viewer import viewer_data
+from .layout.document import Figure, Table, Tabs
+from .layout.style import drawing
 
 PAGE_BYTES, FIGURE_BYTES, LEAST_VIEWER_BYTES = 23_000_000, 9_000_000, 4_000_000
 _SCRIPTS = ("tables.js", "page.js", "viewer.js", "slices.js")

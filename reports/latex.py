@@ -7,12 +7,12 @@ from pathlib import Path
 from ldct_bench import Report, register
 from ldct_bench.store.results import Results
 
-from .parts.content import content
-from .parts.document import Figure, Table
-from .parts.style import drawing
-from .parts.templating import environment
-from .parts.tex import bibtex, cited, tex
-from .parts.tex_table import tex_table
+from .content import content
+from .formats.templating import environment
+from .formats.tex import bibtex, cited, tex
+from .formats.tex_table import tex_table
+from .layout.document import Figure, Table
+from .layout.style import drawing
 
 
 @register("latex")

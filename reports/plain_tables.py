@@ -6,9 +6,9 @@ from pathlib import Path
 from ldct_bench import Report, register
 from ldct_bench.store.results import Results
 
-from .parts.content import content
-from .parts.csv_table import csv_lines
-from .parts.document import Cell, Table
+from .content import content
+from .formats.csv_table import csv_lines
+from .layout.document import Cell, Table
 
 
 def _markdown(text: str) -> str:

@@ -6,11 +6,11 @@ import re
 from ldct_bench.evaluation.manuscript import Manuscript
 from ldct_bench.store.records import INPUT
 
-from ..parts import methodology, provenance
-from ..parts.csv_table import csv_lines
-from ..parts.style import drawing
-from ..parts.tex import bibtex, cited, tex
-from ..parts.tex_table import PageWidths, tex_table
+from ..formats.csv_table import csv_lines
+from ..formats.tex import bibtex, cited, tex
+from ..formats.tex_table import PageWidths, tex_table
+from ..layout.style import drawing
+from ..prose import methodology, provenance
 from .figure import WIDTH_IN, PaperFigure
 from .table import paper_table, test_sentence
 

@@ -22,9 +22,9 @@ from ldct_bench.imaging.body import body_box, enclosing
 from ldct_bench.metrics.optional import CNR
 from ldct_bench.store.records import INPUT
 
-from ..parts.document import Cell, Table, number
-from ..parts.pictures import BOX_COLOURS, DIFFERENCE_HU, even_columns, in_greys, window_label
-from ..parts.style import panel_letter, protocol_label
+from ..images.pictures import BOX_COLOURS, DIFFERENCE_HU, even_columns, in_greys, window_label
+from ..layout.document import Cell, Table, number
+from ..layout.style import panel_letter, protocol_label
 from .table import caveats
 
 WIDTH_IN, LIKED_HEIGHT_IN, MOST_HEIGHT_IN = 7.0, 4.8, 7.8

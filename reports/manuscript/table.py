@@ -7,10 +7,10 @@ from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.manuscript import Manuscript
 from ldct_bench.metrics.paired import ALPHA, subjects_needed
 
-from ..parts import provenance
-from ..parts.document import Cell, Table
-from ..parts.style import protocol_label
-from ..parts.tables import score_column, score_notes, what_is_averaged
+from ..layout.document import Cell, Table
+from ..layout.style import protocol_label
+from ..prose import provenance
+from ..scores.tables import score_column, score_notes, what_is_averaged
 
 
 def caveats(manuscript: Manuscript, *, names_are_marked: bool) -> list[str]:

@@ -17,8 +17,8 @@ from ldct_bench.evaluation.reader_study.analysis import unblinded
 from ldct_bench.evaluation.reader_study.ratings import merged_ratings, store_ratings, stored_ratings
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.crossed import crossed_mean
-from ldct_bench.reports.parts import reader_study
-from ldct_bench.reports.parts.document import Table, Text
+from ldct_bench.reports.layout.document import Table, Text
+from ldct_bench.reports.readers import section as reader_study
 from ldct_bench.store.outputs import exact, write_output
 
 HEADER = "reader,image,noise,artefacts,detail,overall\n"

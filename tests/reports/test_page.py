@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 import ldct_bench
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.reports import html_page
-from ldct_bench.reports.parts.cases import choose_cases
+from ldct_bench.reports.images.cases import choose_cases
 
 CUT_OFF = """() => [...document.querySelectorAll("td, th")].filter((cell) => {
   const box = cell.getBoundingClientRect(), holder = cell.closest(".parts").getBoundingClientRect();

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ldct_bench.metrics.bootstrap import Estimate
-from ldct_bench.reports.parts import physics_findings as findings
-from ldct_bench.reports.parts.physics_data import MeasuredMethod, Physics
+from ldct_bench.reports.physics import findings
+from ldct_bench.reports.physics.measurements import MeasuredMethod, Physics
 
 
 class Harmless(Physics):

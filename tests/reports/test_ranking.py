@@ -15,11 +15,11 @@ from ldct_bench.evaluation.manuscript import Manuscript
 from ldct_bench.evaluation.selection import Pick, Selection
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.protocols import PROTOCOLS
+from ldct_bench.reports.formats.csv_table import csv_lines
+from ldct_bench.reports.formats.tex_table import tex_table
 from ldct_bench.reports.manuscript.table import paper_table
-from ldct_bench.reports.parts import datasets, failures, findings, tables
-from ldct_bench.reports.parts.csv_table import csv_lines
-from ldct_bench.reports.parts.tex_table import tex_table
 from ldct_bench.reports.plain_tables import markdown
+from ldct_bench.reports.scores import datasets, failures, findings, tables
 
 
 def summary_of(run, slices, psnr, baseline):

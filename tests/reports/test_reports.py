@@ -12,9 +12,10 @@ from pages import compiled
 
 import ldct_bench
 from ldct_bench.evaluation.summary import Summary
-from ldct_bench.reports.parts import findings, pictures
-from ldct_bench.reports.parts.cases import choose_cases
-from ldct_bench.reports.parts.tex import tex
+from ldct_bench.reports.formats.tex import tex
+from ldct_bench.reports.images import pictures
+from ldct_bench.reports.images.cases import choose_cases
+from ldct_bench.reports.scores import findings
 from ldct_bench.store.results import KEY_FILE, Results
 
 

@@ -12,7 +12,7 @@ import ldct_bench
 from ldct_bench import Results
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.paired import holm
-from ldct_bench.reports.parts import charts, findings, tables
+from ldct_bench.reports.scores import charts, findings, tables
 
 
 def edited(run, job, **values):

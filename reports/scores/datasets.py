@@ -11,9 +11,9 @@ from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Block, Summary, nearest_quarter_dose
 from ldct_bench.store.records import INPUT
 
-from .document import Figure, Heading, Item, Table, Tabs, Text, number, tabs
-from .provenance import outside_fitted_noise
-from .style import protocol_label
+from ..layout.document import Figure, Heading, Item, Table, Tabs, Text, number, tabs
+from ..layout.style import protocol_label
+from ..prose.provenance import outside_fitted_noise
 from .tables import by_columns, marked
 
 

@@ -8,11 +8,9 @@ from ldct_bench.evaluation.privacy import public_cause
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.store.records import INPUT
 
-from . import physics_figures as figures
-from . import physics_findings as findings
-from . import physics_tables as tables
-from .document import Figure, Heading, Item, Table, Text, tabs
-from .physics_data import Physics
+from ..layout.document import Figure, Heading, Item, Table, Text, tabs
+from . import figures, findings, tables
+from .measurements import Physics
 
 
 @lru_cache(maxsize=1)

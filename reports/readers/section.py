@@ -21,11 +21,11 @@ from ldct_bench.metrics.paired import ALPHA
 from ldct_bench.store.reader_key import REFERENCE, Criterion
 from ldct_bench.store.records import ScoringRecord
 
-from . import reader_agreement
-from .charts import dots, method_rows
-from .document import Cell, Figure, Heading, Item, Table, Text, estimate_cell, number, tabs
-from .style import colours
-from .tables import name_cell, p_cell
+from ..layout.document import Cell, Figure, Heading, Item, Table, Text, estimate_cell, number, tabs
+from ..layout.style import colours
+from ..scores.charts import dots, method_rows
+from ..scores.tables import name_cell, p_cell
+from . import agreement
 
 _INTERVALS = "Small figures are 95% intervals, with readers and subjects both taken as samples."
 _TOO_FEW = (
@@ -376,6 +376,6 @@ def reader_items(summary: Summary) -> list[Item]:
         (rows[rows["other"] != ""], found.key.choice_criteria, "choice-", "Forced choices"),
     ):
         if len(own):
-            between += reader_agreement.between_readers(own, _asked(own, criteria), f"{prefix}agreement", tab)
-            within += reader_agreement.within_readers(own, _asked(own, criteria), f"{prefix}consistency", tab)
-    return [*items, Heading("The readers"), reader_agreement.participation(found), *tabs(between), *tabs(within)]
+            between += agreement.between_readers(own, _asked(own, criteria), f"{prefix}agreement", tab)
+            within += agreement.within_readers(own, _asked(own, criteria), f"{prefix}consistency", tab)
+    return [*items, Heading("The readers"), agreement.participation(found), *tabs(between), *tabs(within)]

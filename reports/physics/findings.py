@@ -9,10 +9,10 @@ from ldct_bench.imaging.phantoms import ALL_INSERTS, MATERIALS_HU, size_and_cont
 from ldct_bench.imaging.ttf import LEAST_CNR
 from ldct_bench.store.records import INPUT
 
-from .document import Text, interval, number
-from .findings import SHIFT_HU
-from .physics_data import MeasuredMethod, Physics
-from .style import joined, span_label
+from ..layout.document import Text, interval, number
+from ..layout.style import joined, span_label
+from ..scores.findings import SHIFT_HU
+from .measurements import MeasuredMethod, Physics
 
 TYPICAL_LESION = size_and_contrast(6.0, -20.0)
 ERASED, WEAKENED = 0.5, 0.8

@@ -18,8 +18,8 @@ from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.records import INPUT
 
-from .document import Figure
-from .style import WIDTH_IN, block_label, colours, markers, metric_label, protocol_label, tab_label
+from ..layout.document import Figure
+from ..layout.style import WIDTH_IN, block_label, colours, markers, metric_label, protocol_label, tab_label
 from .tables import cost_means, plain_seconds
 
 MOST_REGIONS = 6

@@ -9,7 +9,7 @@ import jinja2
 
 from ldct_bench.core.citation import Citation
 
-from .document import Figure, Heading, Table, Tabs
+from ..layout.document import Figure, Heading, Table, Tabs
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
 

@@ -10,15 +10,17 @@ from ldct_bench.core.names import counted
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.store.results import Results
 
-from . import charts, datasets, findings, methodology, pictures, tables
-from .cases import MOST_CASES, Case, choose_cases
-from .document import Document, Figure, Heading, Item, Section, Table, Tabs, Text, file_name, of_block, tabs
-from .failures import failure_items
-from .physics import lesion_notices, lesion_verdict, measured_keys, physics_items
-from .provenance import caveat
-from .published import published_items
-from .reader_study import rated_keys, reader_items, reader_verdict
-from .style import drawing
+from .images import pictures
+from .images.cases import MOST_CASES, Case, choose_cases
+from .layout.document import Document, Figure, Heading, Item, Section, Table, Tabs, Text, file_name, of_block, tabs
+from .layout.style import drawing
+from .physics.section import lesion_notices, lesion_verdict, measured_keys, physics_items
+from .prose import methodology
+from .prose.provenance import caveat
+from .readers.section import rated_keys, reader_items, reader_verdict
+from .scores import charts, datasets, findings, tables
+from .scores.failures import failure_items
+from .scores.published import published_items
 
 MOST_BOXPLOTS, MOST_REGION_TABLES, MOST_EXHIBITORS = 8, 48, 5
 TITLE = "Low-dose CT denoisers compared"

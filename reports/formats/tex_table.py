@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from string import ascii_lowercase
 
-from .document import Cell, Table
+from ..layout.document import Cell, Table
 from .tex import tex
 
 FONT = r"\fontsize{8}{9.6}\selectfont"

@@ -9,8 +9,8 @@ from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Method, Summary
 from ldct_bench.metrics.metric import MetricCard
 
+from ..layout.style import joined, protocol_label
 from .provenance import budget, is_averaged_over_folds, left_out
-from .style import joined, protocol_label
 
 _TIP = "IEEE Transactions on Image Processing"
 METRIC_CITATIONS = {

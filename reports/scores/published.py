@@ -8,10 +8,10 @@ from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.study import Paper, PublishedRow
 
-from .document import MISSING, Cell, Item, Table, Text, file_name, number, tabs
-from .methodology import data_paragraph
-from .provenance import budget
-from .style import block_label, metric_label, tab_label
+from ..layout.document import MISSING, Cell, Item, Table, Text, file_name, number, tabs
+from ..layout.style import block_label, metric_label, tab_label
+from ..prose.methodology import data_paragraph
+from ..prose.provenance import budget
 from .tables import cost_means, name_cell
 
 

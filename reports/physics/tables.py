@@ -11,9 +11,9 @@ from ldct_bench.imaging import observers, phantoms
 from ldct_bench.imaging.ttf import LEAST_CNR
 from ldct_bench.metrics.bootstrap import Estimate
 
-from .document import Cell, Table, estimate_cell, number
-from .physics_data import MeasuredMethod, Physics, printed
-from .tables import name_cell
+from ..layout.document import Cell, Table, estimate_cell, number
+from ..scores.tables import name_cell
+from .measurements import MeasuredMethod, Physics, printed
 
 Column = tuple[str, str, str]
 """Measure, condition and format."""

@@ -17,8 +17,8 @@ from ldct_bench.imaging.body import body_box, enclosing
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.records import INPUT
 
+from ..scores.failures import RANKS, worst_slices
 from .cases import Case
-from .failures import RANKS, worst_slices
 
 REFERENCE = ""
 SIDES_PX = (640, 384, 256, 192, 128, 64)

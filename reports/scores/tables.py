@@ -14,9 +14,9 @@ from ldct_bench.metrics.optional import CNR
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.metrics.scores import METRICS
 
-from .document import MISSING, Cell, Table, number
-from .provenance import marks
-from .style import block_label, colours, metric_label, protocol_label, scoring_label, tab_label
+from ..layout.document import MISSING, Cell, Table, number
+from ..layout.style import block_label, colours, metric_label, protocol_label, scoring_label, tab_label
+from ..prose.provenance import marks
 
 
 def name_cell(summary: Summary, key: str) -> Cell:

@@ -6,7 +6,7 @@ import math
 
 from ldct_bench.core.spreadsheet import as_text
 
-from .document import Table
+from ..layout.document import Table
 
 
 def _spreadsheet(table: Table) -> list[list[object]]:

@@ -15,12 +15,12 @@ from ldct_bench.imaging.nps import Spectrum, ring_means
 from ldct_bench.imaging.ttf import LEAST_CNR
 from ldct_bench.store.records import INPUT
 
-from .charts import dots, log_x, method_legend, method_rows, panels_of
-from .document import Figure
-from .physics_data import MeasuredMethod, Physics, printed
-from .physics_tables import OBSERVERS
-from .pictures import even_columns, mosaic, window_label
-from .style import WIDTH_IN, colours, markers
+from ..images.pictures import even_columns, mosaic, window_label
+from ..layout.document import Figure
+from ..layout.style import WIDTH_IN, colours, markers
+from ..scores.charts import dots, log_x, method_legend, method_rows, panels_of
+from .measurements import MeasuredMethod, Physics, printed
+from .tables import OBSERVERS
 
 PICTURED = ((10.0, -20.0), (6.0, -40.0), (3.0, -40.0))
 LESION_WINDOW_HU = 150.0

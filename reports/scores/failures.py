@@ -6,8 +6,8 @@ from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Block, Summary
 
-from .document import MISSING, Cell, Item, Table, Text, file_name, number, tabs
-from .style import scoring_label, tab_label
+from ..layout.document import MISSING, Cell, Item, Table, Text, file_name, number, tabs
+from ..layout.style import scoring_label, tab_label
 from .tables import name_cell
 
 RANKS = ("Worst slice", "Second worst", "Third worst")

@@ -10,9 +10,9 @@ from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.paired import Comparison, subjects_needed
 from ldct_bench.store.records import INPUT, JobRecord
 
-from .document import Text, number
-from .provenance import outside_fitted_noise
-from .style import scoring_label, span_label, tab_label
+from ..layout.document import Text, number
+from ..layout.style import scoring_label, span_label, tab_label
+from ..prose.provenance import outside_fitted_noise
 from .tables import shift_means
 
 SHIFT_HU = 2.0

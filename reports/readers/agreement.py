@@ -8,7 +8,7 @@ from ldct_bench.evaluation.reader_study import analysis
 from ldct_bench.metrics.agreement import ordinal_alpha, weighted_kappa
 from ldct_bench.store.reader_key import Criterion
 
-from .document import Cell, Table, number
+from ..layout.document import Cell, Table, number
 
 
 def readers_of(rows: pd.DataFrame) -> list[str]:

@@ -18,10 +18,10 @@ from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.folder import read_array
 from ldct_bench.store.records import INPUT
 
+from ..layout.document import Figure
+from ..layout.style import WIDTH_IN, panel_letter
+from ..prose.provenance import is_averaged_over_folds
 from .cases import Case
-from .document import Figure
-from .provenance import is_averaged_over_folds
-from .style import WIDTH_IN, panel_letter
 
 DIFFERENCE_HU = (-70.0, 70.0)
 MOST_ZOOMS = 3

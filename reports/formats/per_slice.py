@@ -11,8 +11,8 @@ from ldct_bench.core.spreadsheet import as_text
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Summary
 
-from .provenance import is_averaged_over_folds
-from .style import block_label, colours, tab_label
+from ..layout.style import block_label, colours, tab_label
+from ..prose.provenance import is_averaged_over_folds
 from .tex import tex
 
 BUDGET_BYTES = 3_000_000

@@ -1,0 +1,1 @@
+"""Text, tables and scores as LaTeX, as CSV and as the page's data."""

@@ -1,1 +1,0 @@
-"""The content that all reports share: one document of text, tables and figures."""

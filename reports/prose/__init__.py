@@ -1,0 +1,1 @@
+"""What the methods paragraph and the captions say about a run."""

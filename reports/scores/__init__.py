@@ -1,0 +1,1 @@
+"""The tables, charts and findings of a run's scores and costs."""
