@@ -1,7 +1,7 @@
 """One look for every figure, and one colour and marker per method."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import cycle
 from string import ascii_lowercase
@@ -50,6 +50,17 @@ def metric_label(metric: str) -> str:
     return METRICS[metric].label
 
 
+def joined(names: Iterable[str]) -> str:
+    """Join names as `a, b and c`."""
+    *most, last = names
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def span_label(ends_hu: Iterable[float]) -> str:
+    """Write `10 to 20` in whole HU, or one number if both ends round to it."""
+    return " to ".join(dict.fromkeys(f"{hu:.0f}" for hu in ends_hu))
+
+
 def panel_letter(number: int) -> str:
     """(a) for the first, and (aa) after (z)."""
     return f"({ascii_lowercase[number % 26] * (1 + number // 26)})"
@@ -59,9 +70,13 @@ def protocol_label(protocol: str) -> str:
     return f"{protocol} protocol ({protocol_named(protocol).description})"
 
 
+def scoring_label(block: Block) -> str:
+    """Name the block's protocol, and its body part where the data has several."""
+    return protocol_label(block.protocol) + (f", {block.part} scans" if block.part else "")
+
+
 def block_label(block: Block) -> str:
-    label = f"{dose_label(block.dose)}, {protocol_label(block.protocol)}"
-    return f"{label}, {block.part} scans" if block.part else label
+    return f"{dose_label(block.dose)}, {scoring_label(block)}"
 
 
 def tab_label(summary: Summary, block: Block, *, with_dose: bool = False) -> str:

@@ -10,9 +10,9 @@ from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.paired import Comparison, subjects_needed
 from ldct_bench.store.records import INPUT, JobRecord
 
-from .document import Text, number
-from .provenance import outside_fitted_noise
-from .style import block_label, tab_label
+from ..layout.document import Text, number
+from ..layout.style import scoring_label, span_label, tab_label
+from ..prose.provenance import outside_fitted_noise
 from .tables import shift_means
 
 SHIFT_HU = 2.0
@@ -96,7 +96,7 @@ def answer(summary: Summary, block: Block) -> Text:
     lead = f"{summary.methods[leader].label} leads at {dose_label(block.dose)} with {psnr[leader]:.2f} dB PSNR."
     detail = f"That is {' and '.join(margins)}, " if margins else "Scored "
     unit = "" if block.is_balanced else ", in the mean over subjects"
-    sentences = [f"{detail}under the {block_label(block).partition(', ')[2]}{unit}.", *_certainty(summary, block)]
+    sentences = [f"{detail}under the {scoring_label(block)}{unit}.", *_certainty(summary, block)]
     sentences += block.other_order(summary.titles, ["psnr"])
     if missing := block.missing()["psnr"][leader]:
         sentences.append(f"Left out for all methods, since one has no finite PSNR there: {counted(missing, 'slice')}.")
@@ -160,10 +160,6 @@ def _how_to_continue(summary: Summary) -> list[Text]:
     return [Text(command, "To train on, for as many steps again:")]
 
 
-def _span(ends_hu: Sequence[float]) -> str:
-    return " to ".join(dict.fromkeys(f"{hu:.0f}" for hu in ends_hu))
-
-
 def _warning_signs(summary: Summary) -> dict[str, list[str]]:
     """For each kind of trouble, the methods that show it."""
     signs: dict[str, list[str]] = {}
@@ -196,7 +192,7 @@ def _warning_signs(summary: Summary) -> dict[str, list[str]]:
     for key, method in summary.methods.items():
         if method.card.fitted_noise_hu and (foreign := outside_fitted_noise(summary, method)):
             met = " and ".join(f"{hu:.0f} HU at {dose_label(dose)}" for dose, hu in foreign)
-            alike.setdefault(f"had {_span(method.card.fitted_noise_hu)} HU, against {met}", []).append(titles[key])
+            alike.setdefault(f"had {span_label(method.card.fitted_noise_hu)} HU, against {met}", []).append(titles[key])
     signs["Noise outside what the strength was tuned on:"] = [f"{', '.join(who)} {what}" for what, who in alike.items()]
     signs["Still improving over the last third of its budget:"] = [
         f"{titles[key]} by {gain_db:.2f} dB" for key, gain_db in _rising_db(summary).items()
