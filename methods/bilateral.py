@@ -81,7 +81,7 @@ class Bilateral(Network):
         "Medical Physics 49(8):5107–5120",
         2022,
     )
-    in_all, in_extended, since_format = False, True, 3
+    in_all, in_extended = False, True
     presets = {
         "quick": {"training": {"steps": 450, "learning_rate": 1e-2}},
         "published": {"sigma_px": 0.5, "sigma_range": 0.01, "range_rate": 3.5553e-3}

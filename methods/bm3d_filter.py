@@ -31,6 +31,7 @@ class BM3D(Tuned):
     seeded = False
     single_threaded = True
     start_factor = 1.5
+    rounding_share = 0.05
 
     def tuning_pairs(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
         """Crops, since a whole slice takes it many seconds."""

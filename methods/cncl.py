@@ -157,6 +157,7 @@ class CNCL(Network):
             "training": PLAIN_TRAINING | {"epochs": 300, "batch": 2, "patch_px": 0, "learning_rate": 2e-5},
         },
     }
+    training_only = ("discriminator",)
     recipe_settings = ("l1_weight",)
     checkpoint_keys = _authors_keys()
     checkpoint_choices = {

@@ -32,7 +32,7 @@ class CNN10(Network):
         "Biomedical Optics Express 8(2):679–694",
         2017,
     )
-    in_all, in_extended, since_format = False, True, 3
+    in_all, in_extended = False, True
     channels_last = True
     presets = {
         "quick": {"scaling": METAL_LIMIT, "training": {"steps": 650, "learning_rate": 1e-3}},

@@ -136,7 +136,7 @@ class CoreDiff(Network):
         "IEEE Transactions on Medical Imaging 43(2):745–759",
         2024,
     )
-    in_all, in_extended, since_format = False, True, 3
+    in_all, in_extended = False, True
     channels_last = True
     presets = {
         "quick": {

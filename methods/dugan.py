@@ -175,7 +175,7 @@ class DUGAN(Network):
         "IEEE Transactions on Instrumentation and Measurement 71:1–12",
         2022,
     )
-    in_all, in_extended, since_format = False, True, 3
+    in_all, in_extended = False, True
     channels_last = True
     presets = {
         "quick": {
@@ -204,6 +204,7 @@ class DUGAN(Network):
         },
     }
     variants = {"redcnn": {"generator": "redcnn"}}
+    training_only = ("discriminators",)
     recipe_settings = (
         *("discriminator_widths", "discriminator_rate", "cutmix_share", "cutmix_ramp_steps"),
         *("image_weight", "edge_weight", "mse_weight", "sobel_weight", "consistency_weight"),

@@ -240,7 +240,6 @@ class ECDAWNet(Network):
         "no-compound-loss": {"energy_weight": 0.0},
         "no-edges": {"edges": False},
     }
-    format_1_settings = {"matched_gain": False}
 
     def build(self) -> nn.Module:
         return UnrolledNetwork(self.settings)
@@ -263,10 +262,10 @@ class ECDAWNet(Network):
     def exhibits(self, scan: Scan) -> list[Exhibit]:
         from .layers.dictionary_figures import dictionary_exhibits, stage_exhibit
 
-        dictionary, (offset_hu, scale_hu) = self.module.eval().dictionary, self.offset_and_scale_hu(scan.hu)
-        scale_hu *= self.scale_factor(scan.dose)
+        dictionary = self.module.eval().dictionary
+        offset_hu, scale_hu = self.scale.offset_and_unit_hu(scan.hu, scan.dose)
         estimates_hu, noise_hu = [], []
-        for iterate in self.module.iterates(self.encode_at(scan.dose, scan.hu, scan.hu)):
+        for iterate in self.module.iterates(self.encode(scan.hu, scan.hu, scan.dose)):
             estimates_hu.append((iterate.y[0, 0] * scale_hu + offset_hu).cpu().numpy())
             noise_hu.append((iterate.mu[0, 0] * scale_hu).cpu().numpy())
         bare, windows = (tensor[0].detach().cpu().numpy() for tensor in (dictionary.d, dictionary.windows()))

@@ -88,6 +88,7 @@ class EDCNN(Network):
         },
     }
     variants = {"mse": {"perceptual_weight": 0.0}}
+    training_only = ("perceptual",)
     recipe_settings = ("perceptual_weight",)
     checkpoint_keys = {
         "conv_sobel": "edges",

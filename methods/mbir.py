@@ -136,7 +136,6 @@ class MBIRTV(Tuned):
     uses_projections = True
     factors = (0.07, 0.1, 0.15, 0.22, 0.33, 0.5, 0.75, 1.1, 1.7, 2.5, 3.8)
     start_factor = 0.5
-    format_1_settings = {"match_kernel": False}
     reprojected: bool | None = None  # until it is fitted
 
     def tuning_pairs(self, pairs: Sequence[Pair]) -> Sequence[Pair]:

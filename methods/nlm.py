@@ -31,7 +31,7 @@ class NonLocalMeans(Tuned):
         "IEEE Conference on Computer Vision and Pattern Recognition, 60–65",
         2005,
     )
-    in_all, in_extended, since_format = False, True, 3
+    in_all, in_extended = False, True
     seeded, single_threaded = False, True
 
     def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:

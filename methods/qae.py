@@ -110,7 +110,6 @@ class QAE(Network):
         },
     }
     variants = {"wide": {"channels": 32}}
-    format_1_settings = {"saturation": None}
     # ldct-benchmark's port. Its authors' own code is TensorFlow.
     checkpoint_keys = {
         f"{theirs}.{letter}_{part}": f"{ours}.{part}.{tensor}"
@@ -134,7 +133,7 @@ class QAE(Network):
     def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
         if self.settings.scaling.clip or (self.guard_hu() and not self.module.training):
             return super().predict(low, doses)
-        held = self.limited(low, self.settings.limit_hu)
+        held = self.scale.held(low, self.settings.limit_hu)
         return super().predict(held, doses) + (low - held)
 
     def guard_hu(self) -> float | None:

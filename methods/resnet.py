@@ -66,7 +66,7 @@ class ResNet(Network):
         "Fifth International Conference on Image Formation in X-Ray Computed Tomography, 399–402",
         2018,
     )
-    in_all, in_extended, since_format = False, True, 3
+    in_all, in_extended = False, True
     channels_last = True
     presets = {
         "quick": {"channels": 16, "blocks": 4, "groups": 2, "scaling": METAL_LIMIT, "training": {"steps": 450}},

@@ -4,7 +4,7 @@ S. W. Zamir et al., "Restormer: efficient transformer for high-resolution image 
 that Restore-RWKV (Z. Yang et al., 2024) gives for CT. Departures are listed in `Restormer.departures`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -23,7 +23,6 @@ from ldct_bench import (
     Scaling,
     register,
 )
-from ldct_bench.nn import crop_like, pad_to
 
 
 class RestormerSettings(NetworkSettings):
@@ -168,7 +167,7 @@ class Restormer(Network):
         "IEEE Conference on Computer Vision and Pattern Recognition",
         2022,
     )
-    in_all, in_extended, since_format = False, True, 3
+    in_all, in_extended = False, True
     channels_last = True
     presets = {
         "quick": {
@@ -204,8 +203,9 @@ class Restormer(Network):
     def build(self) -> nn.Module:
         return TransformerUNet(self.settings)
 
-    def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
-        return crop_like(self.module(pad_to(low, multiple=2 ** (len(self.settings.blocks) - 1))), low)
+    @property
+    def multiple_px(self) -> int:  # type: ignore[override]
+        return int(2 ** (len(self.settings.blocks) - 1))
 
     def loss(self, batch: Batch) -> Tensor:
         return functional.l1_loss(self.predict(batch.low, batch.doses), batch.reference)

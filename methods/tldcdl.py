@@ -243,7 +243,6 @@ class TLDCDL(DictionaryNetwork):
         },
     }
     variants = {"pretrained": {"pretrain": True}, "from-scratch": {"pretrain": False}}
-    format_1_settings = {"identity_start": False, "limit_hu": None}
     dose_table: Image
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
@@ -284,7 +283,7 @@ class TLDCDL(DictionaryNetwork):
         else:
             slices_hu = (low.detach() * scale_hu + scaling.offset_hu).cpu().numpy()
         sigma_hu = [value_at_dose(self.dose_table, dose, hu) for dose, hu in zip(doses, slices_hu, strict=True)]
-        held = self.limited(low, self.settings.limit_hu) if self.settings.limit_hu else low
+        held = self.scale.held(low, self.settings.limit_hu) if self.settings.limit_hu else low
         outputs: list[Tensor] = self.module(held, (per_patch(low, sigma_hu) / scale_hu).flatten(1))
         if low.is_cpu or not self.module.training:  # a step on a GPU must not wait for the count
             self._count_failures()

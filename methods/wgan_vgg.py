@@ -70,7 +70,7 @@ class WGANVGG(Network):
         2018,
         "10.1109/TMI.2018.2827462",
     )
-    in_all, in_extended, since_format = False, True, 3
+    in_all, in_extended = False, True
     channels_last = True
     presets = {
         "quick": {
@@ -90,6 +90,7 @@ class WGANVGG(Network):
         },
     }
     variants = {"mse": {"content": "mse"}}
+    training_only = ("critic", "perceptual")
     recipe_settings = ("content", "content_weight", "penalty_weight", "critic_channels", "critic_steps")
     # SSinyu's port, which ldct-benchmark follows. Its authors' own code is TensorFlow.
     checkpoint_keys = {

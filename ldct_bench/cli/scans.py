@@ -78,12 +78,12 @@ def denoise(
         seed: Which seed's fit to use. Default: the lowest.
         device: auto, cpu, cuda or cuda:N.
     """
-    from ldct_bench import registry
+    from ldct_bench.registry.loading import load_plugins
     from ldct_bench.workflows.denoise import choose_denoiser
 
     if (run and weights) or not (method or weights):
         raise UsageError("give --method NAME, with --run if it has to be trained, or else --weights FILE")
-    registry.load_plugins(code_files(plugin, config))
+    load_plugins(code_files(plugin, config))
     denoiser = choose_denoiser(method, weights or run, fold=fold, seed=seed, device=device, sigma_hu=sigma_hu)
     written = ldct_bench.denoise_files(input, output, denoiser, dose=dose, settings=arrays.table())
     print(f"Files written to {output}: {len(written)}")

@@ -58,3 +58,11 @@ def remove_leftovers(folder: Path) -> None:
 def digest(*values: Any) -> str:
     """A short hash of whatever has a JSON form."""
     return hashlib.sha256(to_json(values)).hexdigest()[:16]
+
+
+def file_hash(path: Path) -> str:
+    """Hash a file's content. The hash of a missing one is empty."""
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -9,11 +9,11 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, wraps
+from functools import cache, cached_property, wraps
 from importlib import invalidate_caches
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 _entered: list["Scope"] = []
@@ -131,20 +131,21 @@ class Scope:
             with self:
                 return function(*arguments, **named)
 
+        vars(within)["scope"] = self
         return within
 
     def adopt(self, kind: Any) -> None:
-        """Have the methods of a class run within this scope, since they may import when they are called."""
-        look_up = kind.__getattribute__
-
-        def scoped(instance: object, name: str) -> Any:
-            if _entered and _entered[-1] is self:
-                return look_up(instance, name)
-            is_property = hasattr(getattr(type(instance), name, None), "__get__")
-            found = self.around(look_up)(instance, name) if is_property else look_up(instance, name)
-            return self.around(found) if isinstance(found, MethodType) else found
-
-        kind._import_scope, kind.__getattribute__, kind.__init__ = self, scoped, self.around(kind.__init__)
+        """Have the user's methods and properties of a class run within this scope, since they may import."""
+        kind._import_scope = self
+        for base in kind.__mro__:
+            if base.__module__ == kind.__module__ or _is_a_users(base.__module__, sys.modules.get(base.__module__)):
+                for name, member in list(vars(base).items()):
+                    if isinstance(member, cached_property) and not hasattr(member.func, "scope"):
+                        member.func = self.around(member.func)
+                    elif isinstance(member, property) and member.fget and not hasattr(member.fget, "scope"):
+                        setattr(base, name, member.getter(self.around(member.fget)))
+                    elif isinstance(member, FunctionType) and not hasattr(member, "scope"):
+                        setattr(base, name, self.around(member))
 
 
 def _stamp(place: str) -> int | None:
@@ -172,6 +173,12 @@ def plugin_file(kind: type) -> Path | None:
     """The plugin file whose loading registered this class, or one of its bases."""
     scope: Scope | None = getattr(kind, "_import_scope", None)
     return scope.file if scope else None
+
+
+def imported_files(kind: type) -> list[Path]:
+    """Return the user's modules that this class's plugin has imported so far."""
+    scope: Scope | None = getattr(kind, "_import_scope", None)
+    return [Path(place) for place in scope._stamps if Path(place).is_file()] if scope else []
 
 
 def scope_of(kind: type) -> AbstractContextManager[None]:

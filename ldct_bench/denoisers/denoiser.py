@@ -1,7 +1,8 @@
 """The contract that every denoiser meets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from ldct_bench.denoisers.training.checkpoints import Checkpoints
 
 State = dict[str, NDArray[Any]]
+_ENGINE_ATTRIBUTES = {"settings", "context", "module", "matmul_precision", "as_written"}
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Context:
         spare_bytes: What its training held only because the device had room. The reported memory leaves it out.
         guarded_px: For each slice denoised under `Network.guard_hu`, how many pixels kept their input.
         fast_paths: Those that `denoise` has taken, by name.
+        notes: What to tell the user, such as that a fast path failed the probe.
         rank: This process's number among the `ranks` that share a network's training.
     """
 
@@ -77,6 +80,7 @@ class Context:
     noise: np.random.Generator | None = None
     guarded_px: list[int] = field(default_factory=list)
     fast_paths: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
 
 
 class Denoiser(ABC):
@@ -111,15 +115,17 @@ class Denoiser(ABC):
         needs_float64: On its device. It then takes the CPU in place of Apple's GPU.
         single_threaded: It keeps one core busy, and several copies may run at once, each on other slices.
         rounding_share: By what share of all that it removes its output may move on other hardware. It is above
-            zero for a method that follows near ties.
+            zero for a method that follows near ties, and widens the probe's tolerance.
+        probe_px: The side of the synthetic slice on which its weights are proven.
+        training_only: Attributes that are no part of the model, such as a critic. They are neither stored nor taken
+            back to the best step.
+        as_written: For a network: run by torch's own kernels in float32, without any fast path.
         uses_training_loop: The engine's loop trains it, by `settings.training`. That is true of every `Network`.
         fit_optional: It has a `fit`, but also works without one.
         fit_only_tunes: Its `fit` sets a strength per dose, in `dose_table`, and trains nothing.
         dose_table: For a method that calibrates per dose: rows of `dose_table_row`.
         sees_neighbours: False once it was fitted on slices that had none. It is then given none later either.
         reconstructed: What we had to infer because the paper leaves it open.
-        since_format: Of a built-in method. Earlier runs may hold a plugin of its name, so a plugin can still take that.
-        format_1_settings: For settings added since format 1, the values under which its weights were fitted.
     """
 
     settings: Settings
@@ -148,8 +154,9 @@ class Denoiser(ABC):
     fit_optional: ClassVar[bool] = False
     fit_only_tunes: ClassVar[bool] = False
     reconstructed: ClassVar[str] = ""
-    since_format: ClassVar[int] = 1
-    format_1_settings: ClassVar[Mapping[str, Any]] = {}
+    training_only: ClassVar[tuple[str, ...]] = ()
+    probe_px: int = 64
+    as_written: bool = False
     dose_table: Image | None = None
     sees_neighbours: bool = True
     _is_engine_base: ClassVar[bool] = True
@@ -204,19 +211,25 @@ class Denoiser(ABC):
         """Raise `UsageError` if `fit` could not work here. Called before any job starts."""
 
     def files_read(self) -> Sequence[Path]:
-        """Files that it reads otherwise than through Python's `open`. Its work is reused while they stay the same."""
+        """List the files that it reads otherwise than by Python's `open`. A change to one redoes its jobs."""
         return ()
 
     def choose_precision(self, validation: Sequence[Pair]) -> str:
         """Called after `fit`: go over to a faster precision if that keeps the answer, and name the one in use."""
         return "float32"
 
-    def use_precision(self, precision: str) -> None:  # noqa: B027
-        """Called after `restore`, with what `choose_precision` had named."""
+    def use_precision(self, precision: str) -> str:
+        """Go over to what `choose_precision` had named, and name what that comes to on this device."""
+        return precision
 
-    def precision_in_use(self, chosen: str) -> str:
-        """What `use_precision(chosen)` has come to on this device."""
-        return chosen
+    @contextmanager
+    def without_fast_paths(self) -> Iterator[None]:
+        """Run `as_written` within the block."""
+        before, self.as_written = self.as_written, True
+        try:
+            yield
+        finally:
+            self.as_written = before
 
     def departures(self) -> list[str]:
         """Every way in which the method, with these settings, differs from its paper."""
@@ -264,15 +277,20 @@ class Denoiser(ABC):
         """Multiply-accumulates for denoising `scan`, where they can be counted."""
         return None
 
-    def state(self) -> State:
-        """What `fit` found, as arrays. By default, every attribute that is a number or an array.
+    def model_attributes(self) -> dict[str, Any]:
+        """Return all that are set on the object, less the engine's own and those that are `training_only`."""
+        others = _ENGINE_ATTRIBUTES.union(*(vars(base).get("training_only", ()) for base in type(self).__mro__))
+        return {name: value for name, value in sorted(vars(self).items()) if name not in others and value is not None}
 
-        A job also stores the modules, tensors, text and containers of them that `denoise` uses. Define `state` and
-        `restore` for anything else.
+    def state(self) -> State:
+        """Return what `fit` found, as arrays: by default, every attribute that is a number or an array.
+
+        A job also stores those that are modules, tensors, text and containers of them. Define `state` and `restore` for
+        anything else.
         """
         return {
             key: np.array(value, order="C")
-            for key, value in vars(self).items()
+            for key, value in self.model_attributes().items()
             if isinstance(value, Real | np.ndarray) and np.asarray(value).dtype.kind in "biuf"
         }
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ldct_bench.denoisers.training.recipe import Recipe, Scaling
+from ldct_bench.denoisers.intensity import Scaling
+from ldct_bench.denoisers.training.recipe import Recipe
 
 SCALED_BY_DOSE = "It is given the dose: its intensity scale is multiplied by √(0.25/dose)."
 
@@ -45,7 +46,7 @@ def from_published(ours: Mapping[str, Any], published: Mapping[str, Any]) -> lis
     ]
     sentences = [f"Changed from the published preset: {', '.join(changes)}."] if changes else []
     if ours["training"] != published["training"]:
-        sentences.append("Trained by this run's recipe, not by the published one.")
+        sentences.append("Trained by its own run's recipe, not by the published one.")
     else:
         sentences.append("Each patch comes from a slice drawn at random, not from shuffled passes over all slices.")
     scaling, listed_apart = ours["scaling"], {"by_dose", "limit_hu"}

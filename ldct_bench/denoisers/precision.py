@@ -1,17 +1,15 @@
 """The check that a network must pass, with its own weights, before it denoises in bfloat16."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ldct_bench.core.scan import Image, Pair
+from ldct_bench.denoisers.predictor import Predictor
 from ldct_bench.metrics.noise import soft_tissue
 from ldct_bench.metrics.scores import score
-from ldct_bench.nn.acceleration import Precision
-
-if TYPE_CHECKING:
-    from ldct_bench.denoisers.network import Network
+from ldct_bench.nn.fast_paths import Precision
 
 TOLERANCE_DB, TOLERANCE_HU = 0.02, 0.1
 
@@ -37,7 +35,7 @@ class Drift(NamedTuple):
         return self.psnr_db <= TOLERANCE_DB and self.shift_hu <= TOLERANCE_HU
 
 
-def bfloat16_drift(network: "Network", pairs: Sequence[Pair]) -> Drift:
+def bfloat16_drift(network: Predictor, pairs: Sequence[Pair]) -> Drift:
     """The largest on any slice. NaN, which does not pass, if an output is not finite or no slice has soft tissue."""
     before, drifts = network.matmul_precision, []
     precisions: tuple[Precision, ...] = ("float32", "bfloat16")

@@ -2,6 +2,8 @@
 
 import random
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
@@ -18,3 +20,16 @@ def seed_globals(seed: int, *place: int) -> None:
             torch.cuda.manual_seed_all(value)
         if torch.backends.mps.is_available():
             torch.mps.manual_seed(value)
+
+
+@contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Seed them for a block, and leave them as the caller had them."""
+    with ExitStack() as restoring:
+        restoring.callback(random.setstate, random.getstate())
+        restoring.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            in_use = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+            restoring.enter_context(torch.random.fork_rng(in_use))
+        seed_globals(seed, 9)
+        yield

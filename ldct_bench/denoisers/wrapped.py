@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ldct_bench.core.errors import UsageError
-from ldct_bench.denoisers.network import Network, NetworkSettings
+from ldct_bench.denoisers.network import Network
 from ldct_bench.denoisers.training.patches import Batch
-from ldct_bench.nn.tiling import crop_like, pad_to
+from ldct_bench.denoisers.training.trainable import NetworkSettings
 
 _ODD_SHAPE = (2, 1, 67, 90)
 
@@ -44,12 +44,16 @@ class Wrapped(Network):
             raise TypeError(f"it makes a {type(built).__name__}, which is no torch module")
         return built
 
+    @property
+    def multiple_px(self) -> int:  # type: ignore[override]
+        return self.settings.multiple_px
+
     def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
-        output = self.module(padded := pad_to(low, multiple=self.settings.multiple_px))
-        if not isinstance(output, Tensor) or output.shape != padded.shape:
+        output = self.module(low)
+        if not isinstance(output, Tensor) or output.shape != low.shape:
             found = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
             raise ValueError(f"it returns {found}, where one tensor of its input's shape is needed")
-        return crop_like(output + padded if self.settings.residual else output, low)
+        return output + low if self.settings.residual else output
 
     def loss(self, batch: Batch) -> Tensor:
         distance = functional.l1_loss if self.settings.loss == "l1" else functional.mse_loss
@@ -60,10 +64,9 @@ class Wrapped(Network):
         try:
             if not self.parameters():
                 raise ValueError("it has no weights to train")
-            self.module.eval()
             for shape in ((2, 1, side_px, side_px), _ODD_SHAPE):
                 doing = f"fails on an input of {shape}"
-                with torch.no_grad():
+                with self._evaluating():
                     self.predict(torch.zeros(shape), [None] * 2)
                 hint = ". If it takes only multiples of 16, say, set multiple_px = 16"
         except Exception as error:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,8 @@ from ldct_bench.imaging.toy_scans import phantom
 from ldct_bench.metrics.metric import Metric, MetricCard, scorer_of
 from ldct_bench.metrics.optional import CNR, contrast_to_noise
 from ldct_bench.metrics.protocols import PROTOCOLS
-from ldct_bench.store.folder import JobFolder, RunFolder, read_array
-from ldct_bench.store.outputs import read_output
+from ldct_bench.registry.sources import metric_hash
+from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.records import JobRecord, ScoringRecord
 
 
@@ -51,24 +50,29 @@ def _blamed_on(name: str, where: str, *, device_may_be_full: bool = False) -> It
         ) from error
 
 
-def _loaded(name: str, device: str) -> Metric:
+def _kind(name: str) -> type[Metric]:
     if not (kind := next((kind for kind in registry.metrics() if kind.name == name), None)):
         raise UsageError(f"this run has the metric {name}: name its file with --plugin, or give --metrics none")
-    metric = kind()
+    return kind
+
+
+def _loaded(name: str, device: str) -> Metric:
+    metric = _kind(name)()
     metric.device = device
     return metric
 
 
-def try_out(name: str) -> None:
-    """Missing weights and mistakes in a user's metric show here, and not after a day's training."""
+def probed_card(name: str) -> MetricCard:
+    """Score a synthetic pair, which goes into the card's `source`.
+
+    Missing weights and mistakes in a user's metric show here, and not after a day's training.
+    """
+    _kind(name).card()
     with _blamed_on(name, "a trial image"):
         metric = _loaded(name, "cpu")
         low, full = phantom(0, (1, side_px := max(64, metric.min_side_px), side_px))
-        scorer_of(metric, full.hu[0], PROTOCOLS["abdomen"])(low.hu[0])
-
-
-def cache_of(job: JobFolder, name: str, card: MetricCard, asked: str) -> Path:
-    return job.path / "metrics" / f"{name}.{digest(asked, card.source)}.csv"
+        score = scorer_of(metric, full.hu[0], PROTOCOLS["abdomen"])(low.hu[0])
+    return metric.card(metric_hash(type(metric), score))
 
 
 def slice_scorer(
@@ -88,7 +92,7 @@ def slice_scorer(
                 yield region, protocol, scorer_of(metric, reference_hu, PROTOCOLS[protocol], box)
 
     def rows(entry: Entry, outputs: Sequence[tuple[JobRecord, int, float | None]]) -> list[tuple[str, tuple[Any, ...]]]:
-        images = [(job.name, dose, read_output(run.job(job).output(number))) for job, number, dose in outputs]
+        images = [(job.name, dose, run.output_hu(job, number)) for job, number, dose in outputs]
         where = f"{entry.subject}, slice {entry.slice}"
         with _blamed_on(name, where, device_may_be_full=device != "cpu"), tf32(in_convolutions=False):
             return [

@@ -23,7 +23,7 @@ from ldct_bench.data.pairing import SAME_POSITION_MM
 from ldct_bench.data.provenance import copies_reference, likeliest_dose, noise_likeness
 from ldct_bench.data.survey import ArraySettings, survey_path
 from ldct_bench.denoisers.outputs import why_impossible
-from ldct_bench.execution.resume import enqueue
+from ldct_bench.execution.resume import Reuse
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.outputs import exact, write_output
 from ldct_bench.store.records import Costs, DataRecord, JobRecord, MethodCard
@@ -164,7 +164,8 @@ def store_outputs(run: RunFolder, data: DataRecord, name: str, matched: dict[int
             data_fingerprint=fingerprint,
             card=card,
         )
-        if enqueue(run, [(job, None)], applied=""):
+        if Reuse(run, [job]).enqueue([(job, None)]):
             for number in split.test:
                 write_output(run.job(job).output(number), exact(read_hu(matched[number].ref)))
+            run.outputs_of(job).stamp(map(run.job(job).output, split.test))
             run.job(job).write(job.model_copy(update={"status": "done", "costs": Costs(), "outputs_checked": True}))

@@ -9,6 +9,7 @@ from ldct_bench.core.progress import Display
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.results import KEY_FILE, Results
+from ldct_bench.store.stamps import Product
 
 
 def write_reports(run: RunFolder, display: Display, *, always: bool) -> Results:
@@ -19,29 +20,27 @@ def write_reports(run: RunFolder, display: Display, *, always: bool) -> Results:
     if not (run.path / KEY_FILE).exists():
         write_text(run.path / KEY_FILE, secrets.token_hex(16))
     results = Results(run.path)
-    made_from = results.keyed_digest(
-        results.run.versions, results.scoring, results.jobs, results.applied, results.physics_record
-    )
-    stamp = run.report / ".made-from"
-    if always or not stamp.exists() or stamp.read_text() != made_from:
-        draft = run.path / ".report"
-        shutil.rmtree(draft, ignore_errors=True)
-        kinds = registry.reports()
-        for done, kind in enumerate(kinds):
-            display.step("writing reports", done, len(kinds))
-            draft.mkdir(exist_ok=True)
-            kind().write(results, draft)
-        stamp.unlink(missing_ok=True)
-        # What earlier reports wrote goes; what the user put beside it, such as a compiled PDF, stays.
-        listing = run.report / ".written"
-        for name in listing.read_text().splitlines() if listing.exists() else ():
-            if (old := (run.report / name).resolve()).is_relative_to(run.report.resolve()):
-                old.unlink(missing_ok=True)
-        written = sorted(path.relative_to(draft) for path in draft.rglob("*") if path.is_file())
-        for path in written:
-            (run.report / path).parent.mkdir(parents=True, exist_ok=True)
-            (draft / path).replace(run.report / path)
-        listing.write_text("\n".join(path.as_posix() for path in written))
-        stamp.write_text(made_from)
-        shutil.rmtree(draft)
+    tables = run.tables_of(results.jobs, "tables").content
+    inputs = (results.run.versions, results.scoring, results.jobs, results.applied, results.physics_record, tables)
+    report = Product(run.path, "report", results.keyed_digest(*inputs))
+    if report.is_current() and not always:
+        return results
+    draft, kinds = run.path / ".report", registry.reports()
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir()
+    for done, kind in enumerate(kinds):
+        display.step("writing reports", done, len(kinds))
+        kind().write(results, draft)
+    # What earlier reports wrote goes; what the user put beside it, such as a compiled PDF, stays.
+    listing = run.report / ".written"
+    for name in listing.read_text().splitlines() if listing.exists() else ():
+        if (old := (run.report / name).resolve()).is_relative_to(run.report.resolve()):
+            old.unlink(missing_ok=True)
+    written = sorted(path.relative_to(draft) for path in draft.rglob("*") if path.is_file())
+    for path in written:
+        (run.report / path).parent.mkdir(parents=True, exist_ok=True)
+        (draft / path).replace(run.report / path)
+    listing.write_text("\n".join(path.as_posix() for path in written))
+    report.stamp(run.report / path for path in written)
+    shutil.rmtree(draft)
     return results

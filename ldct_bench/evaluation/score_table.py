@@ -17,11 +17,14 @@ from ldct_bench.core.version import __version__
 from ldct_bench.data.index import Entry
 from ldct_bench.evaluation import added_metrics
 from ldct_bench.metrics import noise
+from ldct_bench.metrics.optional import CNR
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.metrics.scores import METRICS, scorer
+from ldct_bench.registry.sources import engine_hash
 from ldct_bench.store.folder import RunFolder, read_array
-from ldct_bench.store.outputs import read_output
+from ldct_bench.store.migrations import unstamped_metric_scores
 from ldct_bench.store.records import AppliedRecord, Costs, DataRecord, JobRecord, ScoringRecord
+from ldct_bench.store.stamps import Product
 from ldct_bench.store.tables import JOB_COLUMNS, SLICE_COLUMNS, read_table, write_table
 
 _TABLES = ("scores", "protocols", "shifts")
@@ -49,7 +52,7 @@ def _score_slice(run: RunFolder, scoring: ScoringRecord, device: str, entry: Ent
 
     rows: Rows = []
     for job, number, dose in outputs:
-        output = read_output(run.job(job).output(number))
+        output = run.output_hu(job, number)
         for table, name, region, measure in scorers:
             values = measure(PROTOCOLS[name].grey(output[boxes[region]], reference))
             rows += [(job.name, (table, *entry.place, dose, region, name, *item)) for item in values.items()]
@@ -89,36 +92,41 @@ def _score_jobs(
         yield from ((job, pd.DataFrame(rows[job.name], columns=["table", *SLICE_COLUMNS])) for job in some)
 
 
-def _replace(cache: Path, table: pd.DataFrame, earlier: str) -> None:
-    for stale in cache.parent.glob(earlier):
-        stale.unlink()
-    write_table(cache, table)
-
-
-def _caches(
-    run: RunFolder, jobs: Sequence[JobRecord], progress: Callable[[str, int, int], None], device: str
-) -> list[tuple[JobRecord, Path]]:
-    """The files of every job's scores, made where they are missing."""
-    data, scoring = run.read(DataRecord), run.read(ScoringRecord)
-    asked = digest(__version__, SLICE_COLUMNS, scoring.model_dump(include={"protocols", "regions"}))
-    caches = {job.name: run.job(job).path / f"scores-{asked}.csv" for job in jobs}
-    unscored = [job for job in jobs if not caches[job.name].exists()]
-    seven = partial(_score_slice, run, scoring, device)
-    for job, table in _score_jobs(data, unscored, seven, partial(in_threads, progress=partial(progress, "scoring"))):
-        _replace(caches[job.name], table, "scores-*.csv")
-    found = [(job, caches[job.name]) for job in jobs]
-
-    for name, card in scoring.metrics.items():
-        # A plugin's scores outlast an upgrade, so that its run can be reported on without it.
-        of_metric = asked if not card.source else digest(scoring.model_dump(include={"protocols", "regions"}))
-        caches = {job.name: added_metrics.cache_of(run.job(job), name, card, of_metric) for job in jobs}
-        if unscored := [job for job in jobs if not caches[job.name].exists()]:
-            added = added_metrics.slice_scorer(run, name, scoring, device)
-            spread = partial(_in_turn, progress=partial(progress, f"scoring {name}"))
-            for job, table in _score_jobs(data, unscored, added, spread):
-                _replace(caches[job.name], table, f"{name}.*.csv")
-        found += [(job, caches[job.name]) for job in jobs]
-    return found
+def _job_scores(
+    run: RunFolder,
+    jobs: Sequence[JobRecord],
+    metric: str | None,
+    progress: Callable[[str, int, int], None],
+    device: str,
+) -> list[Path]:
+    """Return each job's file of scores by an added metric, or by the seven. Those that are not current are made."""
+    scoring, name = run.read(ScoringRecord), f"metrics/{metric}" if metric else "scores"
+    # A plugin's scores outlast an upgrade, so that its run can be reported on without it.
+    is_a_plugins = bool(metric and metric != CNR and scoring.metrics[metric].source)
+    asked = scoring.asked(*filter(None, [metric])), "" if is_a_plugins else (__version__, engine_hash())
+    products, files = {}, {job.name: run.job(job).path / f"{name}.csv" for job in jobs}
+    for job in jobs:
+        if (
+            metric
+            and is_a_plugins
+            and (earlier := unstamped_metric_scores(run.job(job).path, metric, scoring)).exists()
+        ):
+            files[job.name] = earlier
+        else:
+            products[job.name] = Product(run.job(job).path, name, digest(run.outputs_of(job).content, asked))
+    if unscored := [job for job in jobs if job.name in products and not products[job.name].is_current()]:
+        score = (
+            added_metrics.slice_scorer(run, metric, scoring, device)
+            if metric
+            else partial(_score_slice, run, scoring, device)
+        )
+        spread = partial(
+            _in_turn if metric else in_threads, progress=partial(progress, f"scoring {metric or ''}".strip())
+        )
+        for job, table in _score_jobs(run.read(DataRecord), unscored, score, spread):
+            write_table(files[job.name], table)
+            products[job.name].stamp([files[job.name]])
+    return list(files.values())
 
 
 def _labels(job: JobRecord) -> dict[str, Any]:
@@ -141,15 +149,21 @@ def _applied_rows(run: RunFolder, jobs: Sequence[JobRecord]) -> pd.DataFrame:
 
 
 def score_run(run: RunFolder, progress: Callable[[str, int, int], None], device: str = "cpu") -> None:
-    """Rebuild the run's CSV files from its finished jobs. A job keeps its scores until what is asked changes."""
-    jobs = [job for job in run.jobs() if job.status == "done"]
+    """Make the run's CSV files from its finished jobs."""
+    jobs, scoring = [job for job in run.jobs() if job.status == "done"], run.read(ScoringRecord)
+    parts = [
+        read_table(file).assign(**_labels(job))
+        for metric in (None, *scoring.metrics)
+        for job, file in zip(jobs, _job_scores(run, jobs, metric, progress, device), strict=True)
+    ]
     columns = [*JOB_COLUMNS, *SLICE_COLUMNS]
-    parts = [read_table(cache).assign(**_labels(job)) for job, cache in _caches(run, jobs, progress, device)]
     rows = pd.concat(parts) if parts else pd.DataFrame(columns=["table", *columns])
-    for table in _TABLES:
-        write_table(run.path / f"{table}.csv", rows.loc[rows["table"] == table, columns])
+    tables = {name: rows.loc[rows["table"] == name, columns] for name in _TABLES}
     costs = [_labels(job) | {"size": job.card.size} | job.costs.model_dump() for job in jobs if job.costs]
     cost_table = pd.DataFrame(costs, columns=[*JOB_COLUMNS, "size", *Costs.model_fields])
-    write_table(run.path / "costs.csv", cost_table.astype({"steps": "Int64", "parameters": "Int64"}))
+    tables["costs"] = cost_table.astype({"steps": "Int64", "parameters": "Int64"})
     if run.has(AppliedRecord):
-        write_table(run.path / "applied.csv", _applied_rows(run, jobs))
+        tables["applied"] = _applied_rows(run, jobs)
+    for name, table in tables.items():
+        write_table(run.path / f"{name}.csv", table)
+    run.tables_of(jobs, "tables", scoring.asked(*scoring.metrics)).stamp(run.path / f"{name}.csv" for name in tables)

@@ -17,7 +17,7 @@ from ldct_bench.evaluation.privacy import without_paths
 from ldct_bench.metrics.metric import MetricCard
 from ldct_bench.metrics.paired import Comparison, compare, ranked
 from ldct_bench.metrics.scores import METRICS
-from ldct_bench.store.records import INPUT, UNKNOWN_SUBJECTS, JobRecord, MethodCard, method_key
+from ldct_bench.store.records import INPUT, JobRecord, MethodCard, method_key
 from ldct_bench.store.results import Results
 
 PLACE = ["subject", "series", "slice"]
@@ -62,7 +62,7 @@ class Method:
     def marks(self) -> list[str]:
         """What every table says beside the name."""
         size = [self.card.size] if self.card.size in ("compact", "enlarged") else []
-        marks = [*size, *(["reconstructed"] if self.card.reconstructed else []), *self.card.labels]
+        marks = [*size, *(["reconstructed"] if self.card.reconstructed else []), *self.card.all_labels]
         if self.brings_weights:
             marks.append("not trained here")
         if self.guarded_px:
@@ -97,7 +97,7 @@ class Method:
 
     @property
     def has_unknown_training(self) -> bool:
-        return self.jobs[0].is_made_elsewhere or self.brings_weights or UNKNOWN_SUBJECTS in self.card.labels
+        return self.jobs[0].is_made_elsewhere or self.brings_weights or self.card.subjects_unknown
 
     @property
     def validation_psnr(self) -> float:

@@ -1,21 +1,24 @@
-"""The one place that decides what a run folder keeps when a command is given again.
+"""What a run folder keeps when a command is given again.
 
-A job whose settings, code, files and data are unchanged keeps all that its `Stage` has stored. Any other is moved to
-superseded/, with the method's other seeds and folds. A folder of other data is refused.
+A job that would be made from the same settings, code, files and data keeps all that its `Stage` has stored, as far as
+the stamps still hold. Any other is moved to superseded/, with the method's other seeds and folds. A folder of other
+data is refused.
 """
 
 import shutil
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import remove_leftovers, write_bytes
-from ldct_bench.registry.dependencies import changed
+from ldct_bench.registry import dependencies
+from ldct_bench.registry.models import would_fit_alike
 from ldct_bench.store.folder import JobFolder, RunFolder
-from ldct_bench.store.records import DataRecord, JobRecord, RunRecord
+from ldct_bench.store.outputs import is_readable
+from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord, RunRecord
 
 
 class Stage(IntEnum):
@@ -36,7 +39,7 @@ def stage_of(folder: JobFolder, job: JobRecord) -> Stage:
 
 
 def saved_work(folder: JobFolder, job: JobRecord) -> str:
-    """In words: what an unfinished job would resume from."""
+    """Say what an unfinished job would resume from."""
     stage = stage_of(folder, job)
     if job.model:
         return "partly denoised" if folder.outputs.exists() else ""
@@ -50,86 +53,100 @@ def holds_work(run: RunFolder, job: JobRecord) -> bool:
 
 
 def discard_unusable(folder: JobFolder, job: JobRecord) -> None:
-    """Leaves only what belongs to the job's stage, so that every output found later is that of the stored weights."""
+    """Leave only what belongs to the job's stage, so that every output found later is that of the stored weights."""
     remove_leftovers(folder.path)
     unusable = folder.checkpoints if stage_of(folder, job) >= Stage.FITTED else folder.outputs
     shutil.rmtree(unusable, ignore_errors=True)
+    for output in () if job.costs else folder.outputs.glob("*.npz"):
+        if not is_readable(output):
+            output.unlink()
 
 
-def _is_like(run: RunFolder, earlier: JobRecord, job: JobRecord) -> bool:
-    """In all but fold and seed."""
-    same = earlier.spec() | {"fold": job.fold, "seed": job.seed} == job.spec()
-    return same and not changed(run.job(earlier), job.source_folder, job.registered_name)
+def _is_reusable(run: RunFolder, earlier: JobRecord, job: JobRecord) -> bool:
+    """Tell whether `earlier` is what `job` would be, in all but fold and seed."""
+    folder = run.job(earlier)
+    if earlier.spec() | {"fold": job.fold, "seed": job.seed} != job.spec():
+        return False
+    if earlier.costs and earlier.is_made_elsewhere:
+        return run.outputs_of(earlier).is_current()
+    is_fitted = stage_of(folder, earlier) >= Stage.FITTED
+    if dependencies.changed(folder, job.source_folder, job.registered_name):
+        return False
+    if is_fitted and not run.weights_of(earlier).is_current():
+        return False
+    return bool(job.model) or would_fit_alike(earlier, folder.weights if is_fitted else None)
 
 
-def outdated(run: RunFolder, jobs: Iterable[JobRecord]) -> list[JobRecord]:
-    """These methods' jobs under other settings or code, whatever their seed. None of them may be averaged in."""
-    by_family = {job.family: job for job in jobs}
-    return [one for family, job in by_family.items() for one in run.jobs(family) if not _is_like(run, one, job)]
+class Reuse:
+    """Compares planned jobs with those that the folder holds. Nothing is written before `enqueue`.
 
-
-def earlier_attempt(run: RunFolder, job: JobRecord) -> JobRecord | None:
-    """What the folder holds of this very job."""
-    folder = run.job(job)
-    return earlier if folder.exists() and _is_like(run, earlier := folder.read(), job) else None
-
-
-def _is_finished(earlier: JobRecord, applied: str) -> bool:
-    return earlier.status == "done" and earlier.applied == applied
-
-
-def states_of(run: RunFolder, jobs: Sequence[JobRecord], applied: str) -> list[str]:
-    """In words: what `enqueue` would find. `applied` is the fingerprint of the scans without a reference."""
-    changed_families = {old.family for old in outdated(run, jobs) if holds_work(run, old)}
-
-    def state(job: JobRecord) -> str:
-        earlier = earlier_attempt(run, job)
-        if earlier is None:
-            return "changed" if job.family in changed_families else "new"
-        if _is_finished(earlier, applied):
-            return "done"
-        return "failed before" if earlier.cause else saved_work(run.job(job), earlier) or "new"
-
-    return list(map(state, jobs))
-
-
-def _supersede(run: RunFolder, job: JobRecord) -> None:
-    """Work is moved to superseded/, never deleted."""
-    if holds_work(run, job):
-        (run.path / "superseded").mkdir(exist_ok=True)
-        run.job(job).path.rename(run.path / "superseded" / f"{job.name}.{time.time_ns()}")
-    else:
-        shutil.rmtree(run.job(job).path)
-
-
-def enqueue(run: RunFolder, planned: Sequence[tuple[JobRecord, Path | None]], applied: str) -> list[JobRecord]:
-    """Make the jobs' folders ready, and return the jobs that these do not already hold, finished.
-
-    Each comes with its model's weights, or else with those that its training starts from.
+    Attributes:
+        outdated: These methods' jobs under other settings or code, whatever their seed. None may be averaged in.
+        kept: The others, by name. One whose outputs are no longer whole is back at its fit.
     """
-    for other in outdated(run, (job for job, _ in planned)):
-        _supersede(run, other)
-    return [job for job, weights in planned if _prepare(run, job, applied, weights)]
 
+    def __init__(self, run: RunFolder, jobs: Sequence[JobRecord]) -> None:
+        self.run, self.outdated, self.kept = run, list[JobRecord](), dict[str, JobRecord]()
+        self._applied = run.read(AppliedRecord).fingerprint if run.has(AppliedRecord) else ""
+        self._untested: set[str] = set()
+        for family, job in {job.family: job for job in jobs}.items():
+            for earlier in run.jobs(family):
+                if not _is_reusable(run, earlier, job):
+                    self.outdated.append(earlier)
+                    continue
+                if earlier.costs and not run.outputs_of(earlier).is_current():
+                    earlier.status, earlier.fit_costs, earlier.costs = "pending", earlier.costs, None
+                    self._untested.add(earlier.name)
+                self.kept[earlier.name] = earlier
 
-def _prepare(run: RunFolder, job: JobRecord, applied: str, weights: Path | None) -> bool:
-    folder = run.job(job)
-    if earlier := earlier_attempt(run, job):
-        if earlier.card.title != job.card.title:  # a config file's, which is no part of any hash
-            earlier.card.title = job.card.title
+    def _is_finished(self, job: JobRecord) -> bool:
+        return job.status == "done" and (job.applied == self._applied or job.is_made_elsewhere)
+
+    def state(self, job: JobRecord) -> str:
+        """Say what `enqueue` would find of a job."""
+        if not (earlier := self.kept.get(job.name)):
+            replaces_work = any(old.family == job.family and holds_work(self.run, old) for old in self.outdated)
+            return "changed" if replaces_work else "new"
+        if self._is_finished(earlier):
+            return "done"
+        return "failed before" if earlier.cause else saved_work(self.run.job(job), earlier) or "new"
+
+    def enqueue(self, planned: Sequence[tuple[JobRecord, Path | None]]) -> list[JobRecord]:
+        """Make the jobs' folders ready, and return the jobs that are not yet finished. Work is moved, never deleted.
+
+        Args:
+            planned: Each job with its model's weights, or else with those that its training starts from.
+        """
+        for old in self.outdated:
+            if holds_work(self.run, old):
+                (self.run.path / "superseded").mkdir(exist_ok=True)
+                self.run.job(old).path.rename(self.run.path / "superseded" / f"{old.name}.{time.time_ns()}")
+            else:
+                shutil.rmtree(self.run.job(old).path)
+        return [job for job, weights in planned if self._prepare(job, weights)]
+
+    def _prepare(self, job: JobRecord, weights: Path | None) -> bool:
+        folder = self.run.job(job)
+        if not (earlier := self.kept.get(job.name)):
+            shutil.rmtree(folder.path, ignore_errors=True)
+            if weights:
+                write_bytes(folder.weights if job.model else folder.start, weights.read_bytes())
+            if job.model:
+                self.run.weights_of(job).stamp([folder.weights])
+            write_bytes(folder.dependencies, b"{}")
+            folder.write(job)
+            return True
+        # These are no part of any hash. Only the source that a model now comes from may replace it.
+        earlier.card.title, earlier.source, earlier.source_folder = job.card.title, job.source, job.source_folder
+        if not self._is_finished(earlier):
+            # A resumed job keeps its threads, on which its floating-point order depends.
+            earlier.threads = earlier.threads if earlier.threads and holds_work(self.run, earlier) else job.threads
+            earlier.status, earlier.cause, earlier.notes = "pending", "", []
+        if job.name in self._untested:
+            shutil.rmtree(folder.outputs, ignore_errors=True)
+        if earlier != folder.read():
             folder.write(earlier)
-        if _is_finished(earlier, applied):
-            return False
-        # A resumed job keeps its threads, on which its floating-point order depends.
-        threads = earlier.threads if earlier.threads and holds_work(run, earlier) else job.threads
-        again = {"status": "pending", "cause": "", "notes": [], "threads": threads, "source_folder": job.source_folder}
-        folder.write(earlier.model_copy(update=again))
-        return True
-    shutil.rmtree(folder.path, ignore_errors=True)
-    if weights:
-        write_bytes(folder.weights if job.model else folder.start, weights.read_bytes())
-    folder.write(job)
-    return True
+        return earlier.status == "pending"
 
 
 def refuse_mixing(run: RunFolder, *, in_use: bool, evaluating: bool = False, **ours: Any) -> None:
@@ -147,7 +164,7 @@ def refuse_mixing(run: RunFolder, *, in_use: bool, evaluating: bool = False, **o
 
 
 def discard_other_data(run: RunFolder, data_fingerprint: str) -> None:
-    """For a folder that `refuse_mixing` has passed, and that so holds no work on other data."""
+    """Clear a folder that `refuse_mixing` has passed, and that so holds no work on other data."""
     if run.has(RunRecord) and run.read(RunRecord).data_fingerprint != data_fingerprint:
         for stale in ("images", "jobs"):
             shutil.rmtree(run.path / stale, ignore_errors=True)

@@ -1,6 +1,5 @@
 """For `--dry-run`: times a few steps and a slice of each method, on a toy scan, in a process of its own."""
 
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -32,6 +31,7 @@ class MethodToTime:
     settings: dict[str, Any]
     device: str
     side_px: int
+    result_file: Path
 
 
 @dataclass(frozen=True)
@@ -96,35 +96,27 @@ def _timing(timed: MethodToTime) -> Timing:
     step_seconds = memory_bytes = None
     if kind.uses_training_loop:
         method, step_seconds = _step_seconds(timed, kind)
-        with suppress(Exception):  # a plugin may not take so small a patch
-            memory_bytes = training_bytes(kind, timed.settings, timed.side_px)
+        memory_bytes = training_bytes(kind, timed.settings, timed.side_px)
     else:
         method = kind(kind.configure(timed.settings), Context(0, timed.device))
     slice_seconds = _slice_seconds(method, timed.side_px)
     return Timing(timed.key, step_seconds, slice_seconds, 4 * (method.parameters() or 0), memory_bytes)
 
 
-@dataclass(frozen=True)
-class _Request:
-    methods: list[MethodToTime]
-    folder: Path
-
-
-def _work(request: _Request) -> None:
-    for number, timed in enumerate(request.methods):
-        with suppress(Exception):  # its job will tell what is wrong
-            write_bytes(request.folder / f"timing-{number}.json", to_json(_timing(timed)))
+def _work(request: list[MethodToTime]) -> None:
+    for timed in request:
+        write_bytes(timed.result_file, to_json(_timing(timed)))
 
 
 def time_methods(methods: Sequence[MethodToTime], threads: int) -> dict[str, Timing]:
-    """By key. A method that fails, or whose turn has not come within `LIMIT_SECONDS`, is missing."""
-    if not methods:
-        return {}
-    with tempfile.TemporaryDirectory() as scratch:
-        process = Process(_work, _Request(list(methods), Path(scratch)), Path(scratch, "log.txt"), threads)
+    """Return timings by key. A method that fails, or whose turn has not come within `LIMIT_SECONDS`, is missing."""
+    waiting, deadline = list(methods), time.monotonic() + LIMIT_SECONDS
+    while waiting and time.monotonic() < deadline:
+        process = Process(_work, waiting, waiting[0].result_file.with_name("log.txt"), threads)
         try:
-            process.has_ended(LIMIT_SECONDS)
+            process.has_ended(deadline - time.monotonic())
         finally:
             process.kill()
-        found = [TypeAdapter(Timing).validate_json(path.read_bytes()) for path in Path(scratch).glob("timing-*.json")]
-    return {timing.key: timing for timing in found}
+        waiting = [timed for timed in waiting if not timed.result_file.exists()][1:]  # the first of them has failed
+    files = (timed.result_file for timed in methods if timed.result_file.exists())
+    return {timing.key: timing for timing in (TypeAdapter(Timing).validate_json(file.read_bytes()) for file in files)}

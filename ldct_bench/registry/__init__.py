@@ -1,11 +1,10 @@
 """The registry: the engine's only way to a method, a data set, a metric or a report."""
 
-import hashlib
 import importlib
 import importlib.util
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +19,7 @@ from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.metrics.metric import Metric
 from ldct_bench.metrics.optional import CNR, OPTIONAL
 from ldct_bench.metrics.scores import METRICS
+from ldct_bench.store.migrations import BUILT_IN_SINCE_3
 from ldct_bench.store.report import Report
 
 P = TypeVar("P", bound=Denoiser | Dataset | Metric | Report)
@@ -46,11 +46,6 @@ def is_built_in(plugin: type) -> bool:
     return plugin.__module__.startswith("ldct_bench.")
 
 
-def has_plugins() -> bool:
-    """Whether any has been loaded so far, or has failed to."""
-    return bool(broken) or not all(is_built_in(one) for known in _registered.values() for one in known.values())
-
-
 def own_folders() -> list[Path]:
     """Where the engine and all that is built in lie. In a checkout, these are several."""
     homes = [Path(folder) for folder in sys.modules["ldct_bench"].__path__]
@@ -65,7 +60,7 @@ def _definition(plugin: type) -> tuple[str, str]:
 
 def _yields_to(one: type, other: type) -> bool:
     """A later built-in method leaves its name to a plugin, since runs that hold that plugin must still open."""
-    is_later = is_built_in(one) and getattr(one, "since_format", 1) > 1
+    is_later = is_built_in(one) and getattr(one, "name", "") in BUILT_IN_SINCE_3
     return is_later and not is_built_in(other) and not getattr(other, "definition", None)
 
 
@@ -82,13 +77,12 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
         ours = is_built_in(plugin)  # a plugin may be the first to import a built-in method
         if (scope := import_scopes.current()) and not ours and vars(plugin).get("_import_scope") is not scope:
             scope.adopt(plugin)
-        taken = _registered[base].get(canonical(name))
+        plugin.name, taken = name, _registered[base].get(canonical(name))
         if taken and _yields_to(plugin, taken):
             return plugin
         if taken and _definition(taken) != _definition(plugin) and not _yields_to(taken, plugin):
             both = f"{taken.__qualname__} and {plugin.__qualname__}"
             raise DuplicateNameError(f"the name '{name}' is taken by both {both}: register another name")
-        plugin.name = name
         if issubclass(plugin, Denoiser | Metric) and "title" not in vars(plugin):
             plugin.title = name
         _registered[base][canonical(name)] = plugin
@@ -98,7 +92,7 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
 
 
 @contextmanager
-def _loading(source: str) -> Iterator[None]:
+def noting_failure(source: str) -> Iterator[None]:
     """A plugin that fails to import goes into `broken`, and breaks no other."""
     broken.pop(source, None)
     try:
@@ -119,7 +113,7 @@ def _all(base: type) -> list[Any]:
 
 def _with_installed(base: type, group: str) -> list[Any]:
     for point in metadata.entry_points(group=group):
-        with _loading(point.value):
+        with noting_failure(point.value):
             point.load()
     return sorted(_registered[base].values(), key=lambda plugin: canonical(plugin.name))
 
@@ -171,50 +165,7 @@ def require(kind: type[Denoiser]) -> None:
         raise UsageError(f"cannot run {kind.name}: {fix}")
 
 
-def _forget_definitions(path: Path) -> None:
-    known = _registered[Denoiser]
-    for key in [key for key, kind in known.items() if import_scopes.plugin_file(kind) == path.resolve()]:
-        del known[key]
-
-
-def _module_for(path: Path) -> ModuleType:
-    name = PLUGIN_PREFIX + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
-    spec = importlib.util.spec_from_file_location(name, path.resolve())
-    assert spec is not None
-    scope = import_scopes.current()
-    for known in _registered.values():  # what an earlier version of the file, or of its helpers, registered
-        for key, plugin in list(known.items()):
-            outdated = (
-                import_scopes.plugin_file(plugin) == path.resolve() and import_scopes.scope_of(plugin) is not scope
-            )
-            if plugin.__module__ == name or (outdated and "_import_scope" in vars(plugin)):
-                del known[key]
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    return module
-
-
-def load_plugins(paths: Iterable[Path]) -> None:
-    """Run users' files, so that what they register becomes known. Those that fail go into `broken`.
-
-    A config file registers the methods that it defines.
-    """
-    for path in paths:
-        if path.suffix.lower() == ".toml":
-            from ldct_bench.registry import definitions
-
-            _forget_definitions(path)
-            with import_scopes.loading(path.resolve()):
-                definitions.register_all(path.resolve())
-            continue
-        if path.suffix != ".py" or not path.is_file():
-            raise UsageError(f"plugin {path} is not a Python file: give --plugin the path of a .py file")
-        with import_scopes.loading(path.resolve()), _loading(str(path)):
-            # Compiled from the text, since cached bytecode misses an edit made within the same second.
-            exec(compile(path.read_bytes(), str(path.resolve()), "exec"), vars(_module_for(path)))
-
-
-def load_plugin(path: Path) -> None:
-    """As `load_plugins`, for a file that the command cannot do without."""
-    load_plugins([path])
-    if str(path) in broken:
-        raise UsageError(broken.pop(str(path)))
+def forget(is_outdated: Callable[[type], bool]) -> None:
+    for known in _registered.values():
+        for name in [name for name, plugin in known.items() if is_outdated(plugin)]:
+            del known[name]

@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from ldct_bench.core.files import file_hash
+
 _IN_THE_SETTINGS = {"presets", "variants", "search_space"}
 """A job records the settings that these tables come to, so another entry in them changes no job."""
 
@@ -57,17 +59,6 @@ def _of_code(source: bytes, method: str) -> str:
     return hashlib.sha256(source).hexdigest()[:16]
 
 
-@lru_cache(maxsize=4096)
-def _of_content(path: Path, *_stamp: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
 def fingerprint(path: Path, method: str = "") -> str:
-    """Empty if there is no such file."""
-    if not path.is_file():
-        return ""
-    if path.suffix == ".py":
-        return _of_code(path.read_bytes(), method)
-    stat = path.stat()
-    return _of_content(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    """Hash a file, or what it does if it is Python. The hash of a missing one is empty."""
+    return _of_code(path.read_bytes(), method) if path.suffix == ".py" and path.is_file() else file_hash(path)

@@ -1,9 +1,10 @@
 """Where everything lies in a run folder. docs/run-folder.md describes the format."""
 
 import json
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -15,7 +16,8 @@ from ldct_bench.core.errors import BusyError, UsageError
 from ldct_bench.core.files import digest, write_text
 from ldct_bench.core.scan import Image
 from ldct_bench.data.index import Entry
-from ldct_bench.store.migrations import upgraded_job
+from ldct_bench.store.migrations import STAMPED_SINCE, upgraded_job
+from ldct_bench.store.outputs import read_output
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.reader_key import ReaderKey
 from ldct_bench.store.records import (
@@ -28,8 +30,10 @@ from ldct_bench.store.records import (
     RunRecord,
     ScoringRecord,
 )
+from ldct_bench.store.stamps import Product
 
 R = TypeVar("R", bound=Record)
+_RUN_AGAIN = "restore it, or give the command that made this folder again"
 
 _FILES: dict[type[Record], str] = {
     RunRecord: "run.json",
@@ -191,6 +195,32 @@ class RunFolder:
             if job.name != file.parent.name:  # a copy would count twice, and a forged name could lead out of the folder
                 raise UsageError(f"{file.parent} holds the job {job.name}: move it out of the run folder")
         return found
+
+    def weights_of(self, job: JobRecord) -> Product:
+        made_from = digest(job.name, job.settings, job.source_hash, job.data_fingerprint, job.start_from)
+        return Product(self.job(job).path, "fit", made_from, _RUN_AGAIN, job.format_version < STAMPED_SINCE)
+
+    def outputs_of(self, job: JobRecord) -> Product:
+        weights = self.weights_of(job)
+        return replace(weights, name="test", made_from=digest(weights.made_from, weights.content))
+
+    def tables_of(self, jobs: Sequence[JobRecord], name: str, *inputs: object) -> Product:
+        """Return CSV files that are made from the finished ones among `jobs`, and from `inputs`."""
+        done = [job for job in jobs if job.status == "done"]
+        tests = [
+            (job.name, self.outputs_of(job).content, job.applied, job.costs and job.costs.seconds_per_slice)
+            for job in done
+        ]
+        remedy = f"let its run end, or run `ldct-bench report {shlex.quote(str(self.path))}`"
+        predates_stamps = bool(done) and all(job.format_version < STAMPED_SINCE for job in done)
+        return Product(self.path, name, digest(tests, inputs), remedy, predates_stamps)
+
+    def weights(self, job: JobRecord) -> Path:
+        """Return a job's weights for reading."""
+        return self.weights_of(job).checked(self.job(job).weights)
+
+    def output_hu(self, job: JobRecord, number: int) -> Image:
+        return read_output(self.outputs_of(job).checked(self.job(job).output(number)))
 
     def input(self, number: int) -> Path:
         return self.path / "images" / f"input-{number:05d}.npy"

@@ -1,22 +1,28 @@
 """From a fitted method to what its weights file holds, and back."""
 
 import sys
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from typing import Any, NoReturn
 
+import numpy as np
+
 from ldct_bench.core.errors import MethodError
 from ldct_bench.denoisers.denoiser import Denoiser, State
-from ldct_bench.store.private_paths import holds_placeholder, restored
-from ldct_bench.store.weights import ATTRIBUTE_PREFIX, WeightsRecord
+from ldct_bench.denoisers.probe import Probe
+from ldct_bench.store.private_paths import holds_placeholder, leaves, restored
+from ldct_bench.store.weights import ProbeRecord, WeightsRecord
+
+_ATTRIBUTE, _PROBE = "attribute/", "probe/"
+"""What the names of a file's arrays begin with, unless they are the method's `state()`."""
 
 
 class NotStoredError(MethodError):
     """A prediction needs something that the weights file does not hold."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        named = ", ".join(f"'{name}'" for name in names) or "something outside its attributes"
+        named = " or ".join(f"'{name}'" for name in names) or "something outside its attributes"
         super().__init__(
             f"denoise uses {named}, which the stored weights do not bring back: define state() and restore() for it, "
             "or make it a module in a cached_property"
@@ -24,7 +30,7 @@ class NotStoredError(MethodError):
 
 
 class _LeftOut:
-    """Stands where a module was that no prediction had used, so that an untrained one never takes its place."""
+    """Stands where a module was that is not brought back, so that an untrained one never takes its place."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -44,23 +50,34 @@ def _is_module(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
-def contents(method: Denoiser, used: Set[str]) -> tuple[State, dict[str, Any]]:
-    """The file's arrays, and the header's `attributes` and `left_out`. `used` are those that a prediction read."""
-    state, own = dict(method.state()), vars(method)
-    idle = [name for name, value in own.items() if _is_module(value) and name not in {*used, "module"}]
-    header: dict[str, Any] = {"left_out": [] if method.overrides("restore") else idle}
-    if more := sorted(name for name in used if name in own and name not in state and own[name] is not None):
-        from ldct_bench.denoisers.training.packing import packed_attributes
+def contents(method: Denoiser, header: WeightsRecord, dose: float | None = None) -> tuple[State, WeightsRecord]:
+    """Return the arrays and the completed header of the method's file. `dose` is one that it knows, for the probe."""
+    probe = Probe.of(method, dose)
+    arrays, attributes, forms = dict(method.state()), method.model_attributes(), dict[str, Any]()
+    if others := {name: value for name, value in attributes.items() if name not in arrays}:
+        from ldct_bench.denoisers.packing import packed_attributes
 
-        header["attributes"], tensors = packed_attributes(method, more)
+        forms, tensors = packed_attributes(others)
         for name, tensor in tensors.items():
             exact = tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor  # NumPy has no such type
-            state[ATTRIBUTE_PREFIX + name] = exact.detach().cpu().numpy().copy()
-    return state, header
+            arrays[_ATTRIBUTE + name] = exact.detach().cpu().contiguous().numpy().copy()
+    arrays |= {f"{_PROBE}input_hu": probe.input_hu, f"{_PROBE}output_hu": probe.output_hu}
+    left_out = [
+        name for name, value in vars(method).items() if _is_module(value) and name not in (*attributes, "module")
+    ]
+    added = {"attributes": forms, "left_out": left_out, "probe": ProbeRecord(dose=dose, spread_hu=probe.spread_hu)}
+    return arrays, header.model_copy(update=added)
+
+
+def stored_probe(header: WeightsRecord, arrays: State) -> Probe | None:
+    """Return it, unless the weights are from before format 4."""
+    if not header.probe:
+        return None
+    return Probe(arrays[f"{_PROBE}input_hu"], arrays[f"{_PROBE}output_hu"], header.probe.dose, header.probe.spread_hu)
 
 
 def _rebuild(method: Any, name: str, form: Any) -> None:
-    """A module that only training made is made again: by `optimizers`, or as the copy that a moving average is."""
+    """Make a module again that only training made: by `optimizers`, or as the copy that a moving average is."""
     from torch.optim.swa_utils import AveragedModel
 
     if getattr(method, name, None) is None and hasattr(method, "optimizers"):
@@ -71,54 +88,66 @@ def _rebuild(method: Any, name: str, form: Any) -> None:
         setattr(method, name, AveragedModel(method.module) if "n_averaged" in keys else deepcopy(method.module))
 
 
-def fill(method: Denoiser, record: WeightsRecord, arrays: State, *, to_train: bool = False) -> None:
+def fill(method: Denoiser, header: WeightsRecord, arrays: State, *, to_train: bool = False) -> None:
     """Put a file's contents into a new method."""
-    method.restore({key: value for key, value in arrays.items() if not key.startswith(ATTRIBUTE_PREFIX)})
-    if record.attributes:
+    method.restore({key: value for key, value in arrays.items() if not key.startswith((_ATTRIBUTE, _PROBE))})
+    left_out = list(header.left_out)
+    if header.attributes:
         import torch
 
-        from ldct_bench.denoisers.training.packing import holds_module, unpack_attributes
+        from ldct_bench.denoisers.packing import holds_module, unpack_attributes
 
-        stored = {key: value for key, value in arrays.items() if key.startswith(ATTRIBUTE_PREFIX)}
-        tensors = {key.removeprefix(ATTRIBUTE_PREFIX): torch.tensor(value) for key, value in stored.items()}
-        for name, form in restored(record.attributes).items():
+        stored = {key: value for key, value in arrays.items() if key.startswith(_ATTRIBUTE)}
+        tensors = {key.removeprefix(_ATTRIBUTE): torch.tensor(value) for key, value in stored.items()}
+        for name, form in restored(header.attributes).items():
             if form[0] == "plain" and holds_placeholder(form) and hasattr(method, name):
                 continue  # another user's path gives way to the one that this user's code has set
             try:
                 if holds_module(form):
                     _rebuild(method, name, form)
                 unpack_attributes(method, {name: form}, tensors, method.context.device)
-            except (AttributeError, RuntimeError) as error:
-                raise NotStoredError([name]) from error
+            except (AttributeError, RuntimeError):  # a new object has no such module, and may never need it
+                vars(method).pop(name, None)
+                left_out.append(name)
     if not to_train:
-        vars(method).update({name: _LeftOut(name) for name in record.left_out})
+        vars(method).update({name: _LeftOut(name) for name in left_out})
 
 
 def _plain_values(module: Any) -> dict[str, str]:
-    """What a torch module holds outside its `state_dict`."""
+    """Return what a torch module holds outside its `state_dict`."""
     stored = module.state_dict()
-    found = {name: str(buffer) for name, buffer in module.named_buffers() if name not in stored}
+    values = {name: str(buffer) for name, buffer in module.named_buffers() if name not in stored}
     for path, layer in module.named_modules():
         own = {name: value for name, value in vars(layer).items() if name[0] != "_" and name != "training"}
-        found |= {f"{path}.{name}".lstrip("."): str(value) for name, value in own.items()}
-    return found
+        values |= {f"{path}.{name}".lstrip("."): str(value) for name, value in own.items()}
+    return values
 
 
-def not_brought_back(fitted: Denoiser, loaded: Denoiser, used: Set[str], stored: Set[str]) -> list[str]:
-    """The attributes that may be why `loaded` does not give what `fitted` gives."""
-    names = []
-    for name, value in vars(fitted).items():
-        if _is_module(value) and name in {*used, "module"} and _is_module(other := getattr(loaded, name, None)):
-            theirs = _plain_values(other)
-            names += [f"{name}.{inner}" for inner, text in _plain_values(value).items() if theirs.get(inner) != text]
-        elif name in used - stored and value is not None:
-            names.append(name)
+def not_brought_back(fitted: Denoiser, loaded: Denoiser, stored: Iterable[str]) -> list[str]:
+    """Name the attributes that may be why `loaded` does not give what `fitted` gives."""
+    names = sorted(fitted.model_attributes().keys() - set(stored))
+    for name, module in vars(fitted).items():
+        if _is_module(module) and _is_module(twin := vars(loaded).get(name)):
+            values = _plain_values(twin)
+            names += [f"{name}.{inner}" for inner, text in _plain_values(module).items() if values.get(inner) != text]
     return names
+
+
+def initial_weights(method: Denoiser) -> str:
+    """Sum up a new method's arrays, coarsely enough for any processor. That shows a checkpoint which it starts from."""
+    values = leaves([getattr(method, "module", None), method.model_attributes()])
+    arrays = leaves([value.state_dict() if _is_module(value) else value for value in values])
+    sums = np.zeros(2)
+    for array in arrays:
+        if "float" in str(getattr(array, "dtype", "")) and not hasattr(array, "materialize"):  # as a lazy layer's has
+            numbers = np.asarray(array.detach().cpu().double() if hasattr(array, "detach") else array, np.float64)
+            sums += np.abs(numbers).sum(), numbers.clip(0).sum()
+    return " ".join(f"{total:.5g}" for total in sums)
 
 
 @contextmanager
 def parameters_run(method: Denoiser) -> Iterator[dict[int, int]]:
-    """Yields the size, by identity, of each parameter in the torch modules that are called within the block."""
+    """Yield the size, by identity, of each parameter in the torch modules that are called within the block."""
     sizes: dict[int, int] = {}
     if "torch" not in sys.modules:
         yield sizes

@@ -14,7 +14,7 @@ pixels a guard has left as they were in the input.
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import BadZipFile, is_zipfile
 from zlib import error as zlib_error
 
 import numpy as np
@@ -91,6 +91,11 @@ def write_output(path: Path, stored: Stored, guarded_px: int = 0) -> None:
     count = {"guarded_px": np.array(guarded_px)} if guarded_px else {}
     np.savez_compressed(content := io.BytesIO(), **stored, **count)  # type: ignore[arg-type]
     write_bytes(path, content.getvalue())
+
+
+def is_readable(path: Path) -> bool:
+    """Tell whether a file is whole. Its list of contents is written last."""
+    return is_zipfile(path)
 
 
 def read_guarded_px(path: Path) -> int:

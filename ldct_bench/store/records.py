@@ -14,13 +14,9 @@ from ldct_bench.data.splits import Kind, Split
 from ldct_bench.metrics.metric import MetricCard
 from ldct_bench.store.study import Study
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 INPUT = "input"
 """The control that leaves the low dose as it is, against which every gain is measured."""
-
-
-UNKNOWN_SUBJECTS, LACK_NEIGHBOURS = "training subjects unknown", "test slices lack neighbours"
-"""Labels of a card."""
 
 
 def method_key(method: str, variant: str, train_dose: str = "all") -> str:
@@ -139,6 +135,11 @@ class ScoringRecord(Record):
     cnr_regions: tuple[str, str] | None = None
     viewer_pairs: list[int] = []
 
+    def asked(self, *metrics: str) -> str:
+        """Hash what decides the scores by the seven and by these added metrics."""
+        sources = [(name, self.metrics[name].source) for name in metrics]
+        return digest(self.model_dump(include={"protocols", "regions"}, exclude_defaults=True), sources)
+
 
 class ModelSpec(Record):
     """The model that a job of an evaluation is given, in place of a fit.
@@ -206,6 +207,8 @@ class MethodCard(Record):
     Attributes:
         size: `full` for the method's default architecture, else `compact` or `enlarged`. Empty if it has none.
         only_tuned: Its fit set a strength, and trained nothing.
+        subjects_unknown: It was trained on subjects that a test cannot be kept from.
+        without_neighbours: How many of how many test slices lacked the neighbours that it looks at.
         provenance: Where a given model came from, as a sentence about `{}`.
         fitted_noise_hu: The least and the most noise that a given model's strength was tuned on.
     """
@@ -222,6 +225,15 @@ class MethodCard(Record):
     weights_citation: Citation | None = None
     fitted_noise_hu: tuple[float, float] | None = None
     uses_projections: bool = False
+    subjects_unknown: bool = False
+    without_neighbours: tuple[int, int] | None = None
+
+    @property
+    def all_labels(self) -> list[str]:
+        """The method's own, and the facts above in words."""
+        lacking = "{} of {} test slices lack neighbours".format(*self.without_neighbours or (0, 0))
+        facts = {"training subjects unknown": self.subjects_unknown, lacking: self.without_neighbours}
+        return [*self.labels, *(label for label, holds in facts.items() if holds)]
 
 
 class Costs(Record):
@@ -250,6 +262,7 @@ class JobRecord(JobSpec):
     Attributes:
         outputs_checked: Its outputs passed `denoisers.outputs`. Those of format 1 were not put to it.
         source_folder: Where the method's file lay when the job was planned.
+        initial_weights: Sums over a plugin's, as `store.model_state` takes them.
         threads: How many its libraries use.
         fitted_on: Which of `train` and `validation` its fit read.
         fit_costs: What is known of `costs` once it is fitted, until it is tested.
@@ -266,12 +279,14 @@ class JobRecord(JobSpec):
         seen_subjects: The data sets and subjects that this fold of a given model has seen, and leaves to other folds.
     """
 
+    format_version: int = FORMAT_VERSION
     version: str = __version__
     outputs_checked: bool = False
     status: Literal["pending", "done", "failed"] = "pending"
     cause: str = ""
     card: MethodCard
     source_folder: str = ""
+    initial_weights: str = ""
     threads: int = 0
     fitted_on: list[str] = []
     fit_costs: Costs | None = None

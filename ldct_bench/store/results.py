@@ -11,7 +11,7 @@ from ldct_bench.core.files import digest
 from ldct_bench.core.scan import Image
 from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.store.folder import RunFolder, read_array
-from ldct_bench.store.outputs import read_output
+from ldct_bench.store.migrations import STAMPED_SINCE, holds_every_slice, upgraded_costs
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord, RunRecord, ScoringRecord
 from ldct_bench.store.tables import read_table
@@ -81,8 +81,16 @@ class Results:
         """Whether this is the first of the whole run's `by_dataset`, or its only one."""
         return self is self.whole.of_dataset()
 
+    def _table(self, file: str) -> pd.DataFrame:
+        tables = self.folder.tables_of(self.jobs, "tables", self.scoring.asked(*self.scoring.metrics))
+        return read_table(tables.checked(self.path / file))
+
     def _per_slice(self, file: str) -> pd.DataFrame:
-        table = read_table(self.path / file)
+        table, done = self._table(file), [job for job in self.jobs if job.status == "done"]
+        if any(job.format_version < STAMPED_SINCE for job in done) and not holds_every_slice(
+            table, self.whole.data, done
+        ):
+            raise UsageError(f"{self.path / file} lacks rows: restore the folder, or run `ldct-bench report` on it")
         if "dataset" not in table:  # before format 3
             return table.assign(dataset=self.data.index.dataset)
         return table if self.whole is self else table[table["dataset"] == self.data.index.selected]
@@ -135,21 +143,24 @@ class Results:
     @cached_property
     def costs(self) -> pd.DataFrame:
         """One row per job."""
-        return read_table(self.path / "costs.csv")
+        return upgraded_costs(self._table("costs.csv"))
 
     @cached_property
     def applied_scores(self) -> pd.DataFrame:
         """Noise and HU shift in the uniform regions of the `--apply-to` scans."""
-        return read_table(self.path / "applied.csv")
+        return self._table("applied.csv")
 
     @cached_property
     def physics(self) -> pd.DataFrame:
         """What `measure_physics` found: one row per method, dose, measure and condition."""
-        return read_table(self.path / "physics.csv")
+        if not self.physics_record:
+            raise UsageError(f"{self.path} has no such measures: run `ldct-bench physics` on it")
+        table = self.folder.tables_of(self.jobs, "physics", self.physics_record.measured)
+        return read_table(table.checked(self.path / "physics.csv"))
 
     def reference_hu(self, number: int) -> Image:
         """The reference of the test pair at this place in `data.index.entries`."""
         return read_array(self.folder.reference(self.data.index.entries[number]))
 
     def output_hu(self, job: JobRecord, number: int) -> Image:
-        return read_output(self.folder.job(job).output(number))
+        return self.folder.output_hu(job, number)

@@ -1,10 +1,12 @@
 """The CSV files of a run folder."""
 
+import io
 from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 
+from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_text
 from ldct_bench.core.spreadsheet import as_text, from_text
 
@@ -44,8 +46,12 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 def read_table(path: Path) -> pd.DataFrame:
     """Names stay text, even `007` or `NA`; an empty number is NaN."""
-    columns = pd.read_csv(path, nrows=0).columns
+    if not (content := path.read_bytes() if path.exists() else b"").endswith(b"\n"):
+        raise UsageError(f"{path} is missing or cut short: restore it, or give the command that wrote it again")
+    columns = pd.read_csv(io.BytesIO(content), nrows=0).columns
     text = columns.intersection(list(_TEXT_COLUMNS))
     empty_is_nan = {column: [""] for column in columns.difference(text)}
-    table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=empty_is_nan)
+    table = pd.read_csv(
+        io.BytesIO(content), dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=empty_is_nan
+    )
     return table.assign(**{column: _each(table[column], from_text) for column in text})

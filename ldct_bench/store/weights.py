@@ -1,24 +1,24 @@
 """A fitted method as one safetensors file, whose header says all that is needed to use it."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_bytes
-from ldct_bench.data.identity import marked, names_public_patients
-from ldct_bench.data.seen import as_public, needs_anothers_key, plain_hashes
+from ldct_bench.core.version import __version__
+from ldct_bench.data.identity import names_public_patients
+from ldct_bench.data.seen import needs_anothers_key
 from ldct_bench.denoisers.denoiser import State
-from ldct_bench.store.records import FORMAT_VERSION, LACK_NEIGHBOURS, JobRecord, MethodCard, Record
+from ldct_bench.store.migrations import upgraded_header
+from ldct_bench.store.records import FORMAT_VERSION, JobRecord, MethodCard, Record
 
 _HEADER_KEY = "ldct_bench"
-ATTRIBUTE_PREFIX = "attribute/"
-"""Of the tensors that belong to `WeightsRecord.attributes`. All others are the method's `state()`."""
 
 
 class FitSummary(Record):
@@ -32,14 +32,20 @@ class FitSummary(Record):
 
     @classmethod
     def of(cls, job: JobRecord, data_title: str) -> "FitSummary":
-        card = job.card.model_copy(deep=True)
-        card.labels = [label for label in card.labels if not label.endswith(LACK_NEIGHBOURS)]
-        card.departures = [text.replace("this run's recipe", "its own run's recipe") for text in card.departures]
+        card = job.card.model_copy(update={"without_neighbours": None}, deep=True)
         if not card.provenance and job.fitted_on:
             verb = "tuned" if card.only_tuned else "fitted"
             card.provenance = f"An earlier run on {data_title} {verb} {{}}."
         steps = job.costs.steps if job.costs else None
         return cls(card=card, train_dose=job.train_dose, steps=steps, fitted_on=job.fitted_on, facts=job.facts)
+
+
+class ProbeRecord(Record):
+    """What a `Probe` holds beside its two images, and the version of ldct-bench that made it."""
+
+    dose: float | None
+    spread_hu: float
+    version: str = __version__
 
 
 class WeightsRecord(Record):
@@ -51,8 +57,8 @@ class WeightsRecord(Record):
         is_built_in: Whether the method was. A plugin may have the same name. Unknown before format 3.
         summary: In an exported or imported file.
         precision: The lowest in which they passed the check against float32.
-        attributes: What the prediction uses beside the method's `state()`, as `denoisers.training.packing` writes it.
-        left_out: The method's other modules, such as a discriminator.
+        attributes: Those beside the method's `state()`, as `denoisers.packing` writes them.
+        left_out: Its modules that are `training_only`.
     """
 
     format_version: int = FORMAT_VERSION
@@ -67,6 +73,7 @@ class WeightsRecord(Record):
     precision: str = "float32"
     attributes: dict[str, Any] = {}
     left_out: list[str] = []
+    probe: ProbeRecord | None = None
 
     @property
     def subjects_are_known(self) -> bool:
@@ -83,7 +90,7 @@ def write_weights(path: Path, state: State, record: WeightsRecord) -> None:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, SafetensorError, ValidationError) as error:
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
         raise UsageError(
             f"{path} is missing, damaged or not from ldct-bench: make it with `ldct-bench export`, or from another "
             "program's checkpoint with `ldct-bench import`"
@@ -92,12 +99,10 @@ def _reading(path: Path) -> Iterator[None]:
 
 def read_header(path: Path) -> WeightsRecord:
     with _reading(path), safe_open(path, "numpy") as file:
-        record = WeightsRecord.model_validate_json((file.metadata() or {}).get(_HEADER_KEY, ""))
-    if record.format_version > FORMAT_VERSION:
-        raise UsageError(f"{path} has format {record.format_version}, newer than {FORMAT_VERSION}: upgrade ldct-bench")
-    # Format 1 held pixels and public names alone.
-    record.seen = sorted(as_public(plain_hashes(record.seen)) if record.format_version == 1 else marked(record.seen))
-    return record
+        header = json.loads((file.metadata() or {})[_HEADER_KEY])
+        if (version := header["format_version"]) <= FORMAT_VERSION:
+            return WeightsRecord.model_validate(upgraded_header(header))
+    raise UsageError(f"{path} has format {version}, newer than {FORMAT_VERSION}: upgrade ldct-bench")
 
 
 def read_weights(path: Path) -> tuple[WeightsRecord, State]:

@@ -23,6 +23,7 @@ from ldct_bench.data.leakage import Identities
 from ldct_bench.data.survey import Survey
 from ldct_bench.evaluation.outside import exchange_name
 from ldct_bench.registry.discovery import open_dataset
+from ldct_bench.registry.loading import load_plugins
 from ldct_bench.store.pseudonyms import pseudonymised
 from ldct_bench.store.tables import write_table
 from ldct_bench.workflows.steps.config import RunConfig, resolve_config, splits_of
@@ -56,7 +57,7 @@ def describe(
     It reads every pair. Data that cannot be split is still described, with the reason among its warnings.
     """
     resolved = resolve_config(config, settings | {"data": data})
-    registry.load_plugins(resolved.code_files)
+    load_plugins(resolved.code_files)
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
         return _describe(resolved, Path(scratch), display.step)
 
@@ -118,7 +119,7 @@ def export_split(
 ) -> None:
     """float32 TIFF in HU, as ROLE/low and ROLE/full. Test references are held back. split.csv lists every pair."""
     resolved, folder = resolve_config(config, settings | {"data": data}), Path(output)
-    registry.load_plugins(resolved.code_files)
+    load_plugins(resolved.code_files)
     if resolved.folds > 1:
         raise UsageError("folds cannot be exported together: export each with its own --test-subjects")
     dataset, index, survey = open_dataset(resolved.data, resolved.preset, resolved.dataset)

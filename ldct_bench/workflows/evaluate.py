@@ -14,7 +14,8 @@ from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
 from ldct_bench.core.threads import default_threads
 from ldct_bench.execution import torchrun
-from ldct_bench.execution.resume import earlier_attempt, holds_work, refuse_mixing
+from ldct_bench.execution.resume import holds_work, refuse_mixing
+from ldct_bench.registry.loading import load_plugins
 from ldct_bench.registry.models import fitted_settings
 from ldct_bench.registry.sources import source_folder, source_hash
 from ldct_bench.store.folder import RunFolder
@@ -82,13 +83,6 @@ def _jobs(model: Model, sets: Sequence[CheckedSet], work: Workspace, threads: in
         yield job, fit.weights
 
 
-def _follow_moved_sources(run: RunFolder, jobs: Sequence[JobRecord]) -> None:
-    """Record where each held model now comes from, since only that source may replace it."""
-    for job in jobs:
-        if (held := earlier_attempt(run, job)) and held.status == "done" and held.source != job.source:
-            run.job(held).write(held.model_copy(update={"source": job.source}))
-
-
 def _baseline(models: Sequence[Model]) -> tuple[str, str]:
     """Test scores play no part. Only the validation scores of one run can be compared."""
     first = next((model for model in models if not model.is_control), models[0])
@@ -125,7 +119,7 @@ def evaluate(
     resolved = resolve_evaluation(config, settings | {key: value for key, value in given.items() if value is not None})
     if torchrun.ranks() > 1:
         raise UsageError("`evaluate` trains nothing, so it has no use for torchrun: it takes every GPU without it")
-    registry.load_plugins(resolved.code_files)
+    load_plugins(resolved.code_files)
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
         out = _out(resolved)
         models, notes = find_models(resolved, out, Path(scratch), methods_are_stated=bool(settings.get("methods")))
@@ -151,7 +145,6 @@ def evaluate(
 
             threads = resolved.threads or default_threads()
             jobs = [job for model in models for job in _jobs(model, sets, work, threads)]
-            _follow_moved_sources(run, [job for job, _ in jobs])
             warnings = [*registry.broken.values(), *notes]
             return carry_out(
                 work, jobs, extras, resolved, devices, display, warnings=warnings, default_baseline=baseline

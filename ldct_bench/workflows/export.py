@@ -55,7 +55,7 @@ def export(
     else:
         folder = RunFolder.existing(source)
         job, data = fitted_job(folder, method, fold, seed), folder.read(DataRecord)
-        header, state = read_weights(folder.job(job).weights)
+        header, state = read_weights(folder.weights(job))
         header.summary = FitSummary.of(job, data.index.title)
         header.seen = _marked_by_its_run(header.seen, job, data)
     write_weights(target, state, header_to_pass_on(header, display))

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.names import counted, listed
 from ldct_bench.core.progress import Display
@@ -24,6 +23,8 @@ from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.metrics.scores import score
 from ldct_bench.registry.choices import choose
 from ldct_bench.registry.discovery import open_dataset
+from ldct_bench.registry.loading import load_plugin
+from ldct_bench.store.model_state import contents
 from ldct_bench.store.records import method_key
 from ldct_bench.store.weights import write_weights
 from ldct_bench.workflows.steps.importing import convert
@@ -119,7 +120,7 @@ def import_checkpoint(
     if target.exists():
         raise UsageError(f"{target} exists, and nothing is overwritten: name a new file")
     for plugin in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
-        registry.load_plugin(Path(plugin))
+        load_plugin(Path(plugin))
     choice = choose(method)
     if final_relu is not None:
         if not (setting := getattr(choice.kind, "final_activation_setting", "")):
@@ -144,5 +145,6 @@ def import_checkpoint(
         header.summary.card.departures.append(
             "It made a simulated slice worse, so its intensity scale may be misstated."
         )
-    write_weights(target, imported.network.state(), header_to_pass_on(header, display))
+    arrays, header = contents(imported.network, header)
+    write_weights(target, arrays, header_to_pass_on(header, display))
     return target

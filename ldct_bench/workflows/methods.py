@@ -7,6 +7,7 @@ import pandas as pd
 
 from ldct_bench import registry
 from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.registry.loading import load_plugins
 from ldct_bench.workflows.steps.config import resolve_config
 
 
@@ -23,7 +24,7 @@ def list_methods(*, plugins: str | os.PathLike[str] | Sequence[str | os.PathLike
     Args:
         plugins: Files that register or define more methods.
     """
-    registry.load_plugins(resolve_config(None, {"plugins": plugins}).code_files)
+    load_plugins(resolve_config(None, {"plugins": plugins}).code_files)
     rows = [
         {
             "name": kind.name,

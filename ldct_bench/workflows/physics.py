@@ -22,6 +22,7 @@ from ldct_bench.evaluation.summary import Summary
 from ldct_bench.execution.devices import resolve_devices
 from ldct_bench.imaging.observers import LEAST_CROPS
 from ldct_bench.imaging.phantoms import phantom_grid
+from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import INPUT, JobRecord
@@ -166,7 +167,7 @@ def measure_physics(
     options, folder = validated(_Options, arguments, "physics"), RunFolder.existing(path_argument(run, "run"))
     device = resolve_devices(options.device, Display(quiet).warn)[0]
     for plugin in options.plugins:
-        registry.load_plugin(plugin)
+        load_plugin(plugin)
     with folder.locked(), Display(quiet) as display:
         whole = Results(folder.path)
         results = whole.of_dataset(dataset or (whole.physics_record and whole.physics_record.dataset) or None)

@@ -17,11 +17,12 @@ from ldct_bench.core.names import canonical
 from ldct_bench.core.scan import Image, Pair, Scan
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.outputs import why_impossible
-from ldct_bench.evaluation.added_metrics import try_out
+from ldct_bench.evaluation.added_metrics import probed_card
 from ldct_bench.execution.job.fitting import store_and_load
 from ldct_bench.imaging.toy_scans import hard_scans, phantom
 from ldct_bench.metrics.metric import Metric
 from ldct_bench.registry.choices import Choice
+from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.weights import WeightsRecord
 from ldct_bench.workflows.steps.config import RunConfig, path_argument
 from ldct_bench.workflows.steps.methods import settings_of
@@ -119,8 +120,7 @@ def check_method(kind: type[Denoiser]) -> list[str]:
 
 def _check_metric(kind: type[Metric]) -> list[str]:
     try:
-        kind.card()
-        try_out(kind.name)
+        probed_card(kind.name)
     except UsageError as error:
         return [str(error)]
     return []
@@ -128,7 +128,7 @@ def _check_metric(kind: type[Metric]) -> list[str]:
 
 def check_plugin(file: str | os.PathLike[str]) -> dict[str, list[str]]:
     """The problems of every method and metric that a file registers."""
-    registry.load_plugin(path := path_argument(file, "file"))
+    load_plugin(path := path_argument(file, "file"))
     kinds = [kind for kind in registry.methods() if plugin_file(kind) == path.resolve()]
     metrics = [kind for kind in registry.metrics() if plugin_file(kind) == path.resolve()]
     if not kinds and not metrics:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.names import listed
 from ldct_bench.core.progress import Display
@@ -13,6 +12,7 @@ from ldct_bench.data.slice_names import find_slice
 from ldct_bench.evaluation.reader_study.ratings import OnConflict, merged_ratings, store_ratings
 from ldct_bench.evaluation.reporting import write_reports
 from ldct_bench.execution.devices import resolve_devices
+from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import read_pseudonyms
 from ldct_bench.store.records import DataRecord, ScoringRecord
@@ -67,7 +67,7 @@ def report(
     given = {"rois": rois, "protocols": protocols, "metrics": metrics, "cnr": cnr, "baseline": baseline}
     config = resolve_config(None, given | {"plugins": plugins})
     for path in config.code_files:
-        registry.load_plugin(path)
+        load_plugin(path)
     with folder.locked(), Display(quiet) as display:
         devices = [] if device == "cpu" else resolve_devices(device, display.warn)
         chosen, before = baseline_key(baseline, [job.key for job in folder.jobs()]), folder.read(ScoringRecord)

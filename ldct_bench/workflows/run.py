@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import pandas as pd
 from ldct_bench.core.progress import Display
 from ldct_bench.execution import torchrun
 from ldct_bench.store.results import Results
-from ldct_bench.workflows.steps import continuing, finished
+from ldct_bench.workflows.steps import continuing
 from ldct_bench.workflows.steps.config import resolve_config
 from ldct_bench.workflows.steps.estimate import Plan, estimate, show, timings
 from ldct_bench.workflows.steps.jobs import Extras, carry_out, choose_devices, introduce
@@ -44,9 +43,7 @@ def run(
     Raises:
         UsageError: Bad settings or data, before any training.
     """
-    started_ns, resolved = time.time_ns(), resolve_config(config, settings | {"methods": methods})
-    if torchrun.ranks() == 1 and (results := finished.unchanged(resolved, Display(quiet))):
-        return results
+    resolved = resolve_config(config, settings | {"methods": methods})
     with torchrun.leading(resolved.device, Display(quiet).warn) as group, Display(quiet) as display:
         planned, warnings = plan_methods(resolved)
         kinds = [method.choice.kind for method in planned]
@@ -58,11 +55,7 @@ def run(
             jobs = [job for method in found.methods for job in method.jobs(resolved, work.fingerprints)]
             if resolved.continue_from:
                 continuing.take_over_regions(resolved.continue_from, work.run)
-            results = carry_out(work, jobs, extras, resolved, devices, display, warnings=warnings, group=group)
-            if not group:
-                files = [file for method in planned for file in method.choice.kind(method.settings).files_read()]
-                finished.record(resolved, results, files, [*warnings, *work.notes], started_ns)
-            return results
+            return carry_out(work, jobs, extras, resolved, devices, display, warnings=warnings, group=group)
 
 
 def dry_run(
@@ -91,6 +84,6 @@ def dry_run(
         plan = Plan(run, checked.data, jobs, devices)
         introduce(checked.data, [*warnings, *checked.notes], display)
         display.step("timing the methods", 0, 1)
-        table = estimate(plan, timings(plan))
+        table = estimate(plan, timings(plan, Path(scratch)))
         show(plan, table, display, with_times=True)
     return table

@@ -20,7 +20,7 @@ from ldct_bench.data.seen import to_pass_on
 from ldct_bench.denoisers.denoiser import Range
 from ldct_bench.execution import devices, torchrun
 from ldct_bench.execution.local import LocalExecutor
-from ldct_bench.execution.resume import enqueue
+from ldct_bench.execution.resume import Reuse
 from ldct_bench.registry.choices import choose
 from ldct_bench.store.tables import write_table
 from ldct_bench.store.weights import read_header
@@ -83,7 +83,7 @@ def _trials(
                 f"{job.variant}trial{number + 1}",
                 f"{job.card.title}, trial {number + 1}",
             )
-            if enqueue(work.run, [(job, start)], ""):
+            if Reuse(work.run, [job]).enqueue([(job, start)]):
                 LocalExecutor([device], config.checkpoint_seconds, config.usable_cores).execute(
                     work.run, [job], display
                 )

@@ -50,8 +50,10 @@ def test_one_dose_and_the_published_preset_keep_400_hu(train, options):
     assert unit_hu(fitted(AddsOne, train, **options), TWO_DOSES[2].low) == pytest.approx(400)
 
 
-def test_a_denoise_of_its_own_is_scaled_only_if_it_goes_through_the_engines():
+def test_a_denoise_of_its_own_is_scaled_only_if_it_says_that_it_keeps_the_engines_scale():
     class Wraps(AddsOne):
+        keeps_scale = True
+
         def denoise(self, scan):
             return super().denoise(scan)
 
@@ -59,18 +61,8 @@ def test_a_denoise_of_its_own_is_scaled_only_if_it_goes_through_the_engines():
         def denoise(self, scan):
             return 400 * self.module(torch.tensor(scan.hu[:, None]) / 400)[:, 0].detach().numpy()
 
-    class Encodes(AddsOne):
-        ema = None
-
-        def denoise(self, scan):
-            return self.ema(self.encode(scan.hu, scan.hu))
-
-    class OwnScale(AddsOne):
-        def offset_and_scale_hu(self, low_hu):
-            return -1000, 100
-
-    assert [fitted(kind, TWO_DOSES).scale_factor(0.0625) for kind in (Wraps, Bypasses, Encodes)] == [2, 1, 1]
-    assert unit_hu(fitted(OwnScale, TWO_DOSES), TWO_DOSES[2].low) == pytest.approx(200)
+    assert [fitted(kind, TWO_DOSES).scale_factor(0.0625) for kind in (Wraps, Bypasses)] == [2, 1]
+    assert unit_hu(fitted(Wraps, TWO_DOSES), TWO_DOSES[2].low) == pytest.approx(800)
 
 
 def test_the_scale_by_dose_is_stored_beside_a_state_of_the_plugins_own(own_registry, tmp_path):

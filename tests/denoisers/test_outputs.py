@@ -1,6 +1,7 @@
 """The engine lets no impossible image through."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -74,7 +75,8 @@ def test_a_job_of_format_1_with_impossible_hu_keeps_its_scores_and_loses_its_ran
     results = Results(run_copy)
     job = results.folder.job(next(job for job in results.jobs if job.name == "redcnn.fold0.seed1"))
     record = json.loads((job.path / "job.json").read_bytes())
-    del record["outputs_checked"]
+    del record["outputs_checked"], record["format_version"]
+    shutil.rmtree(job.path / "stamps")
     (job.path / "job.json").write_text(json.dumps(record))
     write_output(output := job.output(results.data.tested[3]), exact(read_output(output) * 1e5))
     again = ldct_bench.report(run_copy, quiet=True)

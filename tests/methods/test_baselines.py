@@ -1,5 +1,6 @@
 """The further baselines: their published sizes, their authors' outputs, and their own mathematics."""
 
+from contextlib import nullcontext
 from itertools import product
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import ndimage
 from ldct_bench import registry
 from ldct_bench.methods import bilateral, dugan, wgan_vgg
 from ldct_bench.nn import gradient_penalty
-from ldct_bench.nn.acceleration import accelerated
+from ldct_bench.nn.fast_paths import fast_paths
 
 SMALL = {"channels": 8, "blocks": (1, 1, 1, 1), "refinement_blocks": 1}
 
@@ -98,8 +99,8 @@ def fill(method, golden, weights):
 def test_it_gives_what_its_authors_code_gives(name, settings, weights, output, golden):
     fill(method := network(name, **settings), golden, weights)
     given = torch.from_numpy(golden["input"] if method.neighbours else golden["input"][1:2])[None]
-    for modules in ([], [method.module]):
-        with accelerated(modules, "float32", fold_norms=True):
+    for kernels in (nullcontext(), fast_paths("cpu", "float32", set())):
+        with kernels:
             error = np.abs(method.predict(given, [None])[0, 0].numpy() - golden[f"{output}_output"]).max()
         assert error < (5e-4 if name == "restormer" else 1e-4)
 

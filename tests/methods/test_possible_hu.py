@@ -57,7 +57,7 @@ def test_a_network_that_needs_a_limit_on_metal_when_compact_has_it_at_its_publis
 @pytest.mark.slow
 def test_qae_weights_without_limits_explode_and_are_changed_only_there():
     method, scan = (
-        QAE(QAE.configure(QAE.preset("quick"), QAE.format_1_settings, {"training": {"steps": 150}})),
+        QAE(QAE.configure(QAE.preset("quick"), {"saturation": None}, {"training": {"steps": 150}})),
         hard_scans()["metal"],
     )
     method.fit(pairs(range(3), noise_hu=30), [])

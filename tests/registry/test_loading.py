@@ -6,7 +6,7 @@ from processes import config
 
 import ldct_bench
 from ldct_bench import UsageError, registry
-from ldct_bench.registry.sources import source_hash
+from ldct_bench.registry.loading import load_plugins
 from ldct_bench.store.weights import read_weights, write_weights
 
 pytestmark = pytest.mark.usefixtures("own_registry")
@@ -34,23 +34,12 @@ def plugin(folder, body, name="mine.py"):
 
 def test_a_broken_file_breaks_no_other_but_a_duplicate_name_stops_all(tmp_path):
     (tmp_path / "broken.py").write_text("import no_such_module")
-    registry.load_plugins([tmp_path / "broken.py", plugin(tmp_path, "return scan.hu")])
+    load_plugins([tmp_path / "broken.py", plugin(tmp_path, "return scan.hu")])
     assert registry.method("mine").name == "mine"
     with pytest.raises(UsageError, match=r"broken\.py failed to load: ModuleNotFoundError.*unknown method 'other'"):
         registry.method("other")
     with pytest.raises(UsageError, match="taken"):
-        registry.load_plugins([plugin(tmp_path, "return scan.hu", "copy.py")])
-
-
-def test_a_change_in_a_file_beside_the_plugin_counts_as_a_change(tmp_path):
-    path = plugin(tmp_path, "return scan.hu + SHIFT")
-    path.write_text("from helper_of_mine import SHIFT\n" + path.read_text())
-    hashes = []
-    for body in (1, 1, 2):
-        (tmp_path / "helper_of_mine.py").write_text(f"SHIFT = {body}")
-        registry.load_plugin(path)
-        hashes.append(source_hash(registry.method("mine")()))
-    assert hashes[0] == hashes[1] != hashes[2]
+        load_plugins([plugin(tmp_path, "return scan.hu", "copy.py")])
 
 
 @pytest.mark.slow
@@ -68,4 +57,4 @@ def test_a_plugin_keeps_the_name_of_a_later_baseline_and_neither_opens_the_other
     for as_stored in ({}, {"format_version": 1, "is_built_in": None}):
         write_weights(weights, state, record.model_copy(update=as_stored))
         with pytest.raises(ldct_bench.UsageError, match="holds the plugin nlm: name its file"):
-            ldct_bench.load(own, "nlm")
+            ldct_bench.load(weights)

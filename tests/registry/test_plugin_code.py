@@ -8,8 +8,9 @@ from processes import config, finished
 
 import ldct_bench
 from ldct_bench import Scan, registry
+from ldct_bench.registry import sources
 from ldct_bench.registry.fingerprints import behaviour
-from ldct_bench.registry.sources import _source_files
+from ldct_bench.registry.loading import load_plugins
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 SHIFTS = """
@@ -83,7 +84,7 @@ def test_a_folder_that_is_on_the_path_for_one_import_stays_that_plugins(tmp_path
         head = f"import sys\nsys.path.insert(0, {str(tmp_path / name)!r})\nimport model\nsys.path.pop(0)\n"
         method = f"from ldct_bench import Denoiser, register\n@register('{name}')\nclass Net(Denoiser): hu = model.HU"
         write(tmp_path, {f"{name}/model.py": f"HU = {hu}", f"plugins/{name}.py": head + method})
-    registry.load_plugins(sorted(tmp_path.glob("plugins/*.py")))
+    load_plugins(sorted(tmp_path.glob("plugins/*.py")))
     assert [registry.method(name).hu for name in "ab"] == [1, 2]
 
 
@@ -91,9 +92,9 @@ def test_two_helpers_that_register_one_name_are_refused(tmp_path):
     for name in "ab":
         model = "from ldct_bench import Denoiser, register\n@register('twin')\nclass Net(Denoiser): pass"
         write(tmp_path / name, {"model.py": model, "plug.py": "import model"})
-    registry.load_plugins([tmp_path / "a/plug.py"] * 2)
+    load_plugins([tmp_path / "a/plug.py"] * 2)
     with pytest.raises(ldct_bench.UsageError, match="taken"):
-        registry.load_plugins([tmp_path / "b/plug.py"])
+        load_plugins([tmp_path / "b/plug.py"])
 
 
 @pytest.mark.slow
@@ -144,11 +145,25 @@ def test_an_installed_plugin_is_redone_when_a_module_that_it_imports_changes(tmp
         assert shifts_hu(ldct_bench.Results(tmp_path / "run")) == {"packed": shift_hu + library_hu}
 
 
-def test_a_comment_in_the_engine_changes_no_hash_and_its_code_does():
-    files = {file.name: file for file in _source_files(registry.method("redcnn"))}
-    assert {"redcnn.py", "network.py", "loop.py", "tiling.py"} <= set(files)
-    assert "ksvd.py" not in files
-    assert "fanbeam.py" in {file.name for file in _source_files(registry.method("mbir-tv"))}  # by its public name
-    source = files["network.py"].read_bytes()
-    assert behaviour(source.replace(b"A new, untrained module.", b"Other words.") + b"# more\n") == behaviour(source)
-    assert behaviour(source.replace(b"mse_loss", b"l1_loss")) != behaviour(source)
+@pytest.mark.parametrize(
+    ("file", "matters"),
+    [
+        *((name, True) for name in ("stepper.py", "average.py", "training.py", "loops.py", "fanbeam.py", "fitting.py")),
+        *((name, True) for name in ("dugan.py", "redcnn.py", "perceptual.py")),
+        *((name, False) for name in ("ksvd.py", "summary.py")),
+    ],
+)
+def test_a_built_in_method_is_redone_after_a_change_to_any_code_that_it_computes_with(file, matters, monkeypatch):
+    monkeypatch.setattr(sources, "engine_hash", sources.engine_hash.__wrapped__)
+    before = sources.source_hash(method := registry.method("dugan")())
+    for name in ("file_hash", "fingerprint"):
+        real = getattr(sources, name)
+        monkeypatch.setattr(
+            sources, name, lambda path, *more, real=real: "" if path.name == file else real(path, *more)
+        )
+    assert (sources.source_hash(method) != before) == matters
+
+
+def test_a_comment_changes_no_hash_and_code_does():
+    source = USES_MUCH.encode()
+    assert behaviour(source + b"# more\n") == behaviour(source) != behaviour(source.replace(b"+ SHIFT", b"- SHIFT"))

@@ -10,6 +10,7 @@ import ldct_bench
 from ldct_bench import Scan, registry
 from ldct_bench.data.index import as_scan
 from ldct_bench.evaluation.summary import Summary
+from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.folder import read_array
 from ldct_bench.store.model_state import NotStoredError
 
@@ -43,6 +44,8 @@ class Averaged(Network):
 
 @register("two-modules")
 class TwoModules(Network):
+    training_only = ("critic",)
+
     def build(self):
         return offset()
 
@@ -147,18 +150,18 @@ def test_a_moving_average_is_rolled_back_to_the_best_step(results):
 
 def test_what_cannot_be_stored_fails_the_job_by_name(results):
     causes = {job.method: job.cause.partition(", which")[0] for job in results.failed}
-    assert causes == {"opaque": "denoise uses 'model'", "hidden": "denoise uses 'module.shift'"}
+    assert causes == {"opaque": "denoise uses 'model' or 'unused'", "hidden": "denoise uses 'module.shift'"}
     assert not [job for job in results.failed if results.folder.job(job).weights.exists()]
 
 
-def test_a_module_that_no_prediction_had_used_is_never_run_untrained(results, folder):
+def test_a_module_for_training_only_is_never_run_untrained(results, folder):
     method = ldct_bench.load(results, "two-modules", plugin=folder / "plugins.py")
     with pytest.raises(NotStoredError, match="'critic'"):
         method.denoise(Scan(np.zeros((13, 13))))
 
 
 def test_a_second_modules_norm_learns_nothing_from_test_slices(folder):
-    registry.load_plugin(folder / "plugins.py")
+    load_plugin(folder / "plugins.py")
     kind = registry.method("two-modules")
     (method := kind(kind.configure({"training": {"steps": 2}}))).fit(pairs([0]), [])
     before = method.second[1].running_mean.clone()

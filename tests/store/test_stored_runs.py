@@ -59,7 +59,7 @@ def test_every_stored_method_gives_the_output_that_it_gave_then(stored, tmp_path
 
 def test_it_is_scored_anew_alike_reported_on_and_denoised_with(stored, tmp_path, cli):
     then = stored.scores
-    for cache in stored.path.glob("jobs/*/scores-*.csv"):
+    for cache in stored.path.glob("jobs/*/scores*.csv"):
         cache.unlink()
     assert cli("report", stored.path).status == 0
     pd.testing.assert_frame_equal(Results(stored).scores, then, atol=1e-9, rtol=0)
@@ -70,6 +70,19 @@ def test_it_is_scored_anew_alike_reported_on_and_denoised_with(stored, tmp_path,
     save_array(tmp_path / "low.npy", low_hu)
     assert cli("denoise", tmp_path / "low.npy", tmp_path / "out", "--method", "cncl", "--run", stored.path).status == 0
     assert np.load(tmp_path / "out/low.npy") == pytest.approx(ldct_bench.load(stored, "cncl").denoise(Scan(low_hu))[0])
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, -1, -2])
+def test_its_table_is_refused_once_it_is_cut_short(stored, kept):
+    content = (file := stored.path / "scores.csv").read_bytes()
+    lines = content.splitlines(keepends=True)
+    file.write_bytes(content[:-2] if kept == -2 else b"".join(lines[: int(kept * len(lines)) if kept >= 0 else kept]))
+    with pytest.raises(ldct_bench.UsageError, match=r"scores\.csv"):
+        _ = Results(stored).scores
+
+
+def test_its_costs_have_todays_columns(stored):
+    assert {"fast_paths", "plain_seconds_per_slice"} <= set(stored.costs)
 
 
 @pytest.mark.slow
@@ -111,10 +124,11 @@ def test_it_is_a_source_for_evaluate_and_so_are_its_weights(stored, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_stored_evaluation_is_scored_anew_alike_and_is_a_source_itself(tmp_path):
-    shutil.unpack_archive(STORED / "format-3-evaluation.zip", tmp_path / "run")
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_a_stored_evaluation_is_scored_anew_alike_and_is_a_source_itself(version, tmp_path):
+    shutil.unpack_archive(STORED / f"format-{version}-evaluation.zip", tmp_path / "run")
     then = Results(tmp_path / "run").scores
-    for cache in tmp_path.glob("run/jobs/*/scores-*.csv"):
+    for cache in tmp_path.glob("run/jobs/*/scores*.csv"):
         cache.unlink()
     again = ldct_bench.report(tmp_path / "run", quiet=True)
     pd.testing.assert_frame_equal(again.scores, then, atol=1e-9, rtol=0)

@@ -1,19 +1,16 @@
-"""All that a network's prediction uses, as it was at the best validation."""
+"""A network's model as it was at the best validation."""
 
-from collections.abc import Set
 from contextlib import suppress
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ldct_bench.denoisers.training.packing import packed_attributes, unpack_attributes
-
-if TYPE_CHECKING:
-    from ldct_bench.denoisers.network import Network
+from ldct_bench.denoisers.packing import packed_attributes, unpack_attributes
+from ldct_bench.denoisers.training.trainable import Trainable
 
 
-def take(network: "Network", used: Set[str]) -> dict[str, Any]:
-    """A copy of the module's weights and of the attributes named in `used`, such as a moving average."""
-    forms, tensors = packed_attributes(network, sorted(used))
+def take(network: Trainable) -> dict[str, Any]:
+    """Copy the module's weights and the other attributes, such as a moving average."""
+    forms, tensors = packed_attributes(network.model_attributes())
     own_state = None
     if network.overrides("state"):  # it may hold what cannot be packed
         with suppress(AttributeError):  # or need what its `fit` sets only after the training
@@ -23,14 +20,15 @@ def take(network: "Network", used: Set[str]) -> dict[str, Any]:
         "own state": own_state,
         "forms": forms,
         "tensors": {name: tensor.detach().clone() for name, tensor in tensors.items()},
-        "unset": sorted(used - set(vars(network))),
     }
 
 
-def roll_back(network: "Network", kept: dict[str, Any]) -> None:
+def roll_back(network: Trainable, kept: dict[str, Any]) -> None:
+    """Put the copy back, and remove the attributes that were set only after it was taken."""
     if kept["own state"] is not None:
         network.restore(kept["own state"])
+    else:
+        for name in packed_attributes(network.model_attributes())[0].keys() - kept["forms"].keys():
+            vars(network).pop(name)
     network.module.load_state_dict(kept["module"])
     unpack_attributes(network, kept["forms"], kept["tensors"], network.context.device)
-    for name in kept["unset"]:
-        vars(network).pop(name, None)

@@ -5,23 +5,19 @@ import time
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ldct_bench.core.scan import Image, Pair, Scan
-from ldct_bench.denoisers.attributes import attributes_read
 from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.tf32 import tf32
 from ldct_bench.denoisers.training import average, best_step, snapshot
 from ldct_bench.denoisers.training.patches import PatchSampler
 from ldct_bench.denoisers.training.stepper import Stepper
-from ldct_bench.denoisers.validation import central_crop, doses_of, pairs_by_dose, validate
-
-if TYPE_CHECKING:
-    from ldct_bench.denoisers.network import Network
+from ldct_bench.denoisers.training.trainable import Trainable
+from ldct_bench.denoisers.validation import central_crop, pairs_by_dose, validate
 
 CHECK_EVERY = 100
 """Steps between two looks at a GPU's losses."""
@@ -48,24 +44,24 @@ def _check_losses(unchecked: list[Tensor], train_state: snapshot.TrainState) -> 
     unchecked.clear()
 
 
-def _validate(network: "Network", crops: Sequence[Pair], train_state: snapshot.TrainState) -> None:
+def _validate(network: Trainable, crops: Sequence[Pair], train_state: snapshot.TrainState) -> None:
     outputs: list[Image] = []
 
     def denoise(scan: Scan) -> Image:
         outputs.append(network.denoise(scan))
         return outputs[-1]
 
-    with attributes_read(network) as used, tf32(in_convolutions=False):
+    with tf32(in_convolutions=False):
         scores = validate(denoise, crops, ["psnr", "ssim", "nrmse"])
     network.context.curve.append({"step": train_state.step, "loss": float(np.mean(train_state.losses))} | scores)
     network.context.watch(network.context.curve[-1], outputs[0][crops[0].centre])
     train_state.losses.clear()
     if network.settings.training.keep == "best" and scores["psnr"] > train_state.best_psnr:
         train_state.best_psnr, train_state.kept_step = scores["psnr"], train_state.step
-        train_state.kept = best_step.take(network, used)
+        train_state.kept = best_step.take(network)
 
 
-def train_network(network: "Network", train: Sequence[Pair], validation: Sequence[Pair]) -> None:
+def train_network(network: Trainable, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
     """Train `network.module` in place by its recipe, from the context's last checkpoint if it has one.
 
     Raises:
@@ -77,7 +73,7 @@ def train_network(network: "Network", train: Sequence[Pair], validation: Sequenc
     crops = _validation_crops(validation, steps) if leads else []
     validate_after = {math.ceil(steps * (n + 1) / recipe.validations) for n in range(recipe.validations)}
     network.module.train()
-    stepper, unchecked = Stepper(network, steps, doses_of(train)), list[Tensor]()
+    stepper, unchecked = Stepper(network, steps, train), list[Tensor]()
     check_every = 1 if context.device == "cpu" else CHECK_EVERY
 
     context.spare_bytes = sampler.bytes_beyond_window

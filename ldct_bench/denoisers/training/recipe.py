@@ -1,46 +1,14 @@
-"""How a network is trained, and the scale on which it sees HU."""
+"""How a network is trained."""
 
 import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from ldct_bench.core.scan import PADDING_HU
 from ldct_bench.core.settings import Settings
 
 MOST_PATCHES, MOST_PATCH_PX = 8192, 2048
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-
-
-class Scaling(Settings):
-    """Network units are (HU − offset_hu) / scale_hu.
-
-    Attributes:
-        clip: Clip network units to [0, 1], as QAE's authors do.
-        per_slice: Take each low-dose slice's mean as offset and its variance as scale, as CNCL's authors do.
-        by_dose: In a fit on several doses, multiply the scale by √(0.25/dose), so that the network meets noise of
-            one size. It has no effect with `clip` or `per_slice`.
-        limit_hu: `denoise` shows the network HU up to this, and adds the rest of a denser pixel back.
-    """
-
-    offset_hu: float = 0.0
-    scale_hu: PositiveFloat = 400.0
-    clip: bool = False
-    per_slice: bool = False
-    by_dose: bool = True
-    limit_hu: PositiveFloat | None = None
-
-    @property
-    def air(self) -> float:
-        """−1024 HU in network units."""
-        return (PADDING_HU - self.offset_hu) / self.scale_hu
-
-
-UNIT_SCALING = {"offset_hu": -1024.0, "scale_hu": 4096.0}
-"""The 12-bit range mapped to [0, 1], which most published recipes use."""
-
-METAL_LIMIT = {"limit_hu": 800.0}
-"""For a network that smears an edge steeper than any it has trained on, by up to a third of its height."""
 
 
 class Recipe(Settings):

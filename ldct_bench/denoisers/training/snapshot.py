@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ldct_bench.denoisers.packing import holds_module, packed, packed_attributes, unpack_attributes, unpacked
 from ldct_bench.denoisers.training.checkpoints import Checkpoint
-from ldct_bench.denoisers.training.packing import holds_module, packed, packed_attributes, unpack_attributes, unpacked
-
-if TYPE_CHECKING:
-    from ldct_bench.denoisers.network import Network
+from ldct_bench.denoisers.training.trainable import Trainable
 
 
 @dataclass
@@ -33,9 +31,9 @@ def _weights(optimizers: Sequence[Optimizer]) -> list[Tensor]:
     return [weight for optimizer in optimizers for group in optimizer.param_groups for weight in group["params"]]
 
 
-def take(network: "Network", optimizers: Sequence[Optimizer], train_state: TrainState) -> Checkpoint | None:
+def take(network: Trainable, optimizers: Sequence[Optimizer], train_state: TrainState) -> Checkpoint | None:
     """With those of the network's attributes that can be packed. None if its trained weights cannot."""
-    attributes, tensors = packed_attributes(network, list(vars(network)))
+    attributes, tensors = packed_attributes(vars(network))
     covered = {tensor.data_ptr() for tensor in tensors.values()}
     rest = {
         "optimizers": [optimizer.state_dict() for optimizer in optimizers],
@@ -51,14 +49,14 @@ def take(network: "Network", optimizers: Sequence[Optimizer], train_state: Train
     return Checkpoint(train_state.step, tensors, values)
 
 
-def fits(network: "Network", checkpoint: Checkpoint) -> bool:
+def fits(network: Trainable, checkpoint: Checkpoint) -> bool:
     """A module's state can only be put into a module, which a network that has taken no step may not yet have."""
     modules = [name for name, form in checkpoint.values["attributes"].items() if holds_module(form)]
     return all(getattr(network, name, None) not in (None, [], {}) for name in modules)
 
 
 @torch.no_grad()
-def restore(checkpoint: Checkpoint, network: "Network", optimizers: Sequence[Optimizer]) -> TrainState:
+def restore(checkpoint: Checkpoint, network: Trainable, optimizers: Sequence[Optimizer]) -> TrainState:
     context = network.context
     unpack_attributes(network, checkpoint.values["attributes"], checkpoint.tensors, context.device)
     rest = unpacked(checkpoint.values["rest"], checkpoint.tensors, context.device)

@@ -4,20 +4,19 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from ldct_bench.core.scan import Pair
 from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.tf32 import tf32
 from ldct_bench.denoisers.training.patches import Batch
 from ldct_bench.denoisers.training.ranks import Ranks
 from ldct_bench.denoisers.training.replay import ReplayedStep
-from ldct_bench.nn.acceleration import accelerated, has_tf32
-
-if TYPE_CHECKING:
-    from ldct_bench.denoisers.network import Network
+from ldct_bench.denoisers.training.trainable import Trainable
+from ldct_bench.denoisers.validation import doses_of
+from ldct_bench.nn.fast_paths import backward, has_tf32
 
 
 def _micro_batches(batch: Batch, most: int) -> list[Batch]:
@@ -27,17 +26,15 @@ def _micro_batches(batch: Batch, most: int) -> list[Batch]:
     return [batch.part(start, stop) for start, stop in pairwise(size * n // count for n in range(count + 1))]
 
 
-def _can_replay(network: "Network", doses: Sequence[float | None]) -> bool:
+def _can_replay(network: Trainable, train: Sequence[Pair]) -> bool:
     """Whether every step launches the same kernels on one GPU. A subclass must declare that anew."""
     is_declared = vars(type(network)).get("replayable", False) and network.settings.training.cuda_graph
     on_one_gpu = network.context.device.startswith("cuda") and network.context.ranks == 1
-    return bool(is_declared and on_one_gpu and network.settings.training.patch_px and len(set(doses)) == 1)
+    return bool(is_declared and on_one_gpu and network.settings.training.patch_px and len(set(doses_of(train))) == 1)
 
 
 class Stepper:
-    """`doses` are those of the training pairs."""
-
-    def __init__(self, network: "Network", steps: int, doses: Sequence[float | None] = ()) -> None:
+    def __init__(self, network: Trainable, steps: int, train: Sequence[Pair]) -> None:
         self._network, self._steps, self._recipe = network, steps, network.settings.training
         torch.manual_seed(network.context.seed + 1)  # for what only training builds, such as a discriminator
         self.optimizers = network.optimizers()
@@ -48,7 +45,7 @@ class Stepper:
         ]
         self._ranks = Ranks(network.context.rank, network.context.ranks, self._weights, self._recipe.batch)
         self._replayed: Callable[[Batch], Tensor] | None = None
-        if _can_replay(network, doses):
+        if _can_replay(network, train):
             self._replayed = ReplayedStep(self._update, self.optimizers, network.context.device)
 
     def close(self) -> None:
@@ -58,12 +55,14 @@ class Stepper:
     def _optimise(self, number: int, parts: Sequence[Batch], losses: Sequence[Iterator[Tensor]]) -> Tensor:
         """Each part's loss is weighted, so that the sum over parts and the mean over ranks is the batch's mean."""
         optimizer, weights, values = self.optimizers[number], self._weights[number], list[Tensor]()
+        trained = [weight for weight in weights if weight.requires_grad]
         for part, own in zip(parts, losses, strict=True):
-            with self._ranks.gathering(number, is_last_part=part is parts[-1]):
+            kernels = self._network.kernels(self._recipe.precision, set())
+            with self._ranks.gathering(number, is_last_part=part is parts[-1]), kernels:
                 loss = self._ranks.next_loss(number, own) * (len(part.doses) * self._ranks.count / self._recipe.batch)
                 if not values:
                     optimizer.zero_grad()
-                loss.backward(inputs=[weight for weight in weights if weight.requires_grad])
+                backward(loss, trained)
             values.append(loss.detach().float().reshape(()))
         if self._recipe.gradient_norm:
             torch.nn.utils.clip_grad_norm_(weights, self._recipe.gradient_norm)
@@ -82,14 +81,10 @@ class Stepper:
 
     def _update(self, batch: Batch) -> Tensor:
         network, recipe = self._network, self._recipe
-        as_written = network.as_written or (not batch.low.is_cpu and recipe.precision == "float32")
         if network.is_3d:
             batch = replace(batch, low=batch.low[:, None], reference=batch.reference[:, None])
         parts = _micro_batches(self._ranks.share(batch), recipe.patches_at_once)
-        with (
-            accelerated([] if as_written else network.all_modules(), recipe.precision, fold_norms=False),
-            tf32(in_convolutions=self.uses_tf32),
-        ):
+        with tf32(in_convolutions=self.uses_tf32):
             losses = [iter(network.losses(part)) for part in parts]
             order = network.updates() or range(len(self.optimizers))
             values = {number: self._optimise(number, parts, losses) for number in order}

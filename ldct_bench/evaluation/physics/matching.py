@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import optimize, signal
+from scipy import optimize
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.sampling import evenly_spaced
@@ -17,7 +17,7 @@ from ldct_bench.core.scan import PADDING_HU, Image, Pair
 from ldct_bench.data.index import Entry, Pairs, as_scan, distance_from_quarter
 from ldct_bench.data.io.images import pixel_hash
 from ldct_bench.evaluation.physics.scanner import KERNEL_POWERS, Scanner
-from ldct_bench.imaging.nps import power, ring_means, squares_within
+from ldct_bench.imaging.nps import squares_within, tapered_rings
 from ldct_bench.imaging.phantoms import COARSEST_PIXEL_MM, WATER
 from ldct_bench.metrics.noise import blocks, soft_tissue, uniform_blocks
 from ldct_bench.store.folder import read_array
@@ -29,19 +29,14 @@ FINE_FROM = 3
 """In cycles per block of 16 pixels. Below, anatomy rivals the noise."""
 
 
-def _tapered_rings(squares_hu: Image) -> Image:
-    taper = signal.windows.hann(squares_hu.shape[-1] + 2)[1:-1]
-    return ring_means(power((squares_hu - squares_hu.mean(axis=(1, 2), keepdims=True)) * np.outer(taper, taper), 1))
-
-
 def _texture(squares_hu: Image) -> Image:
     """The radial spectrum's shape, with a sum of one. Noisy and quiet squares count alike."""
-    rings = _tapered_rings(squares_hu / squares_hu.std(axis=(1, 2), keepdims=True)).mean(axis=0)
+    rings = tapered_rings(squares_hu / squares_hu.std(axis=(1, 2), keepdims=True)).mean(axis=0)
     return np.asarray(rings / rings.sum())
 
 
 def _fine_power(blocks_hu: Image) -> float:
-    rings = _tapered_rings(blocks_hu)[:, FINE_FROM:]
+    rings = tapered_rings(blocks_hu)[:, FINE_FROM:]
     return float(np.median(rings @ (FINE_FROM + np.arange(rings.shape[1]))))
 
 

@@ -72,3 +72,4 @@ def rebuild(run: RunFolder) -> None:
     write_table(run.path / "physics.csv", pd.DataFrame(rows, columns=COLUMNS))
     measured = [path.relative_to(run.path).as_posix() for by_dose in files.values() for path in by_dose.values()]
     run.write(record.model_copy(update={"measured": measured}))
+    run.tables_of(run.jobs(), "physics", measured).stamp([run.path / "physics.csv"])

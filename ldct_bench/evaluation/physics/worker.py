@@ -11,11 +11,11 @@ import numpy as np
 from ldct_bench import registry
 from ldct_bench.core.progress import Display, ProgressFile, read_progress
 from ldct_bench.core.sampling import evenly_spaced
-from ldct_bench.core.scan import Image, Projections, Scan
+from ldct_bench.core.scan import Image, Projections
 from ldct_bench.core.threads import default_threads
-from ldct_bench.data.index import as_scan, distance_from_quarter, dose_label, with_neighbours
-from ldct_bench.data.io.images import read_hu
+from ldct_bench.data.index import distance_from_quarter, dose_label, with_neighbours
 from ldct_bench.denoisers.denoiser import Context, Denoiser
+from ldct_bench.denoisers.probe import rms_apart_hu
 from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.series import SeriesDenoiser
 from ldct_bench.evaluation.physics import on_anatomy
@@ -34,6 +34,7 @@ from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.physics import Measurement, PhysicsRecord
 from ldct_bench.store.records import JobRecord
 from ldct_bench.store.results import Results
+from ldct_bench.store.weights import read_header
 
 SAME_HU = 1.0
 """RMS. Other hardware, or bfloat16, stays well within it, unless the method declares a `rounding_share`."""
@@ -59,33 +60,29 @@ def lesion_slice_numbers(results: Results, dose: float | None) -> list[int]:
     return evenly_spaced([number for number in tested if entries[number].dose == dose], on_anatomy.MOST_SLICES)
 
 
-def _test_scan(results: Results, numbers: Sequence[int]) -> Scan:
-    entries, stored = results.data.index.entries, results.folder.input
-    slices_hu = [
-        read_array(stored(n)) if stored(n).exists() else read_hu(entries[n].low, results.path) for n in numbers
-    ]
-    return as_scan([entries[number] for number in numbers], slices_hu, results.path)
-
-
-def refuse_another_method(results: Results, job: JobRecord, method: Denoiser) -> None:
-    """Its code may have changed since the run, and the report would then put two methods under one name."""
-    numbers = denoising.scans_to_test(results.data, job, method)[0]
-    given = with_neighbours(results.data.index.entries, numbers[0], numbers[-1], method.neighbours)
-    seed_globals(job.seed, 4, numbers[0])
-    denoiser = denoising.per_series(results.folder, results.data, method)(numbers[0])
-    output_hu = denoiser.denoise(_test_scan(results, given))[numbers[0] - given.start]
-    stored_hu = results.output_hu(job, numbers[0])
-    apart_hu = np.sqrt(np.mean(((output_hu - stored_hu) / np.maximum(1, np.abs(stored_hu) / 1000)) ** 2))
-    removed_hu = np.std(stored_hu - read_array(results.folder.input(numbers[0])))
-    if apart_hu > max(SAME_HU, method.rounding_share * removed_hu):
+def measured_method(results: Results, job: JobRecord, device: str) -> Denoiser:
+    """Load a job's model. Weights from before the probe are held to their first test slice in its place."""
+    method = load_model(weights := results.folder.weights(job), Context(device=device))
+    if read_header(weights).probe:
+        return method
+    slices = denoising.SlicesToTest(results.folder, job, method, results.data)
+    number = slices.scans[0][0]
+    stored_hu = results.output_hu(job, number)
+    removed_hu = np.std(stored_hu - read_array(results.folder.input(number)))
+    if rms_apart_hu(slices.outputs_hu(slices.scans[0])[number], stored_hu) > max(
+        SAME_HU, method.rounding_share * removed_hu
+    ):
         raise RuntimeError("it no longer gives the outputs that the run scored. Use its code of then, or run again")
+    return method
 
 
-def _changed(results: Results, denoiser: SeriesDenoiser, number: int, added_hu: Image, sharp_hu: Image | None) -> Image:
+def with_added(
+    results: Results, denoiser: SeriesDenoiser, number: int, added_hu: Image, sharp_hu: Image | None
+) -> Image:
     """Denoise a test slice with something added. A lesion is a rod: it runs through the neighbouring slices too."""
     method = denoiser.method
     given = with_neighbours(results.data.index.entries, number, number, method.neighbours)
-    scan = _test_scan(results, given)
+    scan = denoising.read_slices(results.folder, results.data, given)
     if raw := scan.projections if method.uses_projections else None:
         views, channels = raw.line_integrals.shape[1:]
         assert scan.spacing_mm is not None and sharp_hu is not None
@@ -122,7 +119,7 @@ def measure(
         tick()
         if fraction == 1:
             return results.reference_hu(number) + added_hu
-        return _changed(results, on_series(number), number, added_hu, sharp_hu)
+        return with_added(results, on_series(number), number, added_hu, sharp_hu)
 
     found = measure_phantoms(imaging, unprocessed, scanner.grid, Counts(record.crops))
     slices = [
@@ -145,8 +142,7 @@ def _work(request: PhysicsRequest) -> None:
     job, record = next(job for job in results.jobs if job.name == request.job), results.folder.read(PhysicsRecord)
     results = results.of_dataset(record.dataset)
     request.source.load(job.registered_name)
-    method = load_model(results.folder.job(job).weights, Context(device=request.device))
-    refuse_another_method(results, job, method)
+    method = measured_method(results, job, request.device)
     scanner = Scanner(record.match.scanner, request.scratch)
     for fraction in request.doses:
         total = Counts(record.crops).scans + anatomy_scans(results, dose := record.stated_dose(fraction))

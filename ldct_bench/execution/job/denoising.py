@@ -13,7 +13,7 @@ import numpy as np
 
 from ldct_bench.core.files import replacing, write_array
 from ldct_bench.core.sampling import evenly_spaced
-from ldct_bench.core.scan import Scan
+from ldct_bench.core.scan import Image, Scan
 from ldct_bench.data.index import as_scan, distance_from_quarter, dose_label, with_neighbours
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.denoisers.denoiser import Denoiser
@@ -23,13 +23,11 @@ from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.series import SeriesDenoiser
 from ldct_bench.execution import devices
 from ldct_bench.execution.job.fitting import has_neighbour
-from ldct_bench.registry.dependencies import has_read_data
+from ldct_bench.registry import dependencies
 from ldct_bench.store.folder import JobFolder, RunFolder, read_array
 from ldct_bench.store.model_state import parameters_run
 from ldct_bench.store.outputs import exact, read_guarded_px, rounded, write_output
 from ldct_bench.store.records import (
-    LACK_NEIGHBOURS,
-    UNKNOWN_SUBJECTS,
     AppliedRecord,
     DataRecord,
     JobRecord,
@@ -52,6 +50,16 @@ def scans_to_test(data: DataRecord, job: JobRecord, method: Denoiser) -> list[li
             scans.append([])
         scans[-1].append(number)
     return scans
+
+
+def read_slices(run: RunFolder, data: DataRecord, numbers: Sequence[int]) -> Scan:
+    """Read consecutive low-dose slices. The neighbours of test slices are not in the run folder."""
+    entries = [data.index.entries[number] for number in numbers]
+    slices_hu = [
+        read_array(run.input(number)) if run.input(number).exists() else read_hu(entry.low, run.path)
+        for number, entry in zip(numbers, entries, strict=True)
+    ]
+    return as_scan(entries, slices_hu, run.path)
 
 
 def per_series(run: RunFolder, data: DataRecord, method: Denoiser) -> Callable[[int], SeriesDenoiser]:
@@ -90,7 +98,7 @@ def store_exhibits(run: RunFolder, folder: JobFolder, job: JobRecord, method: De
     (number,) = evenly_spaced([number for number, entry in tested.items() if entry.dose == dose], 1)
     entry, captions = tested[number], dict[str, str]()
     where = f" Subject {entry.subject}, slice {entry.slice}, {dose_label(dose)}: the middle one of the test slices."
-    for exhibit in method.exhibits(as_scan([entry], [read_array(run.input(number))], run.path)):
+    for exhibit in method.exhibits(read_slices(run, data, [number])):
         for suffix in (".pdf", ".png"):
             with replacing(folder.exhibit(len(captions), suffix)) as temporary:
                 exhibit.figure.savefig(temporary, dpi=180)
@@ -99,46 +107,50 @@ def store_exhibits(run: RunFolder, folder: JobFolder, job: JobRecord, method: De
 
 
 class SlicesToTest:
-    """A job's, in the scans that its method is given at once."""
+    """A job's test slices, in the scans that its method is given at once.
 
-    def __init__(self, run: RunFolder, job: JobRecord, method: Denoiser) -> None:
-        self._run, self._job, self._method, self.data = run, job, method, run.read(DataRecord)
-        self.scans, self._ready = scans_to_test(self.data, job, method), per_series(run, self.data, method)
+    Attributes:
+        seconds: Per slice, of those that this process has denoised.
+        warm_up: The first scan, whose time includes loading and compiling.
+        sizes: Of the weights that ran.
+    """
+
+    def __init__(self, run: RunFolder, job: JobRecord, method: Denoiser, data: DataRecord) -> None:
+        self._run, self._job, self._method, self.data = run, job, method, data
+        self.scans, self._ready = scans_to_test(data, job, method), per_series(run, data, method)
         self._regions = run.read(ScoringRecord).regions if self.scans else {}
-        self.seconds: dict[int, float] = {}
-        """Per slice, of those that this process has denoised."""
+        self.seconds, self.sizes, self._guarded_px = dict[int, float](), dict[int, int](), dict[int, int]()
         self.warm_up: Sequence[int] = ()
-        """The first scan, whose time includes loading and compiling."""
-        self.sizes: dict[int, int] = {}
-        """Of the weights that ran."""
 
-    def missing(self) -> list[list[int]]:
-        return [numbers for numbers in self.scans if not self._run.job(self._job).output(numbers[-1]).exists()]
+    def is_missing(self, numbers: Sequence[int]) -> bool:
+        return not all(self._run.job(self._job).output(number).exists() for number in numbers)
 
-    def scan(self, given: Sequence[int]) -> Scan:
-        run, entries = self._run, self.data.index.entries
-        slices_hu = [
-            read_array(run.input(n)) if run.input(n).exists() else read_hu(entries[n].low, run.path) for n in given
-        ]
-        return as_scan([entries[n] for n in given], slices_hu, run.path)
+    def scan(self, numbers: Sequence[int]) -> Scan:
+        return read_slices(self._run, self.data, numbers)
 
-    def denoise(self, numbers: Sequence[int]) -> None:
-        run, entries = self._run, self.data.index.entries
-        given = with_neighbours(entries, numbers[0], numbers[-1], self._method.neighbours)
-        scan, denoiser = self.scan(given), self._ready(numbers[0])
+    def outputs_hu(self, numbers: Sequence[int]) -> dict[int, Image]:
+        """Denoise one of `scans`, among its neighbours."""
+        entries = self.data.index.entries
+        around = with_neighbours(entries, numbers[0], numbers[-1], self._method.neighbours)
+        scan, denoiser = self.scan(around), self._ready(numbers[0])
         seed_globals(self._job.seed, 4, numbers[0])
         self.warm_up = self.warm_up or numbers
         denoiser.method.context.guarded_px.clear()
         with nullcontext(self.sizes) if self.seconds else parameters_run(self._method) as self.sizes:
             started = time.perf_counter()
-            output = denoiser.denoise(scan, [entries[n].label for n in given])  # a GPU has then finished
-            self.seconds |= dict.fromkeys(numbers, (time.perf_counter() - started) / len(given))
-        guarded_px = dict(zip(given, denoiser.method.context.guarded_px, strict=False))
-        for number in numbers:
-            hu, reference_hu = output[number - given.start], read_array(run.reference(entries[number]))
-            unchanged = np.array_equal(hu, scan.hu[number - given.start])
+            output_hu = denoiser.denoise(scan, [entries[n].label for n in around])  # a GPU has then finished
+            self.seconds |= dict.fromkeys(numbers, (time.perf_counter() - started) / len(around))
+        self._guarded_px = dict(zip(around, denoiser.method.context.guarded_px, strict=False))
+        return {number: output_hu[number - around.start] for number in numbers}
+
+    def denoise(self, numbers: Sequence[int]) -> None:
+        """Write the outputs of one of `scans`."""
+        run = self._run
+        for number, hu in self.outputs_hu(numbers).items():
+            reference_hu = read_array(run.reference(self.data.index.entries[number]))
+            unchanged = np.array_equal(hu, read_array(run.input(number)))
             stored = exact(hu) if unchanged else rounded(hu, reference_hu, self._regions.get(number, ()))
-            write_output(run.job(self._job).output(number), stored, guarded_px.get(number, 0))
+            write_output(run.job(self._job).output(number), stored, self._guarded_px.get(number, 0))
 
 
 def denoise_test_slices(slices: SlicesToTest, method: Denoiser, spread: Callable[[float], bool]) -> None:
@@ -148,7 +160,7 @@ def denoise_test_slices(slices: SlicesToTest, method: Denoiser, spread: Callable
         spread: Is told the seconds that are left, once two scans have been timed. It may have other processes do the
             rest, and says whether it did.
     """
-    missing, total = slices.missing(), sum(map(len, slices.scans))
+    missing, total = list(filter(slices.is_missing, slices.scans)), sum(map(len, slices.scans))
     left = sum(map(len, missing))
     for place, numbers in enumerate(missing):
         method.context.progress("denoising", total - left, total)
@@ -161,12 +173,11 @@ def denoise_test_slices(slices: SlicesToTest, method: Denoiser, spread: Callable
 def _plain_seconds_per_slice(method: Denoiser, scan: Scan) -> float:
     """Time a network by torch's own kernels. A short pass is repeated, since the first includes warming up."""
     seconds = list[float]()
-    vars(method)["as_written"] = True
     while len(seconds) < TIMED_AGAIN and sum(seconds) < LONG_PASS_SECONDS:
         started = time.perf_counter()
-        checked_denoise(method, scan)
+        with method.without_fast_paths():
+            checked_denoise(method, scan)
         seconds.append(time.perf_counter() - started)
-    vars(method)["as_written"] = False
     return statistics.median(seconds[1:] or seconds) / len(scan.hu)
 
 
@@ -196,7 +207,7 @@ def measure_costs(slices: SlicesToTest, folder: JobFolder, job: JobRecord, metho
     costs.seconds_per_slice = statistics.median(seconds)
     costs.peak_memory_mb = max(costs.peak_memory_mb or 0, devices.peak_mb(context.device))
     costs.device = devices.device_name(context.device if devices.peak_gpu_mb(context.device) else "cpu")
-    costs.precision = method.precision_in_use(costs.precision)
+    costs.precision = method.use_precision(costs.precision)
     costs.fast_paths = ", ".join(sorted(context.fast_paths)) or "none"
     if context.fast_paths:
         costs.plain_seconds_per_slice = _plain_seconds_per_slice(method, slices.scan(timed[-1][:1]))
@@ -207,12 +218,11 @@ def measure_costs(slices: SlicesToTest, folder: JobFolder, job: JobRecord, metho
     macs = method.macs(slices.scan(timed[-1][:1]))
     costs.gmacs = None if macs is None else macs / 1e9
     job.card.size = _size(method, job.model.variant if job.model else job.variant, costs.parameters)
-    brings_weights = not method.has_fit() and (method.files_read() or has_read_data(folder))
-    if brings_weights and UNKNOWN_SUBJECTS not in job.card.labels:
-        job.card.labels.append(UNKNOWN_SUBJECTS)
+    has_read_data = any(not name.endswith((".py", ".so", ".pyd")) for name in dependencies.recorded(folder))
+    job.card.subjects_unknown |= not method.has_fit() and bool(method.files_read() or has_read_data)
     wants_neighbours = method.neighbours and method.needs_references and method.sees_neighbours
     if wants_neighbours and (alone := sum(not has_neighbour(entries, number) for number in tested)):
-        job.card.labels.append(f"{alone} of {len(tested)} {LACK_NEIGHBOURS}")
+        job.card.without_neighbours = (alone, len(tested))
 
 
 def denoise_applied_scans(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> None:

@@ -5,26 +5,25 @@ The method is handed training and validation pairs. It is never handed a test re
 
 import time
 from collections.abc import Sequence, Set
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from ldct_bench import registry
 from ldct_bench.core.scan import Image, Pair, Scan
 from ldct_bench.data.index import Entry, Pairs, dose_label, with_neighbours
-from ldct_bench.denoisers.attributes import attributes_read
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.outputs import checked_denoise
+from ldct_bench.denoisers.probe import rms_apart_hu
 from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.validation import mean_psnr, pairs_by_dose
 from ldct_bench.execution import devices
-from ldct_bench.registry.models import load_model
+from ldct_bench.registry.models import passes, restored_model
 from ldct_bench.store import model_state
 from ldct_bench.store.cards import method_card
 from ldct_bench.store.folder import JobFolder, RunFolder
-from ldct_bench.store.records import UNKNOWN_SUBJECTS, Costs, DataRecord, JobRecord
+from ldct_bench.store.records import Costs, DataRecord, JobRecord
 from ldct_bench.store.weights import WeightsRecord, read_header, read_weights, write_weights
 
 VALIDATION_SLICES = 8
@@ -99,54 +98,44 @@ def _output(method: Denoiser, pair: Pair) -> Image:
     return checked_denoise(method, scan, [name] * len(scan.hu))
 
 
-def _rms_hu(a: Image, b: Image) -> float:
-    return float(np.sqrt(np.mean(np.square(a - b, dtype=np.float64))))
-
-
 def store_and_load(
     method: Denoiser, pairs: Sequence[Pair], file: Path, about: WeightsRecord
 ) -> tuple[Denoiser, list[Image]]:
-    """Write the weights, and load them into a new method, which must give on `pairs` what the fitted one gives.
+    """Write the weights, and load them into a new method, which must give what the fitted one gives.
 
     Returns:
-        The loaded method, and its outputs.
+        The loaded method, and its outputs for `pairs`.
 
     Raises:
         NotStoredError: It gives something else. No weights are left behind.
     """
-    with attributes_read(method) as used:
-        expected = [_output(method, pair) for pair in pairs]
-    arrays, header = model_state.contents(method, used | {"sees_neighbours"})
-    write_weights(file, arrays, about.model_copy(update=header))
-    context = Context(device=method.context.device, progress=method.context.progress)
-    try:
-        loaded = load_model(file, context)
-        outputs = _like_the_fitted(method, loaded, pairs, expected, used, {*arrays, *header.get("attributes", ())})
-    except Exception:
-        file.unlink()
-        raise
+    expected, precision = [_output(method, pair) for pair in pairs], about.precision
+    write_weights(file, *model_state.contents(method, about, pairs[0].low.dose))
+    context = Context(device=method.context.device, progress=method.context.progress, notes=method.context.notes)
+    header, arrays = read_weights(file)
+    with ExitStack() as failing:
+        failing.callback(file.unlink)
+        loaded, probe = restored_model(file, header, arrays, context), model_state.stored_probe(header, arrays)
+        lacking = model_state.NotStoredError(
+            model_state.not_brought_back(method, loaded, [*arrays, *header.attributes])
+        )
+        try:
+            is_proven = probe and passes(probe, loaded)
+            method.as_written = loaded.as_written
+            loaded.use_precision(precision)
+            outputs = [_output(loaded, pair) for pair in pairs]
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise lacking from error
+        if not is_proven or not all(map(partial(_is_alike, method), pairs, expected, outputs)):
+            raise lacking
+        failing.pop_all()
     return loaded, outputs
 
 
-def _like_the_fitted(
-    fitted: Denoiser,
-    loaded: Denoiser,
-    pairs: Sequence[Pair],
-    expected: Sequence[Image],
-    used: Set[str],
-    stored: Set[str],
-) -> list[Image]:
-    outputs = []
-    for pair, expected_hu in zip(pairs, expected, strict=True):
-        try:
-            outputs.append(_output(loaded, pair))
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise model_state.NotStoredError(model_state.not_brought_back(fitted, loaded, used, stored)) from error
-        # A method whose result varies from call to call is held to its own spread.
-        apart_hu = _rms_hu(outputs[-1], expected_hu)
-        if apart_hu > SAME_HU and apart_hu > 2 * _rms_hu(_output(fitted, pair), expected_hu):
-            raise model_state.NotStoredError(model_state.not_brought_back(fitted, loaded, used, stored))
-    return outputs
+def _is_alike(fitted: Denoiser, pair: Pair, expected_hu: Image, loaded_hu: Image) -> bool:
+    """A method whose result varies from call to call is held to its own spread."""
+    apart_hu = rms_apart_hu(loaded_hu, expected_hu)
+    return apart_hu <= SAME_HU or apart_hu <= 2 * rms_apart_hu(_output(fitted, pair), expected_hu)
 
 
 def _seen(data: DataRecord, folder: JobFolder, job: JobRecord, method: Denoiser) -> list[str]:
@@ -181,6 +170,7 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
         precision=method.choose_precision(pairs),
     )
     loaded, outputs = store_and_load(method, proofs, folder.weights, about)
+    run.weights_of(job).stamp([folder.weights])
 
     known = {id(pair.around or pair.low): output for pair, output in zip(proofs, outputs, strict=True)}
     of_scan = {id(pair.around or pair.low): pair for pair in pairs}
@@ -205,8 +195,7 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
             f"Its steps include {job.earlier_steps:,} of an earlier run, after which its optimiser, its schedule and "
             "any discriminator started anew."
         )
-    if not about.subjects_are_known:
-        job.card.labels.append(UNKNOWN_SUBJECTS)
+    job.card.subjects_unknown = not about.subjects_are_known
     parts_seconds = (train_seconds, job.earlier_seconds)
     job.fit_costs = Costs(
         steps=int(job.facts["steps"]) + job.earlier_steps if "steps" in job.facts else None,

@@ -36,12 +36,11 @@ def _work(request: _Request) -> None:
     folder, run = JobFolder(request.folder), RunFolder(request.folder.parent.parent)
     job = folder.read()
     with scope_of(request.source.load(job.registered_name)):
-        method = load_model(folder.weights, Context())
+        method = load_model(run.weights(job), Context())
         refuse_changed(method, job.source_hash)
-        slices = SlicesToTest(run, job, method)
-        for numbers in slices.scans[request.number :: request.count]:
-            if not folder.output(numbers[-1]).exists():
-                slices.denoise(numbers)
+        slices = SlicesToTest(run, job, method, run.read(DataRecord))
+        for numbers in filter(slices.is_missing, slices.scans[request.number :: request.count]):
+            slices.denoise(numbers)
 
 
 def cores_of(job: JobRecord, method: Denoiser) -> int:

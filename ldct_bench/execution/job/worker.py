@@ -10,6 +10,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+from ldct_bench import registry
 from ldct_bench.core.import_scopes import scope_of
 from ldct_bench.core.progress import ProgressFile
 from ldct_bench.denoisers.denoiser import Context, Denoiser
@@ -19,10 +20,10 @@ from ldct_bench.execution.job import denoising, fitting, helpers, watching
 from ldct_bench.execution.process import BUSY, DISK_FULL, Process
 from ldct_bench.execution.resume import Stage, discard_unusable, stage_of
 from ldct_bench.registry import dependencies
-from ldct_bench.registry.models import load_model
+from ldct_bench.registry.models import initial_weights, load_model
 from ldct_bench.registry.sources import Source, refuse_changed
 from ldct_bench.store.folder import JobFolder, RunFolder
-from ldct_bench.store.records import AppliedRecord, JobRecord
+from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord
 
 RANK_PATIENCE = timedelta(hours=2)
 """For rank 0 to validate, or to save."""
@@ -87,6 +88,9 @@ def _process_group(request: JobRequest, ranks: int) -> Iterator[None]:
 def _remaining_stages(run: RunFolder, job: JobRecord, request: JobRequest, method: Denoiser) -> None:
     folder, stage = run.job(job), stage_of(run.job(job), job)
     if stage < Stage.FITTED:
+        if not (request.rank or job.initial_weights or registry.is_built_in(type(method))) and method.has_fit():
+            job.initial_weights = initial_weights(type(method), job.settings)
+            folder.write(job)
         with _process_group(request, job.ranks):
             train_seconds = fitting.fit(run, folder, job, method)
     if request.rank:
@@ -97,14 +101,15 @@ def _remaining_stages(run: RunFolder, job: JobRecord, request: JobRequest, metho
         folder.write(job)
         discard_unusable(folder, job)
     else:
-        method = stored = load_model(folder.weights, method.context)
+        method = stored = load_model(run.weights(job), method.context)
     stored.context.facts = job.facts
     if stage < Stage.TESTED:
-        slices = denoising.SlicesToTest(run, job, stored)
+        slices = denoising.SlicesToTest(run, job, stored, run.read(DataRecord))
         spread = partial(helpers.spread, folder, job, stored, request.source, request.cores)
         denoising.denoise_test_slices(slices, stored, spread)
         if not request.beside_gpus:
             denoising.measure_costs(slices, folder, job, stored)
+            run.outputs_of(job).stamp(map(folder.output, slices.data.tested_by(job)))
         # Figures may show what only the fit knew, such as its history. A resumed job then goes without them.
         with suppress(AttributeError) if method is stored else nullcontext():
             job.exhibits = job.exhibits or denoising.store_exhibits(run, folder, job, method)
@@ -114,6 +119,17 @@ def _remaining_stages(run: RunFolder, job: JobRecord, request: JobRequest, metho
     if run.has(AppliedRecord):
         denoising.denoise_applied_scans(run, folder, job, stored)
     folder.write(job.model_copy(update={"status": "done"}))
+
+
+def _record_dependencies(run: RunFolder, job: JobRecord, source: Source) -> None:
+    """A built-in method's `source_hash` already covers all that it uses."""
+    package = source.location.partition(".")[0] if source.form == "module" else ""
+    if package == "ldct_bench" or not job.source_folder:
+        return
+    for sibling in run.jobs(job.family):  # one seed must not run other code than the rest
+        if names := dependencies.changed(run.job(sibling), job.source_folder, job.registered_name):
+            raise RuntimeError(f"{names[0]} has changed since this job was planned. Run again")
+    dependencies.record(run.job(job), job, package)
 
 
 def _attempt(folder: JobFolder, request: JobRequest) -> None:
@@ -127,12 +143,12 @@ def _attempt(folder: JobFolder, request: JobRequest) -> None:
     context = Context(job.seed, request.device, checkpoints=checkpoints, rank=request.rank, ranks=job.ranks)
     if request.beside_gpus and hasattr(os, "nice"):
         os.nice(10)  # a GPU must never wait for its host thread
-    context.warm_start, context.earlier_steps = bool(job.start_from), job.earlier_steps
+    context.warm_start, context.earlier_steps, context.notes = bool(job.start_from), job.earlier_steps, job.notes
     if not request.rank:
         discard_unusable(folder, job)
         context.progress = ProgressFile(folder.progress)
         context.watch = partial(watching.watch, folder, job.earlier_steps)
-        dependencies.watch(run, job, request.source)
+        _record_dependencies(run, job, request.source)
     kind = request.source.load(job.registered_name)
     seed_globals(job.seed)
     with scope_of(kind):

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,12 +16,12 @@ from ldct_bench.core.threads import cores
 from ldct_bench.denoisers.training.recipe import Recipe
 from ldct_bench.execution.devices import device_for, device_name
 from ldct_bench.execution.job.fitting import VALIDATION_SLICES
-from ldct_bench.execution.resume import earlier_attempt, states_of
+from ldct_bench.execution.resume import Reuse
 from ldct_bench.execution.timing import MethodToTime, Timing, time_methods
 from ldct_bench.registry.sources import has_file, source_of
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.outputs import BYTES_PER_PX
-from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord
+from ldct_bench.store.records import DataRecord, JobRecord
 
 START_SECONDS, REPORT_SECONDS, REPORT_BYTES = 4.0, 20.0, 40e6
 SCORING_SECONDS_PER_PX = 1.3e-6  # on one core
@@ -35,14 +36,13 @@ class Plan:
     jobs: Sequence[JobRecord]
     devices: Sequence[str]
 
-    @property
-    def applied(self) -> str:
-        """The fingerprint of the scans without a reference."""
-        return self.run.read(AppliedRecord).fingerprint if self.run.has(AppliedRecord) else ""
+    @cached_property
+    def reuse(self) -> Reuse:
+        return Reuse(self.run, self.jobs)
 
     @cached_property
     def states(self) -> list[str]:
-        return states_of(self.run, self.jobs, self.applied)
+        return list(map(self.reuse.state, self.jobs))
 
     def device_of(self, job: JobRecord) -> str:
         return device_for(registry.method(job.registered_name), next(iter(self.devices), "cpu"))
@@ -59,7 +59,7 @@ class Plan:
         return Recipe(**{key: job.settings["training"][key] for key in Recipe.model_fields}).total_steps(pairs)
 
 
-def timings(plan: Plan) -> dict[str, Timing]:
+def timings(plan: Plan, scratch: Path) -> dict[str, Timing]:
     """By key: from the method's finished jobs where it has any, or else timed on a toy scan."""
     waiting = {job.key: job for job, state in zip(plan.jobs, plan.states, strict=True) if state != "done"}.values()
     known = {job.key: Timing(job.key, None, 0.0, 0) for job in waiting if job.card.control}
@@ -69,12 +69,18 @@ def timings(plan: Plan) -> dict[str, Timing]:
                 per_step = costs.train_seconds / (costs.steps or 1)
                 sizes = 4 * (costs.parameters or 0), costs.peak_memory_mb and 1e6 * costs.peak_memory_mb
                 known[job.key] = Timing(job.key, per_step, costs.seconds_per_slice or 0, *sizes)
-    untimed, side_px = {}, round(math.sqrt(plan.slice_px))
+    untimed, side_px = dict[str, MethodToTime](), round(math.sqrt(plan.slice_px))
     for job in waiting:
         kind = registry.method(job.registered_name)
         if job.key not in known and has_file(kind) and (kind.uses_training_loop or not kind.needs_fit()):
             untimed[job.key] = MethodToTime(
-                job.key, kind.name, source_of(kind), job.settings, plan.device_of(job), side_px
+                job.key,
+                kind.name,
+                source_of(kind),
+                job.settings,
+                plan.device_of(job),
+                side_px,
+                scratch / f"timing-{len(untimed)}.json",
             )
     return known | time_methods(list(untimed.values()), plan.jobs[0].threads)
 
@@ -85,7 +91,7 @@ def _seconds(plan: Plan, job: JobRecord, timing: Timing) -> float:
     if timing.step_seconds is None:
         fit_seconds = 2 * doses * timing.slice_seconds
     elif steps:
-        saved = plan.run.job(job).saved_step() if earlier_attempt(plan.run, job) else 0
+        saved = plan.run.job(job).saved_step() if job.name in plan.reuse.kept else 0
         fit_seconds = max(0, steps - saved) * timing.step_seconds / job.ranks
         slices += job.settings["training"]["validations"] * doses * (8 if steps >= 5000 else 1)
     else:

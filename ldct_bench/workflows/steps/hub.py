@@ -9,6 +9,7 @@ from ldct_bench.core.errors import unknown
 from ldct_bench.core.names import canonical
 from ldct_bench.data.peer_split import ROLE_OF
 from ldct_bench.registry.choices import choose
+from ldct_bench.store.model_state import contents
 from ldct_bench.store.weights import write_weights
 
 PREFIX = "hub:"
@@ -67,5 +68,5 @@ def weights_of(given: str | Path) -> Path:
     header = imported.header(SEEN_PATIENTS, "ldct-benchmark's weights", provenance)
     assert header.summary is not None
     header.summary.card.weights_citation = CITATION
-    write_weights(weights := checkpoint.with_suffix(".safetensors"), imported.network.state(), header)
+    write_weights(weights := checkpoint.with_suffix(".safetensors"), *contents(imported.network, header))
     return weights

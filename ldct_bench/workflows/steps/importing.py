@@ -19,8 +19,8 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.import_scopes import scope_of
 from ldct_bench.core.settings import overlay
 from ldct_bench.data.identity import stated_hashes
+from ldct_bench.denoisers.intensity import Scaling
 from ldct_bench.denoisers.network import Network
-from ldct_bench.denoisers.training.recipe import Scaling
 from ldct_bench.registry.choices import Choice
 from ldct_bench.store.cards import title_of
 from ldct_bench.store.checkpoints import read_state_dicts

@@ -15,7 +15,7 @@ from ldct_bench.evaluation.reporting import write_reports
 from ldct_bench.execution import slurm, torchrun
 from ldct_bench.execution.devices import resolve_devices
 from ldct_bench.execution.local import LocalExecutor
-from ldct_bench.execution.resume import enqueue, outdated
+from ldct_bench.execution.resume import Reuse
 from ldct_bench.metrics.metric import MetricCard
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import DataRecord, JobRecord
@@ -75,7 +75,7 @@ def introduce(data: DataRecord, notes: Sequence[str], display: Display) -> None:
 
 
 def _refuse_changing(work: Workspace, jobs: Sequence[JobRecord]) -> None:
-    names = [old.name for old in outdated(work.run, jobs)] if work.submitted else []
+    names = [old.name for old in Reuse(work.run, jobs).outdated] if work.submitted else []
     if stale := {name: work.submitted[name] for name in names if name in work.submitted}:
         fix = slurm.how_to_cancel(stale)
         raise UsageError(f"{next(iter(stale))} is in SLURM with other settings or code: wait for it, or run `{fix}`")
@@ -115,7 +115,7 @@ def carry_out(
     plan = Plan(run, work.data, jobs, devices)
     show(plan, estimate(plan, timed={}), display, with_times=False)
     waiting = [job for job in jobs if job.name in work.submitted]
-    waiting += enqueue(run, [(job, given) for job, given in planned if job.name not in work.submitted], plan.applied)
+    waiting += plan.reuse.enqueue([(job, weights) for job, weights in planned if job.name not in work.submitted])
     if devices:
         LocalExecutor(devices, config.checkpoint_seconds, config.usable_cores, group).execute(run, waiting, display)
     else:

@@ -8,14 +8,14 @@ from typing import Any
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
-from ldct_bench.core.files import digest
+from ldct_bench.core.files import digest, file_hash
 from ldct_bench.core.names import canonical
 from ldct_bench.core.settings import Settings, flattened, overlay, without
 from ldct_bench.core.threads import default_threads
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.execution import torchrun
 from ldct_bench.registry.choices import Choice, choose
-from ldct_bench.registry.fingerprints import fingerprint
+from ldct_bench.registry.loading import load_plugins
 from ldct_bench.registry.models import fitted_settings
 from ldct_bench.registry.sources import source_folder, source_hash
 from ldct_bench.store import model_state
@@ -128,10 +128,12 @@ class Method:
         earlier = {}
         if config.continue_from and kind.uses_training_loop:
             earlier = continuing.counterparts(config.continue_from, self.choice.key)
-        starts = {place: RunFolder(config.continue_from or Path()).job(job).weights for place, job in earlier.items()}
-        start = fingerprint(self.start_from) if self.start_from else ""
+        starts = {
+            place: RunFolder(config.continue_from or Path()).weights(job) for place, job in earlier.items() if job.costs
+        }
+        start = file_hash(self.start_from) if self.start_from else ""
         if earlier:
-            start = digest([fingerprint(path) for path in starts.values()])
+            start = digest([file_hash(path) for path in starts.values()])
         tuned = {choose(name): record.trials for name, record in config.tuned.items()}
         seeds = range(config.seed, config.seed + config.seeds) if kind.seeded else [0]
         places = list(product(self.train_doses(config), range(config.folds), seeds))
@@ -187,7 +189,7 @@ def _starting_from(path: Path, choices: Sequence[Choice], config: RunConfig, war
 
 def plan_methods(config: RunConfig) -> tuple[list[Method], list[str]]:
     """The run's methods, each checked, and warnings."""
-    registry.load_plugins(config.code_files)
+    load_plugins(config.code_files)
     choices, warnings = chosen_methods(config.methods)
     for name in (*config.settings, *config.tuned):  # also the table of a method that does not run must be right
         settings_of(choose(name), config)

@@ -9,6 +9,7 @@ from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.execution.devices import device_for, resolve_devices
+from ldct_bench.registry.loading import load_plugin
 from ldct_bench.registry.models import load_model
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import JobRecord, method_key
@@ -78,7 +79,7 @@ def load(
         plugin: The file that defines the method, if it is not built in. No code is ever taken from `source`.
     """
     if plugin:
-        registry.load_plugin(Path(plugin))
+        load_plugin(Path(plugin))
     path = Path(source)
     if is_weights_file(path):
         weights, notes = weights_file(path)
@@ -86,5 +87,7 @@ def load(
         refuse_other_fit(path, read_header(weights), method, fold, seed)
     else:
         folder = RunFolder.existing(path)
-        weights = folder.job(fitted_job(folder, method, fold, seed)).weights
-    return load_model(weights, context_on(device, registry.method(read_header(weights).method)))
+        weights = folder.weights(fitted_job(folder, method, fold, seed))
+    model = load_model(weights, context_on(device, registry.method(read_header(weights).method)))
+    Display().warn(model.context.notes)
+    return model

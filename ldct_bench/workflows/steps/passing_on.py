@@ -17,7 +17,7 @@ def _paths_in(header: WeightsRecord) -> set[str]:
     values = [header.settings, header.attributes]
     kind = registry.find_method(header.method)
     if kind and registry.is_built_in(kind) and header.is_built_in and header.settings:
-        declared = kind.configure(stored_settings(kind, header)).model_dump()
+        declared = kind.configure(stored_settings(kind, header.settings, header.format_version)).model_dump()
         stored = flattened(header.settings)
         values.append({key: PurePath(stored[key]) for key, v in flattened(declared).items() if isinstance(v, PurePath)})
     return {str(leaf) for leaf in private_paths.leaves(values) if private_paths.is_path(leaf)}

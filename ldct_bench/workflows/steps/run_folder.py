@@ -107,5 +107,5 @@ def prepared(
             suspect_pairs=dict(Counter(checked.faults)),
         )
     )
-    staging.stage_pairs(run, checked.data, checked.pseudonyms)
+    staging.stage_pairs(run, checked.data, checked.pseudonyms, checked.fingerprints.paired)
     return Workspace(**vars(checked), run=run, submitted=submitted)

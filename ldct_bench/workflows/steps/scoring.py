@@ -11,7 +11,6 @@ from ldct_bench.evaluation.score_table import score_run
 from ldct_bench.metrics.metric import MetricCard
 from ldct_bench.metrics.optional import CNR
 from ldct_bench.metrics.scores import METRICS
-from ldct_bench.registry.sources import metric_hash
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import Pseudonyms
 from ldct_bench.store.records import DataRecord, ScoringRecord
@@ -36,20 +35,19 @@ def checked_metrics(config: CommonConfig, run: RunFolder | None = None) -> dict[
         if name not in (*known, *METRICS, CNR, registry.NO_METRICS):
             raise UsageError("; ".join([*registry.broken.values(), str(unknown("metric", given, [*METRICS, *known]))]))
         if kind := known.get(name):
-            cards[kind.name] = kind.card(metric_hash(kind))
+            cards[kind.name] = added_metrics.probed_card(kind.name)
     kept = (
         run.read(ScoringRecord).metrics if run and run.has(ScoringRecord) and registry.NO_METRICS not in names else {}
     )
-    for name in {*cards, *kept} - {CNR}:
-        added_metrics.try_out(name)
-    return cards
+    return {name: added_metrics.probed_card(name) for name in kept if name not in (CNR, *cards)} | cards
 
 
 def _with_metrics(scoring: ScoringRecord, config: CommonConfig, added: Mapping[str, MetricCard]) -> None:
     if registry.NO_METRICS in map(canonical, config.metrics):
         scoring.metrics, scoring.cnr_regions = {}, None
     # An edited plugin scores every job anew, and not only those that come after the edit.
-    loaded = {kind.name: kind.card(metric_hash(kind)) for kind in registry.metrics() if kind.name in scoring.metrics}
+    plugins = {kind.name for kind in registry.metrics() if not registry.is_built_in(kind)} - added.keys()
+    loaded = {name: added_metrics.probed_card(name) for name in scoring.metrics if name in plugins}
     scoring.metrics = scoring.metrics | loaded | dict(added)
     if not (asked := config.cnr or scoring.cnr_regions):
         return

@@ -1,6 +1,5 @@
 """From what `evaluate` is given to named models: run folders, weights files, `hub:NAME` and untrained methods."""
 
-import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,16 +12,16 @@ import numpy as np
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, unknown
-from ldct_bench.core.files import digest
+from ldct_bench.core.files import digest, file_hash
 from ldct_bench.core.names import canonical
 from ldct_bench.data.seen import needs_anothers_key
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.registry.choices import Choice, choose
-from ldct_bench.registry.fingerprints import fingerprint
 from ldct_bench.registry.models import load_model
 from ldct_bench.store.cards import method_card, title_of
 from ldct_bench.store.folder import RunFolder
-from ldct_bench.store.records import INPUT, UNKNOWN_SUBJECTS, DataRecord, JobRecord, MethodCard, method_key
+from ldct_bench.store.model_state import contents
+from ldct_bench.store.records import INPUT, DataRecord, JobRecord, MethodCard, method_key
 from ldct_bench.store.weights import FitSummary, WeightsRecord, read_header, write_weights
 from ldct_bench.workflows.steps import hub
 from ldct_bench.workflows.steps.config import EvaluationConfig, Given
@@ -67,17 +66,12 @@ class Model:
         return self.loaded.control and self.name == self.loaded.name
 
     def fingerprint(self) -> str:
-        def sha256(path: Path) -> str:
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-
-        return digest([(sha256(fit.weights), fit.fold, fit.seed) for fit in self.fits], self.card(self.fits[0]))
+        return digest([(file_hash(fit.weights), fit.fold, fit.seed) for fit in self.fits], self.card(self.fits[0]))
 
     def card(self, fit: Fit) -> MethodCard:
         card = fit.summary.card.model_copy(update={"title": self.title, "control": self.is_control}, deep=True)
         card.uses_projections = self.loaded.uses_projections
-        if not fit.header.subjects_are_known and UNKNOWN_SUBJECTS not in card.labels:
-            card.labels.append(UNKNOWN_SUBJECTS)
+        card.subjects_unknown |= not fit.header.subjects_are_known
         table = self.loaded.dose_table
         if card.only_tuned and table is not None and np.isfinite(table[:, 1]).any():
             card.fitted_noise_hu = (float(np.nanmin(table[:, 1])), float(np.nanmax(table[:, 1])))
@@ -125,7 +119,7 @@ def _untrained(choice: Choice, settings: Mapping[str, Any], given: Given, scratc
         seen=[],
         summary=summary,
     )
-    write_weights(weights := scratch / f"{digest(choice.key)}.safetensors", method.state(), header)
+    write_weights(weights := scratch / f"{digest(choice.key)}.safetensors", *contents(method, header))
     return Model(kind.name, choice.variant, card.title, [Fit(weights, header, summary)], method, given)
 
 
@@ -146,7 +140,7 @@ class _SourceRun:
 
     def _usable(self, key: str) -> list[JobRecord]:
         """The seeds that are stored in every fold."""
-        stored = [job for job in self.jobs[key] if job.status == "done" and self._folder.job(job).weights.exists()]
+        stored = [job for job in self.jobs[key] if job.status == "done" and not (job.is_made_elsewhere or job.unstored)]
         folds = Counter(job.seed for job in stored)
         whole = [job for job in stored if folds[job.seed] == (job.model.folds if job.model else len(self._data.splits))]
         return sorted(whole, key=lambda job: (job.fold, job.seed))
@@ -157,7 +151,7 @@ class _SourceRun:
         seeds, planned = (len({job.seed for job in some}) for some in (jobs, self.jobs[key]))
         fits = []
         for job in jobs:
-            weights, summary = self._folder.job(job).weights, FitSummary.of(job, self._data.index.title)
+            weights, summary = self._folder.weights(job), FitSummary.of(job, self._data.index.title)
             if seeds < planned:
                 summary.card.labels.append(f"only {seeds} of {planned} seeds")
             fits.append(Fit(weights, read_header(weights), summary, job.fold, job.seed))
@@ -208,7 +202,7 @@ def _under_each_name(model: Model) -> Iterator[Model]:
 
 def _as_held(model: Model, held_weights: Mapping[str, set[str]], taken: set[str]) -> Model | None:
     """Return it under the name that its very weights have in the folder, wherever they came from then."""
-    weights = {fingerprint(fit.weights) for fit in model.fits}
+    weights = {file_hash(fit.weights) for fit in model.fits}
     for named in islice(_under_each_name(model), len(held_weights) + 1):
         if (key := canonical(named.key)) not in taken and key in held_weights and held_weights[key] <= weights:
             return named
@@ -227,7 +221,7 @@ def _distinct(models: Sequence[Model], out: RunFolder, notes: list[str]) -> list
     held = [job for job in out.jobs() if job.fitted_on or not job.card.control]  # a default control gives way
     owners, held_weights = {canonical(job.key): job.source for job in held}, defaultdict(set)
     for job in held:
-        held_weights[canonical(job.key)].add(fingerprint(out.job(job).weights))
+        held_weights[canonical(job.key)].add(file_hash(out.job(job).weights))
     found, taken, known = [], set(chosen), {}
     for number, model in enumerate(models):
         if not is_chosen(model) and (named := _as_held(model, held_weights, taken)):

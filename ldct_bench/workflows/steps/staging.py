@@ -15,6 +15,7 @@ from ldct_bench.data.splits import Split
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import Pseudonyms, write_pseudonyms
 from ldct_bench.store.records import AppliedRecord, AppliedScan, DataRecord
+from ldct_bench.store.stamps import Product
 
 APPLIED_SCANS, APPLIED_SLICES = 8, 40
 
@@ -37,14 +38,17 @@ def describe_splits(index: Index, splits: Sequence[Split]) -> list[dict[str, Any
     ]
 
 
-def stage_pairs(run: RunFolder, data: DataRecord, pseudonyms: Pseudonyms) -> None:
+def stage_pairs(run: RunFolder, data: DataRecord, pseudonyms: Pseudonyms, fingerprint: str) -> None:
     run.write(data)
     write_pseudonyms(run, pseudonyms)
-    for number in data.tested:
-        entry = data.index.entries[number]
-        for path, ref in ((run.input(number), entry.low), (run.reference(entry), entry.reference)):
-            if not path.exists():
-                write_array(path, read_hu(ref, run.path))
+    if (images := Product(run.path, "images", fingerprint)).is_current():
+        return
+    entries = {number: data.index.entries[number] for number in data.tested}
+    sources = {run.input(number): entry.low for number, entry in entries.items()}
+    sources |= {run.reference(entry): entry.reference for entry in entries.values()}
+    for path, source in sources.items():
+        write_array(path, read_hu(source, run.path))
+    images.stamp(sources)
 
 
 def stage_applied(run: RunFolder, series: Sequence[Sequence[Slice]], *, in_use: bool) -> None:

@@ -35,6 +35,7 @@ class Climbing(Network):
 class Sampling(Network):
     """Three noisy steps, a critic that steps twice, and depth."""
 
+    training_only = ("order",)
     neighbours, is_3d = 1, True
 
     def build(self):

@@ -1,7 +1,7 @@
 """A method's attributes as JSON and tensors, for checkpoints and weights. Nothing is pickled."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 _WHOLE = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _STORABLE = (*_WHOLE, torch.bfloat16, torch.float16, torch.float32, torch.float64)
@@ -42,7 +43,9 @@ def packed(value: Any, tensors: dict[str, Tensor]) -> Any:
 
 
 def _is_dense(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.layout == torch.strided and value.dtype in _STORABLE
+    return (
+        isinstance(value, Tensor) and value.layout == torch.strided and value.dtype in _STORABLE and not is_lazy(value)
+    )
 
 
 def unpacked(form: Any, tensors: dict[str, Tensor], device: str, current: Any = None) -> Any:
@@ -83,12 +86,12 @@ def holds_module(form: Any) -> bool:
     return '["module"' in json.dumps(form)
 
 
-def packed_attributes(owner: object, names: Iterable[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """Those of the named attributes that can be packed, and their tensors, which are not copied."""
+def packed_attributes(attributes: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Return those that can be packed, and their tensors, which are not copied."""
     forms, tensors = {}, dict[str, Tensor]()
-    for name in names:
-        with suppress(TypeError, KeyError):
-            forms[name], tensors = packed(vars(owner)[name], more := dict(tensors)), more
+    for name, value in attributes.items():
+        with suppress(TypeError):
+            forms[name], tensors = packed(value, more := dict(tensors)), more
     return forms, tensors
 
 

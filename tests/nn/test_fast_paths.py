@@ -1,16 +1,21 @@
 """Speed never changes an answer."""
 
+from contextlib import nullcontext
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
 from scans import pairs
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from ldct_bench import Network, registry
 from ldct_bench.denoisers import network as network_module
 from ldct_bench.denoisers.precision import bfloat16_drift
-from ldct_bench.nn import acceleration, winograd
-from ldct_bench.nn.acceleration import accelerated
+from ldct_bench.nn import fast_paths as paths
+from ldct_bench.nn import winograd
+from ldct_bench.nn.fast_paths import fast_paths
 
 NETWORKS = [kind.name for kind in registry.methods() if issubclass(kind, Network)]
 
@@ -53,9 +58,9 @@ def test_any_module_keeps_its_result_its_layout_and_its_weights(monkeypatch):
     x = torch.randn(1, 1, 120, 100)
     module(x)
     before, plain = {key: value.clone() for key, value in module.eval().state_dict().items()}, module(x)
-    with torch.no_grad(), accelerated([module], "float32", fold_norms=True):
+    with torch.no_grad(), fast_paths("cpu", "float32", set()):
         fast = module(x)
-    assert (len(calls), fast.is_contiguous()) == (2, True)
+    assert (len(calls), fast.is_contiguous()) == (4, True)
     assert relative_error(fast, plain) < 1e-4
     assert torch.equal(module(x), plain)
     assert all(torch.equal(value, before[key]) for key, value in module.state_dict().items())
@@ -76,7 +81,7 @@ def test_the_fast_path_gives_the_plain_ones_image_and_gradients(name):
         return torch.cat([gradient.flatten() for gradient in found])
 
     plain = gradients()
-    with accelerated([method.module], "float32", fold_norms=False):
+    with fast_paths("cpu", "float32", set()):
         assert relative_error(gradients(), plain) < 1e-3
 
 
@@ -128,11 +133,11 @@ def test_bfloat16_is_used_only_for_weights_that_pass_against_float32(monkeypatch
 @pytest.mark.parametrize("threads", [1, 2, 3])
 def test_linear_and_very_wide_layers_keep_their_values_and_gradients(make, shape, threads, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    monkeypatch.setattr(acceleration, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(paths, "get_cpu_capability", lambda: "AVX512")
     torch.manual_seed(0)
     layer, given, found = make(), torch.randn(shape, requires_grad=True), []
-    for modules in ([], [layer]):
-        with accelerated(modules, "float32", fold_norms=False):
+    for kernels in (nullcontext(), fast_paths("cpu", "float32", set())):
+        with kernels:
             output = layer(input=given)
         found.append([output, *torch.autograd.grad(output.square().sum(), [given, *layer.parameters()])])
     assert type(found[0][0].grad_fn) is not type(found[1][0].grad_fn) or layer.weight.ndim == 2
@@ -144,7 +149,8 @@ def test_a_narrow_strided_1x1_layer_trains_in_channels_last_with_the_right_gradi
     torch.manual_seed(0)
     layer, images = nn.Conv2d(2, 2, 1, (2, 3)), torch.randn(4, 2, 33, 64)
     (wanted,) = torch.autograd.grad(layer(images).square().mean(), layer.weight)
-    with accelerated([layer.to(memory_format=torch.channels_last)], "float32", fold_norms=False):
+    layer.to(memory_format=torch.channels_last)
+    with fast_paths("cpu", "float32", set()):
         layer(images.contiguous(memory_format=torch.channels_last)).square().mean().backward()
     torch.testing.assert_close(layer.weight.grad, wanted)
 
@@ -152,7 +158,7 @@ def test_a_narrow_strided_1x1_layer_trains_in_channels_last_with_the_right_gradi
 @pytest.mark.parametrize("share", [0.1, 0.5])
 def test_dropout_keeps_the_mean_and_follows_the_seed(share):
     layer, given = nn.Dropout(share), torch.ones(7, 331, 101, requires_grad=True)
-    with accelerated([layer], "float32", fold_norms=False):
+    with fast_paths("cpu", "float32", set()):
         torch.manual_seed(0)
         first, second = layer(given), layer(given)
         torch.manual_seed(0)
@@ -167,5 +173,28 @@ def test_dropout_keeps_the_mean_and_follows_the_seed(share):
 def test_a_bias_of_the_wrong_length_is_torchs_error():
     layer = nn.Conv2d(32, 32, 3, padding=1)
     layer.bias = nn.Parameter(torch.zeros(16))
-    with accelerated([layer], "float32", fold_norms=False), pytest.raises(RuntimeError, match="bias"):
+    with fast_paths("cpu", "float32", set()), pytest.raises(RuntimeError, match="bias"):
         layer(torch.zeros(1, 32, 96, 96))
+
+
+def test_a_copy_that_is_made_among_the_fast_paths_runs_its_own_layers():
+    torch.manual_seed(0)
+    module, images = nn.Sequential(nn.Conv2d(64, 64, 3), nn.BatchNorm2d(64)).eval(), torch.randn(1, 64, 64, 64)
+    with torch.no_grad(), fast_paths("cpu", "float32", taken := set()):
+        copy = deepcopy(module)
+        copy[0].weight.neg_()
+        fast = copy(images)
+        assert not any("forward" in vars(layer) for layer in module.modules())
+    assert (taken, relative_error(fast, copy(images)) < 1e-4) == ({"Winograd"}, True)
+
+
+def test_a_checkpointed_block_gets_the_gradient_of_an_ordinary_one():
+    block = nn.Sequential(nn.ConvTranspose2d(64, 64, 3), nn.Dropout(0.5), nn.Conv2d(64, 64, 3))
+    images, gradients = torch.randn(1, 64, 64, 64, requires_grad=True), []
+    for run in (block, lambda z: checkpoint(block, z, use_reentrant=False)):
+        torch.manual_seed(0)
+        block.zero_grad()
+        with fast_paths("cpu", "float32", set()):
+            paths.backward(run(images).square().mean(), list(block.parameters()))
+        gradients.append(block[0].weight.grad.clone())
+    torch.testing.assert_close(*gradients)
