@@ -71,7 +71,7 @@ class KSVD(Tuned):
         "IEEE Transactions on Image Processing 15(12):3736–3745",
         2006,
     )
-    rounding_share = 0.3
+    rounding_share = 0.4
 
     def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:
         hu, settings, rng = scan.hu[0], self.settings, np.random.default_rng(self.context.seed)

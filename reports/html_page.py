@@ -11,8 +11,8 @@ from PIL import Image
 
 from ldct_bench import Report, register
 from ldct_bench.data.index import dose_label
-from ldct_bench.evaluation import stage
 from ldct_bench.store.results import Results
+from ldct_bench.viewer import stage
 
 from .content import Content, content
 from .formats.csv_table import csv_lines

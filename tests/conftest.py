@@ -25,7 +25,7 @@ import ldct_bench
 from ldct_bench import registry
 from ldct_bench.cli.main import main
 from ldct_bench.execution import process
-from ldct_bench.workflows.steps import hub
+from ldct_bench.workflows.weights import hub
 
 AWKWARD_NAMES = ("a_b & <i>50%", "=1+1", "$x$ \\é肝")
 TINY_SIMULATION = {"size_px": 80, "doses": [0.5, 0.25], "train_subjects": 3, "validation_subjects": 1}

@@ -12,6 +12,9 @@ import numpy as np
 from scans import low_and_full, save_array
 from shortcuts import start_command
 
+from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.records import ScoringRecord
+
 
 def tiny_pairs(folder, test_slices=2, shape=(48, 48)):
     """Three patients, of whom the last is tested."""
@@ -77,3 +80,13 @@ def results_of(run):
     patterns = ("scores.csv", "shifts.csv", "jobs/*/weights.safetensors", "jobs/*/outputs/*.npz")
     found = {str(path.relative_to(run)): path.read_bytes() for pattern in patterns for path in run.glob(pattern)}
     return found | {path.parent.name: json.loads(path.read_bytes())["curve"] for path in run.glob("jobs/*/job.json")}
+
+
+def stamp_again(run):
+    """Vouch for a run folder that a test has edited by hand."""
+    folder = RunFolder(Path(run))
+    for job in (jobs := folder.jobs()):
+        folder.weights_of(job).stamp(folder.job(job).path.glob("weights.safetensors"))
+        folder.outputs_of(job).stamp(sorted(folder.job(job).outputs.iterdir()))
+    scoring = folder.read(ScoringRecord)
+    folder.tables_of(jobs, "tables", scoring.asked(*scoring.metrics)).stamp(folder.path.glob("*.csv"))

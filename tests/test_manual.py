@@ -20,7 +20,7 @@ import ldct_bench
 from ldct_bench import registry
 from ldct_bench.core.spreadsheet import read_toml
 from ldct_bench.workflows import evaluate, physics
-from ldct_bench.workflows.steps import config
+from ldct_bench.workflows.configs import config
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -105,7 +105,7 @@ def test_every_example_runs(page, folder, monkeypatch, cli):
     monkeypatch.setattr(evaluate, "resolve_evaluation", with_tiny_simulation)
     monkeypatch.setattr(physics, "match_run", matched_once)
     if page.stem == "long-runs":  # which times its methods in every dry run
-        monkeypatch.setattr("ldct_bench.workflows.steps.estimate.time_methods", lambda *_: {})
+        monkeypatch.setattr("ldct_bench.workflows.pipeline.estimate.time_methods", lambda *_: {})
     low_hu, reference_hu = low_and_full(0)
     blocks = re.findall(r'(?ms)^```(\w+)(?: title="(\S+)")?\n(.*?)^```', page.read_text(encoding="utf-8"))
     for language, title, text in blocks:

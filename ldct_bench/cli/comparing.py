@@ -125,7 +125,7 @@ def tune(*, trials: Annotated[int, WHOLE] = 10, fit: FitFlags = FitFlags(), spli
 def studies(*, json: Json = False) -> None:
     """List the built-in studies. Copy one's file to write your own."""
     from ldct_bench.cli.output import print_json, print_table
-    from ldct_bench.workflows.steps.study_files import built_in, read_study
+    from ldct_bench.workflows.configs.study_files import built_in, read_study
 
     found = [{"name": name, "title": read_study(path).title, "file": str(path)} for name, path in built_in().items()]
     if json:

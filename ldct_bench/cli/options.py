@@ -71,7 +71,7 @@ def arguments(flags: Mapping[str, Any], *, without: Sequence[str] = ()) -> dict[
 
 
 def code_files(plugins: list[Path] | None, config: Path | None) -> list[Path]:
-    from ldct_bench.workflows.steps.config import code_files_of
+    from ldct_bench.workflows.configs.config import code_files_of
 
     return [*(plugins or ()), *code_files_of(config)]
 

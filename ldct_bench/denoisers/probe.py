@@ -13,6 +13,8 @@ from ldct_bench.imaging.toy_scans import phantom
 
 ROUNDING_HU = 0.05
 """RMS. Other processors, threads and devices stay well within it, unless a method follows near ties."""
+_LEAST_REMOVED_HU = 10.0
+"""A method that is tuned for less noise than the slice has removes little of it, and meets as many ties."""
 _PIXEL_MM = 0.8
 
 
@@ -68,7 +70,7 @@ class Probe:
         return cls(input_hu, output_hu, dose, rms_apart_hu(again_hu, output_hu))
 
     def tolerance_hu(self, method: Denoiser) -> float:
-        removed_hu = rms_apart_hu(self.input_hu, self.output_hu) if method.rounding_share else 0
+        removed_hu = max(rms_apart_hu(self.input_hu, self.output_hu), _LEAST_REMOVED_HU)
         return max(ROUNDING_HU, 2 * self.spread_hu, method.rounding_share * removed_hu)
 
     def apart_hu(self, method: Denoiser) -> float:

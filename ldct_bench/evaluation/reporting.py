@@ -14,7 +14,7 @@ from ldct_bench.store.stamps import Product
 
 def write_reports(run: RunFolder, display: Display, *, always: bool) -> Results:
     if run.has(PhysicsRecord):
-        from ldct_bench.evaluation.physics import table  # it loads numba, which a finished run need not wait for
+        from ldct_bench.task_quality import table  # it loads numba, which a finished run need not wait for
 
         table.rebuild(run)
     if not (run.path / KEY_FILE).exists():

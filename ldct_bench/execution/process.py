@@ -122,7 +122,7 @@ class Process:
 
 def _one_line(error: Exception) -> str:
     text = str(error) if isinstance(error, MethodError) else f"{type(error).__name__}: {error}"
-    line = " ".join(text.split())[:300]
+    line = " ".join(text.split())[:600]
     torch = sys.modules.get("torch")
     if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
         return f"out of memory ({line.rstrip(': ')})"

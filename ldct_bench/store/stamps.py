@@ -71,6 +71,8 @@ class Product:
         """Return one of its files for reading, or refuse it."""
         if self._is_taken_on_trust:
             return file
+        if not self._stamp.made_from:
+            raise UsageError(f"{file} is not yet made, or has lost its stamp: {self.remedy}")
         if not file.exists() or file_hash(file) != self._stamp.files.get(file.relative_to(self.folder).as_posix()):
             raise UsageError(f"{file} is missing, cut short or not the file that the run wrote: {self.remedy}")
         if self._stamp.made_from != self.made_from:

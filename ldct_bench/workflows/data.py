@@ -26,8 +26,8 @@ from ldct_bench.registry.discovery import open_dataset
 from ldct_bench.registry.loading import load_plugins
 from ldct_bench.store.pseudonyms import pseudonymised
 from ldct_bench.store.tables import write_table
-from ldct_bench.workflows.steps.config import RunConfig, resolve_config, splits_of
-from ldct_bench.workflows.steps.staging import describe_splits
+from ldct_bench.workflows.configs.config import RunConfig, resolve_config, splits_of
+from ldct_bench.workflows.pipeline.staging import describe_splits
 
 
 def _unpaired(survey: Survey, advice: str) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from ldct_bench.denoisers.series import SeriesDenoiser
 from ldct_bench.denoisers.tuned import Tuned
 from ldct_bench.registry import require
 from ldct_bench.registry.choices import choose
-from ldct_bench.workflows.steps.models import context_on, load
+from ldct_bench.workflows.weights.models import context_on, load
 
 _KEPT_NOTES = {
     "beyond": "{:,} pixels lie beyond the window that this network can return, and keep the input's excess over it",

@@ -21,11 +21,17 @@ from ldct_bench.registry.sources import source_folder, source_hash
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import Costs, DataRecord, JobRecord, ModelSpec
 from ldct_bench.store.results import Results
-from ldct_bench.workflows.steps.config import EvaluationConfig, resolve_evaluation
-from ldct_bench.workflows.steps.datasets import CheckedSet, choose_test_pairs, find_sets, joined, named_subjects
-from ldct_bench.workflows.steps.jobs import Extras, carry_out, choose_devices
-from ldct_bench.workflows.steps.run_folder import Workspace, claimable, prepared, working_in
-from ldct_bench.workflows.steps.sources import Model, default_controls, find_models
+from ldct_bench.workflows.configs.config import EvaluationConfig, resolve_evaluation
+from ldct_bench.workflows.pipeline.evaluation_data import (
+    CheckedSet,
+    choose_test_pairs,
+    find_sets,
+    joined,
+    named_subjects,
+)
+from ldct_bench.workflows.pipeline.jobs import Extras, carry_out, choose_devices
+from ldct_bench.workflows.pipeline.run_folder import Workspace, claimable, prepared, working_in
+from ldct_bench.workflows.pipeline.sources import Model, default_controls, find_models
 
 _OneOrMore = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Mapping[str, str | os.PathLike[str]]
 

@@ -10,8 +10,8 @@ from ldct_bench.data.seen import PRIVATE_SUBJECTS, as_public, plain_hashes
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import DataRecord, JobRecord
 from ldct_bench.store.weights import FitSummary, read_weights, write_weights
-from ldct_bench.workflows.steps.models import fitted_job, is_weights_file, refuse_other_fit, weights_file
-from ldct_bench.workflows.steps.passing_on import header_to_pass_on
+from ldct_bench.workflows.weights.models import fitted_job, is_weights_file, refuse_other_fit, weights_file
+from ldct_bench.workflows.weights.passing_on import header_to_pass_on
 
 
 def _marked_by_its_run(seen: list[str], job: JobRecord, data: DataRecord) -> list[str]:

@@ -27,8 +27,8 @@ from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.model_state import contents
 from ldct_bench.store.records import method_key
 from ldct_bench.store.weights import write_weights
-from ldct_bench.workflows.steps.importing import convert
-from ldct_bench.workflows.steps.passing_on import header_to_pass_on
+from ldct_bench.workflows.weights.importing import convert
+from ldct_bench.workflows.weights.passing_on import header_to_pass_on
 
 PER_SLICE = "per-slice"
 SCALE_IN_DOUBT = "scale in doubt"

@@ -8,7 +8,7 @@ import pandas as pd
 from ldct_bench import registry
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.registry.loading import load_plugins
-from ldct_bench.workflows.steps.config import resolve_config
+from ldct_bench.workflows.configs.config import resolve_config
 
 
 def _parameters(kind: type[Denoiser]) -> int | None:

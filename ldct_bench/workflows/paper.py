@@ -22,7 +22,7 @@ from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.pseudonyms import read_pseudonyms
 from ldct_bench.store.records import INPUT, Costs
 from ldct_bench.store.results import Results
-from ldct_bench.workflows.steps.paper_config import PaperConfig, resolve_paper
+from ldct_bench.workflows.configs.paper_config import PaperConfig, resolve_paper
 
 WRITTEN = ".written.json"
 MOST_ZOOMS, PT_PER_MM = 3, 72.27 / 25.4
@@ -33,8 +33,7 @@ def _finished(path: Path, dataset: str | None) -> Summary:
     if len(results.by_dataset) > 1 and not dataset:
         raise UsageError(f"{path} has the data sets {', '.join(results.by_dataset)}: choose one with --dataset")
     own = results.of_dataset(dataset) if results.data.is_evaluation else results
-    summary = Summary(own) if (results.path / "scores.csv").exists() else None
-    if not summary or not summary.blocks or set(summary.methods) - set(summary.home.rows["key"]):
+    if not (summary := Summary(own)).blocks:
         raise UsageError(f"{path} is not scored yet: let it finish, or run {report_command(path)}")
     return summary
 

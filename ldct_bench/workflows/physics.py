@@ -14,9 +14,6 @@ from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display, duration
 from ldct_bench.core.settings import Settings, validated
 from ldct_bench.data.index import distance_from_quarter, dose_label
-from ldct_bench.evaluation.physics.matching import match_run
-from ldct_bench.evaluation.physics.on_phantoms import Counts
-from ldct_bench.evaluation.physics.worker import anatomy_scans, measure_job
 from ldct_bench.evaluation.reporting import write_reports
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.execution.devices import resolve_devices
@@ -27,7 +24,10 @@ from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import INPUT, JobRecord
 from ldct_bench.store.results import Results
-from ldct_bench.workflows.steps.config import Names, Paths, path_argument
+from ldct_bench.task_quality.matching import match_run
+from ldct_bench.task_quality.on_phantoms import Counts
+from ldct_bench.task_quality.worker import anatomy_scans, measure_job
+from ldct_bench.workflows.configs.config import Names, Paths, path_argument
 
 CROPS = 800
 REVISION = 1

@@ -24,8 +24,8 @@ from ldct_bench.metrics.metric import Metric
 from ldct_bench.registry.choices import Choice
 from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.weights import WeightsRecord
-from ldct_bench.workflows.steps.config import RunConfig, path_argument
-from ldct_bench.workflows.steps.methods import settings_of
+from ldct_bench.workflows.configs.config import RunConfig, path_argument
+from ldct_bench.workflows.pipeline.methods import settings_of
 
 SHAPES = ((3, 64, 64), (1, 97, 130))
 STEPS = 40

@@ -15,14 +15,14 @@ from ldct_bench.core.names import canonical, listed
 from ldct_bench.core.settings import Settings, validated
 from ldct_bench.core.spreadsheet import heading
 from ldct_bench.data.slice_names import find_slice
-from ldct_bench.evaluation.reader_study import design, ratings
-from ldct_bench.evaluation.reader_study.page import render_page
 from ldct_bench.evaluation.summary import Summary
+from ldct_bench.reader_study import design, ratings
+from ldct_bench.reader_study.page import render_page
 from ldct_bench.store.pseudonyms import read_pseudonyms
 from ldct_bench.store.reader_key import CHOICE_CRITERIA, CRITERIA, REFERENCE, Criterion, Page, ReaderKey, Words
 from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
-from ldct_bench.workflows.steps.config import Names, command_table, path_argument
+from ldct_bench.workflows.configs.config import Names, command_table, path_argument
 
 MOST_IMAGES, MOST_CRITERIA, DEFAULT_CASES = 600, 10, 5
 

@@ -9,16 +9,16 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.names import listed
 from ldct_bench.core.progress import Display
 from ldct_bench.data.slice_names import find_slice
-from ldct_bench.evaluation.reader_study.ratings import OnConflict, merged_ratings, store_ratings
 from ldct_bench.evaluation.reporting import write_reports
 from ldct_bench.execution.devices import resolve_devices
+from ldct_bench.reader_study.ratings import OnConflict, merged_ratings, store_ratings
 from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import read_pseudonyms
 from ldct_bench.store.records import DataRecord, ScoringRecord
 from ldct_bench.store.results import Results
-from ldct_bench.workflows.steps.config import resolve_config
-from ldct_bench.workflows.steps.scoring import baseline_key, checked_metrics, score_on, what_to_score
+from ldct_bench.workflows.configs.config import resolve_config
+from ldct_bench.workflows.pipeline.scoring import baseline_key, checked_metrics, score_on, what_to_score
 
 MOST_ADDED_PAIRS = 40
 _File = str | os.PathLike[str]

@@ -11,13 +11,13 @@ import pandas as pd
 from ldct_bench.core.progress import Display
 from ldct_bench.execution import torchrun
 from ldct_bench.store.results import Results
-from ldct_bench.workflows.steps import continuing
-from ldct_bench.workflows.steps.config import resolve_config
-from ldct_bench.workflows.steps.estimate import Plan, estimate, show, timings
-from ldct_bench.workflows.steps.jobs import Extras, carry_out, choose_devices, introduce
-from ldct_bench.workflows.steps.methods import plan_methods
-from ldct_bench.workflows.steps.run_folder import claimable
-from ldct_bench.workflows.steps.workspace import check_data, find_data, workspace
+from ldct_bench.workflows.configs import continuing
+from ldct_bench.workflows.configs.config import resolve_config
+from ldct_bench.workflows.pipeline.estimate import Plan, estimate, show, timings
+from ldct_bench.workflows.pipeline.fit_data import check_data, find_data, workspace
+from ldct_bench.workflows.pipeline.jobs import Extras, carry_out, choose_devices, introduce
+from ldct_bench.workflows.pipeline.methods import plan_methods
+from ldct_bench.workflows.pipeline.run_folder import claimable
 
 
 def run(

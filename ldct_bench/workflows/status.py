@@ -10,7 +10,7 @@ from ldct_bench.execution.resume import saved_work
 from ldct_bench.execution.slurm import Queued, queued
 from ldct_bench.store.folder import JobFolder, RunFolder
 from ldct_bench.store.records import JobRecord
-from ldct_bench.workflows.steps.config import path_argument
+from ldct_bench.workflows.configs.config import path_argument
 
 
 def _state(folder: JobFolder, job: JobRecord, in_slurm: Queued | None) -> tuple[str, str]:

@@ -24,11 +24,11 @@ from ldct_bench.execution.resume import Reuse
 from ldct_bench.registry.choices import choose
 from ldct_bench.store.tables import write_table
 from ldct_bench.store.weights import read_header
-from ldct_bench.workflows.steps.config import RunConfig, resolve_config
-from ldct_bench.workflows.steps.methods import Method, plan_methods, settings_of, swept_settings
-from ldct_bench.workflows.steps.run_folder import Workspace
-from ldct_bench.workflows.steps.tuned_file import write_tuned
-from ldct_bench.workflows.steps.workspace import find_data, workspace
+from ldct_bench.workflows.configs.config import RunConfig, resolve_config
+from ldct_bench.workflows.configs.tuned_file import write_tuned
+from ldct_bench.workflows.pipeline.fit_data import find_data, workspace
+from ldct_bench.workflows.pipeline.methods import Method, plan_methods, settings_of, swept_settings
+from ldct_bench.workflows.pipeline.run_folder import Workspace
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution

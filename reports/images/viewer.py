@@ -11,11 +11,11 @@ from scipy import ndimage
 from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.scan import Image
 from ldct_bench.data.index import dose_label
-from ldct_bench.evaluation import stage
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.imaging.body import body_box, enclosing
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.records import INPUT
+from ldct_bench.viewer import stage
 
 from ..scores.failures import RANKS, worst_slices
 from .cases import Case

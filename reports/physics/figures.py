@@ -9,11 +9,11 @@ from matplotlib.figure import Figure as Drawing
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ldct_bench.core.scan import Image
-from ldct_bench.evaluation.physics import on_anatomy
 from ldct_bench.imaging import phantoms
 from ldct_bench.imaging.nps import Spectrum, ring_means
 from ldct_bench.imaging.ttf import LEAST_CNR
 from ldct_bench.store.records import INPUT
+from ldct_bench.task_quality import on_anatomy
 
 from ..images.pictures import even_columns, mosaic, window_label
 from ..layout.document import Figure

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from ldct_bench.data.index import distance_from_quarter, dose_label
-from ldct_bench.evaluation.physics.table import stored
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.store.physics import Measurement, PhysicsRecord
 from ldct_bench.store.records import INPUT
+from ldct_bench.task_quality.table import stored
 
 
 @dataclass(frozen=True)

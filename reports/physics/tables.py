@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ldct_bench.core.names import counted
-from ldct_bench.evaluation.physics import on_anatomy
-from ldct_bench.evaluation.physics.on_phantoms import Counts
 from ldct_bench.imaging import observers, phantoms
 from ldct_bench.imaging.ttf import LEAST_CNR
 from ldct_bench.metrics.bootstrap import Estimate
+from ldct_bench.task_quality import on_anatomy
+from ldct_bench.task_quality.on_phantoms import Counts
 
 from ..layout.document import Cell, Table, estimate_cell, number
 from ..scores.tables import name_cell

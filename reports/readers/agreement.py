@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from ldct_bench.evaluation.reader_study import analysis
 from ldct_bench.metrics.agreement import ordinal_alpha, weighted_kappa
+from ldct_bench.reader_study import analysis
 from ldct_bench.store.reader_key import Criterion
 
 from ..layout.document import Cell, Table, number

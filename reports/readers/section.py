@@ -13,11 +13,11 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from ldct_bench.core.names import counted
-from ldct_bench.evaluation.reader_study import analysis
 from ldct_bench.evaluation.summary import Summary, best_on_validation
 from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.crossed import LEAST_READERS, LEAST_SUBJECTS, CrossedMean
 from ldct_bench.metrics.paired import ALPHA
+from ldct_bench.reader_study import analysis
 from ldct_bench.store.reader_key import REFERENCE, Criterion
 from ldct_bench.store.records import ScoringRecord
 

@@ -5,17 +5,17 @@ import pytest
 from scipy import ndimage, stats
 
 from ldct_bench import Pair, Scan
-from ldct_bench.evaluation.physics import on_anatomy
-from ldct_bench.evaluation.physics.matching import match
-from ldct_bench.evaluation.physics.on_anatomy import LesionSlice
-from ldct_bench.evaluation.physics.on_phantoms import Counts, measure_detection, measure_phantoms
-from ldct_bench.evaluation.physics.scanner import Scanner
-from ldct_bench.evaluation.physics.table import dose_reduction
 from ldct_bench.imaging import observers, phantoms
 from ldct_bench.imaging.fanbeam import Grid
 from ldct_bench.imaging.phantoms import Disc, Sites
 from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.store.physics import Measurement, ScannerRecord
+from ldct_bench.task_quality import on_anatomy
+from ldct_bench.task_quality.matching import match
+from ldct_bench.task_quality.on_anatomy import LesionSlice
+from ldct_bench.task_quality.on_phantoms import Counts, measure_detection, measure_phantoms
+from ldct_bench.task_quality.scanner import Scanner
+from ldct_bench.task_quality.table import dose_reduction
 
 SCANNER = ScannerRecord(pixel_mm=1.6, kernel=[-0.8, 0, 0], quantum=2e-5)
 BLUR_PX = 0.8

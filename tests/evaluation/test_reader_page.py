@@ -10,8 +10,8 @@ from pages import downloaded, offline_context, reading, touch
 from playwright.sync_api import expect
 
 from ldct_bench import Results, write_reader_page
-from ldct_bench.evaluation.reader_study.images import shown_hu
 from ldct_bench.evaluation.summary import Summary
+from ldct_bench.reader_study.images import shown_hu
 
 GRADES = {"(reference)": 5, "redcnn": 4, "gaussian": 2, "input": 1}
 DENIED = "Object.defineProperty(window, 'localStorage', {get() { throw new DOMException('denied', 'SecurityError'); }})"

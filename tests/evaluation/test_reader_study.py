@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from pages import compiled
+from processes import stamp_again
 
 import ldct_bench
 from ldct_bench import Results, UsageError, write_reader_page
 from ldct_bench.core.files import digest
-from ldct_bench.evaluation.reader_study.analysis import unblinded
-from ldct_bench.evaluation.reader_study.ratings import merged_ratings, store_ratings, stored_ratings
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.crossed import crossed_mean
+from ldct_bench.reader_study.analysis import unblinded
+from ldct_bench.reader_study.ratings import merged_ratings, store_ratings, stored_ratings
 from ldct_bench.reports.layout.document import Table, Text
 from ldct_bench.reports.readers import section as reader_study
 from ldct_bench.store.outputs import exact, write_output
@@ -219,6 +220,7 @@ def test_only_an_image_that_has_changed_loses_its_ratings(run_copy):
         results.folder.job(job).write(job.model_copy(update={"source_hash": "after an upgrade"}))
         for number in results.data.tested if job.key == "gaussian" else ():
             write_output(results.folder.job(job).output(number), exact(results.output_hu(job, number) + 2))
+    stamp_again(run_copy)
     found = unblinded(Summary(Results(run_copy)))
     assert (set(found.rows.method), found.outdated) == ({"(reference)", "input", "redcnn"}, 4)
     assert len(set(before) & set(codes_of(write_reader_page(run_copy, cases=1)))) == 3

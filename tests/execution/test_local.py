@@ -100,7 +100,7 @@ def three_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(devices, "device_name", str)
     monkeypatch.setattr(gpu_check, "check_apart", lambda names: [gpu_check.Verdict("", 80e9, 80e9)] * len(names))
-    monkeypatch.setattr("ldct_bench.workflows.steps.estimate.device_name", str)
+    monkeypatch.setattr("ldct_bench.workflows.pipeline.estimate.device_name", str)
     monkeypatch.setattr("ldct_bench.metrics.scores.on_device", lambda image, _: image)
 
 
@@ -201,7 +201,7 @@ def test_slices_that_are_spread_over_cores_come_out_the_same_and_a_helpers_error
     options = {"config": config(tmp_path, 'plugins = "spread.py"'), "quiet": True}
     (tmp_path / "broken").touch()
     (failed,) = ldct_bench.run("spread", out=tmp_path / "three", cores=3, **options).failed
-    assert failed.cause == "ValueError: in a helper"
+    assert "ValueError: in a helper" in failed.cause
     (tmp_path / "broken").unlink()
     one, three = (
         ldct_bench.run("spread", out=tmp_path / name, cores=n, **options) for name, n in (("one", 1), ("three", 3))

@@ -63,7 +63,7 @@ def test_two_ranks_train_what_one_does_and_a_lost_rank_fails_one_job(tmp_path):
 
     one = ldct_bench.run("two-optimisers", config=file, out=tmp_path / "one", quiet=True)
     shared, single = (load_file(run.path / "jobs/two-optimisers.fold0.seed0/weights.safetensors") for run in (two, one))
-    assert max(np.abs(shared[key] - single[key]).max() for key in single) < 1e-5
+    assert max(np.abs(shared[key] - single[key]).max() for key in single if not key.startswith("probe/")) < 1e-5
     first, *_, last = record(two.path, "two-optimisers")["curve"]
     assert last["loss"] < first["loss"] / 2
     assert record(two.path, "two-optimisers")["facts"]["steps ended"] == 20

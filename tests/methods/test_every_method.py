@@ -8,8 +8,8 @@ from ldct_bench import Network, Scan, registry
 from ldct_bench.denoisers.denoiser import Context
 from ldct_bench.denoisers.validation import mean_psnr
 from ldct_bench.registry.choices import Choice, choose
-from ldct_bench.workflows.steps.config import RunConfig
-from ldct_bench.workflows.steps.methods import settings_of
+from ldct_bench.workflows.configs.config import RunConfig
+from ldct_bench.workflows.pipeline.methods import settings_of
 
 KINDS = registry.methods()
 CHOICES = [Choice(kind, variant) for kind in KINDS for variant in ("", *kind.variants)]

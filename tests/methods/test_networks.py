@@ -15,8 +15,8 @@ from ldct_bench.methods.layers import contourlet, solves
 from ldct_bench.methods.layers.dictionary_figures import power_spectra
 from ldct_bench.methods.layers.solves import solve_atoms
 from ldct_bench.registry.choices import choose
-from ldct_bench.workflows.steps.config import RunConfig
-from ldct_bench.workflows.steps.methods import settings_of
+from ldct_bench.workflows.configs.config import RunConfig
+from ldct_bench.workflows.pipeline.methods import settings_of
 
 PARAMETERS = {
     "redcnn": 1_848_865,

@@ -150,7 +150,7 @@ def test_labels_and_stamps_cannot_be_recomputed_without_the_runs_key(run_copy, t
         label = re.search(
             r"\\label\{(.*?)\}", (ldct_bench.paper(run_copy, out=tmp_path / "out") / "table.tex").read_text()
         )
-        return {results.tag, label[1], (run_copy / "report/.made-from").read_text()}
+        return {results.tag, label[1], json.loads((run_copy / "stamps/report.json").read_bytes())["made_from"]}
 
     before = hashes()
     assert hashes() == before

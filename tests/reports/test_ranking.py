@@ -162,6 +162,6 @@ def test_a_sweeps_rows_are_in_the_order_of_its_values(simulated_run):
         for width in (8, 16, 128)
         for name, rate in rates.items()
     }
-    like = next(job for job in results.jobs if job.method == "redcnn")
+    like, _ = next(job for job in results.jobs if job.method == "redcnn"), results.scores
     results.jobs = [like.model_copy(update={"variant": name, "settings": variants[name]}) for name in sorted(variants)]
     assert list(Summary(results).methods) == [f"redcnn:{name}" for name in variants]

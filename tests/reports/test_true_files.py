@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from processes import config
+from processes import config, stamp_again
 
 import ldct_bench
 from ldct_bench import Results
@@ -27,6 +27,7 @@ def test_failed_seeds_unequal_steps_and_variants_show_wherever_the_number_does(r
     shutil.copytree(run_copy / "jobs/redcnn.fold0.seed0", run_copy / "jobs/redcnn.tied.fold0.seed0")
     longer = {"costs": first["costs"] | {"steps": 700}, "card": first["card"] | {"title": "Tied"}}
     edited(run_copy, "redcnn.tied.fold0.seed0", variant="tied", **longer)
+    stamp_again(run_copy)
     report = ldct_bench.report(run_copy, quiet=True).path / "report"
 
     files = [path for suffix in ("tex", "md", "csv") for path in report.glob(f"tables/*.{suffix}")]

@@ -11,7 +11,8 @@ from scans import low_and_full, pairs, save_array
 from torch import nn
 
 import ldct_bench
-from ldct_bench import Denoiser, Network, Scan, UsageError, register
+from ldct_bench import Context, Denoiser, Network, Scan, UsageError, register, registry
+from ldct_bench.denoisers.probe import ROUNDING_HU, Probe
 from ldct_bench.execution.job.fitting import store_and_load
 from ldct_bench.nn import winograd
 from ldct_bench.store.weights import WeightsRecord
@@ -205,3 +206,11 @@ def test_multiple_px_pads_around_a_predict_of_the_methods_own_in_training_and_de
     low_hu = low_and_full(1, (45, 70))[0]
     padded_hu = np.pad(low_hu, ((0, 3), (0, 10)), mode="edge")
     np.testing.assert_allclose(method.denoise(Scan(low_hu)), method.denoise(Scan(padded_hu))[:, :45, :70], atol=1e-3)
+
+
+@pytest.mark.parametrize("sigma_hu", [5, 15, 40])
+def test_ksvd_passes_with_another_dictionary_as_other_hardware_gives_it(sigma_hu):
+    kind = registry.method("ksvd")
+    first, second = (kind(kind.configure({"sigma_hu": sigma_hu}), Context(seed)) for seed in (0, 1))
+    probe = Probe.of(first, 0.25)
+    assert ROUNDING_HU < probe.apart_hu(second) < probe.tolerance_hu(second)

@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 
 import ldct_bench
 from ldct_bench import Results, UsageError
-from ldct_bench.workflows.steps import jobs
+from ldct_bench.workflows.pipeline import jobs
 
 pytestmark = [pytest.mark.usefixtures("own_registry"), pytest.mark.slow]
 PLUGIN = """

@@ -4,8 +4,8 @@ import pytest
 
 from ldct_bench import UsageError, registry
 from ldct_bench.registry.choices import choose
-from ldct_bench.workflows.steps.config import resolve_config
-from ldct_bench.workflows.steps.methods import chosen_methods, settings_of
+from ldct_bench.workflows.configs.config import resolve_config
+from ldct_bench.workflows.pipeline.methods import chosen_methods, settings_of
 
 
 def test_flags_override_the_file_and_the_file_the_preset(tmp_path):

@@ -9,9 +9,9 @@ from processes import config, record
 
 import ldct_bench
 from ldct_bench import Results, UsageError
-from ldct_bench.workflows.steps.config import resolve_config
-from ldct_bench.workflows.steps.methods import plan_methods
-from ldct_bench.workflows.steps.workspace import find_data
+from ldct_bench.workflows.configs.config import resolve_config
+from ldct_bench.workflows.pipeline.fit_data import find_data
+from ldct_bench.workflows.pipeline.methods import plan_methods
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 MODEL = """

@@ -5,7 +5,7 @@ import re
 import pytest
 from processes import config
 
-from ldct_bench.workflows.steps import estimate
+from ldct_bench.workflows.pipeline import estimate
 
 
 @pytest.mark.slow

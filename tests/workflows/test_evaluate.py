@@ -17,7 +17,7 @@ from scans import STORED_HU, dicom, low_and_full, mayo_tree, save, save_array
 import ldct_bench
 from ldct_bench import Results, Scan, UsageError
 from ldct_bench.evaluation.summary import Summary
-from ldct_bench.workflows.steps import config
+from ldct_bench.workflows.configs import config
 
 TESTED = [f"S{number:02d}" for number in range(1, 11)]
 SHIFT = """

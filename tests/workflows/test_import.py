@@ -21,8 +21,8 @@ from ldct_bench.evaluation.summary import Summary
 from ldct_bench.registry.discovery import open_dataset
 from ldct_bench.store.weights import read_header
 from ldct_bench.workflows import import_checkpoint as command
-from ldct_bench.workflows.steps.config import RunConfig
-from ldct_bench.workflows.steps.methods import plan_methods
+from ldct_bench.workflows.configs.config import RunConfig
+from ldct_bench.workflows.pipeline.methods import plan_methods
 
 LOW_HU = low_and_full(0)[0]
 SIMULATED_PAIR = command._simulated_pair

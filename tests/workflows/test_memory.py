@@ -14,7 +14,8 @@ import ldct_bench
 from ldct_bench.core import threads
 from ldct_bench.evaluation import score_table
 from ldct_bench.reports import html_page
-from ldct_bench.workflows.steps import jobs
+from ldct_bench.store import folder as run_folder
+from ldct_bench.workflows.pipeline import jobs
 
 FEW, MANY, SIDE_PX = 4, 40, 256
 ONE_COPY_MB = (MANY - FEW) * SIDE_PX**2 * 4 / 1e6
@@ -81,9 +82,9 @@ def test_peak_memory_stays_flat_when_the_test_set_grows_tenfold_and_a_planted_le
     assert max(growth.values()) < ALLOWED_MB, growth
 
     kept = []
-    for name in ("read_array", "read_output"):
-        read = getattr(score_table, name)
-        monkeypatch.setattr(score_table, name, lambda path, read=read: kept.append(read(path)) or kept[-1])
-    for scores in tmp_path.glob(f"{MANY}/run/jobs/input.*/scores-*.csv"):
+    for module, name in ((score_table, "read_array"), (run_folder, "read_output")):
+        read = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda path, read=read: kept.append(read(path)) or kept[-1])
+    for scores in tmp_path.glob(f"{MANY}/run/jobs/input.*/scores.csv"):
         scores.unlink()
     assert peaks_mb(tmp_path, MANY, reports=False)["scores"] - few["scores"] > 2 * ALLOWED_MB

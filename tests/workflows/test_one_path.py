@@ -6,8 +6,8 @@ from scans import STORED_HU, low_and_full, save_array
 
 import ldct_bench
 from ldct_bench import Scan, registry
-from ldct_bench.evaluation.physics import worker as physics
 from ldct_bench.execution.job import denoising
+from ldct_bench.task_quality import worker as physics
 
 METHODS = ("gaussian", "nlm", "redcnn")
 """One for each way of using the dose: a table, a tuned strength, and the intensity scale."""

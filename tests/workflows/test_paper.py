@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from matplotlib.text import Text
 from pages import compiled
+from processes import stamp_again
 
 import ldct_bench
 from ldct_bench import UsageError
@@ -137,6 +138,7 @@ def second_run(run, folder):
         scores.value + (scores.method == "redcnn"),
     )
     scores.to_csv(other / "scores.csv", index=False)
+    stamp_again(other)
     return other
 
 
@@ -186,7 +188,7 @@ def test_a_config_file_makes_a_revision_one_command_and_edits_are_never_lost(run
         "my own words",
         table,
     )
-    assert ldct_bench.workflows.steps.config.resolve_config(file, {}).methods == ("redcnn",)
+    assert ldct_bench.workflows.configs.config.resolve_config(file, {}).methods == ("redcnn",)
 
 
 @pytest.mark.parametrize(
@@ -257,6 +259,7 @@ def test_report_refuses_alike_as_a_command_and_as_a_function(run_copy, cli, flag
 def test_a_failed_method_is_refused_by_name(run_copy, tmp_path):
     for path in run_copy.glob("jobs/redcnn*/job.json"):
         path.write_text(json.dumps(json.loads(path.read_bytes()) | {"status": "failed"}))
+    stamp_again(run_copy)
     with pytest.raises(UsageError, match="failed or is unfinished"):
         ldct_bench.paper(run_copy, out=tmp_path / "out", methods="redcnn")
     assert (
@@ -269,6 +272,7 @@ def test_a_column_that_could_not_be_tested_is_named(run_copy, tmp_path):
     scores = pd.read_csv(run_copy / "scores.csv", keep_default_na=False, na_values={"value": [""]})
     scores.loc[(scores.metric == "ssim") & (scores.subject > "S03"), "value"] = np.nan
     scores.to_csv(run_copy / "scores.csv", index=False)
+    stamp_again(run_copy)
     assert (
         r"to test all in SSIM at 25\% dose"
         in (ldct_bench.paper(run_copy, out=tmp_path / "out") / "table.tex").read_text()

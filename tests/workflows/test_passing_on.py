@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import forgetting_plugins
-from processes import config
+from processes import config, stamp_again
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from scans import dicom, low_and_full, mayo_tree, pairs, save
@@ -28,7 +28,6 @@ from ldct_bench.core.private_key import own_key, private_folder
 from ldct_bench.data.naming import same_name
 from ldct_bench.data.seen import plain_hashes
 from ldct_bench.store.private_paths import is_path, prose_without_paths
-from ldct_bench.store.records import UNKNOWN_SUBJECTS
 from ldct_bench.store.weights import read_header
 from ldct_bench.workflows import import_checkpoint
 
@@ -141,11 +140,11 @@ def test_the_owner_is_guarded_by_id_and_a_receiver_by_pixels_and_is_told(run, tm
 
     def labels(out):
         evaluation = ldct_bench.evaluate(weights, data=data, out=tmp_path / out)
-        return next(job.card.labels for job in evaluation.jobs if job.key == "redcnn")
+        return next(job.card.all_labels for job in evaluation.jobs if job.key == "redcnn")
 
     assert labels("owner") == []
     become_receiver()
-    assert labels("receiver") == [UNKNOWN_SUBJECTS]
+    assert labels("receiver") == ["training subjects unknown"]
     assert "a private key that this machine lacks" in capsys.readouterr().err
     assert not is_refused(weights, tmp_path, {"x": "4711001"})
     with pytest.raises(UsageError, match="has seen"):
@@ -177,7 +176,7 @@ def test_a_receivers_own_training_says_that_its_start_is_unknown_and_still_guard
         data = ward(tmp_path / "new", {"k": "800001", "l": "800002", "m": "800003"}, 70)
         warm = ldct_bench.run("redcnn", data=data, start_from=weights, steps=1, out=tmp_path / "warm", quiet=True)
         returned = ldct_bench.export(warm, "redcnn", tmp_path / "returned")
-    assert UNKNOWN_SUBJECTS in read_header(returned).summary.card.labels
+    assert "training subjects unknown" in read_header(returned).summary.card.all_labels
     assert is_refused(returned, tmp_path, {"x": "4711001"})
 
 
@@ -188,6 +187,7 @@ def test_public_patients_are_known_to_every_receiver(tmp_path, become_receiver, 
     if is_earlier:
         stored = mayo.path / "jobs/redcnn.fold0.seed0/weights.safetensors"
         as_an_earlier_version_wrote(stored, stored)
+    stamp_again(mayo)
     weights = ldct_bench.export(mayo, "redcnn", tmp_path / "w")
     become_receiver()
     assert read_header(weights).subjects_are_known

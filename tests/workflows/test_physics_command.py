@@ -2,8 +2,8 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
@@ -11,9 +11,10 @@ from processes import config
 from shortcuts import REAL_SAVEFIG
 
 import ldct_bench
-from ldct_bench.evaluation.physics.scanner import Scanner
-from ldct_bench.evaluation.physics.worker import refuse_another_method
+from ldct_bench import registry
 from ldct_bench.imaging import phantoms
+from ldct_bench.task_quality.scanner import Scanner
+from ldct_bench.task_quality.worker import measured_method
 
 PLUGIN = """
 from pathlib import Path
@@ -48,7 +49,7 @@ def test_the_command_measures_plugins_keeps_its_work_and_writes_both_reports(tmp
         outcome = cli("physics", run, "--crops", 200, "--plugin", tmp_path / "mine.py")
     assert outcome.status == 1
     assert "Estimate: about" in outcome.err.splitlines()[0]
-    assert "FAILED fickle: RuntimeError: it no longer gives the outputs" in outcome.out
+    assert "FAILED fickle: UsageError: fickle no longer gives what it gave" in outcome.out
 
     table = pd.read_csv(run / "physics.csv")
     assert list(table.columns) == ["method", "dose", "measure", "condition", "value", "low", "high"]
@@ -98,13 +99,12 @@ def test_few_crops_give_no_dprime_and_scans_that_state_nothing_need_their_pixel_
     assert "A poor match" in (run / "report/index.html").read_text(encoding="utf-8")
 
 
-def test_ksvd_may_differ_by_what_other_hardware_does_to_it_and_no_more(tmp_path):
-    file = config(tmp_path, "settings.ksvd = {iterations = 1, sigma_hu = 20}")
-    run = ldct_bench.run("ksvd", config=file, out=tmp_path / "run", quiet=True)
-    job, method = next(job for job in run.jobs if job.key == "ksvd"), ldct_bench.load(run, "ksvd")
-    denoise, noise = method.denoise, np.random.default_rng(0).normal(size=(48, 48))
-    method.denoise = lambda scan: denoise(scan) + 2.6 * noise
-    refuse_another_method(run, job, method)
-    method.denoise = lambda scan: denoise(scan) + 10 * noise
+def test_weights_without_a_probe_are_held_to_their_stored_output(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).parents[1] / "stored/format-3.zip", tmp_path)
+    run, kind = ldct_bench.Results(tmp_path), registry.method("redcnn")
+    job, denoise = next(job for job in run.jobs if job.key == "redcnn"), kind.denoise
+    monkeypatch.setattr(kind, "denoise", lambda *arguments: denoise(*arguments) + 0.5)
+    assert isinstance(measured_method(run, job, "cpu"), kind)
+    monkeypatch.setattr(kind, "denoise", lambda *arguments: denoise(*arguments) + 2)
     with pytest.raises(RuntimeError, match="no longer gives"):
-        refuse_another_method(run, job, method)
+        measured_method(run, job, "cpu")

@@ -11,7 +11,7 @@ from scans import dicom, low_and_full, save, save_array
 import ldct_bench
 from ldct_bench import Scan, UsageError
 from ldct_bench.evaluation.summary import Summary
-from ldct_bench.execution.resume import enqueue
+from ldct_bench.execution.resume import Reuse
 from ldct_bench.store.results import Results
 
 PLUGIN = """
@@ -101,7 +101,7 @@ def test_a_changed_method_keeps_none_of_its_old_seeds(run_copy):
     changed = next(job for job in run.jobs() if job.key == "redcnn").model_copy(
         update={"source_hash": "new", "costs": None}
     )
-    assert enqueue(run, [(changed, None)], applied="")
+    assert Reuse(run, [changed]).enqueue([(changed, None)])
     assert [job.source_hash for job in run.jobs() if job.key == "redcnn"] == ["new"]
     assert len(list(run_copy.glob("superseded/redcnn*/weights.safetensors"))) == 2
 

@@ -32,8 +32,9 @@ def test_queueing_reads_each_job_a_fixed_number_of_times(tmp_path, monkeypatch):
     jobs, reads, read = [JobRecord(seed=seed, **about) for seed in range(40)], [], JobFolder.read
     monkeypatch.setattr(JobFolder, "read", lambda folder: reads.append(folder) or read(folder))
     for _ in range(2):
-        assert resume.states_of(RunFolder(tmp_path), jobs, "") == ["new"] * 40
-        assert resume.enqueue(RunFolder(tmp_path), [(job, None) for job in jobs], "") == jobs
+        reuse = resume.Reuse(RunFolder(tmp_path), jobs)
+        assert list(map(reuse.state, jobs)) == ["new"] * 40
+        assert reuse.enqueue([(job, None) for job in jobs]) == jobs
     assert len(reads) <= 4 * 40
 
 

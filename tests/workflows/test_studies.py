@@ -10,9 +10,9 @@ from scans import dicom, low_and_full, save
 import ldct_bench
 from ldct_bench import UsageError
 from ldct_bench.data.index import ROLES, Entry, Index
-from ldct_bench.workflows.steps.config import RunConfig, resolve_config, splits_of
-from ldct_bench.workflows.steps.methods import plan_methods
-from ldct_bench.workflows.steps.study_files import built_in, read_study
+from ldct_bench.workflows.configs.config import RunConfig, resolve_config, splits_of
+from ldct_bench.workflows.configs.study_files import built_in, read_study
+from ldct_bench.workflows.pipeline.methods import plan_methods
 
 STUDY = """
 title = "Mine & <i>"

@@ -7,11 +7,11 @@ from itertools import combinations
 import pandas as pd
 
 from ldct_bench.data.index import dose_label
-from ldct_bench.evaluation.reader_study.images import belongs_to, case_number, is_current, is_test
-from ldct_bench.evaluation.reader_study.ratings import stored_ratings
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.crossed import CrossedMean, crossed_mean
 from ldct_bench.metrics.paired import holm
+from ldct_bench.reader_study.images import belongs_to, case_number, is_current, is_test
+from ldct_bench.reader_study.ratings import stored_ratings
 from ldct_bench.store.reader_key import REFERENCE, ReaderKey
 
 _COLUMNS = ["reader", "image", "criterion", "grade", "method", "other", "case", "subject", "dose", "is_repeat", "code"]

@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Sequence
 
 from ldct_bench.core.sampling import evenly_spaced
-from ldct_bench.evaluation.reader_study.images import belongs_to, case_number, is_current, is_test, pixels_of
 from ldct_bench.evaluation.summary import Summary
+from ldct_bench.reader_study.images import belongs_to, case_number, is_current, is_test, pixels_of
 from ldct_bench.store.reader_key import BlindedImage, ReaderKey
 
 

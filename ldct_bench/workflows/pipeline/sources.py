@@ -23,8 +23,8 @@ from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.model_state import contents
 from ldct_bench.store.records import INPUT, DataRecord, JobRecord, MethodCard, method_key
 from ldct_bench.store.weights import FitSummary, WeightsRecord, read_header, write_weights
-from ldct_bench.workflows.steps import hub
-from ldct_bench.workflows.steps.config import EvaluationConfig, Given
+from ldct_bench.workflows.configs.config import EvaluationConfig, Given
+from ldct_bench.workflows.weights import hub
 
 
 @dataclass(frozen=True)

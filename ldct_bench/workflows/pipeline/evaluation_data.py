@@ -25,10 +25,10 @@ from ldct_bench.metrics.noise import uniform_noise_hu
 from ldct_bench.registry.discovery import open_dataset
 from ldct_bench.store.pseudonyms import pseudonymised, pseudonyms_of
 from ldct_bench.store.records import DataRecord, DatasetRecord
-from ldct_bench.workflows.steps.config import Given
-from ldct_bench.workflows.steps.run_folder import CheckedData, Fingerprints
-from ldct_bench.workflows.steps.sources import Fit, Model
-from ldct_bench.workflows.steps.staging import refuse_suspect_pairs
+from ldct_bench.workflows.configs.config import Given
+from ldct_bench.workflows.pipeline.run_folder import CheckedData, Fingerprints
+from ldct_bench.workflows.pipeline.sources import Fit, Model
+from ldct_bench.workflows.pipeline.staging import refuse_suspect_pairs
 
 SIMULATED = "simulated"
 """As `--data`, the scans that a run makes when it is given none."""

@@ -12,11 +12,11 @@ from pydantic import BeforeValidator, Field, StringConstraints
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.names import canonical, listed
 from ldct_bench.core.settings import Settings, validated
-from ldct_bench.evaluation.stage import WINDOWS_HU
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.store.records import INPUT
 from ldct_bench.store.study import ProtocolName
-from ldct_bench.workflows.steps.config import Names, Paths, command_table
+from ldct_bench.viewer.stage import WINDOWS_HU
+from ldct_bench.workflows.configs.config import Names, Paths, command_table
 
 
 def _new_names(value: Any) -> Any:

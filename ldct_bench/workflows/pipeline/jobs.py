@@ -20,11 +20,11 @@ from ldct_bench.metrics.metric import MetricCard
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import DataRecord, JobRecord
 from ldct_bench.store.results import Results
-from ldct_bench.workflows.steps import staging
-from ldct_bench.workflows.steps.config import CommonConfig
-from ldct_bench.workflows.steps.estimate import Plan, estimate, show
-from ldct_bench.workflows.steps.run_folder import Workspace
-from ldct_bench.workflows.steps.scoring import baseline_key, checked_metrics, score_on, what_to_score
+from ldct_bench.workflows.configs.config import CommonConfig
+from ldct_bench.workflows.pipeline import staging
+from ldct_bench.workflows.pipeline.estimate import Plan, estimate, show
+from ldct_bench.workflows.pipeline.run_folder import Workspace
+from ldct_bench.workflows.pipeline.scoring import baseline_key, checked_metrics, score_on, what_to_score
 
 
 def choose_devices(

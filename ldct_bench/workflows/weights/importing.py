@@ -26,7 +26,7 @@ from ldct_bench.store.cards import title_of
 from ldct_bench.store.checkpoints import read_state_dicts
 from ldct_bench.store.records import MethodCard
 from ldct_bench.store.weights import FitSummary, WeightsRecord
-from ldct_bench.workflows.steps.checkpoint_parts import Part, branches, parts_of, readings
+from ldct_bench.workflows.weights.checkpoint_parts import Part, branches, parts_of, readings
 
 _MOST_LISTED = 12
 _MOST_BRANCHES = 4

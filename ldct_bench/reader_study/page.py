@@ -7,13 +7,13 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ldct_bench.evaluation import stage
-from ldct_bench.evaluation.reader_study.images import case_number, is_test, shown_hu
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.imaging.body import body_box, enclosing
 from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.reader_study.images import case_number, is_test, shown_hu
 from ldct_bench.store.folder import read_array
 from ldct_bench.store.reader_key import Criterion, ReaderKey
+from ldct_bench.viewer import stage
 
 _HERE = Path(__file__).parent
 

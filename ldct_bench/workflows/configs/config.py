@@ -20,9 +20,10 @@ from ldct_bench.data.sampling import limited, validating_on_training_subjects
 from ldct_bench.data.splits import Split, make_splits
 from ldct_bench.execution.slurm_settings import SlurmSettings
 from ldct_bench.metrics.protocols import protocol_named
-from ldct_bench.workflows.steps import continuing, hub
-from ldct_bench.workflows.steps.study_files import read_study, study_file
-from ldct_bench.workflows.steps.tuned_file import read_config
+from ldct_bench.workflows.configs import continuing
+from ldct_bench.workflows.configs.study_files import read_study, study_file
+from ldct_bench.workflows.configs.tuned_file import read_config
+from ldct_bench.workflows.weights import hub
 
 MOST_SEEDS, MOST_THREADS = 1000, 1024
 COMMAND_TABLES = ("paper", "readers")

@@ -18,11 +18,6 @@ from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.probe import rms_apart_hu
 from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.series import SeriesDenoiser
-from ldct_bench.evaluation.physics import on_anatomy
-from ldct_bench.evaluation.physics.matching import like_the_tested, stored_pair
-from ldct_bench.evaluation.physics.on_anatomy import LesionSlice
-from ldct_bench.evaluation.physics.on_phantoms import Counts, measure_phantoms
-from ldct_bench.evaluation.physics.scanner import Scanner
 from ldct_bench.execution.devices import device_for
 from ldct_bench.execution.job import denoising
 from ldct_bench.execution.process import Process
@@ -35,6 +30,11 @@ from ldct_bench.store.physics import Measurement, PhysicsRecord
 from ldct_bench.store.records import JobRecord
 from ldct_bench.store.results import Results
 from ldct_bench.store.weights import read_header
+from ldct_bench.task_quality import on_anatomy
+from ldct_bench.task_quality.matching import like_the_tested, stored_pair
+from ldct_bench.task_quality.on_anatomy import LesionSlice
+from ldct_bench.task_quality.on_phantoms import Counts, measure_phantoms
+from ldct_bench.task_quality.scanner import Scanner
 
 SAME_HU = 1.0
 """RMS. Other hardware, or bfloat16, stays well within it, unless the method declares a `rounding_share`."""

@@ -14,8 +14,8 @@ from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import Pseudonyms
 from ldct_bench.store.records import DataRecord, ScoringRecord
-from ldct_bench.workflows.steps.config import CommonConfig, RunConfig
-from ldct_bench.workflows.steps.study_files import read_study, study_file
+from ldct_bench.workflows.configs.config import CommonConfig, RunConfig
+from ldct_bench.workflows.configs.study_files import read_study, study_file
 
 
 def baseline_key(name: str | None, keys: Iterable[str]) -> str | None:

@@ -53,7 +53,7 @@ def name_in(given: str | Path) -> str:
 
 def weights_of(given: str | Path) -> Path:
     """A weights file in the cache, made anew from the checked checkpoint."""
-    from ldct_bench.workflows.steps.importing import convert
+    from ldct_bench.workflows.weights.importing import convert
 
     name = name_in(given)
     address = f"{os.environ.get('LDCT_BENCH_HUB_URL', ADDRESS).rstrip('/')}/{name}.pt"

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from scipy import ndimage, special
 
 from ldct_bench.core.scan import Image, Pair
-from ldct_bench.evaluation.physics.on_phantoms import NOISE_MEASURES
-from ldct_bench.evaluation.physics.scanner import Scanner
 from ldct_bench.imaging.nps import Spectrum, power, squares_within
 from ldct_bench.imaging.phantoms import size_and_contrast
 from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.noise import soft_tissue
 from ldct_bench.store.physics import Measurement
+from ldct_bench.task_quality.on_phantoms import NOISE_MEASURES
+from ldct_bench.task_quality.scanner import Scanner
 
 DIAMETERS_MM, CONTRASTS_HU = (3.0, 6.0, 10.0), (-10.0, -20.0, -40.0)
 LESIONS = list(product(DIAMETERS_MM, CONTRASTS_HU))

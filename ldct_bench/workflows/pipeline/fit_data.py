@@ -22,10 +22,10 @@ from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import pseudonymised, pseudonyms_of
 from ldct_bench.store.records import DataRecord
 from ldct_bench.store.weights import read_header
-from ldct_bench.workflows.steps import staging
-from ldct_bench.workflows.steps.config import RunConfig, splits_of
-from ldct_bench.workflows.steps.methods import Method
-from ldct_bench.workflows.steps.run_folder import CheckedData, Fingerprints, Workspace, prepared, working_in
+from ldct_bench.workflows.configs.config import RunConfig, splits_of
+from ldct_bench.workflows.pipeline import staging
+from ldct_bench.workflows.pipeline.methods import Method
+from ldct_bench.workflows.pipeline.run_folder import CheckedData, Fingerprints, Workspace, prepared, working_in
 
 _NAMING_A_FOLDER = {"data", "dataset", "preset", "steps", "study"}
 _OF_UNPAIRED_SCANS = ("unpaired", "unpaired_fingerprint", "seen_unpaired")

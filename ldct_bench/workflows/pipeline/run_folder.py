@@ -14,7 +14,7 @@ from ldct_bench.execution import devices, resume, slurm
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import Pseudonyms
 from ldct_bench.store.records import DataRecord, RunRecord
-from ldct_bench.workflows.steps import staging
+from ldct_bench.workflows.pipeline import staging
 
 MARKER = ".ldct-bench"  # claims a folder before there is a run.json to write
 

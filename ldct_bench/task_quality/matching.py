@@ -16,13 +16,13 @@ from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.scan import PADDING_HU, Image, Pair
 from ldct_bench.data.index import Entry, Pairs, as_scan, distance_from_quarter
 from ldct_bench.data.io.images import pixel_hash
-from ldct_bench.evaluation.physics.scanner import KERNEL_POWERS, Scanner
 from ldct_bench.imaging.nps import squares_within, tapered_rings
 from ldct_bench.imaging.phantoms import COARSEST_PIXEL_MM, WATER
 from ldct_bench.metrics.noise import blocks, soft_tissue, uniform_blocks
 from ldct_bench.store.folder import read_array
 from ldct_bench.store.physics import Match, NoiseLevel, ScannerRecord
 from ldct_bench.store.results import Results
+from ldct_bench.task_quality.scanner import KERNEL_POWERS, Scanner
 
 SLICES_PER_DOSE = 12
 FINE_FROM = 3

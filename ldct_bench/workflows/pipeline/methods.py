@@ -23,10 +23,10 @@ from ldct_bench.store.cards import method_card, title_of
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import JobRecord, JobSpec, method_key
 from ldct_bench.store.weights import read_weights
-from ldct_bench.workflows.steps import continuing
-from ldct_bench.workflows.steps.config import RunConfig
-from ldct_bench.workflows.steps.models import weights_file
-from ldct_bench.workflows.steps.run_folder import Fingerprints
+from ldct_bench.workflows.configs import continuing
+from ldct_bench.workflows.configs.config import RunConfig
+from ldct_bench.workflows.pipeline.run_folder import Fingerprints
+from ldct_bench.workflows.weights.models import weights_file
 
 
 def _all_of(kind: type[Denoiser]) -> list[Choice]:

@@ -14,7 +14,7 @@ from ldct_bench.registry.models import load_model
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import JobRecord, method_key
 from ldct_bench.store.weights import WeightsRecord, read_header
-from ldct_bench.workflows.steps import hub
+from ldct_bench.workflows.weights import hub
 
 
 def is_weights_file(source: Path) -> bool:

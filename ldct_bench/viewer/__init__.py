@@ -1,0 +1,1 @@
+"""The image viewer that the report and the readers' page share."""
