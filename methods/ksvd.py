@@ -72,6 +72,7 @@ class KSVD(Tuned):
         2006,
     )
     rounding_share = 0.4
+    single_threaded = True
 
     def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:
         hu, settings, rng = scan.hu[0], self.settings, np.random.default_rng(self.context.seed)

@@ -7,6 +7,7 @@ import hashlib
 import http.server
 import shutil
 import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 from functools import partial
@@ -24,7 +25,7 @@ from playwright.sync_api import sync_playwright
 import ldct_bench
 from ldct_bench import registry
 from ldct_bench.cli.main import main
-from ldct_bench.execution import process
+from ldct_bench.execution import fork_server, process
 from ldct_bench.workflows.weights import hub
 
 AWKWARD_NAMES = ("a_b & <i>50%", "=1+1", "$x$ \\é肝")
@@ -42,6 +43,7 @@ def pytest_collection_modifyitems(items):
 def _shortcuts():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(process, "Popen", shortcuts.start_job)
+        patch.setattr(fork_server, "IS_AVAILABLE", False)  # one server for all tests takes its place
         patch.setattr(Figure, "savefig", shortcuts.blank_savefig)
         yield
 
@@ -65,6 +67,7 @@ def become_receiver(tmp_path, monkeypatch):
 @pytest.fixture
 def real_processes(monkeypatch):
     monkeypatch.setattr(process, "Popen", subprocess.Popen)
+    monkeypatch.setattr(fork_server, "IS_AVAILABLE", sys.platform == "linux")
 
 
 @pytest.fixture

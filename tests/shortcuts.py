@@ -20,7 +20,7 @@ from unittest import mock
 
 from matplotlib.figure import Figure
 
-from ldct_bench.execution import process
+from ldct_bench.execution import fork_server, process
 
 _SERVER = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
 _IMPORTS = ["torch._dynamo", "torch.utils.flop_counter", "ldct_bench.denoisers.network", "seaborn"]
@@ -95,7 +95,7 @@ def start_job(command, *, stdin, stdout, stderr, env):
 
 def _with_a_fake_gpu():
     importlib.import_module("fakegpu").install()
-    process.Popen, Figure.savefig = start_job, blank_savefig
+    process.Popen, Figure.savefig, fork_server.IS_AVAILABLE = start_job, blank_savefig, False
 
 
 def fake_gpu_process():

@@ -2,12 +2,15 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from ldct_bench.core.files import replacing
+
+if TYPE_CHECKING:
+    from rich.progress import TaskID
 
 LOG_EVERY_S = 20.0
 WARNINGS_SHOWN = 20
@@ -26,6 +29,14 @@ def duration(seconds: float) -> str:
     return f"{max(1, seconds):.0f} s"
 
 
+class _Row(NamedTuple):
+    """A bar, and the time and the count at which it appeared."""
+
+    bar: "TaskID"
+    since: float
+    first: int
+
+
 class Display:
     def __init__(self, quiet: bool = False) -> None:
         from rich.console import Console  # a job's process shows nothing, and starts sooner without it
@@ -36,9 +47,7 @@ class Display:
         columns = (TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[left]}"))
         live = self._console.is_terminal and not quiet
         self._bars = Progress(*columns, console=self._console, transient=True, disable=not live, refresh_per_second=2)
-        self._bar = self._bars.add_task("starting", total=None, left="")
-        self._phase, self._phase_start = "", (0.0, 0)
-        self._jobs, self._jobs_start, self._job_start = (0, 0), 0.0, 0.0
+        self._rows: dict[str, _Row] = {}
         self._logged = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -58,29 +67,26 @@ class Display:
         if len(warnings) > WARNINGS_SHOWN:
             self.say(f"note: and {len(warnings) - WARNINGS_SHOWN} more, which `ldct-bench data` lists")
 
-    def jobs(self, done: int, total: int) -> None:
-        """A job starts, after `done` others."""
-        self._jobs, self._job_start = (done, total), time.monotonic()
-        if not done:
-            self._jobs_start = self._job_start
-
     def step(self, phase: str, done: int, total: int) -> None:
-        now = time.monotonic()
-        if phase != self._phase:
-            self._phase, self._phase_start = phase, (now, done)
-        since, first = self._phase_start
-        left_s = (now - since) / (done - first) * (total - done) if done > first else None
-        left = f"{done}/{total}" + ("" if left_s is None else f", {_clock(left_s)} left")
-        jobs_done, jobs_total = self._jobs
-        if jobs_total:
-            left += f"; job {jobs_done + 1} of {jobs_total}"
-            if left_s is not None:  # later jobs are taken to last as long as the mean so far, this one included
-                mean_s = (now + left_s - self._jobs_start) / (jobs_done + 1)
-                left += f", about {_clock(left_s + mean_s * (jobs_total - jobs_done - 1))} left in all"
-        self._bars.update(self._bar, description=phase, completed=done, total=total, left=left)
-        if self._bars.disable and now > self._logged + LOG_EVERY_S and left_s is not None:
+        self.show({phase: (done, total)})
+
+    def show(self, phases: Mapping[str, tuple[int, int]]) -> None:
+        """Show a bar for each phase, with how much of it is done, and of how much. All others go."""
+        now, texts = time.monotonic(), []
+        for phase in self._rows.keys() - phases.keys():
+            self._bars.remove_task(self._rows.pop(phase).bar)
+        for phase, (done, total) in phases.items():
+            if phase not in self._rows:
+                self._rows[phase] = _Row(self._bars.add_task(phase, left=""), now, done)
+            bar, since, first = self._rows[phase]
+            left = f"{done}/{total}"
+            if done > first:
+                left += f", {_clock((now - since) / (done - first) * (total - done))} left"
+                texts.append(f"{phase} {left}")
+            self._bars.update(bar, completed=done, total=total, left=left)
+        if self._bars.disable and texts and now > self._logged + LOG_EVERY_S:
             self._logged = now
-            self.say(f"{phase} {left}")
+            self.say("; ".join(texts))
 
 
 class ProgressFile:

@@ -4,16 +4,30 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
 
 A = TypeVar("A")
 B = TypeVar("B")
+MOST_WORKERS = 32
+"""Each holds its own images, and beyond these, threads mostly wait for Python's lock."""
+_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """Count those that this process may use, also within a container's quota."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    count = len(os.sched_getaffinity(0))
+    quota, period = _QUOTA.read_text().split() if _QUOTA.exists() else ("max", "")
+    return count if quota == "max" else min(count, max(1, int(quota) // int(period)))
+
+
+def physical_cores() -> int:
+    """Count them without hyper-threads. Two jobs on one core would slow each other."""
+    return min(cores(), psutil.cpu_count(logical=False) or cores())
 
 
 def stated_threads() -> int:
@@ -24,12 +38,12 @@ def stated_threads() -> int:
 
 def default_threads() -> int:
     """A job's. Few enough that a cluster's node has them too, and so adds in the same floating-point order."""
-    return stated_threads() or min(8, cores(), psutil.cpu_count(logical=False) or 8)
+    return stated_threads() or min(8, physical_cores())
 
 
 def in_threads(work: Callable[[A], B], items: Sequence[A], progress: Callable[[int, int], None]) -> list[B]:
     """Results in order. An error or an interrupt drops the work that has not begun."""
-    pool, results = ThreadPoolExecutor(min(8, cores())), []
+    pool, results = ThreadPoolExecutor(min(MOST_WORKERS, cores())), []
     try:
         for result in pool.map(work, items):
             results.append(result)

@@ -1,41 +1,72 @@
-"""Runs jobs on this machine: one on each GPU, and one on the CPU.
+"""Runs jobs on this machine, side by side: one on each GPU, and on the CPU as many as cores and memory allow."""
 
-A job that has shared the CPU with those on GPUs is started once more at the end, to be timed alone.
-"""
-
+import math
 import tempfile
 import time
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ldct_bench import registry
+from ldct_bench.core.memory import free_host_bytes
 from ldct_bench.core.progress import Display
-from ldct_bench.core.threads import cores
-from ldct_bench.execution.devices import device_for
+from ldct_bench.execution.devices import RECIPE_BYTES, device_for
+from ldct_bench.execution.job.helpers import can_run_twice
 from ldct_bench.execution.job.worker import JobProcess, JobRequest
+from ldct_bench.execution.process import Starter
 from ldct_bench.execution.reporter import JobReporter
+from ldct_bench.execution.schedule import Machine, Needs
 from ldct_bench.execution.torchrun import RankGroup
 from ldct_bench.registry.sources import source_of
 from ldct_bench.store.folder import RunFolder
-from ldct_bench.store.records import JobRecord
+from ldct_bench.store.records import JobRecord, RunRecord
 
-CORES_PER_GPU = 2
-"""For the thread that feeds it, and one that reads ahead."""
+POLL_SECONDS = 0.1
+PROCESS_BYTES, NETWORK_BYTES = 1e9, 3e9
+"""For a classical method; and for a compact network with its training slices, or for any that only denoises."""
+
+
+def needs_of(job: JobRecord, device: str, preset: str) -> Needs:
+    """Estimate them from its settings. A control counts as longest: it is over at once, while torch is imported."""
+    kind, recipe = registry.method(job.registered_name), job.settings.get("training")
+    trains = kind.uses_training_loop and not job.model
+    memory_bytes = (
+        RECIPE_BYTES if trains and preset != "quick" else NETWORK_BYTES if kind.uses_device else PROCESS_BYTES
+    )
+    uses_gpu = device_for(kind, device) != "cpu"
+    fit_px = recipe["steps"] * recipe["batch"] * (recipe["patch_px"] or 512) ** 2 if recipe and trains else 0
+    return Needs(
+        cores=job.threads,
+        memory_bytes=NETWORK_BYTES if uses_gpu else memory_bytes,
+        uses_gpu=uses_gpu,
+        plugin="" if can_run_twice(kind) else kind.name,
+        fit_length=math.inf if kind.control else fit_px,
+    )
 
 
 @dataclass(frozen=True)
 class _Running:
     job: JobRecord
+    needs: Needs
     process: JobProcess
     started: float
 
 
+def _taken(running: Sequence[_Running]) -> list[Needs]:
+    return [entry.needs for entry in running for _ in range(1 + entry.process.helpers_at_work())]
+
+
+def _use_idle_cores(machine: Machine, running: Sequence[_Running]) -> None:
+    """Give each job that is denoising one more process for its slices, as far as there is room."""
+    for entry in running:
+        if not entry.needs.uses_gpu and machine.has_room(entry.needs, _taken(running)):
+            entry.process.add_helper()
+
+
 @dataclass(frozen=True)
 class LocalExecutor:
-    """`group` holds the other ranks, under torchrun."""
+    """`group` holds the other ranks, under torchrun. They serve one job at a time."""
 
     devices: Sequence[str]
     checkpoint_seconds: float
@@ -44,62 +75,54 @@ class LocalExecutor:
 
     def execute(self, run: RunFolder, jobs: Sequence[JobRecord], display: Display) -> None:
         """A job that fails is recorded, and the others continue. An interrupt or a full disk stops them all."""
-        reporter = JobReporter(run, jobs, display)
-        gpus, on_cpu, on_gpus = (
-            [device for device in self.devices if device != "cpu"],
-            deque[JobRecord](),
-            deque[JobRecord](),
-        )
-        for job in jobs:
-            takes_the_cpu = device_for(registry.method(job.registered_name), self.devices[0]) == "cpu"
-            (on_cpu if takes_the_cpu else on_gpus).append(job)
-        with tempfile.TemporaryDirectory() as scratch:
-            untimed = self._drain(run, dict.fromkeys(gpus, on_gpus) | {"cpu": on_cpu}, Path(scratch), reporter)
-            self._drain(run, {"cpu": untimed}, Path(scratch), reporter)
+        reporter, preset = JobReporter(run, jobs, display), run.read(RunRecord).settings["preset"]
+        machine = Machine(self.cores, free_host_bytes(), sum(device != "cpu" for device in self.devices))
+        waiting, running = [run.job(job).read() for job in jobs], list[_Running]()
+        needs = [needs_of(job, self.devices[0], preset) for job in waiting]
+        needs = [
+            replace(own, cores=self.cores) if job.ranks > 1 else own for job, own in zip(waiting, needs, strict=True)
+        ]
+        with tempfile.TemporaryDirectory() as scratch, Starter() as starter:
+            for job, own in zip(waiting, needs, strict=True):
+                if not own.uses_gpu and registry.method(job.registered_name).uses_device:
+                    starter.import_torch_ahead(job.threads)
+            try:
+                while running or waiting:
+                    while (place := machine.next_to_start(needs, _taken(running))) is not None:
+                        request = self._request(run, job := waiting.pop(place), running, Path(scratch))
+                        has_torch = registry.method(job.registered_name).uses_device and request.device == "cpu"
+                        process = JobProcess(request, starter if has_torch else None)
+                        running.append(_Running(job, needs.pop(place), process, time.monotonic()))
+                    if all(own.uses_gpu for own in needs):
+                        _use_idle_cores(machine, running)
+                    reporter.running([entry.job for entry in running])
+                    for entry in list(running):
+                        if self._has_ended(entry.process, POLL_SECONDS / len(running)):
+                            running.remove(entry)
+                            self._finish(entry, reporter)
+            finally:
+                with ExitStack() as stopping:
+                    for entry in running:
+                        entry.process.ask_to_stop()  # all save at once
+                        stopping.callback(entry.process.stop)
 
-    def _start(self, run: RunFolder, job: JobRecord, device: str, busy_gpus: int, scratch: Path) -> _Running:
-        source, beside_gpus = (
-            source_of(registry.method(job.registered_name), scratch),
-            device == "cpu" and busy_gpus > 0,
-        )
-        spare = min(self.cores, cores() - CORES_PER_GPU * busy_gpus) if busy_gpus else self.cores
-        request = JobRequest(str(run.job(job).path), source, device, self.checkpoint_seconds, spare, beside_gpus)
-        if self.group and job.ranks > 1:
-            request = self.group.start(request)
-        return _Running(job, JobProcess(request), time.monotonic())
+    def _request(self, run: RunFolder, job: JobRecord, running: Sequence[_Running], scratch: Path) -> JobRequest:
+        kind, in_use = registry.method(job.registered_name), {entry.process.request.device for entry in running}
+        device = device_for(kind, next((device for device in self.devices if device not in in_use), self.devices[0]))
+        request = JobRequest(str(run.job(job).path), source_of(kind, scratch), device, self.checkpoint_seconds)
+        return self.group.start(request) if self.group and job.ranks > 1 else request
 
-    def _finish(self, one: _Running, reporter: JobReporter) -> None:
-        request = one.process.request
+    def _has_ended(self, process: JobProcess, wait_seconds: float) -> bool:
+        if self.group and process.request.rendezvous and self.group.has_lost_a_rank(process.request):
+            process.has_ended(2)  # time to state its own error, if all ranks have the same
+            process.kill()
+        return process.has_ended(wait_seconds)
+
+    def _finish(self, entry: _Running, reporter: JobReporter) -> None:
+        request = entry.process.request
         lost_rank = self.group.stop(request) if self.group and request.rendezvous else ""
-        one.process.raise_if_blocked(one.process.folder.path)
-        where = f"in {time.monotonic() - one.started:.0f} s"
+        entry.process.raise_if_blocked(entry.process.folder.path)
+        where = f"in {time.monotonic() - entry.started:.0f} s"
         if len(self.devices) > 1:
             where += f" on {request.device}"
-        reporter.ended(one.process.result(lost_rank), where)
-
-    def _drain(
-        self, run: RunFolder, queues: Mapping[str, deque[JobRecord]], scratch: Path, reporter: JobReporter
-    ) -> deque[JobRecord]:
-        """`queues` are by device, the CPU's last. Returns the jobs that have yet to be timed."""
-        running, untimed = dict[str, _Running](), deque[JobRecord]()
-        try:
-            while running or any(queues.values()):
-                for device, queue in queues.items():
-                    if queue and device not in running:
-                        running[device] = self._start(run, queue.popleft(), device, len(running), scratch)
-                reporter.running(next(iter(running.values())).job)
-                for device, one in list(running.items()):
-                    if one.process.has_ended(0.25 / len(running)):
-                        if running.pop(device).process.awaits_timing:
-                            untimed.append(one.job)
-                        else:
-                            self._finish(one, reporter)
-                    elif self.group and self.group.has_lost_a_rank(one.process.request):
-                        one.process.has_ended(2)  # time to state its own error, if all ranks have the same
-                        one.process.kill()
-        finally:
-            with ExitStack() as stopping:
-                for one in running.values():
-                    one.process.ask_to_stop()  # all save at once
-                    stopping.callback(one.process.stop)
-        return untimed
+        reporter.ended(entry.process.result(lost_rank), where)

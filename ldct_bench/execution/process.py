@@ -17,7 +17,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, Popen, TimeoutExpired
-from typing import TypeVar, get_type_hints
+from typing import Self, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
@@ -25,6 +25,8 @@ from pydantic_core import to_json
 from ldct_bench.core.errors import BusyError, MethodError
 from ldct_bench.core.files import is_disk_full
 from ldct_bench.core.memory import reuse_pages
+from ldct_bench.execution import fork_server
+from ldct_bench.execution.fork_server import Forked, ForkServer
 
 R = TypeVar("R")
 
@@ -32,6 +34,7 @@ FAILED = 1
 # Exit statuses after which the work has not failed, and can be resumed.
 DISK_FULL, BUSY, STOPPED = 74, 75, 130
 SAVING_SECONDS = 120
+_COMMAND = (sys.executable, "-P", "-m", "ldct_bench.execution.process")
 _DEFAULTS = {
     # An idle thread soon sleeps. Spinning, it would take the core from the thread that it waits for.
     "GOMP_SPINCOUNT": "300",
@@ -50,24 +53,44 @@ def job_environment(threads: int) -> dict[str, str]:
     return _DEFAULTS | dict(os.environ) | counts | {"MKL_DYNAMIC": "false", "PYTHONPATH": search_path}
 
 
+class Starter:
+    """Starts processes that have torch already, where the system can fork. It keeps a server per number of threads."""
+
+    def __init__(self) -> None:
+        self._servers: dict[int, ForkServer] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for server in self._servers.values():
+            server.close()
+
+    def import_torch_ahead(self, threads: int) -> ForkServer | None:
+        if fork_server.IS_AVAILABLE and not (threads in self._servers and self._servers[threads].is_alive):
+            self._servers[threads] = ForkServer(_COMMAND, job_environment(threads))
+        return self._servers.get(threads)
+
+
 class Process:
     """Calls `work(request)` in a new process, whose output is appended to `log`.
 
     `work` is a function of a module, and its parameter `request` is annotated with a type that has a JSON form.
     """
 
-    def __init__(self, work: Callable[[R], None], request: R, log: Path, threads: int) -> None:
-        arguments = [f"{work.__module__}:{work.__name__}", to_json(request).decode(), str(os.getpid())]
-        self._reply = tempfile.TemporaryFile()  # noqa: SIM115
+    def __init__(
+        self, work: Callable[[R], None], request: R, log: Path, threads: int, starter: Starter | None = None
+    ) -> None:
+        arguments = [f"{work.__module__}:{work.__name__}", to_json(request).decode()]
+        self._reply = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self._stated_cause = ""
+        self._child: Popen[bytes] | Forked
         with log.open("ab") as output:
-            self._child = Popen(
-                [sys.executable, "-P", "-m", __name__, *arguments],
-                stdin=DEVNULL,
-                stdout=self._reply,
-                stderr=output,
-                env=job_environment(threads),
-            )
+            if server := starter and starter.import_torch_ahead(threads):
+                self._child = server.fork(arguments, self._reply.name, str(log))
+            else:
+                command, environment = [*_COMMAND, *arguments, str(os.getpid())], job_environment(threads)
+                self._child = Popen(command, stdin=DEVNULL, stdout=self._reply, stderr=output, env=environment)
 
     @property
     def status(self) -> int | None:
@@ -162,6 +185,7 @@ def _child(work_name: str, request_json: str, parent: str) -> int:
 
 
 if __name__ == "__main__":
-    status = _child(*sys.argv[1:])
+    reuse_pages()
+    status = _child(*(sys.argv[1:] if sys.argv[2:] else fork_server.serve(int(sys.argv[1]))))
     gc.freeze()  # or the exit would first walk through all of torch's objects
     sys.exit(status)

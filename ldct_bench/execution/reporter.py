@@ -11,14 +11,17 @@ class JobReporter:
     def __init__(self, run: RunFolder, jobs: Sequence[JobRecord], display: Display) -> None:
         self._run, self._display, self._total, self._ended = run, display, len(jobs), 0
         self._several = len({(job.fold, job.seed) for job in jobs}) > 1
-        display.jobs(0, len(jobs))
 
     def _title(self, job: JobRecord) -> str:
         return f"{job.card.title} (fold {job.fold}, seed {job.seed})" if self._several else job.card.title
 
-    def running(self, job: JobRecord) -> None:
-        phase, done, total = read_progress(self._run.job(job).progress) or ("starting", 0, 1)
-        self._display.step(f"{self._title(job)}: {phase}", done, total)
+    def running(self, jobs: Sequence[JobRecord]) -> None:
+        """Show how far each is, beneath the whole run."""
+        phases: dict[str, tuple[int, int]] = {"jobs": (self._ended, self._total)}
+        for job in jobs:
+            phase, done, total = read_progress(self._run.job(job).progress) or ("starting", 0, 1)
+            phases[f"{self._title(job)}: {phase}"] = (done, total)
+        self._display.show(phases)
 
     def ended(self, job: JobRecord, where: str) -> None:
         self._ended += 1
@@ -31,4 +34,3 @@ class JobReporter:
             outcome = f"done {where}, {gain_db:+.2f} dB on validation"
         count = f"[{self._ended}/{self._total}] " if self._total > 1 else ""
         self._display.say("; ".join([f"{count}{self._title(job)}: {outcome}", *job.notes]))
-        self._display.jobs(self._ended, self._total if self._ended < self._total else 0)

@@ -112,6 +112,7 @@ class Task:
     """What runs on a node. It starts the job's process there, as a local run does."""
 
     request: JobRequest
+    most_helpers: int = 0
 
     def __call__(self) -> None:
         stopping = Event()
@@ -129,7 +130,8 @@ class Task:
 
         signal.signal(signal.SIGTERM, stop)
         while not process.has_ended(0.5):
-            pass
+            if process.helpers_at_work() < self.most_helpers and not stopping.is_set():
+                process.add_helper()
         unfinished = process.folder.read().status == "pending"
         if unfinished:
             time.sleep(1)  # SLURM's signal may have reached the job first
@@ -148,7 +150,7 @@ class Task:
             process.ask_to_stop()
             # Its lock tells when it has saved: this runs in a signal's handler, on top of an unfinished `Popen.wait`.
             process.folder.is_running(wait_seconds=60)
-        return DelayedSubmission(Task(self.request))
+        return DelayedSubmission(Task(self.request, self.most_helpers))
 
 
 def _watch(run: RunFolder, jobs: Sequence[JobRecord], display: Display) -> None:
@@ -175,16 +177,23 @@ def _watch(run: RunFolder, jobs: Sequence[JobRecord], display: Display) -> None:
             reporter.ended(job, f"as SLURM job {state.number}" if state else "on the cluster")
             del left[name]
         if running := [job for name, job in left.items() if name in states and states[name].state == "RUNNING"]:
-            reporter.running(running[0])
+            reporter.running(running)
 
 
 @dataclass(frozen=True)
 class SlurmExecutor:
-    """`device` is auto, cpu or cuda. `submitted` are the jobs that an earlier command left at work in SLURM."""
+    """Submits jobs, and waits for them.
+
+    Attributes:
+        device: auto, cpu or cuda.
+        cpus: What a job asks for. One of a single thread gives each of them other slices.
+        submitted: The jobs that an earlier command left at work in SLURM.
+    """
 
     settings: SlurmSettings
     device: str
     checkpoint_seconds: float
+    cpus: int
     submitted: Mapping[str, Queued]
 
     def execute(self, run: RunFolder, jobs: Sequence[JobRecord], display: Display) -> None:
@@ -206,29 +215,29 @@ class SlurmExecutor:
 
         asked, folder, kind = self.settings, run.job(job), registry.method(job.registered_name)
         gpu = kind.uses_device and (self.device == "cuda" or (self.device == "auto" and asked.asks_for_gpus))
-        threads, log = folder.read().threads, f"{str(run.path).replace('%', '%%')}/slurm/%j_0_log.out"
+        threads = folder.read().threads
+        cpus = max(threads, self.cpus) if kind.single_threaded else threads
+        log = f"{str(run.path).replace('%', '%%')}/slurm/%j_0_log.out"
         executor = submitit.SlurmExecutor(run.path / "slurm", max_num_timeout=MOST_REQUEUES)
         executor.update_parameters(
             job_name=_prefix(run) + job.name,
             time=asked.minutes,
-            cpus_per_task=threads,
+            cpus_per_task=cpus,
             partition=asked.partition if gpu else asked.cpu_partition or asked.partition,
             account=asked.account,
             mem=asked.memory_gb and f"{asked.memory_gb}G",
-            setup=[f"export SRUN_CPUS_PER_TASK={threads}", *asked.setup],
+            setup=[f"export SRUN_CPUS_PER_TASK={cpus}", *asked.setup],
             stderr_to_stdout=True,
             wckey=None,
             additional_parameters={"requeue": True, "output": log} | asked.options(with_gpu=gpu),
             srun_args=["--output", log],
         )
-        request = JobRequest(
-            str(folder.path), source_of(kind), "cuda" if gpu else "cpu", self.checkpoint_seconds, threads
-        )
+        request = JobRequest(str(folder.path), source_of(kind), "cuda" if gpu else "cpu", self.checkpoint_seconds)
         kept = {name: value for name, value in os.environ.items() if _USERS_VARIABLES.match(name)}
         try:
             with submitit.helpers.clean_env():  # this command may itself run in a job
                 os.environ.update(kept)
-                executor.submit(Task(request))
+                executor.submit(Task(request, cpus // threads - 1))
         except submitit.core.utils.FailedJobError as error:
             reason = " ".join(str(error).split())
             raise UsageError(f"sbatch refused {job.name} ({reason}): fix the [slurm] table") from None

@@ -125,6 +125,11 @@ class JobFolder:
     def outputs(self) -> Path:
         return self.path / "outputs"
 
+    @property
+    def claims(self) -> Path:
+        """Locks on the test slices that some process is denoising."""
+        return self.path / "claims"
+
     def output(self, number: int) -> Path:
         return self.outputs / f"{number:05d}.npz"
 

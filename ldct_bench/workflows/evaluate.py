@@ -12,7 +12,6 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest
 from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
-from ldct_bench.core.threads import default_threads
 from ldct_bench.execution import torchrun
 from ldct_bench.execution.resume import holds_work, refuse_mixing
 from ldct_bench.registry.loading import load_plugins
@@ -54,7 +53,9 @@ def _with_controls(models: list[Model], config: EvaluationConfig, run: RunFolder
     return sorted(models, key=lambda model: not model.is_control)
 
 
-def _jobs(model: Model, sets: Sequence[CheckedSet], work: Workspace, threads: int) -> Iterator[tuple[JobRecord, Path]]:
+def _jobs(
+    model: Model, sets: Sequence[CheckedSet], work: Workspace, config: EvaluationConfig
+) -> Iterator[tuple[JobRecord, Path]]:
     """A fold tests the subjects that it has not seen, and has no job if there are none."""
     kind, entries = type(model.loaded), work.data.index.entries
     everyone = {(entries[number].dataset, entries[number].subject) for number in work.data.tested}
@@ -79,7 +80,7 @@ def _jobs(model: Model, sets: Sequence[CheckedSet], work: Workspace, threads: in
             ),
             card=model.card(fit),
             source_folder=source_folder(kind),
-            threads=threads,
+            threads=config.job_threads(single_threaded=kind.single_threaded),
             fitted_on=fit.summary.fitted_on,
             facts=fit.summary.facts,
             fit_costs=Costs(steps=fit.summary.steps, precision=fit.header.precision),
@@ -149,8 +150,7 @@ def evaluate(
             refuse_mixing(run, in_use=bool(submitted), evaluating=True, data=checked.fingerprints.paired)
             work = prepared(run, submitted, checked, resolved.model_dump(mode="json"), next(iter(devices), "cpu"))
 
-            threads = resolved.threads or default_threads()
-            jobs = [job for model in models for job in _jobs(model, sets, work, threads)]
+            jobs = [job for model in models for job in _jobs(model, sets, work, resolved)]
             warnings = [*registry.broken.values(), *notes]
             return carry_out(
                 work, jobs, extras, resolved, devices, display, warnings=warnings, default_baseline=baseline

@@ -2,9 +2,10 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import chain, zip_longest
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ from ldct_bench.execution import devices, torchrun
 from ldct_bench.execution.local import LocalExecutor
 from ldct_bench.execution.resume import Reuse
 from ldct_bench.registry.choices import choose
+from ldct_bench.store.records import JobRecord
 from ldct_bench.store.tables import write_table
 from ldct_bench.store.weights import read_header
 from ldct_bench.workflows.configs.config import RunConfig, resolve_config
@@ -60,15 +62,18 @@ def _starting_values(method: Method) -> dict[str, Any]:
 
 
 def _trials(
-    method: Method, count: int, config: RunConfig, work: Workspace, device: str, display: Display
-) -> list[dict[str, Any]]:
-    """The first has the settings as they are. Each later one depends only on those before, so a rerun retraces them."""
+    method: Method, count: int, config: RunConfig, work: Workspace, display: Display, rows: list[dict[str, Any]]
+) -> Iterator[list[JobRecord]]:
+    """Yield each trial's job if it has to be run, and then add its row.
+
+    The first has the settings as they are. Each later one depends only on those before, so a rerun retraces them.
+    """
     import optuna
 
     kind, space = method.choice.kind, {key: _distribution(v) for key, v in _search_space(method).items()}
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=config.seed)
-    study, rows = optuna.create_study(direction="maximize", sampler=sampler), []
+    study = optuna.create_study(direction="maximize", sampler=sampler)
     for number in range(count):
         trial = study.ask(space) if number else None
         values = trial.params if trial else _starting_values(method)
@@ -83,10 +88,7 @@ def _trials(
                 f"{job.variant}trial{number + 1}",
                 f"{job.card.title}, trial {number + 1}",
             )
-            if Reuse(work.run, [job]).enqueue([(job, start)]):
-                LocalExecutor([device], config.checkpoint_seconds, config.usable_cores).execute(
-                    work.run, [job], display
-                )
+            yield Reuse(work.run, [job]).enqueue([(job, start)])
             if (job := work.run.job(job).read()).status == "done":
                 psnr = job.validation_psnr["output"]
         if trial and math.isfinite(psnr):
@@ -94,7 +96,6 @@ def _trials(
         elif trial:
             study.tell(trial, state=optuna.trial.TrialState.FAIL)
         rows.append({"method": method.choice.key, "trial": number + 1, "psnr": psnr, "values": values})
-    return rows
 
 
 def _public_subjects(work: Workspace) -> list[str]:
@@ -166,7 +167,12 @@ def tune(
     data = find_data(resolved, searched, tuning=True)
     with Display(quiet) as display, workspace(data, resolved, device, display, tuning=True) as work:
         display.warn(warnings)
-        table = pd.DataFrame([row for m in data.methods for row in _trials(m, trials, resolved, work, device, display)])
+        rows: list[list[dict[str, Any]]] = [[] for _ in data.methods]
+        searches = [_trials(m, trials, resolved, work, display, own) for m, own in zip(data.methods, rows, strict=True)]
+        executor = LocalExecutor([device], resolved.checkpoint_seconds, resolved.usable_cores)
+        for next_trials in zip_longest(*searches, fillvalue=list[JobRecord]()):  # of all methods, side by side
+            executor.execute(work.run, list(chain(*next_trials)), display)
+        table = pd.DataFrame(list(chain(*rows)))
         write_table(
             work.run.path / "trials.csv",
             pd.concat([table.drop(columns="values"), pd.json_normalize(list(table["values"]))], axis=1),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from processes import config, record, results_of, started, tiny_pairs, wait_until
+from processes import config, results_of, started, tiny_pairs, wait_until
 from scans import mayo_tree
 
 import ldct_bench
@@ -59,37 +59,40 @@ class Placed(Denoiser):
 @register("alone")
 class Alone(Placed):
     uses_device = seeded = False
+"""
+CRASHING_NETWORK = """
+import ctypes
+from ldct_bench import Network, register
 
-    def denoise(self, scan):
-        Path(__file__).with_name("denoised.txt").write_text(str(time.time()))
-        return scan.hu
+@register("crashing")
+class Crashing(Network):
+    def build(self):
+        ctypes.string_at(0)
 """
 WAITING_FOR_THE_CPU = """Path(__file__).with_name(self.name).touch()
         while not Path(__file__).with_name("alone").exists() and time.time() < started + 60:
             time.sleep(0.05)
         time.sleep(1)"""
 SPREAD = """
-import os
+import os, time
 from pathlib import Path
 import numpy as np
 from ldct_bench import Denoiser, register
-from ldct_bench.execution.job import helpers
-
-helpers.LEAST_SECONDS = 1e-9
 
 @register("spread")
 class Spread(Denoiser):
     slicewise = single_threaded = True
 
     def denoise(self, scan):
-        Path(__file__).with_name(f"{os.getpid()}.pid").touch()
-        if len(list(Path(__file__).parent.glob("*.pid"))) > 1 and Path(__file__).with_name("broken").exists():
-            raise ValueError("in a helper")
+        here, is_a_test_slice = Path(__file__).parent, list(Path(__file__).parent.glob("*/jobs/*/claims"))
+        if is_a_test_slice and scan.hu.shape[1] == 48 and (here / "wait").exists():
+            (here / f"{os.getpid()}.pid").touch()
+            deadline = time.time() + 20
+            while len(list(here.glob("*.pid"))) < 2 and time.time() < deadline:
+                time.sleep(0.05)
+            if isinstance(self.context.progress, type(lambda: 0)) and (here / "broken").exists():
+                os._exit(9)  # a helper, in the middle of a slice
         return scan.hu + np.random.normal(size=scan.hu.shape)
-
-@register("undeclared")
-class Undeclared(Spread):
-    single_threaded = False
 """
 
 
@@ -137,10 +140,10 @@ def test_each_fault_fails_one_job_and_only_those_run_again(tmp_path, cli):
 
 @pytest.mark.usefixtures("own_registry", "real_processes")
 @pytest.mark.slow
-def test_jobs_spread_over_gpus_and_the_cpu_and_are_timed_on_a_device_of_their_own(tmp_path, three_gpus):
+def test_jobs_spread_over_gpus_and_the_cpu_and_each_has_a_device_of_its_own(tmp_path, three_gpus):
     assert devices.resolve_devices("auto", print) == ["cuda:0", "cuda:1", "cuda:2"]
     (tmp_path / "placed.py").write_text(ON_A_GPU.replace("time.sleep(1.5)", WAITING_FOR_THE_CPU))
-    file = config(tmp_path, 'plugins = "placed.py"\nseeds = 3')
+    file = config(tmp_path, 'plugins = "placed.py"\nseeds = 3\ncores = 5')
     assert not ldct_bench.run("placed,alone", config=file, out=tmp_path / "run", device="cuda:0,2", quiet=True).failed
     alone, *placed = (json.loads(path.read_bytes()) for path in sorted(tmp_path.glob("*.json")))
 
@@ -150,7 +153,6 @@ def test_jobs_spread_over_gpus_and_the_cpu_and_are_timed_on_a_device_of_their_ow
     assert [placed[0][0], placed[1][0], overlap(*placed[:2])] == ["cuda:0", "cuda:2", True]
     assert alone[0] == "cpu"
     assert any(overlap(alone, one) for one in placed)
-    assert float((tmp_path / "denoised.txt").read_text()) > max(one[2] for one in placed)
     assert not any(overlap(placed[2], one) for one in placed[:2] if one[0] == placed[2][0])
 
 
@@ -195,20 +197,27 @@ def test_an_evaluation_spreads_over_gpus_too(tmp_path, cli):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("own_registry")
-def test_slices_that_are_spread_over_cores_come_out_the_same_and_a_helpers_error_fails_the_job(tmp_path):
+@pytest.mark.parametrize("helpers_die", [False, True])
+def test_idle_cores_share_a_jobs_slices_and_they_come_out_the_same(helpers_die, tmp_path):
     (tmp_path / "spread.py").write_text(SPREAD)
     tiny_pairs(tmp_path / "data", test_slices=9)
     options = {"config": config(tmp_path, 'plugins = "spread.py"'), "quiet": True}
-    (tmp_path / "broken").touch()
-    (failed,) = ldct_bench.run("spread", out=tmp_path / "three", cores=3, **options).failed
-    assert "ValueError: in a helper" in failed.cause
-    (tmp_path / "broken").unlink()
-    one, three = (
-        ldct_bench.run("spread", out=tmp_path / name, cores=n, **options) for name, n in (("one", 1), ("three", 3))
-    )
-    assert [record(run.path, "spread")["notes"] for run in (one, three)] == [
-        [],
-        ["its slices were spread over 3 processes"],
-    ]
-    assert results_of(one.path) == results_of(three.path)
-    assert record(ldct_bench.run("undeclared", out=three.path, cores=3, **options).path, "undeclared")["notes"] == []
+    one = ldct_bench.run("spread", out=tmp_path / "one", cores=1, **options)
+    for name in ("wait", "broken")[: 1 + helpers_die]:
+        (tmp_path / name).touch()
+    three = ldct_bench.run("spread", out=tmp_path / "three", cores=3, **options)
+    assert len(list(tmp_path.glob("*.pid"))) > 1
+    assert (three.failed, results_of(one.path)) == ([], results_of(three.path))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("own_registry", "real_processes")
+def test_jobs_side_by_side_give_the_bits_of_jobs_in_turn_and_a_crash_stays_alone(tmp_path, monkeypatch):
+    (tmp_path / "crash.py").write_text(CRASHING_NETWORK)
+    options = {"config": config(tmp_path, 'plugins = "crash.py"\nsteps = 6'), "quiet": True}
+    in_turn = ldct_bench.run("redcnn,qae,ksvd,crashing", out=tmp_path / "one", cores=1, **options)
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")  # a `quick` job takes no notice
+    together = ldct_bench.run("redcnn,qae,ksvd,crashing", out=tmp_path / "four", cores=4, **options)
+    assert results_of(together.path) == results_of(in_turn.path)
+    assert [(job.key, job.cause) for job in together.failed] == [("crashing", "its process was killed by SIGSEGV")]
+    assert {job.threads for job in together.jobs} == {1}

@@ -1,15 +1,18 @@
 """A job's second half: denoise the test slices and the scans without a reference, by the method as it is stored."""
 
+import shutil
 import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
+from itertools import cycle
 from typing import Literal
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from ldct_bench.core.files import replacing, write_array
 from ldct_bench.core.sampling import evenly_spaced
@@ -35,8 +38,9 @@ from ldct_bench.store.records import (
 )
 
 SLICES_AT_ONCE = 16
+PHASE = "denoising"
 TIMED_AGAIN = 3
-"""Scans that a job denoises although it has their outputs, so that its median time is one after warm-up."""
+"""The fewest passes for a time per slice. The first is left out, as a warm-up."""
 LONG_PASS_SECONDS = 3.0
 """Beside which warming up hardly counts."""
 
@@ -111,7 +115,6 @@ class SlicesToTest:
 
     Attributes:
         seconds: Per slice, of those that this process has denoised.
-        warm_up: The first scan, whose time includes loading and compiling.
         sizes: Of the weights that ran.
     """
 
@@ -120,10 +123,6 @@ class SlicesToTest:
         self.scans, self._ready = scans_to_test(data, job, method), per_series(run, data, method)
         self._regions = run.read(ScoringRecord).regions if self.scans else {}
         self.seconds, self.sizes, self._guarded_px = dict[int, float](), dict[int, int](), dict[int, int]()
-        self.warm_up: Sequence[int] = ()
-
-    def is_missing(self, numbers: Sequence[int]) -> bool:
-        return not all(self._run.job(self._job).output(number).exists() for number in numbers)
 
     def scan(self, numbers: Sequence[int]) -> Scan:
         return read_slices(self._run, self.data, numbers)
@@ -134,7 +133,6 @@ class SlicesToTest:
         around = with_neighbours(entries, numbers[0], numbers[-1], self._method.neighbours)
         scan, denoiser = self.scan(around), self._ready(numbers[0])
         seed_globals(self._job.seed, 4, numbers[0])
-        self.warm_up = self.warm_up or numbers
         denoiser.method.context.guarded_px.clear()
         with nullcontext(self.sizes) if self.seconds else parameters_run(self._method) as self.sizes:
             started = time.perf_counter()
@@ -143,8 +141,18 @@ class SlicesToTest:
         self._guarded_px = dict(zip(around, denoiser.method.context.guarded_px, strict=False))
         return {number: output_hu[number - around.start] for number in numbers}
 
-    def denoise(self, numbers: Sequence[int]) -> None:
-        """Write the outputs of one of `scans`."""
+    def is_missing(self, numbers: Sequence[int]) -> bool:
+        return not all(self._run.job(self._job).output(number).exists() for number in numbers)
+
+    def denoise_if_missing(self, numbers: Sequence[int], *, wait: bool) -> None:
+        """Write the outputs of one of `scans`. If another process is at them, wait for it or leave them."""
+        if self.is_missing(numbers):
+            claim = FileLock(self._run.job(self._job).claims / str(numbers[0]), timeout=-1 if wait else 0)
+            with suppress(Timeout), claim:
+                if self.is_missing(numbers):
+                    self._write(numbers)
+
+    def _write(self, numbers: Sequence[int]) -> None:
         run = self._run
         for number, hu in self.outputs_hu(numbers).items():
             reference_hu = read_array(run.reference(self.data.index.entries[number]))
@@ -153,21 +161,16 @@ class SlicesToTest:
             write_output(run.job(self._job).output(number), stored, self._guarded_px.get(number, 0))
 
 
-def denoise_test_slices(slices: SlicesToTest, method: Denoiser, spread: Callable[[float], bool]) -> None:
-    """Write the outputs that are not yet there.
-
-    Args:
-        spread: Is told the seconds that are left, once two scans have been timed. It may have other processes do the
-            rest, and says whether it did.
-    """
-    missing, total = list(filter(slices.is_missing, slices.scans)), sum(map(len, slices.scans))
-    left = sum(map(len, missing))
-    for place, numbers in enumerate(missing):
-        method.context.progress("denoising", total - left, total)
-        if place == 2 and spread(left * min(slices.seconds.values())):
-            return
-        slices.denoise(numbers)
-        left -= len(numbers)
+def denoise_test_slices(slices: SlicesToTest, folder: JobFolder, method: Denoiser) -> None:
+    """Write the outputs that are not yet there: first those that no helper has taken, and then any that one left."""
+    total = sum(map(len, slices.scans))
+    for wait in (False, True):
+        for numbers in slices.scans:
+            if slices.is_missing(numbers):
+                method.context.progress(PHASE, len(list(folder.outputs.glob("[0-9]*.npz"))), total)
+                slices.denoise_if_missing(numbers, wait=wait)
+    method.context.progress("timing", 0, 1)
+    shutil.rmtree(folder.claims, ignore_errors=True)
 
 
 def _plain_seconds_per_slice(method: Denoiser, scan: Scan) -> float:
@@ -179,6 +182,17 @@ def _plain_seconds_per_slice(method: Denoiser, scan: Scan) -> float:
             checked_denoise(method, scan)
         seconds.append(time.perf_counter() - started)
     return statistics.median(seconds[1:] or seconds) / len(scan.hu)
+
+
+def _seconds_per_slice(slices: SlicesToTest, scans: Sequence[Sequence[int]]) -> float:
+    """Return the median of this process's times. If it has few, after a resume or beside helpers, it takes more."""
+    passes = [(slices.seconds[numbers[0]], len(numbers)) for numbers in scans if numbers[0] in slices.seconds]
+    for numbers in cycle(scans):
+        if len(passes) >= TIMED_AGAIN or sum(seconds * count for seconds, count in passes) > LONG_PASS_SECONDS:
+            break
+        slices.outputs_hu(numbers)
+        passes.append((slices.seconds[numbers[0]], len(numbers)))
+    return statistics.median(seconds for seconds, _ in passes[1:] or passes)
 
 
 def _count_guarded_px(data: DataRecord, folder: JobFolder, job: JobRecord) -> dict[str, int]:
@@ -197,14 +211,7 @@ def measure_costs(slices: SlicesToTest, folder: JobFolder, job: JobRecord, metho
     if not tested:
         return
     timed = [numbers for numbers in slices.scans if entries[numbers[0]].dataset == entries[tested[0]].dataset]
-    for numbers in timed[-TIMED_AGAIN:]:
-        if numbers[0] not in slices.seconds:
-            slices.denoise(numbers)
-    warm = [numbers for numbers in timed if numbers != slices.warm_up]
-    if not warm and len(slices.warm_up) <= SLICES_AT_ONCE:  # over a long series, warming up hardly counts
-        slices.denoise(slices.warm_up)
-    seconds = [slices.seconds[number] for numbers in warm or timed for number in numbers if number in slices.seconds]
-    costs.seconds_per_slice = statistics.median(seconds)
+    costs.seconds_per_slice = _seconds_per_slice(slices, timed)
     costs.peak_memory_mb = max(costs.peak_memory_mb or 0, devices.peak_mb(context.device))
     costs.device = devices.device_name(context.device if devices.peak_gpu_mb(context.device) else "cpu")
     costs.precision = method.use_precision(costs.precision)

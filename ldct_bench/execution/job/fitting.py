@@ -149,7 +149,7 @@ def _seen(data: DataRecord, folder: JobFolder, job: JobRecord, method: Denoiser)
     return sorted(seen)
 
 
-def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, train_seconds: float | None) -> Denoiser:
+def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, train_seconds: float) -> Denoiser:
     """Write the weights, describe the fit in `job`, and return the method as it is stored."""
     data = run.read(DataRecord)
     entries, split = data.index.entries, data.splits[job.fold]
@@ -196,10 +196,9 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
             "any discriminator started anew."
         )
     job.card.subjects_unknown = not about.subjects_are_known
-    parts_seconds = (train_seconds, job.earlier_seconds)
     job.fit_costs = Costs(
         steps=int(job.facts["steps"]) + job.earlier_steps if "steps" in job.facts else None,
-        train_seconds=None if None in parts_seconds else sum(filter(None, parts_seconds)),
+        train_seconds=None if job.earlier_seconds is None else train_seconds + job.earlier_seconds,
         peak_memory_mb=peak_mb,
         precision=about.precision,
     )

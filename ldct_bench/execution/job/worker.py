@@ -12,12 +12,12 @@ from pathlib import Path
 
 from ldct_bench import registry
 from ldct_bench.core.import_scopes import scope_of
-from ldct_bench.core.progress import ProgressFile
+from ldct_bench.core.progress import ProgressFile, read_progress
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.training.checkpoints import Checkpoints
 from ldct_bench.execution.job import denoising, fitting, helpers, watching
-from ldct_bench.execution.process import BUSY, DISK_FULL, Process
+from ldct_bench.execution.process import BUSY, DISK_FULL, Process, Starter
 from ldct_bench.execution.resume import Stage, discard_unusable, stage_of
 from ldct_bench.registry import dependencies
 from ldct_bench.registry.models import initial_weights, load_model
@@ -34,8 +34,6 @@ class JobRequest:
     """What a job's process is given. All else is in its folder.
 
     Attributes:
-        cores: How many its test slices may be spread over.
-        beside_gpus: It shares the CPU with jobs on GPUs, and so ends once it has its outputs. It is timed later, alone.
         rendezvous: The key under which the ranks that share its training meet.
     """
 
@@ -43,20 +41,35 @@ class JobRequest:
     source: Source
     device: str
     checkpoint_seconds: float
-    cores: int
-    beside_gpus: bool = False
     rank: int = 0
     rendezvous: str = ""
 
 
 class JobProcess(Process):
-    def __init__(self, request: JobRequest) -> None:
-        self.request, self.folder = request, JobFolder(Path(request.folder))
-        super().__init__(work, request, self.folder.log, self.folder.read().threads)
+    """A job's own process, and the helpers that share its test slices. They end with it."""
 
-    @property
-    def awaits_timing(self) -> bool:
-        return self.request.beside_gpus and self.status == 0 and self.folder.read().status == "pending"
+    def __init__(self, request: JobRequest, starter: Starter | None = None) -> None:
+        self.request, self.folder, self._starter = request, JobFolder(Path(request.folder)), starter
+        self._threads, self._helpers = self.folder.read().threads, list[Process]()
+        if not request.rank:
+            self.folder.progress.unlink(missing_ok=True)  # a killed attempt's
+        super().__init__(work, request, self.folder.log, self._threads, starter)
+
+    def helpers_at_work(self) -> int:
+        return sum(not helper.has_ended(0) for helper in self._helpers)
+
+    def add_helper(self) -> None:
+        """Start one, if the job is denoising and has a slice left for it. One that has ended found none, or failed."""
+        phase, done, total = read_progress(self.folder.progress) or ("", 0, 0)
+        if phase == denoising.PHASE and self.helpers_at_work() == len(self._helpers) < total - done - 1:
+            request = helpers.HelperRequest(self.folder.path, self.request.source)
+            self._helpers.append(Process(helpers.work, request, self.folder.log, self._threads, self._starter))
+
+    def has_ended(self, wait_seconds: float | None) -> bool:
+        if has_ended := super().has_ended(wait_seconds):
+            for helper in self._helpers:
+                helper.kill()
+        return has_ended
 
     def result(self, cause_of_a_kill: str = "") -> JobRecord:
         """Of an ended process. A job that is not done has failed, unless the disk was full or the job taken."""
@@ -96,8 +109,7 @@ def _remaining_stages(run: RunFolder, job: JobRecord, request: JobRequest, metho
     if request.rank:
         return
     if stage < Stage.FITTED:
-        had_its_cores = not request.beside_gpus or request.cores >= helpers.cores_of(job, method)
-        stored = fitting.store(run, folder, job, method, train_seconds if had_its_cores else None)
+        stored = fitting.store(run, folder, job, method, train_seconds)
         folder.write(job)
         discard_unusable(folder, job)
     else:
@@ -105,17 +117,13 @@ def _remaining_stages(run: RunFolder, job: JobRecord, request: JobRequest, metho
     stored.context.facts = job.facts
     if stage < Stage.TESTED:
         slices = denoising.SlicesToTest(run, job, stored, run.read(DataRecord))
-        spread = partial(helpers.spread, folder, job, stored, request.source, request.cores)
-        denoising.denoise_test_slices(slices, stored, spread)
-        if not request.beside_gpus:
-            denoising.measure_costs(slices, folder, job, stored)
-            run.outputs_of(job).stamp(map(folder.output, slices.data.tested_by(job)))
+        denoising.denoise_test_slices(slices, folder, stored)
+        denoising.measure_costs(slices, folder, job, stored)
+        run.outputs_of(job).stamp(map(folder.output, slices.data.tested_by(job)))
         # Figures may show what only the fit knew, such as its history. A resumed job then goes without them.
         with suppress(AttributeError) if method is stored else nullcontext():
             job.exhibits = job.exhibits or denoising.store_exhibits(run, folder, job, method)
         folder.write(job)
-        if request.beside_gpus:
-            return
     if run.has(AppliedRecord):
         denoising.denoise_applied_scans(run, folder, job, stored)
     folder.write(job.model_copy(update={"status": "done"}))
@@ -141,8 +149,6 @@ def _attempt(folder: JobFolder, request: JobRequest) -> None:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), checkpoints.interrupt)
     context = Context(job.seed, request.device, checkpoints=checkpoints, rank=request.rank, ranks=job.ranks)
-    if request.beside_gpus and hasattr(os, "nice"):
-        os.nice(10)  # a GPU must never wait for its host thread
     context.warm_start, context.earlier_steps, context.notes = bool(job.start_from), job.earlier_steps, job.notes
     if not request.rank:
         discard_unusable(folder, job)

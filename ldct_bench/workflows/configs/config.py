@@ -14,7 +14,7 @@ from ldct_bench.core.files import digest
 from ldct_bench.core.names import canonical, listed
 from ldct_bench.core.settings import Settings, overlay, validated, without
 from ldct_bench.core.spreadsheet import read_toml
-from ldct_bench.core.threads import cores, stated_threads
+from ldct_bench.core.threads import default_threads, physical_cores, stated_threads
 from ldct_bench.data.index import Index
 from ldct_bench.data.sampling import limited, validating_on_training_subjects
 from ldct_bench.data.splits import Split, make_splits
@@ -123,7 +123,11 @@ class CommonConfig(Settings):
     @property
     def usable_cores(self) -> int:
         """Whoever limits the threads means to leave the rest of the machine alone."""
-        return self.cores or self.threads or stated_threads() or cores()
+        return self.cores or self.threads or stated_threads() or physical_cores()
+
+    def job_threads(self, *, single_threaded: bool = False) -> int:
+        """Return a job's. The floating-point order depends on them, so under `quick` the machine has no say."""
+        return self.threads or (1 if single_threaded or self.preset == "quick" else default_threads())
 
 
 class RunConfig(CommonConfig):

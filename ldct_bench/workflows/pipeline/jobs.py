@@ -119,7 +119,9 @@ def carry_out(
     if devices:
         LocalExecutor(devices, config.checkpoint_seconds, config.usable_cores, group).execute(run, waiting, display)
     else:
-        cluster = slurm.SlurmExecutor(config.slurm, config.device, config.checkpoint_seconds, work.submitted)
+        cluster = slurm.SlurmExecutor(
+            config.slurm, config.device, config.checkpoint_seconds, config.job_threads(), work.submitted
+        )
         cluster.execute(run, waiting, display)
     score_on(run, devices, display)
     return write_reports(run, display, always=False)

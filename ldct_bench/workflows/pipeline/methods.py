@@ -11,7 +11,6 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest, file_hash
 from ldct_bench.core.names import canonical
 from ldct_bench.core.settings import Settings, flattened, overlay, without
-from ldct_bench.core.threads import default_threads
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.execution import torchrun
 from ldct_bench.registry.choices import Choice, choose
@@ -154,7 +153,12 @@ class Method:
                 ranks=self.ranks,
             )
             card = method_card(method, title_of(kind, variant, dose), spec)
-            job = JobRecord(**dict(spec), source_folder=folder, threads=config.threads or default_threads(), card=card)
+            job = JobRecord(
+                **dict(spec),
+                source_folder=folder,
+                threads=config.job_threads(single_threaded=kind.single_threaded),
+                card=card,
+            )
             if earlier:
                 _continue(job, earlier.get((dose, fold, seed)))
             yield job, starts.get((dose, fold, seed), self.start_from)
