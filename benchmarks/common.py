@@ -62,13 +62,20 @@ def ours(module: str, call: str) -> list[float]:
 
 
 @contextmanager
-def plain_baseline() -> Iterator[Callable[[str], list[float]]]:
-    """Runs scripts among the benchmarks of the first release, whose plain modules are the fixed baseline."""
+def release(commit: str) -> Iterator[Path]:
+    """Unpack an earlier version for the length of the block."""
     with TemporaryDirectory() as scratch:
         archive = Path(scratch, "release.zip")
-        subprocess.run(["git", "archive", f"--output={archive}", BASELINE], cwd=Path(__file__).parents[1], check=True)
+        subprocess.run(["git", "archive", f"--output={archive}", commit], cwd=Path(__file__).parents[1], check=True)
         shutil.unpack_archive(archive, scratch)
-        search_path = os.pathsep.join(filter(None, [scratch, os.environ.get("PYTHONPATH")]))
+        yield Path(scratch)
+
+
+@contextmanager
+def plain_baseline() -> Iterator[Callable[[str], list[float]]]:
+    """Runs scripts among the benchmarks of the first release, whose plain modules are the fixed baseline."""
+    with release(BASELINE) as scratch:
+        search_path = os.pathsep.join(filter(None, [str(scratch), os.environ.get("PYTHONPATH")]))
         yield lambda script: _printed(script, Path(scratch, "benchmarks"), os.environ | {"PYTHONPATH": search_path})
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ldct_bench import Citation, Image, Pair, Scan, Tuned, central_crop, evenly_spaced, register
+from ldct_bench import Citation, Image, Pair, Scan, Tuned, TunedSettings, central_crop, evenly_spaced, register
 
 # The package's matching thresholds assume that the image's contrast spans about 1.
 SPAN_HU = 400.0
@@ -17,8 +17,15 @@ SPAN_HU = 400.0
 MIN_SIDE_PX = 16
 
 
+class BM3DSettings(TunedSettings):
+    """Most of the package's time goes into the noise of overlapping blocks. `coarse_variances` takes a third of it."""
+
+    coarse_variances: bool = False
+
+
 @register("bm3d")
 class BM3D(Tuned):
+    settings: BM3DSettings
     title = "BM3D"
     citation = Citation(
         "dabov2007bm3d",
@@ -28,6 +35,7 @@ class BM3D(Tuned):
         2007,
     )
     requires = {"bm3d": "it needs the bm3d package: run `pip install bm3d` (non-commercial licence)"}
+    presets = {"quick": {"coarse_variances": True}}
     seeded = False
     single_threaded = True
     start_factor = 1.5
@@ -44,6 +52,9 @@ class BM3D(Tuned):
         rows, columns = hu.shape
         padded = np.pad(hu, [(0, max(0, MIN_SIDE_PX - side)) for side in hu.shape], mode="symmetric")
         profile = bm3d.BM3DProfile()
+        if self.settings.coarse_variances:
+            # The smaller domain strengthens the correction of block distances, and γ takes that back.
+            profile.nf, profile.k, profile.gamma = 16, 2, 1.8
         # With more threads, the floating-point order now and then varies, and so does the result.
         profile.num_threads = 1
         denoised: Image = bm3d.bm3d(padded / SPAN_HU, sigma_hu / SPAN_HU, profile)[:rows, :columns] * SPAN_HU

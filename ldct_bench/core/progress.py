@@ -109,3 +109,9 @@ def read_progress(path: Path) -> tuple[str, int, int] | None:
     except (OSError, ValueError):
         return None
     return phase, done, total
+
+
+def progress_of(title: str, path: Path) -> tuple[str, tuple[int, int]]:
+    """Return a process's entry for `Display.show`."""
+    phase, done, total = read_progress(path) or ("starting", 0, 1)
+    return f"{title}: {phase}", (done, total)

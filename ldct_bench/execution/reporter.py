@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ldct_bench.core.progress import Display, read_progress
+from ldct_bench.core.progress import Display, progress_of
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import JobRecord
 
@@ -17,11 +17,8 @@ class JobReporter:
 
     def running(self, jobs: Sequence[JobRecord]) -> None:
         """Show how far each is, beneath the whole run."""
-        phases: dict[str, tuple[int, int]] = {"jobs": (self._ended, self._total)}
-        for job in jobs:
-            phase, done, total = read_progress(self._run.job(job).progress) or ("starting", 0, 1)
-            phases[f"{self._title(job)}: {phase}"] = (done, total)
-        self._display.show(phases)
+        phases = dict(progress_of(self._title(job), self._run.job(job).progress) for job in jobs)
+        self._display.show({"jobs": (self._ended, self._total)} | phases)
 
     def ended(self, job: JobRecord, where: str) -> None:
         self._ended += 1

@@ -1,6 +1,8 @@
 """One method's measurements, in a process of its own."""
 
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, repeat
@@ -9,10 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from ldct_bench import registry
-from ldct_bench.core.progress import Display, ProgressFile, read_progress
+from ldct_bench.core.memory import free_host_bytes
+from ldct_bench.core.progress import Display, ProgressFile, progress_of
 from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.scan import Image, Projections
-from ldct_bench.core.threads import default_threads
+from ldct_bench.core.threads import default_threads, physical_cores, stated_threads
 from ldct_bench.data.index import distance_from_quarter, dose_label, with_neighbours
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.probe import rms_apart_hu
@@ -20,14 +23,16 @@ from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.series import SeriesDenoiser
 from ldct_bench.execution.devices import device_for
 from ldct_bench.execution.job import denoising
+from ldct_bench.execution.local import needs_of
 from ldct_bench.execution.process import Process
+from ldct_bench.execution.schedule import Machine, Needs
 from ldct_bench.imaging.fanbeam import WATER_PER_MM, FanBeam, Grid
 from ldct_bench.imaging.phantoms import Disc
 from ldct_bench.registry.models import load_model
 from ldct_bench.registry.sources import Source, source_of
 from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.physics import Measurement, PhysicsRecord
-from ldct_bench.store.records import JobRecord
+from ldct_bench.store.records import INPUT, JobRecord
 from ldct_bench.store.results import Results
 from ldct_bench.store.weights import read_header
 from ldct_bench.task_quality import on_anatomy
@@ -138,7 +143,7 @@ def anatomy_scans(results: Results, dose: float | None) -> int:
 
 
 def _work(request: PhysicsRequest) -> None:
-    results, progress = Results(request.run), ProgressFile(request.scratch / "progress.json")
+    results, progress = Results(request.run), ProgressFile(request.scratch / f"{request.job}.json")
     job, record = next(job for job in results.jobs if job.name == request.job), results.folder.read(PhysicsRecord)
     results = results.of_dataset(record.dataset)
     request.source.load(job.registered_name)
@@ -151,19 +156,40 @@ def _work(request: PhysicsRequest) -> None:
         found.write(results.folder.job(job).physics(record.stamp, fraction))
 
 
-def measure_job(
-    run: RunFolder, job: JobRecord, doses: list[float], device: str, scratch: Path, display: Display
-) -> str:
-    """Returns the cause of a failure, if there is one."""
-    (scratch / "progress.json").unlink(missing_ok=True)
-    kind = registry.method(job.registered_name)
-    request = PhysicsRequest(run.path, job.name, source_of(kind, scratch), doses, device_for(kind, device), scratch)
-    process = Process(_work, request, run.job(job).log, default_threads())
+def _needs(job: JobRecord, device: str, machine: Machine) -> Needs:
+    """The input goes first and alone, since it reconstructs the phantoms' noise for all."""
+    assert job.costs is not None
+    if job.key == INPUT:
+        return Needs(machine.cores, 0, fit_length=math.inf)
+    needs = needs_of(job, device, "quick")
+    return replace(needs, cores=job.threads or default_threads(), fit_length=job.costs.seconds_per_slice or 0)
+
+
+def measure_jobs(
+    run: RunFolder, work: Sequence[tuple[JobRecord, list[float]]], device: str, scratch: Path, display: Display
+) -> Generator[tuple[JobRecord, str, float]]:
+    """Measure each job at its doses, side by side. Yield it as it ends, with the cause of a failure and its seconds."""
+    machine = Machine(stated_threads() or physical_cores(), free_host_bytes(), int(device != "cpu"))
+    waiting = [(job, doses, _needs(job, device, machine)) for job, doses in work]
+    running: dict[Process, tuple[JobRecord, Needs, float]] = {}
     try:
-        while not process.has_ended(0.25):
-            phase, done, total = read_progress(scratch / "progress.json") or ("starting", 0, 1)
-            display.step(f"{job.card.title}: {phase}", done, total)
+        while waiting or running:
+            taken = [needs for _, needs, _ in running.values()]
+            if (place := machine.next_to_start([needs for *_, needs in waiting], taken)) is not None:
+                job, doses, needs = waiting.pop(place)
+                kind = registry.method(job.registered_name)
+                request = PhysicsRequest(
+                    run.path, job.name, source_of(kind, scratch), doses, device_for(kind, device), scratch
+                )
+                running[Process(_work, request, run.job(job).log, needs.cores)] = (job, needs, time.monotonic())
+                continue
+            display.show(
+                dict(progress_of(job.card.title, scratch / f"{job.name}.json") for job, *_ in running.values())
+            )
+            for process in [process for process in running if process.has_ended(0.25 / len(running))]:
+                job, _, started = running.pop(process)
+                process.raise_if_blocked(run.path)
+                yield job, process.cause() if process.status else "", time.monotonic() - started
     finally:
-        process.kill()
-    process.raise_if_blocked(run.path)
-    return process.cause() if process.status else ""
+        for process in running:
+            process.kill()

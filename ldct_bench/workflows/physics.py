@@ -3,8 +3,8 @@
 import math
 import os
 import shutil
-import time
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -26,7 +26,7 @@ from ldct_bench.store.records import INPUT, JobRecord
 from ldct_bench.store.results import Results
 from ldct_bench.task_quality.matching import match_run
 from ldct_bench.task_quality.on_phantoms import Counts
-from ldct_bench.task_quality.worker import anatomy_scans, measure_job
+from ldct_bench.task_quality.worker import anatomy_scans, measure_jobs
 from ldct_bench.workflows.configs.config import Names, Paths, path_argument
 
 CROPS = 800
@@ -193,12 +193,12 @@ def measure_physics(
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
         try:
-            for done, job in enumerate(waiting, start=1):
-                started = time.monotonic()
-                if cause := measure_job(folder, job, missing[job.key], device, scratch, display):
-                    record.failures[job.key] = cause
-                outcome = f"FAILED, {cause}" if cause else f"done in {time.monotonic() - started:.0f} s"
-                display.say(f"[{done}/{len(waiting)}] {job.card.title}: {outcome}")
+            work = [(job, missing[job.key]) for job in waiting]
+            with closing(measure_jobs(folder, work, device, scratch, display)) as outcomes:
+                for done, (job, cause, job_seconds) in enumerate(outcomes, start=1):
+                    record.failures |= {job.key: cause} if cause else {}
+                    outcome = f"FAILED, {cause}" if cause else f"done in {job_seconds:.0f} s"
+                    display.say(f"[{done}/{len(waiting)}] {job.card.title}: {outcome}")
         finally:
             shutil.rmtree(scratch)
         folder.write(record)
