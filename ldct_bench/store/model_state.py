@@ -1,7 +1,7 @@
 """From a fitted method to what its weights file holds, and back."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from typing import Any, NoReturn
@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ldct_bench.core.errors import MethodError
+from ldct_bench.core.scan import Scan
 from ldct_bench.denoisers.denoiser import Denoiser, State
 from ldct_bench.denoisers.probe import Probe
 from ldct_bench.store.private_paths import holds_placeholder, leaves, restored
@@ -50,11 +51,24 @@ def _is_module(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
-def contents(method: Denoiser, header: WeightsRecord, dose: float | None = None) -> tuple[State, WeightsRecord]:
-    """Return the arrays and the completed header of the method's file. `dose` is one that it knows, for the probe."""
-    probe = Probe.of(method, dose)
+def _holds_image(value: object, shapes: Collection[tuple[int, ...]]) -> bool:
+    return any(tuple(getattr(leaf, "shape", ()))[-2:] in shapes for leaf in leaves(value))
+
+
+def contents(method: Denoiser, header: WeightsRecord, fitted_on: Scan | None = None) -> tuple[State, WeightsRecord]:
+    """Return the arrays and the completed header of the method's file.
+
+    Args:
+        fitted_on: A slice like those of its fit. The probe takes its dose. An attribute in its shape, or in that of a
+            training patch, may hold a patient's pixels, and is left out unless `state()` gives it.
+    """
+    dose = fitted_on.dose if fitted_on else None
+    patch_px = header.settings["training"]["patch_px"] if method.uses_training_loop else 0
+    probe, shapes = Probe.of(method, dose), [fitted_on.hu.shape[1:], (patch_px, patch_px)] if fitted_on else []
     arrays, attributes, forms = dict(method.state()), method.model_attributes(), dict[str, Any]()
-    if others := {name: value for name, value in attributes.items() if name not in arrays}:
+    if others := {
+        name: value for name, value in attributes.items() if name not in arrays and not _holds_image(value, shapes)
+    }:
         from ldct_bench.denoisers.packing import packed_attributes
 
         forms, tensors = packed_attributes(others)

@@ -15,7 +15,7 @@ from ldct_bench import Context, Denoiser, Network, Scan, UsageError, register, r
 from ldct_bench.denoisers.probe import ROUNDING_HU, Probe
 from ldct_bench.execution.job.fitting import store_and_load
 from ldct_bench.nn import winograd
-from ldct_bench.store.weights import WeightsRecord
+from ldct_bench.store.weights import WeightsRecord, read_header
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 MODEL = """
@@ -214,3 +214,22 @@ def test_ksvd_passes_with_another_dictionary_as_other_hardware_gives_it(sigma_hu
     first, second = (kind(kind.configure({"sigma_hu": sigma_hu}), Context(seed)) for seed in (0, 1))
     probe = Probe.of(first, 0.25)
     assert ROUNDING_HU < probe.apart_hu(second) < probe.tolerance_hu(second)
+
+
+def test_patches_and_slices_that_a_network_keeps_never_reach_its_weights(tmp_path):
+    @register("keeping")
+    class Keeping(Network):
+        def build(self):
+            return nn.Conv2d(1, 1, 1)
+
+        def fit(self, train, validation):
+            self.examples, self.gains = {"first": [train[0].low.hu]}, torch.ones(5, 5)
+            super().fit(train, validation)
+
+        def loss(self, batch):
+            self.latest = batch.low
+            return super().loss(batch)
+
+    method = Keeping(Keeping.configure({"training": {"steps": 1, "patch_px": 24}}))
+    method.fit(pairs([0]), [])
+    assert list(read_header(stored_and_loaded(method, tmp_path)).attributes) == ["gains"]

@@ -110,7 +110,7 @@ def store_and_load(
         NotStoredError: It gives something else. No weights are left behind.
     """
     expected, precision = [_output(method, pair) for pair in pairs], about.precision
-    write_weights(file, *model_state.contents(method, about, pairs[0].low.dose))
+    write_weights(file, *model_state.contents(method, about, pairs[0].low))
     context = Context(device=method.context.device, progress=method.context.progress, notes=method.context.notes)
     header, arrays = read_weights(file)
     with ExitStack() as failing:
