@@ -13,6 +13,7 @@ from ldct_bench.store.results import Results
 from .images import pictures
 from .images.cases import MOST_CASES, Case, choose_cases
 from .layout.document import Document, Figure, Heading, Item, Section, Table, Tabs, Text, file_name, of_block, tabs
+from .layout.saving import FigureSaver, SavedFigure
 from .layout.style import drawing
 from .physics.section import lesion_notices, lesion_verdict, measured_keys, physics_items
 from .prose import methodology
@@ -34,6 +35,7 @@ class Content:
     document: Document
     cases: Mapping[Summary, Sequence[Case]] = field(default_factory=dict)
     rankings: Item | None = None
+    saved_figures: Mapping[str, SavedFigure] = field(default_factory=dict)
 
 
 def _at_every_dose(summary: Summary) -> list[Block]:
@@ -228,41 +230,49 @@ def content(results: Results) -> Content:
     overview = datasets.overview(summaries) if len(summaries) > 1 else []
     answer = [*findings.caveats(summaries), *(_with_caveat(first, item, across_datasets=True) for item in overview)]
     protocols = {summary: _protocols(summary) for summary in summaries.values()}
-    with drawing():
+    with drawing(), FigureSaver() as saver:
+
+        def section(name: str, heading: str, items: Sequence[Item]) -> Section:
+            """Make a section, and have its figures saved while the next ones are made."""
+            for figure in (made := Section(name, heading, items)).all(Figure):
+                saver.add(figure.name, figure.drawing, has_images=figure.has_images)
+            return made
+
         sections = [
-            Section("answer", "Result", [*answer, *per_dataset(_answers)]),
-            Section(
+            section("answer", "Result", [*answer, *per_dataset(_answers)]),
+            section(
                 "notices",
                 "Notices",
                 per_dataset(lambda summary: [*lesion_notices(summary), *findings.notices(summary)]),
             ),
-            Section("paper", "Beside the paper", once(published_items)),
-            Section("scores", "Scores", per_dataset(_scores)),
-            Section("failures", "Where methods fail", per_dataset(failure_items)),
-            Section("images", "Images", per_dataset(lambda summary: _images(summary, cases[summary]))),
-            Section("regions", "Regions", per_dataset(_regions)),
-            Section("statistics", "Statistics", per_dataset(_statistics)),
-            Section("protocols", "Protocols and HU", per_dataset(lambda summary: protocols[summary][0])),
-            Section(
+            section("paper", "Beside the paper", once(published_items)),
+            section("scores", "Scores", per_dataset(_scores)),
+            section("failures", "Where methods fail", per_dataset(failure_items)),
+            section("images", "Images", per_dataset(lambda summary: _images(summary, cases[summary]))),
+            section("regions", "Regions", per_dataset(_regions)),
+            section("statistics", "Statistics", per_dataset(_statistics)),
+            section("protocols", "Protocols and HU", per_dataset(lambda summary: protocols[summary][0])),
+            section(
                 "physics",
                 "Lesions and physics",
                 [i for one in summaries.values() for i in once(physics_items, one, measured_keys(one))],
             ),
-            Section(
+            section(
                 "readers",
                 "Readers",
                 datasets.in_turn({name: once(reader_items, one, rated_keys(one)) for name, one in summaries.items()}),
             ),
-            Section("inside", "Inside the methods", _exhibits(first)),
-            Section(
+            section("inside", "Inside the methods", _exhibits(first)),
+            section(
                 "applied",
                 "Without a reference",
                 [_with_caveat(first, i, across_datasets=len(summaries) > 1) for i in _applied(first, cases[first][0])],
             ),
-            Section("costs", "Cost and training", once(_costs)),
-            Section("methods", "Methods", _methods(first, paragraphs[0])),
+            section("costs", "Cost and training", once(_costs)),
+            section("methods", "Methods", _methods(first, paragraphs[0])),
         ]
-    filled, references = [section for section in sections if section.items], methodology.references(list(cases))
+        saved_figures = saver.finish()
+    filled, references = [made for made in sections if made.items], methodology.references(list(cases))
     document = Document(title, subtitle, filled, " ".join(paragraphs), references)
     (rankings,) = per_dataset(lambda summary: protocols[summary][1])
-    return Content(summaries, document, cases, rankings)
+    return Content(summaries, document, cases, rankings, saved_figures)

@@ -1,13 +1,11 @@
 """index.html: one file of bounded size that works offline."""
 
 import base64
-import io
 import json
 import zlib
 from pathlib import Path
 
 from markupsafe import Markup, escape
-from PIL import Image
 
 from ldct_bench import Report, register
 from ldct_bench.data.index import dose_label
@@ -21,26 +19,10 @@ from .formats.templating import TEMPLATES, environment, with_citations
 from .formats.tex_table import tex_table
 from .images.viewer import viewer_data
 from .layout.document import Figure, Table, Tabs
-from .layout.style import drawing
 
 PAGE_BYTES, FIGURE_BYTES, LEAST_VIEWER_BYTES = 23_000_000, 9_000_000, 4_000_000
 _SCRIPTS = ("tables.js", "page.js", "viewer.js", "slices.js")
 _VIEWER_DATA = "<!-- the viewer's data -->"
-
-
-def embedded(figure: Figure) -> str:
-    """Charts as vectors; scans losslessly, since a lossy codec is a denoiser too."""
-    saved: io.BytesIO | Path
-    if isinstance(figure.drawing, Path):
-        saved = figure.drawing.with_suffix(".png")
-    elif figure.has_images:
-        figure.drawing.savefig(saved := io.BytesIO(), format="png", dpi=240, pil_kwargs={"compress_level": 0})
-    else:
-        figure.drawing.savefig(vectors := io.BytesIO(), format="svg", metadata={"Date": None})
-        return f"data:image/svg+xml;base64,{base64.b64encode(vectors.getvalue()).decode()}"
-    packed = io.BytesIO()
-    Image.open(saved).convert("RGB").save(packed, "webp", lossless=True, method=1, quality=25)
-    return f"data:image/webp;base64,{base64.b64encode(packed.getvalue()).decode()}"
 
 
 def _figures(found: Content) -> dict[str, str]:
@@ -49,7 +31,7 @@ def _figures(found: Content) -> dict[str, str]:
     first = {id(item.items[item.first] if isinstance(item, Tabs) else item) for item in items}
     sources, spent = {}, 0
     for figure in sorted(found.document.all(Figure), key=lambda one: (id(one) not in first, one.has_images)):
-        source = embedded(figure)
+        source = found.saved_figures[figure.name].data_url
         if (spent := spent + len(source)) > FIGURE_BYTES:
             break
         sources[figure.name] = source
@@ -76,20 +58,19 @@ class HtmlPage(Report):
         doses = dict.fromkeys(dose_label(block.dose) for one in found.summaries.values() for block in one.blocks)
         doses |= dict.fromkeys(table.dose for table in tables if table.dose)
         scripts = [stage.script(), *((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)]
-        with drawing():
-            page = env.get_template("page.html").render(
-                document=found.document,
-                rankings=found.rankings,
-                figures=_figures(found),
-                exports=_exports(tables, results.tag),
-                doses=list(doses),
-                home_dose=dose_label(first.home.dose) if found.cases else "",
-                per_slice=per_slice_data(found.summaries) if found.cases else None,
-                viewer_data=Markup(_VIEWER_DATA),
-                windows=stage.WINDOWS_HU,
-                style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
-                script=Markup("\n".join(scripts)),
-            )
+        page = env.get_template("page.html").render(
+            document=found.document,
+            rankings=found.rankings,
+            figures=_figures(found),
+            exports=_exports(tables, results.tag),
+            doses=list(doses),
+            home_dose=dose_label(first.home.dose) if found.cases else "",
+            per_slice=per_slice_data(found.summaries) if found.cases else None,
+            viewer_data=Markup(_VIEWER_DATA),
+            windows=stage.WINDOWS_HU,
+            style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
+            script=Markup("\n".join(scripts)),
+        )
         if found.cases:  # the viewer gets what room is left
             viewer = viewer_data(found.cases, max(LEAST_VIEWER_BYTES, PAGE_BYTES - len(page.encode())))
             page = page.replace(_VIEWER_DATA, env.from_string("{{ viewer | tojson }}").render(viewer=viewer))

@@ -1,6 +1,5 @@
 """report.tex for pdflatex, with tables, figures, a methods paragraph and BibTeX that a paper can take singly."""
 
-import shutil
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +10,7 @@ from .content import content
 from .formats.templating import environment
 from .formats.tex import bibtex, cited, tex
 from .formats.tex_table import tex_table
-from .layout.document import Figure, Table
-from .layout.style import drawing
+from .layout.document import Table
 
 
 @register("latex")
@@ -40,10 +38,5 @@ class Latex(Report):
             (folder / subfolder).mkdir(exist_ok=True)
         for name, text in files.items():
             (folder / name).write_text(text, encoding="utf-8")
-        with drawing():
-            for figure in document.all(Figure):
-                target = folder / "figures" / f"{figure.name}.pdf"
-                if isinstance(figure.drawing, Path):
-                    shutil.copyfile(figure.drawing, target)
-                else:
-                    figure.drawing.savefig(target, dpi=300, metadata={"CreationDate": None})
+        for name, figure in content(results).saved_figures.items():
+            (folder / "figures" / f"{name}.pdf").write_bytes(figure.pdf)

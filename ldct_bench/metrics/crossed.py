@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import optimize, special
+from scipy import special
 
 from ldct_bench.metrics.paired import ALPHA
 
@@ -74,6 +74,8 @@ def crossed_mean(values: ArrayLike, readers: ArrayLike, subjects: ArrayLike, nul
     if half_width(smallest) <= away or away < 1e-9:
         p = smallest if away >= 1e-9 else 1.0
     else:
+        from scipy import optimize  # slow to load, and few runs have readers
+
         p = math.exp(optimize.brentq(lambda log_p: half_width(math.exp(log_p)) - away, math.log(smallest), 0))
     return CrossedMean(
         mean, len(given), len(counts), counts.shape[1], mean - half_width(ALPHA), mean + half_width(ALPHA), p

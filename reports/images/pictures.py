@@ -48,7 +48,6 @@ def mosaic(
     image_in = 0.98 * side_in * min(1.3, max(rows / across for rows, across in shapes))
     row_in, rows = image_in + _TITLE_IN + 0.105 * lines + 0.04, math.ceil(len(images) / columns)
     drawing, panels = Drawing((side_in * columns, rows * row_in)), list[Axes]()
-    drawing.set_layout_engine("none")
     for place, image in enumerate(images):
         if image:
             row, column = divmod(place, columns)

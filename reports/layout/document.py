@@ -138,6 +138,12 @@ class Section:
     title: str
     items: Sequence[Item]
 
+    def all(self, kind: type[T]) -> Iterator[T]:
+        for item in self.items:
+            yield from (
+                shown for shown in (item.items if isinstance(item, Tabs) else [item]) if isinstance(shown, kind)
+            )
+
 
 @dataclass(frozen=True)
 class Document:
@@ -148,5 +154,4 @@ class Document:
     references: Sequence[Citation] = field(default_factory=list)
 
     def all(self, kind: type[T]) -> Iterator[T]:
-        for item in (item for section in self.sections for item in section.items):
-            yield from (one for one in (item.items if isinstance(item, Tabs) else [item]) if isinstance(one, kind))
+        return (item for section in self.sections for item in section.all(kind))

@@ -1,19 +1,17 @@
 """One look for every figure, and one colour and marker per method."""
 
-import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from itertools import cycle
 from string import ascii_lowercase
 from typing import Any
-
-import matplotlib
-import seaborn
 
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.metrics.scores import METRICS
+
+from .saving import styled
 
 WIDTH_IN = 7.2
 # Paul Tol's muted scheme, then colours of Okabe and Ito; both are made for colour-blind readers.
@@ -32,6 +30,7 @@ _COLOURS = (
     "#D55E00",
 )
 _GREYS = ("#222222", "#999999")
+_INK = "0.15"
 _MARKERS = "osD^vP*X<>hpd"
 
 
@@ -90,11 +89,18 @@ def tab_label(summary: Summary, block: Block, *, with_dose: bool = False) -> str
     return ", ".join(parts)
 
 
-@contextmanager
-def drawing(*, for_manuscript: bool = False) -> Iterator[None]:
-    """For making and saving figures. A letter that the font lacks becomes a box, without a warning."""
-    ours: dict[Any, Any] = {
-        **seaborn.axes_style("whitegrid"),
+def drawing(*, for_manuscript: bool = False) -> AbstractContextManager[None]:
+    """Set the style in which figures are made and saved."""
+    style: dict[str, Any] = {
+        **dict.fromkeys(("figure.facecolor", "axes.facecolor", "patch.edgecolor"), "white"),
+        **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
+        **dict.fromkeys(("xtick.direction", "ytick.direction"), "out"),
+        **dict.fromkeys(("xtick.top", "xtick.bottom", "ytick.left", "ytick.right"), False),
+        **dict.fromkeys(("axes.grid", "axes.axisbelow", "axes.spines.left", "axes.spines.bottom"), True),
+        "axes.edgecolor": "0.8",
+        "patch.force_edgecolor": True,
+        "grid.linestyle": "-",
+        "lines.solid_capstyle": "round",
         "font.family": "DejaVu Sans",
         "font.size": 7,
         "axes.titlesize": 7.5,
@@ -105,7 +111,8 @@ def drawing(*, for_manuscript: bool = False) -> Iterator[None]:
         "legend.frameon": False,
         "lines.linewidth": 1.1,
         "lines.markersize": 4,
-        "figure.constrained_layout.use": True,
+        "figure.constrained_layout.use": False,  # a chart asks for it, and a figure without it is drawn only once
+        "figure.autolayout": False,
         "text.parse_math": False,  # a $ in a user's name is a dollar
         "text.usetex": False,
         "pdf.fonttype": 42,
@@ -113,8 +120,8 @@ def drawing(*, for_manuscript: bool = False) -> Iterator[None]:
         "axes.formatter.useoffset": False,
     }
     if for_manuscript:  # like Times, at the size of a caption
-        ours |= seaborn.axes_style("ticks") | {"font.family": ["STIXGeneral", "DejaVu Sans"], "font.size": 9}
-        ours |= {"axes.titlesize": 8.5, "axes.linewidth": 0.6, "xtick.major.width": 0.6, "ytick.major.width": 0.6}
-    with matplotlib.rc_context(ours), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
+        style |= {"font.family": ["STIXGeneral", "DejaVu Sans"], "font.size": 9, "axes.titlesize": 8.5}
+        style |= dict.fromkeys(("axes.spines.top", "axes.spines.right", "xtick.bottom", "ytick.left"), True)
+        style |= dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width"), 0.6)
+        style |= {"axes.grid": False, "axes.edgecolor": _INK, "grid.color": "0.8"}
+    return styled(style)

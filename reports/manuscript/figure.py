@@ -152,7 +152,6 @@ class PaperFigure:
                 "fewer methods, slices or metrics, more --columns, or no --differences"
             )
         self.drawing = Drawing((columns * self._cell_in(columns), height_in))
-        self.drawing.set_layout_engine("none")
         top_in = 0.0
         for place, group in enumerate(self._groups):
             top_in = self._draw_group(group, place * count, columns, top_in)

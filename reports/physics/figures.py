@@ -148,7 +148,6 @@ def _grid(columns: Sequence[str], rows: Sequence[tuple[str, Image, tuple[float, 
     """A row of small pictures per (label, images, window)."""
     side_in = (WIDTH_IN - 0.3) / max(len(columns), 7)
     drawing = Drawing((WIDTH_IN, 0.2 + side_in * len(rows)))
-    drawing.set_layout_engine("none")
     width_in, height_in = drawing.get_size_inches()
     spacing = {
         "left": 0.3 / width_in,

@@ -1,22 +1,31 @@
-"""The section on lesions and physics: for each question a finding in plain words, a figure and a table."""
+"""The section on lesions and physics: for each question a finding in plain words, a figure and a table.
+
+Its parts load numba and much of SciPy, so they are imported only for a run that has been measured.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
 from ldct_bench.evaluation.privacy import public_cause
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.store.records import INPUT
 
 from ..layout.document import Figure, Heading, Item, Table, Text, tabs
-from . import figures, findings, tables
-from .measurements import Physics
+
+if TYPE_CHECKING:
+    from .measurements import Physics
 
 
 @lru_cache(maxsize=1)
-def _physics(summary: Summary) -> Physics | None:
+def _physics(summary: Summary) -> "Physics | None":
     record = summary.results.physics_record
-    return Physics(summary, record) if record and record.dataset == summary.results.data.index.selected else None
+    if not record or record.dataset != summary.results.data.index.selected:
+        return None
+    from .measurements import Physics
+
+    return Physics(summary, record)
 
 
 def lesion_verdict(summary: Summary) -> list[Text]:
@@ -28,6 +37,8 @@ def lesion_verdict(summary: Summary) -> list[Text]:
                 "Lesions were not measured.",
             )
         ]
+    from . import findings
+
     found, leader = findings.lesions(physics), summary.leader
     kept = findings.contrast_kept(physics)
     more = [
@@ -43,6 +54,8 @@ def lesion_verdict(summary: Summary) -> list[Text]:
 def lesion_notices(summary: Summary) -> list[Text]:
     if not (physics := _physics(summary)) or not physics.fractions:
         return []
+    from . import findings
+
     losing = {one: share for one, share in findings.contrast_kept(physics).items() if share < findings.WEAKENED}
     lead = f"Keeps under {findings.WEAKENED:.0%} of a faint 6 mm lesion's contrast:"
     return [Text(f"{findings.shares(physics, losing)}.", lead)] if losing else []
@@ -52,7 +65,7 @@ def measured_keys(summary: Summary) -> list[str]:
     return physics.keys if (physics := _physics(summary)) else []
 
 
-def _limits(physics: Physics) -> list[Item]:
+def _limits(physics: "Physics") -> list[Item]:
     record, methods, results = physics.record, physics.summary.methods, physics.summary.results
     items: list[Item] = [
         Text(f"could not be measured: {public_cause(cause)}.", methods[key].card.title, True)
@@ -89,8 +102,9 @@ def physics_items(summary: Summary) -> list[Item]:
         return []
     if not physics.fractions:
         return _limits(physics) if physics.record.failures else []
+    from . import figures, findings, tables
 
-    def per_dose(*makers: Callable[[Physics, float], Sequence[Table | Figure]]) -> list[Item]:
+    def per_dose(*makers: Callable[["Physics", float], Sequence[Table | Figure]]) -> list[Item]:
         """Print has every dose's tables, and the leading dose's figures."""
         found: list[Table | Figure] = []
         for fraction in sorted(physics.fractions, key=lambda fraction: fraction != physics.home):

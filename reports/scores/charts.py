@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Drawing
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
@@ -28,7 +28,7 @@ MOST_OUTLIER_SLICES = 200
 
 
 def panels_of(columns: int, height_in: float, rows: int = 1, share_y: bool = False) -> tuple[Drawing, list[Axes]]:
-    drawing = Drawing((WIDTH_IN, height_in))
+    drawing = Drawing((WIDTH_IN, height_in), layout="constrained")
     return drawing, list(drawing.subplots(rows, columns, squeeze=False, sharey=share_y).ravel())
 
 
@@ -66,7 +66,7 @@ def method_legend(drawing: Drawing, summary: Summary, keys: Sequence[str]) -> No
 
 def log_x(axes: Axes) -> None:
     axes.set_xscale("log")
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
