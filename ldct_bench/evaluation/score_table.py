@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from ldct_bench.core.files import digest
 from ldct_bench.core.threads import in_threads
@@ -123,9 +124,11 @@ def _job_scores(
         spread = partial(
             _in_turn if metric else in_threads, progress=partial(progress, f"scoring {metric or ''}".strip())
         )
-        for job, table in _score_jobs(run.read(DataRecord), unscored, score, spread):
-            write_table(files[job.name], table)
-            products[job.name].stamp([files[job.name]])
+        # The slices are spread over the cores. Threads within a product would make its rounding depend on their number.
+        with threadpool_limits(1, "blas"):
+            for job, table in _score_jobs(run.read(DataRecord), unscored, score, spread):
+                write_table(files[job.name], table)
+                products[job.name].stamp([files[job.name]])
     return list(files.values())
 
 

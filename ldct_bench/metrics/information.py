@@ -11,7 +11,17 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ldct_bench.core.scan import Image
-from ldct_bench.metrics.filters import Plane, beside, box_mean, correlate, gaussian_mean, is_flat, library, on_host
+from ldct_bench.metrics.filters import (
+    Plane,
+    beside,
+    correlate_mirrored,
+    correlate_separable,
+    gaussian_mean,
+    is_flat,
+    library,
+    on_host,
+    separable_terms,
+)
 from ldct_bench.metrics.similarity import Scorer
 
 # The top-left quadrants of Simoncelli's sp5 steerable filters, in units of 1e-8 (pyrtools, MIT licence).
@@ -37,6 +47,11 @@ def _mirrored(quadrant: list[list[int]], right_sign: int = 1) -> Image:
     return taps
 
 
+_FIRST_LOW_PASS_TERMS = separable_terms(_mirrored(_FIRST_LOW_PASS))
+_LOW_PASS_TERMS = separable_terms(2 * _mirrored(_LOW_PASS))
+_BAND_TERMS = separable_terms(_mirrored(_BAND, right_sign=-1))
+
+
 def _channel(
     x: Plane, local_mean: Callable[[Plane], Plane], epsilon: float, floor: float
 ) -> tuple[Plane, Callable[[Plane], tuple[Plane, Plane]]]:
@@ -58,7 +73,7 @@ def _channel(
 def _gaussian_scales(image: Plane) -> Iterator[tuple[int, Plane]]:
     yield 17, image
     for side in (9, 5, 3):
-        image = gaussian_mean(side, side / 5, image)[::2, ::2]
+        image = gaussian_mean(side, side / 5, image, step=2)
         yield side, image
 
 
@@ -80,23 +95,25 @@ def vifs(x: Plane) -> Scorer:
 
 def _subbands(image: Plane) -> Iterator[tuple[int, int, Plane]]:
     """Eight subbands trimmed to whole 3×3 blocks, each with its window's side and its border in blocks."""
-    band = _mirrored(_BAND, right_sign=-1)
-    level = correlate(image, _mirrored(_FIRST_LOW_PASS), "mirror")
-    for side, border in ((17, 3), (9, 2), (5, 1), (3, 1)):
+    level = correlate_mirrored(image, _FIRST_LOW_PASS_TERMS)
+    for scale, (side, border) in enumerate(((17, 3), (9, 2), (5, 1), (3, 1))):
+        if scale:
+            level = correlate_mirrored(level, _LOW_PASS_TERMS, step=2)
         rows, columns = (length - length % 3 for length in level.shape)
-        for kernel in (band, band.T):
-            yield side, border, correlate(level, kernel, "mirror")[:rows, :columns]
-        level = correlate(level, 2 * _mirrored(_LOW_PASS), "mirror")[::2, ::2]
+        for terms in (_BAND_TERMS, [(across, down) for down, across in _BAND_TERMS]):
+            yield side, border, correlate_mirrored(level, terms)[:rows, :columns]
 
 
 def _block_mean(side: int, border: int, image: Plane) -> Plane:
-    return box_mean(image, side)[1::3, 1::3][border:-border, border:-border]
+    """Average over a square around each 3×3 block, but for `border` blocks at each edge."""
+    margin, taps = 3 * border + 1 - side // 2, (1 / side,) * side
+    return correlate_separable(image[margin:-margin, margin:-margin], taps, taps, step=3)
 
 
 def _signal_variance(subband: Image, border: int) -> Image:
     """s·λ of the Gaussian scale mixture: (block rows, block columns, 9)."""
     patches = sliding_window_view(subband, (3, 3))
-    covariance = np.cov(patches.reshape(-1, 9), rowvar=False, bias=True)
+    covariance = np.cov(patches.transpose(2, 3, 0, 1).reshape(9, -1), bias=True)
     blocks = patches[::3, ::3][border:-border, border:-border]
     blocks = blocks.reshape(*blocks.shape[:2], 9)
     multiplier = ((blocks @ np.linalg.pinv(covariance, hermitian=True)) * blocks).sum(axis=-1) / 9

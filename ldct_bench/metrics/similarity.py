@@ -12,7 +12,7 @@ from ldct_bench.core.scan import Image
 from ldct_bench.metrics.filters import (
     Plane,
     beside,
-    correlate,
+    correlate_separable,
     gaussian_mean,
     is_flat,
     library,
@@ -22,6 +22,7 @@ from ldct_bench.metrics.filters import (
 )
 
 Scorer: TypeAlias = Callable[[Plane], float]
+_DIFFERENCE = (1.0, 0.0, -1.0)
 
 
 def _similarity(a: Plane, b: Plane, constant: float) -> Plane:
@@ -36,8 +37,9 @@ def _downsample(image: Plane, factor: int) -> Plane:
 
 
 def _gradient_magnitude(image: Plane, smoothing: tuple[float, float, float]) -> Plane:
-    kernel = np.outer(smoothing, (1, 0, -1)) / sum(smoothing)
-    return sum(correlate(image, one, "constant") ** 2 for one in (kernel, kernel.T)) ** 0.5
+    padded, mean = zero_padded(image, 1, 1), tuple(weight / sum(smoothing) for weight in smoothing)
+    across, down = correlate_separable(padded, mean, _DIFFERENCE), correlate_separable(padded, _DIFFERENCE, mean)
+    return (across**2 + down**2) ** 0.5
 
 
 def ssim(x: Plane) -> Scorer:
