@@ -2,8 +2,11 @@
 
 import secrets
 from collections.abc import Sequence
+from functools import partial
+from itertools import compress
 
 from ldct_bench.core.sampling import evenly_spaced
+from ldct_bench.core.threads import in_threads
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.reader_study.images import belongs_to, case_number, is_current, is_test, pixels_of
 from ldct_bench.store.reader_key import BlindedImage, ReaderKey
@@ -46,18 +49,24 @@ def _new_code(key: ReaderKey, image: BlindedImage) -> str:
 def codes_for(summary: Summary, key: ReaderKey, wanted: Sequence[tuple[str, tuple[str, ...]]]) -> list[str]:
     """For each case with one method, or with two to choose between. New ones are added to `key`."""
     known: dict[tuple[str, frozenset[str]], str] = {}
-    for code, image in key.images.items():
-        if not image.repeat_of and belongs_to(summary, image.case) and is_current(summary, image):
-            image.pixels = image.pixels or pixels_of(summary, image.case, image.methods)
-            known.setdefault((image.case, frozenset(image.methods)), code)
-    codes = []
-    for case, methods in wanted:
+    earlier = {
+        code: shown for code, shown in key.images.items() if not shown.repeat_of and belongs_to(summary, shown.case)
+    }
+    are_current = in_threads(partial(is_current, summary), list(earlier.values()), lambda *_: None)
+    for code, image in compress(earlier.items(), are_current):
+        image.pixels = image.pixels or pixels_of(summary, image.case, image.methods)
+        known.setdefault((image.case, frozenset(image.methods)), code)
+
+    def new_image(case_and_methods: tuple[str, tuple[str, ...]]) -> BlindedImage:
+        case, methods = case_and_methods
         first, *rest = order = tuple(secrets.SystemRandom().sample(methods, len(methods)))
-        if (case, frozenset(methods)) in known:
-            codes.append(known[case, frozenset(methods)])
-        elif pixels := pixels_of(summary, case, order):
-            codes.append(_new_code(key, BlindedImage(case=case, method=first, other="".join(rest), pixels=pixels)))
-    return codes
+        return BlindedImage(case=case, method=first, other="".join(rest), pixels=pixels_of(summary, case, order))
+
+    unknown = [(case, methods) for case, methods in wanted if (case, frozenset(methods)) not in known]
+    for image in in_threads(new_image, unknown, lambda *_: None):
+        if image.pixels:
+            known[image.case, frozenset(image.methods)] = _new_code(key, image)
+    return [code for case, methods in wanted if (code := known.get((case, frozenset(methods))))]
 
 
 def repeats_for(key: ReaderKey, codes: Sequence[str], count: int) -> list[str]:

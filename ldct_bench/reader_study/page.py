@@ -1,12 +1,14 @@
 """An offline page that shows a run's images blinded."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
+from ldct_bench.core.threads import in_threads
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.imaging.body import body_box, enclosing
 from ldct_bench.metrics.protocols import protocol_named
@@ -26,6 +28,12 @@ def _body(summary: Summary, case: str) -> tuple[slice, slice]:
     return body_box(stack[len(stack) // 2])
 
 
+def _deflated(summary: Summary, case: str, box: tuple[slice, slice], method: str) -> bytes:
+    """Pack an image for the viewer. It is empty if the run has no such image."""
+    hu = shown_hu(summary, case, method)
+    return b"" if hu is None else stage.deflated(hu[box])
+
+
 def render_page(
     summary: Summary,
     key: ReaderKey,
@@ -43,8 +51,9 @@ def render_page(
     }
     pictures, cases = dict[str, str](), list[dict[str, Any]]()
     for case, box in boxes.items():
-        own = {name: shown_hu(summary, case, method) for (other, method), name in names.items() if other == case}
-        streams = {name: stage.deflated(hu[box]) for name, hu in own.items() if hu is not None}
+        own = {name: method for (other, method), name in names.items() if other == case}
+        deflated = in_threads(partial(_deflated, summary, case, box), list(own.values()), lambda *_: None)
+        streams = {name: stream for name, stream in zip(own, deflated, strict=True) if stream}
         pictures |= {name: stage.packed(stream, max(map(len, streams.values()))) for name, stream in streams.items()}
         protocol = summary.tested[case_number(case)].protocol if is_test(case) else summary.home.protocol
         cases.append({"box": stage.box_data(box), "window": protocol_named(protocol).display_window_hu})
