@@ -57,7 +57,8 @@ def mosaic(
             interpolation = "none" if max(grey.shape) <= MOST_SIDE_PX else "auto"
             axes.imshow(grey, cmap="gray", vmin=0, vmax=255, interpolation=interpolation)
             title = f"{panel_letter(len(panels))} {image[0]}"
-            axes.set_title(title, fontsize=min(6.5, 120 * side_in / len(title)), pad=2)
+            # Without `y`, matplotlib would make and measure the hidden ticks, to place the title above them.
+            axes.set_title(title, fontsize=min(6.5, 120 * side_in / len(title)), pad=2, y=1)
             axes.set_axis_off()
             panels.append(axes)
     return drawing, panels

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import ndimage
 
 from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.scan import Image
+from ldct_bench.core.threads import in_threads
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.imaging.body import body_box, enclosing
@@ -53,6 +55,10 @@ def _hu(summary: Summary, number: int, key: str) -> Image:
     )
 
 
+def _packed(summary: Summary, number: int, box: Box, key: str) -> str:
+    return stage.packed(stage.deflated(_hu(summary, number, key)[box]))
+
+
 def _around_largest_error(wish: Wish, body: Box, side_px: int) -> Box:
     """At most a square of the body: where the wish's methods are furthest from the reference."""
     if all(span.stop - span.start <= side_px for span in body):
@@ -86,13 +92,12 @@ class Shelf:
             regions = summary.results.scoring.regions.get(number, ())
             body = enclosing(body_box(_hu(summary, number, REFERENCE)), *(region.box for region in regions))
             held = Held(summary, body, _around_largest_error(wish, body, side_px))
-        spare_bytes, more = budget_bytes - self.spent_bytes, {}
-        for key in dict.fromkeys((REFERENCE, *({INPUT} & set(summary.methods)), *wish.keys)):
-            if key not in held.images:
-                more[key] = stage.packed(stage.deflated(_hu(summary, number, key)[held.box]))
-                if (spare_bytes := spare_bytes - len(more[key])) < 0:
-                    return False
-        held.images |= more
+        wanted = dict.fromkeys((REFERENCE, *({INPUT} & set(summary.methods)), *wish.keys))
+        keys = [key for key in wanted if key not in held.images]
+        packed = in_threads(partial(_packed, summary, number, held.box), keys, lambda *_: None)
+        if keys and self.spent_bytes + sum(map(len, packed)) > budget_bytes:
+            return False
+        held.images |= zip(keys, packed, strict=True)
         held.reasons += [wish.reason] if wish.reason and wish.reason not in held.reasons else []
         self.slices[number] = held
         return True

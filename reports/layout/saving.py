@@ -53,8 +53,8 @@ def _data_url(media_type: str, content: io.BytesIO) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def _lossless_url(png: io.BytesIO | Path) -> str:
-    Image.open(png).convert("RGB").save(webp := io.BytesIO(), "webp", lossless=True, method=1, quality=25)
+def _lossless_url(raster: io.BytesIO | Path) -> str:
+    Image.open(raster).convert("RGB").save(webp := io.BytesIO(), "webp", lossless=True, method=1, quality=0)
     return _data_url("image/webp", webp)
 
 
@@ -67,8 +67,8 @@ def _saved(task: _Task) -> SavedFigure:
         drawing.set_layout_engine(None)
     drawing.savefig(pdf := io.BytesIO(), format="pdf", dpi=300, metadata={"CreationDate": None})
     if task.has_images:
-        drawing.savefig(png := io.BytesIO(), format="png", dpi=240, pil_kwargs={"compress_level": 0})
-        return SavedFigure(pdf.getvalue(), _lossless_url(png))
+        drawing.savefig(tiff := io.BytesIO(), format="tiff", dpi=240)
+        return SavedFigure(pdf.getvalue(), _lossless_url(tiff))
     drawing.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     return SavedFigure(pdf.getvalue(), _data_url("image/svg+xml", svg))
 

@@ -175,7 +175,7 @@ def _grid(columns: Sequence[str], rows: Sequence[tuple[str, Image, tuple[float, 
             fontsize=5,
         )
     for axes, title in zip(panels[0], columns, strict=True):
-        axes.set_title(title, fontsize=min(6.5, 110 * side_in / len(title)), pad=2)
+        axes.set_title(title, fontsize=min(6.5, 110 * side_in / len(title)), pad=2, y=1)
     return drawing
 
 
