@@ -66,7 +66,7 @@ def codes_for(summary: Summary, key: ReaderKey, wanted: Sequence[tuple[str, tupl
     for image in in_threads(new_image, unknown, lambda *_: None):
         if image.pixels:
             known[image.case, frozenset(image.methods)] = _new_code(key, image)
-    return [code for case, methods in wanted if (code := known.get((case, frozenset(methods))))]
+    return list(filter(None, (known.get((case, frozenset(methods))) for case, methods in wanted)))
 
 
 def repeats_for(key: ReaderKey, codes: Sequence[str], count: int) -> list[str]:
