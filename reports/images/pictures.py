@@ -48,7 +48,6 @@ def mosaic(
     image_in = 0.98 * side_in * min(1.3, max(rows / across for rows, across in shapes))
     row_in, rows = image_in + _TITLE_IN + 0.105 * lines + 0.04, math.ceil(len(images) / columns)
     drawing, panels = Drawing((side_in * columns, rows * row_in)), list[Axes]()
-    drawing.set_layout_engine("none")
     for place, image in enumerate(images):
         if image:
             row, column = divmod(place, columns)
@@ -58,7 +57,8 @@ def mosaic(
             interpolation = "none" if max(grey.shape) <= MOST_SIDE_PX else "auto"
             axes.imshow(grey, cmap="gray", vmin=0, vmax=255, interpolation=interpolation)
             title = f"{panel_letter(len(panels))} {image[0]}"
-            axes.set_title(title, fontsize=min(6.5, 120 * side_in / len(title)), pad=2)
+            # Without `y`, matplotlib would make and measure the hidden ticks, to place the title above them.
+            axes.set_title(title, fontsize=min(6.5, 120 * side_in / len(title)), pad=2, y=1)
             axes.set_axis_off()
             panels.append(axes)
     return drawing, panels
