@@ -23,7 +23,7 @@ from matplotlib.figure import Figure
 from ldct_bench.execution import fork_server, process
 
 _SERVER = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-_IMPORTS = ["torch._dynamo", "torch.utils.flop_counter", "ldct_bench.denoisers.network", "seaborn"]
+_IMPORTS = ["torch._dynamo", "torch.utils.flop_counter", "ldct_bench.denoisers.network", "matplotlib.figure"]
 _IMPORTS += ["ldct_bench.workflows.run", "ldct_bench.workflows.physics", "ldct_bench.cli.main", "scipy.optimize"]
 _IMPORTS += ["torch.utils.tensorboard"]
 multiprocessing.set_forkserver_preload(_IMPORTS)
