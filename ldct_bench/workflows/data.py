@@ -16,9 +16,9 @@ from ldct_bench.core.progress import Display
 from ldct_bench.data.dataset import NoPairsError
 from ldct_bench.data.index import ROLES
 from ldct_bench.data.inspection import inspect
-from ldct_bench.data.io.export import write_tiff
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.io.output_folder import all_or_nothing, refuse_overwriting
+from ldct_bench.data.io.tiff import write_tiff
 from ldct_bench.data.leakage import Identities
 from ldct_bench.data.survey import Survey
 from ldct_bench.evaluation.outside import exchange_name

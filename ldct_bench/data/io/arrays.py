@@ -4,7 +4,7 @@ The modules for containers and volumes are imported on use, so that a job that r
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from ldct_bench.core.errors import UsageError
+from ldct_bench.data.io import decoded, numpy_files
 from ldct_bench.data.io.slices import (
     DOSE_IN_NAME,
     PATIENT_NAME,
@@ -20,8 +21,10 @@ from ldct_bench.data.io.slices import (
     Side,
     Slice,
     check_declared_size,
+    is_image,
     stacking_axes,
 )
+from ldct_bench.data.io.stored import StoredArray
 
 SUFFIXES: dict[str, Format] = {
     ".nii.gz": "nifti",
@@ -119,9 +122,10 @@ def cut(ref: ImageRef, shape: tuple[int, ...], slice_axis: int | None) -> list[S
 
 
 def _named_arrays(path: Path, kind: Format, slice_axis: int | None, wanted: Sequence[str]) -> list[Slice]:
-    from ldct_bench.data.io import containers, matlab
+    from ldct_bench.data.io import hdf5, matlab
 
-    shapes = containers.image_shapes(path, kind)
+    list_shapes = matlab.shapes if kind == "mat" else numpy_files.npz_shapes if kind == "npz" else hdf5.shapes
+    shapes = {name: shape for name, shape in list_shapes(path).items() if is_image(shape)}
     spelling = matlab.plain_name if kind == "mat" else lambda name: name.strip("/")
     chosen = [name for asked in wanted for name in shapes if spelling(name) == spelling(asked)]
     if not chosen and kind == "mat":
@@ -159,40 +163,74 @@ def slices_of(path: Path, kind: Format, slice_axis: int | None, wanted: Sequence
             return [_numbered(ref, (image.height, image.width))]
     if kind == "npy":
         return cut(ref, np.load(path, mmap_mode="r").shape, slice_axis)
-    from tifffile import TiffFile
+    from ldct_bench.data.io import tiff
 
-    with TiffFile(path) as file:
-        if file.pages.first.samplesperpixel > 1:
-            raise ValueError("it is a colour image, or a stack stored as one")
-        shape = file.series[0].shape
-        return cut(ref, (len(file.pages), *shape[-2:]) if len(file.series) > 1 else shape, 0)
+    return cut(ref, tiff.shape_of(path), 0)
 
 
-def _stored_slice(path: Path, ref: ImageRef) -> np.ndarray:
-    if ref.format in VOLUMES:
+class _PngArray(StoredArray):
+    def __init__(self, path: Path) -> None:
+        with Image.open(path) as image:
+            super().__init__(path, (1, image.height, image.width), np.dtype(np.uint16), 0)
+
+    def slabs(self) -> Iterator[np.ndarray]:
+        with Image.open(self.path) as image:
+            yield np.array(image, dtype=self.dtype)[None]
+
+    def write_copy(self, target: Path, slabs: Iterable[np.ndarray]) -> None:
+        (slab,) = slabs
+        Image.fromarray(slab[0]).save(target, "png")
+
+
+@decoded.once_per_file
+def _stored_array(path: Path, kind: Format, name: str) -> StoredArray:
+    if kind in VOLUMES:
         from ldct_bench.data.io import volumes
 
-        return volumes.read_values(path, ref)
-    if ref.format in CONTAINERS:
-        from ldct_bench.data.io import containers
+        return volumes.stored_array(path, kind)
+    if kind in ("mat", "hdf5"):
+        from ldct_bench.data.io import hdf5, matlab
 
-        return containers.read_slice(path, ref.format, ref.array, ref.slice_axis, ref.frame)
-    if ref.format == "npy":
-        return np.array(as_stack(np.load(path, mmap_mode="r"), ref.slice_axis)[ref.frame])
-    if ref.format == "png":
-        with Image.open(path) as image:
-            return np.array(image, dtype=np.uint16)
-    from tifffile import TiffFile
+        return matlab.stored_array(path, name) if kind == "mat" else hdf5.Hdf5Array(path, name)
+    if kind == "tiff":
+        from ldct_bench.data.io import tiff
 
-    with TiffFile(path) as file:
-        if file.series[0].is_truncated:  # ImageJ describes only the first page of a large stack
-            return np.array(as_stack(file.asarray(out="memmap"), 0)[ref.frame])
-        return np.asarray(file.asarray(key=ref.frame))
+        return tiff.TiffArray(path)
+    if kind == "png":
+        return _PngArray(path)
+    return numpy_files.NpzArray(path, name) if kind == "npz" else numpy_files.npy_array(path)
+
+
+class StoredSlice:
+    """A slice as the plane `index` across `axis` of its file's `array`. Volumes may turn it, and NIfTI scale it."""
+
+    def __init__(self, path: Path, ref: ImageRef) -> None:
+        self._path, self._ref, self.array = path, ref, _stored_array(path, ref.format, ref.array)
+        self.axis, self.index, self.header_scale = ref.slice_axis, ref.frame, (1.0, 0.0)
+        if ref.format in VOLUMES:
+            from ldct_bench.data.io import volumes
+
+            self.axis, self.index = volumes.place_of(path, ref)
+            self.header_scale = volumes.header_scale(path, ref.format)
+        if not 0 <= self.index < self.array.shape[self.axis]:
+            raise IndexError(f"it has no slice {ref.frame}")
+
+    def as_shown(self, plane: np.ndarray) -> np.ndarray:
+        """Return a view of (rows, columns)."""
+        if self._ref.format not in VOLUMES:
+            return plane
+        from ldct_bench.data.io import volumes
+
+        return volumes.as_shown(self._path, self._ref, plane)
+
+    def values(self, plane: np.ndarray) -> np.ndarray:
+        """Return the plane as it is shown, under the header's scale."""
+        slope, intercept = self.header_scale
+        shown = self.as_shown(plane)
+        return np.ascontiguousarray(shown if (slope, intercept) == (1, 0) else shown * np.float64(slope) + intercept)
 
 
 def read_values(path: Path, ref: ImageRef) -> np.ndarray:
     """One slice as stored, (rows, columns). A NIfTI header's own scaling is applied."""
-    values = _stored_slice(path, ref)
-    if values.dtype.kind not in "biuf":
-        raise ValueError(f"it holds {values.dtype.name} values, not real numbers")
-    return np.ascontiguousarray(values)
+    stored = StoredSlice(path, ref)
+    return stored.values(decoded.read_plane(stored.array, ref.array, stored.axis, stored.index))

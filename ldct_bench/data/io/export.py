@@ -1,66 +1,54 @@
 """Writing new pixels back in the format that they came in."""
 
-import io
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import tifffile
-from PIL import Image as Picture
 
 from ldct_bench.core.errors import UsageError
-from ldct_bench.core.files import write_array, write_bytes
 from ldct_bench.core.scan import Image
 from ldct_bench.core.threads import in_threads
-from ldct_bench.data.io import arrays, containers, volumes
+from ldct_bench.data.io import arrays, decoded
 from ldct_bench.data.io.derived import DerivedSeries
 from ldct_bench.data.io.images import array_hu, read_hu
 from ldct_bench.data.io.quantising import quantised
 from ldct_bench.data.io.slices import ImageRef, Slice
 
 
-def write_tiff(target: Path, values: np.ndarray, **options: Any) -> None:
-    tifffile.imwrite(content := io.BytesIO(), values, **options)  # on a file, it does not say that a disk is full
-    write_bytes(target, content.getvalue())
+class _ArrayCopy:
+    """A file's array, which takes new slices one at a time. Padding and unchanged pixels stay exact."""
+
+    def __init__(self, image: Slice) -> None:
+        stored = arrays.StoredSlice(image.path, image.ref)
+        self._stack, self._saturated = decoded.writable_copy(stored.array, image.ref.array, stored.axis), 0
+
+    def add(self, ref: ImageRef, hu: Image) -> None:
+        stored = arrays.StoredSlice(Path(ref.path), ref)
+        plane, (slope, intercept) = self._stack.read_plane(stored.index), stored.header_scale
+        before, padding = array_hu(stored.values(plane), ref)
+        values = ((hu.astype(np.float64) - ref.hu_scale[1]) / ref.hu_scale[0] - intercept) / slope
+        (pixels, beyond), changed = quantised(values, plane.dtype), ~padding & (hu != before)
+        np.copyto(stored.as_shown(plane), pixels, where=changed)
+        self._stack.write_plane(stored.index, plane)
+        self._saturated += int(np.count_nonzero(beyond & changed))
+
+    def write(self, target: Path) -> int:
+        """Write the file, and return how many pixels saturated."""
+        self._stack.array.write_copy(target, self._stack.slabs())
+        return self._saturated
 
 
-def _whole_array(source: Path, target: Path, ref: ImageRef) -> tuple[np.ndarray, Callable[[np.ndarray], object]]:
-    """The file's values, and what saves others like them."""
-    if ref.format in arrays.VOLUMES:
-        return volumes.read_whole(source, ref.format), partial(volumes.write_copy, source, target, ref.format)
-    if ref.format in arrays.CONTAINERS:
-        values = containers.read_whole(source, ref.format, ref.array)
-        return values, partial(containers.write_copy, source, target, ref.format, ref.array)
-    if ref.format == "npy":
-        return np.load(source), partial(write_array, target)
-    if ref.format == "png":
-        return arrays.read_values(source, ref), lambda values: Picture.fromarray(values).save(target, "png")
-    with tifffile.TiffFile(source) as file:
-        values, page = file.asarray(key=slice(None) if len(file.series) > 1 else None), file.pages.first
-        options: dict[str, Any] = {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
-        if file.imagej_metadata:
-            options |= {"imagej": True, "metadata": file.imagej_metadata | {"axes": file.series[0].axes}}
-    return values, partial(write_tiff, target, photometric="minisblack", **options)
+class _DicomCopy:
+    def __init__(self, image: Slice, series: DerivedSeries) -> None:
+        self._source, self._series, self._frames = image.path, series, dict[ImageRef, Image]()
 
+    def add(self, ref: ImageRef, hu: Image) -> None:
+        self._frames[ref] = hu
 
-def _write_array(source: Path, target: Path, new: dict[ImageRef, Image]) -> int:
-    """Write a copy with new slices, and return how many pixels saturated. Padding and unchanged pixels stay exact."""
-    first, saturated = next(iter(new)), 0
-    values, save = _whole_array(source, target, first)
-    is_volume = first.format in arrays.VOLUMES
-    stack = volumes.whole_stack(source, first, values) if is_volume else arrays.as_stack(values, first.slice_axis)
-    slope, intercept = volumes.header_scale(source, first.format)
-    for ref, hu in new.items():
-        before, padding = array_hu(arrays.read_values(source, ref), ref)
-        stored = ((hu.astype(np.float64) - ref.hu_scale[1]) / ref.hu_scale[0] - intercept) / slope
-        (pixels, beyond), changed = quantised(stored, stack.dtype), ~padding & (hu != before)
-        stack[ref.frame][changed] = pixels[changed]
-        saturated += int(beyond[changed].sum())
-    save(values)
-    return saturated
+    def write(self, target: Path) -> int:
+        return self._series.write(self._source, target, self._frames)
 
 
 def check_input(series: Sequence[Sequence[Slice]], progress: Callable[[str, int, int], None]) -> None:
@@ -84,13 +72,14 @@ class SeriesWriter:
 
     def __init__(self, series: Sequence[Slice], targets: Mapping[Path, Path], description: str) -> None:
         self._targets, self._derived, self.saturated = targets, DerivedSeries(description), 0
-        self._frames = Counter(one.path for one in series)
-        self._waiting: dict[Path, dict[ImageRef, Image]] = defaultdict(dict)
+        self._missing = Counter(image.path for image in series)
+        self._copies: dict[Path, _ArrayCopy | _DicomCopy] = {}
 
-    def add(self, one: Slice, hu: Image) -> None:
-        self._waiting[one.path][one.ref] = hu
-        if len(self._waiting[one.path]) == self._frames[one.path]:
-            target = self._targets[one.path]
-            write = self._derived.write if one.ref.format == "dicom" else _write_array
-            target.parent.mkdir(parents=True, exist_ok=True)
-            self.saturated += write(one.path, target, self._waiting.pop(one.path))
+    def add(self, image: Slice, hu: Image) -> None:
+        if (path := image.path) not in self._copies:
+            self._copies[path] = _DicomCopy(image, self._derived) if image.ref.format == "dicom" else _ArrayCopy(image)
+        self._copies[path].add(image.ref, hu)
+        self._missing[path] -= 1
+        if not self._missing[path]:
+            self._targets[path].parent.mkdir(parents=True, exist_ok=True)
+            self.saturated += self._copies.pop(path).write(self._targets[path])

@@ -1,6 +1,7 @@
 """The one way from a stored slice to HU."""
 
 import hashlib
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import is_disk_full
 from ldct_bench.core.scan import PADDING_HU, Image
 from ldct_bench.data.io import arrays
 from ldct_bench.data.io.slices import ImageRef
@@ -21,6 +23,8 @@ def reading(path: Path) -> Iterator[None]:
     except UsageError:
         raise
     except Exception as error:
+        if isinstance(error, OSError) and is_disk_full(error):  # of the file that a stack is decoded into
+            raise OSError(error.errno, error.strerror, tempfile.gettempdir()) from error
         cause = " ".join(str(error).split())[:200] or type(error).__name__
         fix = "Convert it or move it away" if type(error) is ValueError else "If it is truncated, copy it again"
         raise UsageError(f"cannot read {path}: {cause}. {fix}") from error

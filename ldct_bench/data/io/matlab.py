@@ -8,7 +8,7 @@ import math
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.data.io import hdf5, matlab5
 from ldct_bench.data.io.decoded import once_per_file
 from ldct_bench.data.io.slices import MAX_SLICES, is_image
+from ldct_bench.data.io.stored import StoredArray, along, stack_shape
 
 _NUMBERS = ("double", "single", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 _LAST_INDEX = re.compile(r"(?<=[({])\d+(?=[)}][^({]*$)")
@@ -31,6 +32,7 @@ class _Array(NamedTuple):
     """`place` is an HDF5 reference, or before version 7.3 the variable and the route to the array within it."""
 
     shape: tuple[int, ...]
+    dtype: np.dtype
     place: Any
 
 
@@ -64,7 +66,7 @@ def _hdf5_arrays(name: str, item: Any, visited: set[Any]) -> Iterator[tuple[str,
             if not key.startswith("#") and isinstance(item.get(key, getlink=True), h5py.HardLink):
                 yield from _hdf5_arrays(f"{name}.{key}" if name else key, item[key], visited)
     elif hdf5.holds_numbers(item):
-        yield name, _Array((item.shape or ())[::-1], item.ref)
+        yield name, _Array((item.shape or ())[::-1], item.dtype, item.ref)
     elif isinstance(item, h5py.Dataset) and h5py.check_ref_dtype(item.dtype):
         _check_members(item.file.filename, name, item.size)
         struct, _, field = name.rpartition(".")
@@ -91,25 +93,22 @@ def _members(name: str, value: Any, route: tuple[int, ...] = ()) -> Iterator[tup
         yield name, route, value
 
 
-def _loaded(path: Path, variable: str) -> Iterator[tuple[str, tuple[int, ...], np.ndarray]]:
-    """Yield a variable's arrays in their class. MATLAB stores whole numbers in the smallest type that holds them."""
+def _loaded(path: Path, variable: str, *, in_class: bool) -> Iterator[tuple[str, tuple[int, ...], np.ndarray]]:
+    """Yield a variable's arrays. Outside their class, whole numbers have the smallest type that holds them."""
     with warnings.catch_warnings(action="ignore"):  # in its class, a complex array loses its imaginary part
-        stored, in_class = (
-            _members(variable, loadmat(path, variable_names=[variable], mat_dtype=cast)[variable])
-            for cast in (False, True)
-        )
-    return (raw if np.iscomplexobj(raw[2]) else cast for raw, cast in zip(stored, in_class, strict=True))
+        return _members(variable, loadmat(path, variable_names=[variable], mat_dtype=in_class)[variable])
 
 
 def _version_5_arrays(path: Path) -> Iterator[tuple[str, _Array]]:
     for variable, shape, kind in whosmat(path):
         if kind in _NUMBERS:
-            yield variable, _Array(shape, (variable, ()))
+            yield variable, _Array(shape, np.dtype(kind), (variable, ()))
         elif kind in ("struct", "cell"):
             _check_members(path, variable, math.prod(shape))
-            for name, route, values in _loaded(path, variable):
-                if values.dtype.kind in "iuf":
-                    yield name, _Array(values.shape, (variable, route))
+            real = {route for _, route, values in _loaded(path, variable, in_class=False) if np.isrealobj(values)}
+            for name, route, values in _loaded(path, variable, in_class=True):
+                if values.dtype.kind in "iuf" and route in real:
+                    yield name, _Array(values.shape, values.dtype, (variable, route))
 
 
 @once_per_file
@@ -153,27 +152,62 @@ def without_stacked(image_shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tu
     }
 
 
-def dataset_of(path: Path, name: str) -> Any:
-    """Return the HDF5 reference of an array that can be read slice by slice, or else None."""
-    return _named(path, name)[0].place if h5py.is_hdf5(path) and not is_stack(name) else None
+class _Members(StoredArray):
+    """One member of a struct or cell, or a stack with a slice from each."""
+
+    def __init__(self, path: Path, arrays: list[_Array]) -> None:
+        self._places, self._shape = [array.place for array in arrays], arrays[0].shape
+        shape = stack_shape((*self._shape, len(arrays)))
+        super().__init__(path, shape, np.result_type(*{array.dtype for array in arrays}), 2)
+
+    def _stacked(self, slices: Iterable[np.ndarray]) -> np.ndarray:
+        return np.stack([values.T for values in slices]).astype(self.dtype, copy=False).T
 
 
-def read(path: Path, name: str) -> np.ndarray:
-    places = [array.place for array in _named(path, name)]
+class _Hdf5Members(_Members):
+    has_random_access = True
+
+    def slabs(self) -> Iterator[np.ndarray]:
+        with h5py.File(self.path) as file:
+            for span in self.slab_spans():
+                yield self._stacked(file[reference][()].T for reference in self._places[span])
+
+    def read_plane(self, axis: int, index: int) -> np.ndarray:
+        with h5py.File(self.path) as file:
+            return np.asarray(file[self._places[index]][()].T, self.dtype)
+
+    def write_copy(self, target: Path, slabs: Iterable[np.ndarray]) -> None:
+        with hdf5.opened_copy(self.path, target) as file:
+            for reference, values in zip(self._places, (values for slab in slabs for values in slab.T), strict=True):
+                file[reference][...] = values
+
+
+class _Version5Members(_Members):
+    """SciPy loads their variable whole."""
+
+    def slabs(self) -> Iterator[np.ndarray]:
+        by_route = {route: values for _, route, values in _loaded(self.path, self._places[0][0], in_class=False)}
+        arrays = [by_route[route] for _, route in self._places]
+        if np.iscomplexobj(arrays[0]):
+            raise ValueError("it holds complex values, not real numbers")
+        for span in self.slab_spans():
+            slab = self._stacked(arrays[span]) if len(arrays) > 1 else arrays[0].reshape(self.shape)[along(2, span)]
+            yield slab.astype(self.dtype, copy=False)
+
+    def write_copy(self, target: Path, slabs: Iterable[np.ndarray]) -> None:
+        values = np.concatenate(list(slabs), axis=2)
+        members = np.moveaxis(values, 2, 0) if len(self._places) > 1 else [values.reshape(self._shape)]
+        new = {route: member for (_, route), member in zip(self._places, members, strict=True)}
+        matlab5.write_members(self.path, target, self._places[0][0], new)
+
+
+def stored_array(path: Path, name: str) -> StoredArray:
+    """Return the array with its axes as MATLAB shows them."""
+    arrays = _named(path, name)
+    shape, dtype, place = arrays[0]
     if h5py.is_hdf5(path):
-        with h5py.File(path) as file:
-            arrays = [np.asarray(file[reference][()].T) for reference in places]
-    else:
-        by_route = {route: values for _, route, values in _loaded(path, places[0][0])}
-        arrays = [by_route[route] for _, route in places]
-    return np.stack(arrays, axis=2) if is_stack(name) else arrays[0]
-
-
-def write_copy(source: Path, target: Path, name: str, values: np.ndarray) -> None:
-    """Copy a file, with other values under one name. All else that it holds is kept."""
-    places = [array.place for array in _named(source, name)]
-    new = list(zip(places, np.moveaxis(values, 2, 0) if is_stack(name) else [values], strict=True))
-    if h5py.is_hdf5(source):
-        hdf5.write_copy(source, target, [(reference, array.T) for reference, array in new])
-    else:
-        matlab5.write_copy(source, target, places[0][0], {route: array for (_, route), array in new})
+        return _Hdf5Members(path, arrays) if is_stack(name) else hdf5.Hdf5Array(path, place, is_reversed=True)
+    variable, route = place
+    if route or not matlab5.has_our_byte_order(path):
+        return _Version5Members(path, arrays)
+    return matlab5.NumericVariable(path, variable, stack_shape(shape), dtype)

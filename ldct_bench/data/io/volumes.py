@@ -1,19 +1,19 @@
 """NIfTI, MetaImage and NRRD: volumes whose header may say how they lie in the patient."""
 
-import re
-import shutil
-import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
+from nibabel.arrayproxy import ArrayProxy
 from nibabel.orientations import apply_orientation, axcodes2ornt, inv_ornt_aff, io_orientation, ornt_transform
 
 from ldct_bench.core.errors import UsageError
-from ldct_bench.data.io.decoded import decoded, once_per_file
+from ldct_bench.data.io.decoded import once_per_file
 from ldct_bench.data.io.slices import Format, ImageRef, Slice, check_declared_size, stacking_axes
+from ldct_bench.data.io.stored import RawArray, StoredArray, along
 
 _MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 _LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
@@ -27,7 +27,7 @@ class Geometry:
     affine: np.ndarray
     stated: bool = True
 
-    @property
+    @cached_property
     def turn(self) -> np.ndarray:
         """Of the stored axes to left, posterior and superior: the way DICOM shows a slice."""
         turn: np.ndarray = ornt_transform(io_orientation(self.affine), axcodes2ornt("LPS"))
@@ -47,38 +47,27 @@ class Geometry:
 
 @once_per_file
 def _nifti(path: Path) -> Any:
-    """Kept open, so that a compressed volume is not unpacked again for every slice."""
-    return nibabel.load(path, keep_file_open=True)
+    return nibabel.load(path)
 
 
-def _itk_reader(path: Path) -> Any:
-    import SimpleITK
+class _NiftiArray(RawArray):
+    """The values before the header's scaling."""
 
-    reader = SimpleITK.ImageFileReader()
-    reader.SetImageIO("MetaImageIO" if path.suffix.lower() in (".mha", ".mhd") else "NrrdImageIO")
-    reader.SetFileName(str(path))
-    return reader
+    has_random_access = True
 
+    def __init__(self, path: Path, shape: tuple[int, ...]) -> None:
+        stored, is_gzip = _nifti(path).dataobj, path.suffix.lower() == ".gz"
+        super().__init__(path, shape, stored.dtype, "F", stored.offset, is_mappable=not is_gzip, is_deflated=is_gzip)
+        # It stays open once it is used, and so keeps its index of the compressed stream.
+        self._indexed = ArrayProxy(str(path), (shape, stored.dtype, stored.offset), keep_file_open=True)
 
-def _write_itk(image: Any, target: Path, compressed: bool) -> None:
-    """Under a plain name first: ITK takes a `%` in the path of a separate data file for a pattern."""
-    import SimpleITK
-
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            SimpleITK.WriteImage(image, str(header := Path(scratch, f"volume{target.suffix.lower()}")), compressed)
-            _itk_reader(header).Execute()  # ITK may leave a file cut short without a word
-        except RuntimeError as error:
-            # It does not say that a disk is full. Writing as much again does.
-            Path(scratch, "trial").write_bytes(bytes(SimpleITK.GetArrayViewFromImage(image).nbytes + 2**16))
-            raise OSError(f"ITK could not write {target.name}: {error}") from error
-        for data in set(Path(scratch).iterdir()) - {header}:
-            name = data.name.replace("volume", target.stem.replace("%", "pct"))
-            header.write_bytes(header.read_bytes().replace(data.name.encode(), name.encode()))
-            shutil.move(data, target.with_name(name))
-        shutil.move(header, target)
+    def read_plane(self, axis: int, index: int) -> np.ndarray:
+        if self.is_deflated and self.shape[axis] > 1:
+            return np.array(self._indexed[along(axis, index)])
+        return super().read_plane(axis, index)
 
 
+@once_per_file
 def _geometry(path: Path, kind: Format) -> Geometry:
     if kind == "nifti":
         image = _nifti(path)
@@ -86,8 +75,9 @@ def _geometry(path: Path, kind: Format) -> Geometry:
         affine[:3] *= _MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
         stated = bool(image.header["sform_code"] or image.header["qform_code"])
     else:
-        (reader := _itk_reader(path)).ReadImageInformation()
-        if reader.GetNumberOfComponents() > 1:
+        from ldct_bench.data.io import itk_files
+
+        if (reader := itk_files.reader(path)).GetNumberOfComponents() > 1:
             raise ValueError("it has several values a voxel")
         shape, lps, count = reader.GetSize(), np.eye(4), min(3, reader.GetDimension())
         steps = np.reshape(reader.GetDirection(), (len(shape), -1)) * reader.GetSpacing()
@@ -99,13 +89,12 @@ def _geometry(path: Path, kind: Format) -> Geometry:
     return Geometry((first, second, third), affine, stated)
 
 
-def read_whole(path: Path, kind: Format) -> np.ndarray:
-    """Return the volume as it is stored, before `header_scale`."""
+def stored_array(path: Path, kind: Format) -> StoredArray:
     if kind == "nifti":
-        return np.array(_nifti(path).dataobj.get_unscaled())
-    import SimpleITK
+        return _NiftiArray(path, _geometry(path, kind).shape)
+    from ldct_bench.data.io import itk_files
 
-    return np.asarray(SimpleITK.GetArrayFromImage(_itk_reader(path).Execute()).T)
+    return itk_files.ItkArray(path, _geometry(path, kind).shape)
 
 
 def _slice_axis(path: Path, geometry: Geometry, stated: int | None) -> int:
@@ -157,49 +146,22 @@ def slices_of(path: Path, kind: Format, slice_axis: int | None) -> list[Slice]:
     ]
 
 
-def as_stack(stored: np.ndarray, geometry: Geometry, ref: ImageRef) -> np.ndarray:
-    """A view of (slices, rows, columns), given all or part of the volume with its three stored axes."""
+def place_of(path: Path, ref: ImageRef) -> tuple[int, int]:
+    """Return the stored axis that a slice lies across, and its index there."""
     if ref.as_stored:
-        return np.moveaxis(stored, ref.slice_axis, 0)
-    return np.asarray(apply_orientation(stored, geometry.turn).T)
+        return ref.slice_axis, ref.frame
+    axis = (geometry := _geometry(path, ref.format)).axial
+    return axis, ref.frame if geometry.turn[axis, 1] > 0 else geometry.shape[axis] - 1 - ref.frame
 
 
-def read_values(path: Path, ref: ImageRef) -> np.ndarray:
-    """A NIfTI header's own scaling is applied."""
+def as_shown(path: Path, ref: ImageRef, plane: np.ndarray) -> np.ndarray:
+    """Return a view of a stored plane as (rows, columns)."""
+    if ref.as_stored:
+        return plane
     geometry = _geometry(path, ref.format)
-    stored = _nifti(path).dataobj if ref.format == "nifti" else decoded(path, "", lambda: read_whole(path, "itk"))
-    shape, axis = list(geometry.shape), ref.slice_axis if ref.as_stored else geometry.axial
-    frame = ref.frame if ref.as_stored or geometry.turn[axis, 1] > 0 else shape[axis] - 1 - ref.frame
-    where = tuple(slice(frame, frame + 1) if n == axis else slice(None) for n in range(len(stored.shape)))
-    shape[axis] = 1
-    return np.array(as_stack(stored[where].reshape(shape), geometry, ref)[0])
-
-
-def whole_stack(path: Path, ref: ImageRef, values: np.ndarray) -> np.ndarray:
-    """Return a view of (slices, rows, columns) into what `read_whole` gives."""
-    three_axes = np.atleast_3d(values).squeeze(axis=tuple(range(3, values.ndim)))
-    return as_stack(three_axes, _geometry(path, ref.format), ref)
+    return np.asarray(apply_orientation(np.expand_dims(plane, geometry.axial), geometry.turn).T[0])
 
 
 def header_scale(path: Path, kind: Format) -> tuple[float, float]:
-    """Return the slope and intercept that `read_values` applies. Only NIfTI has them."""
+    """Return the slope and intercept of the stored values. Only NIfTI has them."""
     return (float(_nifti(path).dataobj.slope), float(_nifti(path).dataobj.inter)) if kind == "nifti" else (1.0, 0.0)
-
-
-def write_copy(source: Path, target: Path, kind: Format, values: np.ndarray) -> None:
-    """Copy a volume with its header, and with `values` in place of what `read_whole` gives."""
-    if kind == "nifti":
-        image = type(_nifti(source))(values, None, _nifti(source).header)
-        image.header.set_slope_inter(*header_scale(source, kind))
-        image.to_filename(target)
-        return
-    import SimpleITK
-
-    original, new = _itk_reader(source).Execute(), SimpleITK.GetImageFromArray(values.T, False)
-    new.CopyInformation(original)
-    for key in original.GetMetaDataKeys():
-        if not key.startswith(("ITK_", "NRRD_")):
-            new.SetMetaData(key, original.GetMetaData(key))
-    with source.open("rb") as file:
-        compressed = re.search(rb"CompressedData = True|encoding: gz", file.read(4096))
-    _write_itk(new, target, bool(compressed))
