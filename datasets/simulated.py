@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from itertools import groupby
+from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from ldct_bench import Dataset, Settings, register
 from ldct_bench.core.files import digest, write_array, write_text
 from ldct_bench.core.scan import PADDING_HU, Image
+from ldct_bench.core.threads import in_threads
 from ldct_bench.data.index import Entry, Index, Region, Role
 from ldct_bench.data.io.slices import ImageRef
 from ldct_bench.data.survey import Survey
@@ -114,34 +116,33 @@ class Simulated(Dataset):
             regions.append(Region(f"lesion {count}", row, column, box_px, box_px))
         return images, regions, sinograms
 
+    def _write_slice(self, folder: Path, projections: bool, doses: list[Entry]) -> list[Entry]:
+        """Write one slice at all its doses, unless it is there, and return its entries with lesions and projections."""
+        subject, _, number = doses[0].place
+        lesions = folder / self._file(subject, number, "lesions.json")
+        raw = {e.dose: self._file(subject, number, f"{e.dose:g}-sinogram.npy") for e in doses if e.dose and projections}
+        if not (lesions.exists() and all((folder / name).exists() for name in raw.values())):
+            images, regions, sinograms = self.scan(int(subject[1:]), number)
+            for dose, name in raw.items():
+                write_array(folder / name, sinograms[dose].astype(np.float32))
+            for dose, hu in images.items():
+                write_array(folder / self._file(subject, number, f"{dose:g}.npy"), hu)
+            write_text(lesions, json.dumps([asdict(region) for region in regions]))
+        known = tuple(Region(**region) for region in json.loads(lesions.read_bytes()))
+        return [
+            replace(
+                entry,
+                regions=known,
+                projections=(raw[entry.dose], self._fan().pitch_rad) if entry.dose in raw else None,
+            )
+            for entry in doses
+        ]
+
     def generate(
         self, index: Index, folder: Path, progress: Callable[[str, int, int], None], projections: bool
     ) -> Index:
-        places = [
-            (place, list(some))
-            for place, some in groupby(sorted(index.entries, key=lambda e: e.place), lambda e: e.place)
-        ]
-        entries = []
-        for done, ((subject, _, number), doses) in enumerate(places, start=1):
-            lesions = folder / self._file(subject, number, "lesions.json")
-            raw = {
-                e.dose: self._file(subject, number, f"{e.dose:g}-sinogram.npy") for e in doses if e.dose and projections
-            }
-            if not (lesions.exists() and all((folder / name).exists() for name in raw.values())):
-                images, regions, sinograms = self.scan(int(subject[1:]), number)
-                for dose, name in raw.items():
-                    write_array(folder / name, sinograms[dose].astype(np.float32))
-                for dose, hu in images.items():
-                    write_array(folder / self._file(subject, number, f"{dose:g}.npy"), hu)
-                write_text(lesions, json.dumps([asdict(region) for region in regions]))
-            known = tuple(Region(**region) for region in json.loads(lesions.read_bytes()))
-            entries += [
-                replace(
-                    entry,
-                    regions=known,
-                    projections=(raw[entry.dose], self._fan().pitch_rad) if entry.dose in raw else None,
-                )
-                for entry in doses
-            ]
-            progress("simulating scans", done, len(places))
-        return replace(index, entries=tuple(entries))
+        slices = [list(doses) for _, doses in groupby(sorted(index.entries, key=lambda e: e.place), lambda e: e.place)]
+        written = in_threads(
+            partial(self._write_slice, folder, projections), slices, partial(progress, "simulating scans")
+        )
+        return replace(index, entries=tuple(chain.from_iterable(written)))

@@ -96,6 +96,7 @@ class Survey:
             raise UsageError(
                 f"{self.root} holds {found}: name a folder of CT DICOM, or of {', '.join(arrays.SUFFIXES)} files"
             )
+        arrays.decode_side_by_side(self.slices)
         return [self.in_hu(one) for one in by_series(self.slices)]
 
     def in_hu(self, series: list[Slice]) -> list[Slice]:

@@ -59,9 +59,8 @@ class _Painter:
         if min(rx, ry) > 0:
             turned = (dx[near] + 1j * dy[near]) * np.exp(-1j * tilt)
             unit = turned.real / rx + 1j * turned.imag / ry
-            ripples = [
-                self.rng.normal(0, 2 / k) * np.cos(k * np.angle(unit) + self.rng.uniform(0, 7)) for k in range(2, 7)
-            ]
+            angle = np.angle(unit)
+            ripples = [self.rng.normal(0, 2 / k) * np.cos(k * angle + self.rng.uniform(0, 7)) for k in range(2, 7)]
             distance[near] = np.abs(unit) * np.exp(waves * np.sum(ripples, axis=0))
         return distance
 

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from ldct_bench.core.progress import Display
 from ldct_bench.data.dataset import NoPairsError
 from ldct_bench.data.index import ROLES
 from ldct_bench.data.inspection import inspect
-from ldct_bench.data.io.images import read_hu
+from ldct_bench.data.io.images import copy_as_hu, read_hu
 from ldct_bench.data.io.output_folder import all_or_nothing, refuse_overwriting
 from ldct_bench.data.io.tiff import write_tiff
 from ldct_bench.data.leakage import Identities
@@ -130,14 +131,13 @@ def export_split(
         index = dataset.generate(index, Path(scratch), display.step, False)
         inspection = inspect(index.entries, Path(scratch), display.step)
         Identities(dataset, survey, index, inspection).refuse_one_subject_twice([split])
-        entries = pseudonymised(index).entries
+        entries, sources = pseudonymised(index).entries, {}
         for role in ROLES:
-            for done, entry in enumerate(entries[number] for number in getattr(split, role)):
-                display.step(f"exporting {role} slices", done, len(getattr(split, role)))
+            for entry in (entries[number] for number in getattr(split, role)):
                 refs = {"low": entry.low} if role == "test" else {"low": entry.low, "full": entry.reference}
                 files = {side: f"{role}/{side}/{exchange_name(entry)}.tif" for side in refs}
-                for side, ref in refs.items():
-                    write_tiff(draft / files[side], read_hu(ref, Path(scratch)))
+                sources |= {draft / files[side]: ref for side, ref in refs.items()}
                 about = {"subject": entry.subject, "series": entry.series, "slice": entry.slice, "dose": entry.dose}
                 rows.append({"split": role} | about | {"pixel_mm": entry.spacing_mm and entry.spacing_mm[0]} | files)
+        copy_as_hu(write_tiff, sources, Path(scratch), partial(display.step, "exporting slices"))
         write_table(draft / "split.csv", pd.DataFrame(rows))

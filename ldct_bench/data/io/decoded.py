@@ -161,6 +161,14 @@ def read_plane(array: StoredArray, name: str, axis: int, index: int) -> np.ndarr
     return stack.read_plane(index) if stack else array.read_plane(axis, index)
 
 
+def decode_ahead(array: StoredArray, name: str, axis: int) -> None:
+    """Decode a stack before its slices are asked for, unless another would have to go."""
+    with _lock:
+        has_room = _has_room_for(array)
+    if has_room:
+        read_plane(array, name, axis, 0)
+
+
 def writable_copy(array: StoredArray, name: str, axis: int) -> DecodedStack:
     stack = _kept_stack(array, name, axis)
     return stack.copy() if stack else DecodedStack(array, axis)

@@ -2,7 +2,8 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import is_disk_full
 from ldct_bench.core.scan import PADDING_HU, Image
+from ldct_bench.core.threads import in_threads
 from ldct_bench.data.io import arrays
 from ldct_bench.data.io.slices import ImageRef
 
@@ -49,6 +51,17 @@ def read_hu(ref: ImageRef, folder: Path = Path()) -> Image:
 
             return dicom.read_hu(path, ref.frame)
         return array_hu(arrays.read_values(path, ref), ref)[0]
+
+
+def copy_as_hu(
+    write: Callable[[Path, Image], None],
+    sources: Mapping[Path, ImageRef],
+    folder: Path,
+    progress: Callable[[int, int], None] = lambda *_: None,
+) -> None:
+    """Read each source and write its HU to its path, in threads."""
+    with warnings.catch_warnings():  # the readers silence warnings as they go, which threads would leave in force
+        in_threads(lambda path: write(path, read_hu(sources[path], folder)), list(sources), progress)
 
 
 def tells_a_subject(hu: Image) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import SimpleITK
 
-from ldct_bench.data.io.compression import GZIP, ZLIB, deflate
+from ldct_bench.data.io.compression import deflate
 from ldct_bench.data.io.stored import RawArray, along
 
 _FIELD = re.compile(rb"\s*([A-Za-z ]+?)\s*(?:=|:(?!=))\s*(.*?)\s*")
@@ -131,7 +131,7 @@ class ItkArray(RawArray):
     def write_copy(self, target: Path, slabs: Iterable[np.ndarray]) -> None:
         content: Iterable[bytes] = (slab.tobytes("F") for slab in slabs)
         if self.is_deflated:
-            content = deflate(content, ZLIB if _is_metaimage(target) else GZIP)
+            content = deflate(content, "zlib" if _is_metaimage(target) else "gzip")
         data_file = ""
         if compressed_suffix := {".mhd": ".zraw", ".nhdr": ".raw.gz"}.get(target.suffix.lower()):
             # ITK takes a `%` in this name for a pattern.

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.io import savemat, whosmat
 
 from ldct_bench.core.errors import UsageError
-from ldct_bench.data.io.compression import ZLIB, deflate, inflating
+from ldct_bench.data.io.compression import deflate, inflating
 from ldct_bench.data.io.stored import RawArray
 
 _HEADER_BYTES, _WORKSPACE_POINTER = 128, 116
@@ -107,7 +107,7 @@ def _write_copy(source: Path, target: Path, element: _Element, matrix: Iterable[
     shutil.copyfile(source, target)
     with source.open("rb") as original, target.open("r+b") as copy:
         copy.seek(element.matrix_start)
-        length = sum(map(copy.write, deflate(matrix, ZLIB) if element.is_compressed else matrix))
+        length = sum(map(copy.write, deflate(matrix, "zlib") if element.is_compressed else matrix))
         shift = copy.tell() - original.seek(element.end)
         shutil.copyfileobj(original, copy)
         copy.truncate()

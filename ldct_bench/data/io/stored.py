@@ -9,7 +9,7 @@ from typing import IO, Literal
 
 import numpy as np
 
-from ldct_bench.data.io.compression import GZIP, deflate, inflating
+from ldct_bench.data.io.compression import deflate, inflating
 
 SLAB_BYTES = 16 << 20
 
@@ -121,4 +121,4 @@ class RawArray(StoredArray):
 
     def write_copy(self, target: Path, slabs: Iterable[np.ndarray]) -> None:
         with target.open("wb") as file:
-            file.writelines(deflate(self.content(slabs), GZIP) if self.is_deflated else self.content(slabs))
+            file.writelines(deflate(self.content(slabs), "gzip") if self.is_deflated else self.content(slabs))

@@ -8,7 +8,7 @@ from ldct_bench.core.files import digest, write_array
 from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.data.index import ROLES, Index
 from ldct_bench.data.inspection import FAULTS, Inspection
-from ldct_bench.data.io.images import pixel_hash, read_hu
+from ldct_bench.data.io.images import copy_as_hu, pixel_hash
 from ldct_bench.data.io.scans import consecutive, read_scan
 from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.splits import Split
@@ -46,8 +46,7 @@ def stage_pairs(run: RunFolder, data: DataRecord, pseudonyms: Pseudonyms, finger
     entries = {number: data.index.entries[number] for number in data.tested}
     sources = {run.input(number): entry.low for number, entry in entries.items()}
     sources |= {run.reference(entry): entry.reference for entry in entries.values()}
-    for path, source in sources.items():
-        write_array(path, read_hu(source, run.path))
+    copy_as_hu(write_array, sources, run.path)
     images.stamp(sources)
 
 
