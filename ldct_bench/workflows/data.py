@@ -19,6 +19,7 @@ from ldct_bench.data.index import ROLES
 from ldct_bench.data.inspection import inspect
 from ldct_bench.data.io.images import copy_as_hu, read_hu
 from ldct_bench.data.io.output_folder import all_or_nothing, refuse_overwriting
+from ldct_bench.data.io.slices import ImageRef
 from ldct_bench.data.io.tiff import write_tiff
 from ldct_bench.data.leakage import Identities
 from ldct_bench.data.survey import Survey
@@ -131,7 +132,7 @@ def export_split(
         index = dataset.generate(index, Path(scratch), display.step, False)
         inspection = inspect(index.entries, Path(scratch), display.step)
         Identities(dataset, survey, index, inspection).refuse_one_subject_twice([split])
-        entries, sources = pseudonymised(index).entries, {}
+        entries, sources = pseudonymised(index).entries, dict[Path, ImageRef]()
         for role in ROLES:
             for entry in (entries[number] for number in getattr(split, role)):
                 refs = {"low": entry.low} if role == "test" else {"low": entry.low, "full": entry.reference}

@@ -1,8 +1,9 @@
 """`ldct-bench score`: two files, folders or arrays, matched slice by slice."""
 
 import math
+import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.names import listed
 from ldct_bench.core.progress import Display
 from ldct_bench.core.scan import PADDING_HU, Image
+from ldct_bench.core.threads import in_threads
 from ldct_bench.data.io import arrays, hounsfield
 from ldct_bench.data.io.images import array_hu, read_hu
 from ldct_bench.data.io.slices import ImageRef, Side, Slice
@@ -60,11 +62,19 @@ def _side(path: Path | str, side: Side, settings: ArrayOptions) -> Survey:
 
 
 def _means(
-    pairs_hu: Iterable[tuple[Image, Image]], protocol: str, metrics: Iterable[str], quiet: bool
+    pair_hu: Callable[[int], tuple[Image, Image]], count: int, protocol: str, metrics: Iterable[str], quiet: bool
 ) -> dict[str, float]:
-    """Average over the slices, and count those that a mean leaves out."""
+    """Average over the slices, and count those that a mean leaves out. `pair_hu` gives a reference and its test."""
     names = list(dict.fromkeys(name.lower() for name in metrics))
-    rows = [scores.score(*pair, protocol=protocol, metrics=names) for pair in pairs_hu]
+
+    def score_slice(number: int) -> dict[str, float]:
+        return scores.score(*pair_hu(number), protocol=protocol, metrics=names)
+
+    if set(names) <= set(METRICS):
+        with warnings.catch_warnings():  # the readers silence warnings as they go, which threads would leave in force
+            rows = in_threads(score_slice, range(count), lambda *_: None)
+    else:  # the others may use torch, which has threads of its own
+        rows = list(map(score_slice, range(count)))
     means = scores.mean_scores(rows)
     left_out = Counter(name for row in rows for name in names if math.isfinite(means[name]) > math.isfinite(row[name]))
     if left_out:
@@ -131,7 +141,9 @@ def score(
         raise UsageError(
             f"cannot score {test_hu.shape} against {reference_hu.shape}: give slices or stacks of one shape"
         )
-    return _means(zip(reference_hu, test_hu, strict=True), protocol, listed(metrics), quiet)
+    return _means(
+        lambda number: (reference_hu[number], test_hu[number]), len(test_hu), protocol, listed(metrics), quiet
+    )
 
 
 def score_files(
@@ -151,5 +163,9 @@ def score_files(
     references, tests = _side(reference, "full", settings), _side(test, "low", settings)
     pairs = _matched(references, tests)
     Display(quiet).warn(list(references.notes | tests.notes))
-    pairs_hu = ((read_hu(reference_ref), read_hu(test_ref)) for reference_ref, test_ref in pairs)
-    return _means(pairs_hu, protocol, (*METRICS, *listed(metrics)), quiet)
+
+    def pair_hu(number: int) -> tuple[Image, Image]:
+        reference_ref, test_ref = pairs[number]
+        return read_hu(reference_ref), read_hu(test_ref)
+
+    return _means(pair_hu, len(pairs), protocol, (*METRICS, *listed(metrics)), quiet)

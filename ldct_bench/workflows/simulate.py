@@ -17,6 +17,7 @@ from ldct_bench.core.progress import Display
 from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.scan import Image
 from ldct_bench.core.spreadsheet import as_text
+from ldct_bench.core.threads import cores, in_threads
 from ldct_bench.data.index import dose_label
 from ldct_bench.data.io.export import SeriesWriter, check_input, saturation_notes
 from ldct_bench.data.io.images import read_hu
@@ -27,6 +28,7 @@ from ldct_bench.data.survey import SIMULATED_LABEL, ArrayOptions, Survey, survey
 from ldct_bench.imaging.noise_insertion import NoiseModel
 from ldct_bench.store.tables import write_table
 
+_MOST_SLICES_AT_ONCE = 8
 _MANIFEST_COLUMNS = ["subject", "low", "full", "dose", "split", "origin", "slope", "intercept", "slice axis", "array"]
 
 
@@ -98,10 +100,17 @@ def _lowered(
     doses: Sequence[float],
     seed: Sequence[int],
     progress: Callable[[int], None],
-) -> Iterator[Iterator[Image]]:
-    for number, one in enumerate(slices):
-        progress(number)
-        yield model.lower(read_hu(one.ref), doses, np.random.default_rng([*seed, number]))
+) -> Iterator[list[Image]]:
+    """Yield each slice at all doses. Every slice has its own generator, so they can be made side by side."""
+
+    def lower(numbered: tuple[int, Image]) -> list[Image]:
+        number, hu = numbered
+        return list(model.lower(hu, doses, np.random.default_rng([*seed, number])))
+
+    for first in range(0, len(slices), at_once := min(cores(), _MOST_SLICES_AT_ONCE)):
+        progress(first)
+        slices_hu = [read_hu(image.ref) for image in slices[first : first + at_once]]
+        yield from in_threads(lower, list(enumerate(slices_hu, start=first)), lambda *_: None)
 
 
 def _fractions(doses: str | float | Iterable[float]) -> list[float]:

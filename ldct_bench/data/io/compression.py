@@ -55,9 +55,9 @@ def deflate(contents: Iterable[bytes], container: Literal["gzip", "zlib"]) -> It
     add_to_checksum = zlib.crc32 if container == "gzip" else zlib.adler32
     checksum, length = add_to_checksum(b""), 0
     yield _GZIP_HEADER if container == "gzip" else _ZLIB_HEADER
-    for content in map(memoryview, contents):
+    for content in contents:
         checksum, length = add_to_checksum(content, checksum), length + len(content)
-        parts = [content[start : start + _PART_BYTES] for start in range(0, len(content), _PART_BYTES)]
+        parts = [memoryview(content)[start : start + _PART_BYTES] for start in range(0, len(content), _PART_BYTES)]
         yield from in_threads(_deflate_part, parts, lambda *_: None)
     yield zlib.compress(b"", wbits=_BARE)  # the last block
     yield struct.pack("<II", checksum, length % 2**32) if container == "gzip" else struct.pack(">I", checksum)
