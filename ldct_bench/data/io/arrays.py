@@ -194,7 +194,9 @@ def _stored_array(path: Path, kind: Format, name: str) -> StoredArray:
     if kind in ("mat", "hdf5"):
         from ldct_bench.data.io import hdf5, matlab
 
-        return matlab.stored_array(path, name) if kind == "mat" else hdf5.Hdf5Array(path, name)
+        array = matlab.stored_array(path, name) if kind == "mat" else hdf5.Hdf5Array(path, name)
+        array.identity = name
+        return array
     if kind == "tiff":
         from ldct_bench.data.io import tiff
 
@@ -239,7 +241,7 @@ def decode_side_by_side(slices: Iterable[Slice]) -> None:
     def decode(ref: ImageRef) -> None:
         with suppress(Exception):  # whoever reads a damaged file's slices names it
             stored = StoredSlice(Path(ref.path), ref)
-            decoded.decode_ahead(stored.array, ref.array, stored.axis)
+            decoded.decode_ahead(stored.array, stored.axis)
 
     second_slices = [image.ref for image in slices if image.ref.frame == 1 and image.ref.format != "dicom"]
     with warnings.catch_warnings():  # the readers silence warnings as they go, which threads would leave in force
@@ -249,4 +251,4 @@ def decode_side_by_side(slices: Iterable[Slice]) -> None:
 def read_values(path: Path, ref: ImageRef) -> np.ndarray:
     """One slice as stored, (rows, columns). A NIfTI header's own scaling is applied."""
     stored = StoredSlice(path, ref)
-    return stored.values(decoded.read_plane(stored.array, ref.array, stored.axis, stored.index))
+    return stored.values(decoded.read_plane(stored.array, stored.axis, stored.index))

@@ -135,11 +135,11 @@ def _has_room_for(array: StoredArray) -> bool:
     return len(_kept) < MOST_STACKS and kept_bytes <= max(_free_disk_bytes() - array.nbytes, SPARE_BYTES)
 
 
-def _kept_stack(array: StoredArray, name: str, axis: int) -> DecodedStack | None:
+def _kept_stack(array: StoredArray, axis: int) -> DecodedStack | None:
     """Return the decoded stack, unless its slices are better read where they are."""
     if axis in array.quick_axes or array.shape[axis] == 1:
         return None
-    key = (*_version(array.path), name, axis, os.getpid())  # a forked process would share the place in the file
+    key = (array.identity, _version(array.path), axis, os.getpid())  # a forked process would share the file's place
     with _lock:
         if key not in _kept:
             if array.has_random_access and not _has_room_for(array):
@@ -155,20 +155,19 @@ def _kept_stack(array: StoredArray, name: str, axis: int) -> DecodedStack | None
         return _kept[key]
 
 
-def read_plane(array: StoredArray, name: str, axis: int, index: int) -> np.ndarray:
-    """Return one plane. `name` tells the array from others in its file."""
-    stack = _kept_stack(array, name, axis)
+def read_plane(array: StoredArray, axis: int, index: int) -> np.ndarray:
+    stack = _kept_stack(array, axis)
     return stack.read_plane(index) if stack else array.read_plane(axis, index)
 
 
-def decode_ahead(array: StoredArray, name: str, axis: int) -> None:
+def decode_ahead(array: StoredArray, axis: int) -> None:
     """Decode a stack before its slices are asked for, unless another would have to go."""
     with _lock:
         has_room = _has_room_for(array)
     if has_room:
-        read_plane(array, name, axis, 0)
+        read_plane(array, axis, 0)
 
 
-def writable_copy(array: StoredArray, name: str, axis: int) -> DecodedStack:
-    stack = _kept_stack(array, name, axis)
+def writable_copy(array: StoredArray, axis: int) -> DecodedStack:
+    stack = _kept_stack(array, axis)
     return stack.copy() if stack else DecodedStack(array, axis)

@@ -22,7 +22,7 @@ class _ArrayCopy:
 
     def __init__(self, image: Slice) -> None:
         stored = arrays.StoredSlice(image.path, image.ref)
-        self._stack, self._saturated = decoded.writable_copy(stored.array, image.ref.array, stored.axis), 0
+        self._stack, self._saturated = decoded.writable_copy(stored.array, stored.axis), 0
 
     def add(self, ref: ImageRef, hu: Image) -> None:
         stored = arrays.StoredSlice(Path(ref.path), ref)

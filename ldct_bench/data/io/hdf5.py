@@ -17,6 +17,8 @@ from ldct_bench.core.threads import in_threads
 from ldct_bench.data.io.stored import StoredArray, along, stack_shape
 
 Box: TypeAlias = tuple[slice, ...]
+_H5PY_LOCK = h5py._objects.phil
+"""HDF5 is not safe in threads, and h5py 3.11 does not take its own lock to read or write a chunk as it is stored."""
 
 
 def _box(corner: Sequence[int], shape: Sequence[int]) -> Box:
@@ -116,7 +118,8 @@ class _Dataset:
 
     def _read_part(self, box: Box, values: np.ndarray) -> None:
         if self._is_gzip_chunk(box):
-            skipped_filters, compressed = self._dataset.id.read_direct_chunk([span.start for span in box])
+            with _H5PY_LOCK:
+                skipped_filters, compressed = self._dataset.id.read_direct_chunk([span.start for span in box])
             if not skipped_filters:
                 content = np.frombuffer(imagecodecs.deflate_decode(compressed, out=values.nbytes), np.uint8)
                 unshuffled = np.stack(list(content.reshape(self._shuffled_bytes, -1)), axis=1)
@@ -128,7 +131,8 @@ class _Dataset:
         if self._is_gzip_chunk(box):
             content = np.frombuffer(values.tobytes(), np.uint8).reshape(-1, self._shuffled_bytes).T.tobytes()
             compressed = imagecodecs.deflate_encode(content, level=min(self._level, 4))
-            self._dataset.id.write_direct_chunk([span.start for span in box], compressed)
+            with _H5PY_LOCK:
+                self._dataset.id.write_direct_chunk([span.start for span in box], compressed)
         else:
             self._dataset[box] = values
 

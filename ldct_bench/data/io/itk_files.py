@@ -95,6 +95,7 @@ class ItkArray(RawArray):
 
     def __init__(self, path: Path, shape: tuple[int, ...]) -> None:
         self._header_file, self._header = path, _read_header(path)
+        self.identity = (path, *self._header.fields.items())
         self._storage = storage = (_metaimage_storage if _is_metaimage(path) else _nrrd_storage)(self._header.fields)
         data_file = path.parent / storage.data_file if storage.data_file else path
         self._is_plain = storage.is_plain and data_file.is_file()

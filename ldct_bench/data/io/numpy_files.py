@@ -49,7 +49,7 @@ def npy_array(path: Path) -> RawArray:
 
 class NpzArray(RawArray):
     def __init__(self, path: Path, name: str) -> None:
-        self._member = f"{name}.npy"
+        self.identity = self._member = f"{name}.npy"
         with zipfile.ZipFile(path) as archive:
             if not (header := _member_header(archive, self._member)):
                 raise ValueError(f"{name} holds no real numbers")

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Literal
@@ -29,10 +29,13 @@ class StoredArray(ABC):
     """It has three axes. A *plane* lies across one of them, and a *slab* is a run of planes across `slab_axis`.
 
     Attributes:
+        path: The file of its values, which may not be that of its header.
+        identity: Tells it from other arrays in that file.
         quick_axes: Those across which `read_plane` costs no more than the plane's own bytes.
         has_random_access: `read_plane` need not read the whole array.
     """
 
+    identity: Hashable = None
     quick_axes: Collection[int] = ()
     has_random_access = False
 

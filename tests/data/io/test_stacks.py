@@ -18,7 +18,7 @@ from test_round_trips import Shifts, hu_of
 
 import ldct_bench
 from ldct_bench import UsageError
-from ldct_bench.data.io import decoded, hdf5, stored
+from ldct_bench.data.io import arrays, decoded, hdf5, stored
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.survey import survey_path
 
@@ -55,8 +55,8 @@ def read_nifti(path):
 
 
 def read_npz(path):
-    with np.load(path) as arrays:
-        return arrays["hu"]
+    with np.load(path) as archive:
+        return archive["hu"]
 
 
 def read_mat(path):
@@ -168,6 +168,14 @@ def test_a_stream_that_is_cut_or_fails_its_checksum_is_refused(tmp_path, name, d
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(UsageError, match="cannot read"):
         hu_of(path, slice_axis=2)
+
+
+def test_two_headers_of_one_data_file_do_not_share_its_pixels(tmp_path):
+    (tmp_path / "values.gz").write_bytes(gzip.compress(LITTLE))
+    for endian, expected in ((b"little", STACK), (b"big", STACK.byteswap())):
+        path = tmp_path / f"{endian.decode()}.nhdr"
+        path.write_bytes(NRRD + b"encoding: gzip\ndata file: values.gz\nendian: " + endian + b"\n")
+        np.testing.assert_array_equal(arrays.read_values(path, refs_of(path, 2)[3]), expected[3])
 
 
 def test_a_file_that_has_changed_is_decoded_again(tmp_path):
