@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 
 from ldct_bench import Dataset, Settings, UsageError, register
 from ldct_bench.data.index import Index, Origin, Role
-from ldct_bench.data.io import arrays
+from ldct_bench.data.io.images import decode_side_by_side
 from ldct_bench.data.io.slices import Slice, natural_order
 from ldct_bench.data.naming import Named, named_by_guess, patient_of, series_name, subjects_of
 from ldct_bench.data.pairing import Pairing
@@ -107,7 +107,7 @@ class NamedPairs(Dataset):
         is_mayo = all(scan.subject in mayo.PATIENTS for scan in scans) and all(
             re.fullmatch(r"L\d{3}_\d+_(input|target)\.npy", one.path.name) for one in names
         )
-        arrays.decode_side_by_side(image for image, named in names.items() if named.side)
+        decode_side_by_side(image for image, named in names.items() if named.side)
         series_count: Counter[str] = Counter()
         for scan in scans:
             series_count[scan.subject] += 1

@@ -14,7 +14,7 @@ from pydantic import Field, field_validator
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.settings import Settings, validated
 from ldct_bench.data.io import arrays, dicom, hounsfield
-from ldct_bench.data.io.images import reading
+from ldct_bench.data.io.images import decode_side_by_side, reading
 from ldct_bench.data.io.output_folder import is_half_moved
 from ldct_bench.data.io.slices import PATIENT_NAME, Slice, in_order
 from ldct_bench.data.naming import Named, read_names
@@ -96,7 +96,7 @@ class Survey:
             raise UsageError(
                 f"{self.root} holds {found}: name a folder of CT DICOM, or of {', '.join(arrays.SUFFIXES)} files"
             )
-        arrays.decode_side_by_side(self.slices)
+        decode_side_by_side(self.slices)
         return [self.in_hu(one) for one in by_series(self.slices)]
 
     def in_hu(self, series: list[Slice]) -> list[Slice]:

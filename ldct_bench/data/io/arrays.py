@@ -4,9 +4,7 @@ The modules for containers and volumes are imported on use, so that a job that r
 """
 
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +12,6 @@ import numpy as np
 from PIL import Image
 
 from ldct_bench.core.errors import UsageError
-from ldct_bench.core.threads import in_threads
 from ldct_bench.data.io import decoded, numpy_files
 from ldct_bench.data.io.slices import (
     DOSE_IN_NAME,
@@ -233,19 +230,6 @@ class StoredSlice:
         slope, intercept = self.header_scale
         shown = self.as_shown(plane)
         return np.ascontiguousarray(shown if (slope, intercept) == (1, 0) else shown * np.float64(slope) + intercept)
-
-
-def decode_side_by_side(slices: Iterable[Slice]) -> None:
-    """Decode the stacks that these slices lie in, each of which takes one core."""
-
-    def decode(ref: ImageRef) -> None:
-        with suppress(Exception):  # whoever reads a damaged file's slices names it
-            stored = StoredSlice(Path(ref.path), ref)
-            decoded.decode_ahead(stored.array, stored.axis)
-
-    second_slices = [image.ref for image in slices if image.ref.frame == 1 and image.ref.format != "dicom"]
-    with warnings.catch_warnings():  # the readers silence warnings as they go, which threads would leave in force
-        in_threads(decode, second_slices, lambda *_: None)
 
 
 def read_values(path: Path, ref: ImageRef) -> np.ndarray:

@@ -3,8 +3,8 @@
 import hashlib
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +13,8 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import is_disk_full
 from ldct_bench.core.scan import PADDING_HU, Image
 from ldct_bench.core.threads import in_threads
-from ldct_bench.data.io import arrays
-from ldct_bench.data.io.slices import ImageRef
+from ldct_bench.data.io import arrays, decoded
+from ldct_bench.data.io.slices import ImageRef, Slice
 
 
 @contextmanager
@@ -51,6 +51,19 @@ def read_hu(ref: ImageRef, folder: Path = Path()) -> Image:
 
             return dicom.read_hu(path, ref.frame)
         return array_hu(arrays.read_values(path, ref), ref)[0]
+
+
+def decode_side_by_side(slices: Iterable[Slice]) -> None:
+    """Decode the stacks that these slices lie in, each of which takes one core."""
+
+    def decode(image: Slice) -> None:
+        with suppress(UsageError), reading(image.path):  # a damaged file is refused later, if it is used
+            stored = arrays.StoredSlice(image.path, image.ref)
+            decoded.decode_ahead(stored.array, stored.axis)
+
+    second_slices = [image for image in slices if image.ref.frame == 1 and image.ref.format != "dicom"]
+    with warnings.catch_warnings():
+        in_threads(decode, second_slices, lambda *_: None)
 
 
 def copy_as_hu(
