@@ -1,16 +1,20 @@
 """The one way from a stored slice to HU."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
 from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import is_disk_full
 from ldct_bench.core.scan import PADDING_HU, Image
-from ldct_bench.data.io import arrays
-from ldct_bench.data.io.slices import ImageRef
+from ldct_bench.core.threads import in_threads
+from ldct_bench.data.io import arrays, decoded
+from ldct_bench.data.io.slices import ImageRef, Slice
 
 
 @contextmanager
@@ -21,6 +25,8 @@ def reading(path: Path) -> Iterator[None]:
     except UsageError:
         raise
     except Exception as error:
+        if isinstance(error, OSError) and is_disk_full(error):  # of the file that a stack is decoded into
+            raise OSError(error.errno, error.strerror, tempfile.gettempdir()) from error
         cause = " ".join(str(error).split())[:200] or type(error).__name__
         fix = "Convert it or move it away" if type(error) is ValueError else "If it is truncated, copy it again"
         raise UsageError(f"cannot read {path}: {cause}. {fix}") from error
@@ -45,6 +51,30 @@ def read_hu(ref: ImageRef, folder: Path = Path()) -> Image:
 
             return dicom.read_hu(path, ref.frame)
         return array_hu(arrays.read_values(path, ref), ref)[0]
+
+
+def decode_side_by_side(slices: Iterable[Slice]) -> None:
+    """Decode the stacks that these slices lie in, each of which takes one core."""
+
+    def decode(image: Slice) -> None:
+        with suppress(UsageError), reading(image.path):  # a damaged file is refused later, if it is used
+            stored = arrays.StoredSlice(image.path, image.ref)
+            decoded.decode_ahead(stored.array, stored.axis)
+
+    second_slices = [image for image in slices if image.ref.frame == 1 and image.ref.format != "dicom"]
+    with warnings.catch_warnings():
+        in_threads(decode, second_slices, lambda *_: None)
+
+
+def copy_as_hu(
+    write: Callable[[Path, Image], None],
+    sources: Mapping[Path, ImageRef],
+    folder: Path,
+    progress: Callable[[int, int], None] = lambda *_: None,
+) -> None:
+    """Read each source and write its HU to its path, in threads."""
+    with warnings.catch_warnings():  # the readers silence warnings as they go, which threads would leave in force
+        in_threads(lambda path: write(path, read_hu(sources[path], folder)), list(sources), progress)
 
 
 def tells_a_subject(hu: Image) -> bool:
