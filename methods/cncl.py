@@ -17,6 +17,8 @@ from torch.nn.functional import interpolate, l1_loss, max_pool2d
 from ldct_bench import METAL_LIMIT, PLAIN_TRAINING, Batch, Citation, Network, NetworkSettings, Recipe, Scaling, register
 from ldct_bench.nn import crop_like, pad_to
 
+from .layers.norms import FoldingSequential
+
 
 class CNCLSettings(NetworkSettings):
     """`slice_statistics` normalises by each test slice's own statistics, as its authors' test script does."""
@@ -53,7 +55,7 @@ class UNet(nn.Module):
             for inputs, outputs in pairwise(widths):
                 norm = SliceNorm(outputs) if settings.slice_statistics else nn.BatchNorm2d(outputs)
                 layers += [nn.Conv2d(inputs, outputs, 3, padding=1), norm, nn.ReLU(inplace=True)]
-            return nn.Sequential(*layers)
+            return FoldingSequential(*layers)
 
         widths = [settings.channels * 2**level for level in range(settings.levels - 1)]
         top, bottom = widths[0], widths[-1]

@@ -6,7 +6,9 @@ transformer for low-dose CT denoising", Phys. Med. Biol. 68(6):065012, 2023. Dep
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import product
 from typing import Any, Self
 
 import torch
@@ -55,13 +57,18 @@ class Performer(nn.Module):
         self.register_buffer("features", nn.init.orthogonal_(torch.empty(count, outputs), math.sqrt(count)))
 
     def phi(self, z: Tensor) -> Tensor:
-        exponent = z @ self.features.T - z.square().sum(-1, keepdim=True) / 2
-        return exponent.exp() / math.sqrt(len(self.features))
+        """exp(Wz − ‖z‖²/2) / √m, for m random features W."""
+        squares = torch.linalg.vector_norm(z, dim=-1, keepdim=True).square()
+        exponent: Tensor = functional.linear(z, self.features) - (squares + math.log(len(self.features))) / 2
+        return exponent.exp_()
 
     def forward(self, tokens: Tensor) -> Tensor:
-        k, q, v = self.kqv(tokens).chunk(3, dim=-1)
+        norm, mix = self.kqv
+        tokens = norm(tokens)
+        # As thirds of one product, each would have to be copied out of it.
+        k, q, v = map(partial(functional.linear, tokens), mix.weight.chunk(3), mix.bias.chunk(3))
         k, q = self.phi(k), self.phi(q)
-        attended = q @ (k.mT @ v) / (q @ k.sum(dim=1)[..., None] + 1e-8)
+        attended = q / (q @ k.sum(dim=1)[..., None] + 1e-8) @ (k.mT @ v)
         u = v + self.project(attended)
         output: Tensor = u + self.mlp(u)
         return output
@@ -93,15 +100,27 @@ class TransformerBlock(nn.Module):
         return output
 
 
+def _neighbours(grid: Tensor, dilation: int) -> Iterator[Tensor]:
+    """Yield nine views of a square grid, one for each place in a 3×3 neighbourhood."""
+    side = grid.shape[-1] - 2 * dilation
+    for top, left in product(range(0, 3 * dilation, dilation), repeat=2):
+        yield grid[..., top : top + side, left : left + side]
+
+
 def _retokenise(tokens: Tensor, side: int, dilation: int) -> Tensor:
-    """Roll the token grid by +2, then gather 3×3 neighbourhoods."""
-    grid = tokens.mT.unflatten(-1, (side, side)).roll((2, 2), dims=(2, 3))
-    return functional.unfold(grid, 3, dilation).mT
+    """Roll the token grid by +2, then gather 3×3 neighbourhoods as `unfold` would, but channels-last."""
+    grid = tokens.unflatten(1, (side, side)).roll((2, 2), dims=(1, 2)).permute(0, 3, 1, 2)
+    return functional.channel_shuffle(torch.cat([*_neighbours(grid, dilation)], dim=1), 9).flatten(2).mT
 
 
 def _detokenise(tokens: Tensor, side: int, dilation: int) -> Tensor:
-    """Sum 3×3 neighbourhoods back onto the grid, then roll it by −2."""
-    return functional.fold(tokens.mT, side, 3, dilation).roll((-2, -2), dims=(2, 3)).flatten(2).mT
+    """Sum 3×3 neighbourhoods back onto the grid as `fold` would, but channels-last, then roll it by −2."""
+    width, stacked = tokens.shape[-1] // 9, tokens.unflatten(1, (side - 2 * dilation, -1)).permute(0, 3, 1, 2)
+    grid = tokens.new_zeros(len(tokens), side, side, width)
+    parts = functional.channel_shuffle(stacked, width).chunk(9, dim=1)
+    for place, part in zip(_neighbours(grid.permute(0, 3, 1, 2), dilation), parts, strict=True):
+        place.add_(part)
+    return grid.roll((-2, -2), dims=(1, 2)).flatten(1, 2)
 
 
 class TokenTransformer(nn.Module):
@@ -135,7 +154,7 @@ class TokenTransformer(nn.Module):
             nn.init.zeros_(self.decode_29.get_parameter("mlp.3.weight"))
 
     def forward(self, x: Tensor) -> Tensor:
-        tokens_29 = self.encode_29(functional.unfold(x, 7, stride=2).mT)
+        tokens_29 = self.encode_29(x.unfold(2, 7, 2).unfold(3, 7, 2).reshape(len(x), 29**2, 49))
         tokens_25 = self.encode_25(_retokenise(tokens_29, 29, dilation=2))
         z = self.middle(self.embed(_retokenise(tokens_25, 25, dilation=1)) + self.positions)
         z = self.decode_25(_detokenise(z, 25, dilation=1) + tokens_25)

@@ -32,6 +32,7 @@ from ldct_bench import (
 )
 
 from .layers.edges import LAPLACIAN_OF_GAUSSIAN, SOBEL, TemplateConv
+from .layers.norms import FoldingSequential
 from .layers.sides import OddSide
 
 
@@ -83,7 +84,7 @@ class WindowedDictionary(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         """𝒟Z = Σᵢ D̃ᵢ ⊗ Zᵢ (7), summed over the atoms' rows, since a convolution to one channel is slow."""
         by_row = functional.conv2d(z, self.atoms().transpose(0, 2).contiguous(), padding=self.padding)
-        rows = [by_row[:, row, None, row : row + z.shape[2]] for row in range(by_row.shape[1])]
+        rows = [plane[:, :, row : row + z.shape[2]] for row, plane in enumerate(by_row.split(1, dim=1))]
         return torch.stack(rows).sum(dim=0)
 
     def adjoint(self, image: Tensor) -> Tensor:
@@ -102,7 +103,7 @@ class HybridDilatedModule(nn.Module):
             norm = nn.BatchNorm2d(width)
             layers += [conv, norm, nn.ReLU(inplace=True)]
         nn.init.zeros_(norm.weight)
-        self.body = nn.Sequential(*layers[:-1])
+        self.body = FoldingSequential(*layers[:-1])
 
     def forward(self, z: Tensor) -> Tensor:
         z = z.contiguous(memory_format=torch.channels_last)

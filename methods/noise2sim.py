@@ -15,6 +15,8 @@ from torch.nn import functional
 from ldct_bench import Batch, Citation, Network, NetworkSettings, Recipe, register
 
 REACH = 2
+from .layers.norms import FoldingSequential
+
 PATCH_PX = 7
 
 
@@ -34,7 +36,7 @@ class ResidualUNet(nn.Module):
 
         def twice(inputs: int, width: int) -> nn.Sequential:
             layers = [(nn.Conv2d(n, width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU()) for n in (inputs, width)]
-            return nn.Sequential(*layers[0], *layers[1])
+            return FoldingSequential(*layers[0], *layers[1])
 
         self.encoders = nn.ModuleList([twice(1, c), twice(c, 2 * c), twice(2 * c, 4 * c)])
         self.ups = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, 2) for width in (2 * c, c))

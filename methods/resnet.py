@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ldct_bench import METAL_LIMIT, Citation, Network, NetworkSettings, Scaling, register
 
+from .layers.norms import FoldingSequential
 from .layers.peer import RECIPE_DEPARTURE, peer_preset
 
 
@@ -34,7 +35,7 @@ class Block(nn.Module):
         plain, grouped = (
             (nn.Conv2d(c, c, 3, padding=1, groups=n), nn.BatchNorm2d(c), nn.ReLU(inplace=True)) for n in (1, groups)
         )
-        self.layers = nn.Sequential(*plain, *grouped, nn.Conv2d(c, c, 1))
+        self.layers = FoldingSequential(*plain, *grouped, nn.Conv2d(c, c, 1))
 
     def forward(self, z: Tensor) -> Tensor:
         output: Tensor = self.layers(z).add_(z)

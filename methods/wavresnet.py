@@ -20,6 +20,7 @@ from torch.nn.functional import mse_loss
 from ldct_bench import METAL_LIMIT, PLAIN_TRAINING, Batch, Citation, Network, NetworkSettings, Recipe, Scaling, register
 
 from .layers import contourlet
+from .layers.norms import FoldingSequential
 
 # s = 19.2·(1 + HU/1000): attenuation per metre.
 ATTENUATION = Scaling(offset_hu=-1000, scale_hu=1000 / 19.2)
@@ -40,7 +41,7 @@ class WavResNetSettings(NetworkSettings):
 
 def _conv_norm_relu(inputs: int, outputs: int) -> nn.Sequential:
     norm = nn.BatchNorm2d(outputs, eps=1e-4, momentum=0.05)
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), norm, nn.ReLU(inplace=True))
+    return FoldingSequential(nn.Conv2d(inputs, outputs, 3, padding=1), norm, nn.ReLU(inplace=True))
 
 
 class BandNetwork(nn.Module):

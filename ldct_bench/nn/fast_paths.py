@@ -16,8 +16,12 @@ Precision: TypeAlias = Literal["float32", "bfloat16"]
 
 WINOGRAD_WIDTH = 12
 """With fewer channels in or out, the transforms cost about what they save."""
-LINEAR_WIDTH = 48
-"""Narrower linear layers are as fast as they are written."""
+ONE_OUTPUT_WIDTH = 12
+"""With fewer channels in, a layer that has one output is as fast as it is written."""
+MIXTURE_WEIGHTS = 256
+"""A linear or 1×1 layer with fewer weights is as fast as it is written."""
+ONEDNN_ELEMENTS = 20_480
+"""torch gives oneDNN no single image of this size or less."""
 BFLOAT16_WIDTH = 32
 """Narrower layers keep float32. They include those that take or give the image."""
 
@@ -46,6 +50,12 @@ def _is_ordinary(images: Tensor) -> bool:
     """Tell whether code outside torch can work on it."""
     transformed = torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active()
     return images.is_cpu and images.dtype == torch.float32 and not (images.is_nested or transformed)
+
+
+def _suits_onednn(images: Tensor, weight: Tensor) -> bool:
+    """Tell whether oneDNN mixes these channels faster than the BLAS, as it does up to twice with AVX-512."""
+    is_large = images.numel() > max(ONEDNN_ELEMENTS, 255 * weight.shape[1]) and weight.numel() >= MIXTURE_WEIGHTS
+    return is_large and get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
 
 
 def _on_both_axes(value: Any) -> int | None:
@@ -94,9 +104,15 @@ class _FastPaths(TorchFunctionMode):
             # With a stride, oneDNN's AVX2 gradient of such a layer on channels-last images writes outside its memory.
             down, across = np.broadcast_to(stride, 2).tolist()
             return functional.conv2d(input[..., ::down, ::across], weight, bias, groups=groups)
-        if is_strided or groups != 1 or pad is None or not spread or _width(weight) < WINOGRAD_WIDTH:
+        if is_strided or groups != 1 or pad is None or not spread:
             return None
         if not (_is_ordinary(input) and _is_ordinary(weight) and input.ndim == weight.ndim == 4):
+            return None
+        if weight.shape[2:] == (1, 1):
+            return self._mixture(input, weight, bias) if pad == 0 and _suits_onednn(input, weight) else None
+        if len(weight) == spread == 1:
+            return self._to_one_channel(input, weight, bias, pad)
+        if _width(weight) < WINOGRAD_WIDTH:
             return None
         from ldct_bench.nn import winograd
 
@@ -107,6 +123,22 @@ class _FastPaths(TorchFunctionMode):
         output: Tensor = winograd.Convolution.apply(input, weight, bias, pad, spread)
         # A module that keeps the default layout may count on it, with `.view`.
         return output if input.stride(1) == 1 or weight.stride(1) == 1 else output.contiguous()
+
+    def _mixture(self, images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """Take a 1×1 layer by oneDNN. On one thread torch would choose the BLAS, unless the layer is dilated."""
+        self._taken.add("oneDNN 1×1")
+        return functional.conv2d(images, weight, bias, dilation=(2, 1))
+
+    def _to_one_channel(self, images: Tensor, weight: Tensor, bias: Tensor | None, pad: int) -> Tensor | None:
+        """Mix the channels for each tap, and add the shifted mixtures. The direct sum uses one lane of each vector."""
+        _, inputs, taps, across = weight.shape
+        if inputs < ONE_OUTPUT_WIDTH or taps != across or not 0 <= pad < taps <= min(images.shape[2:]):
+            return None
+        self._taken.add("tap by tap")
+        mixtures = weight.flip(2, 3).flatten(2).mT.expand(len(images), -1, -1).bmm(images.flatten(2))
+        size = [side + 2 * pad - taps + 1 for side in images.shape[2:]]
+        output = functional.fold(mixtures, size, taps, padding=taps - 1 - pad)
+        return output if bias is None else output + bias
 
     def _conv_transpose2d(
         self,
@@ -122,7 +154,9 @@ class _FastPaths(TorchFunctionMode):
         """With a stride of one, it equals a convolution by the mirrored kernels."""
         pad, spread = _on_both_axes(padding), _on_both_axes(dilation)
         is_plain = (_on_both_axes(stride), _on_both_axes(output_padding), groups) == (1, 0, 1)
-        if not (is_plain and spread and _is_ordinary(input)) or pad is None or _width(weight) < WINOGRAD_WIDTH:
+        if not (is_plain and spread and _is_ordinary(input)) or pad is None:
+            return None
+        if _width(weight) < WINOGRAD_WIDTH and weight.shape[1] != 1:
             return None
         rest = spread * (weight.shape[2] - 1) - pad
         if rest < 0 or weight.shape[2] != weight.shape[3]:
@@ -132,14 +166,11 @@ class _FastPaths(TorchFunctionMode):
         return functional.conv2d(*mirrored) if output is None else output
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
-        """Take it as a 1×1 convolution, whose library is up to twice as fast as the BLAS with AVX-512."""
-        if _width(weight) < LINEAR_WIDTH or get_cpu_capability() != "AVX512" or not _is_ordinary(input):
+        """Take it as a 1×1 convolution."""
+        if not (weight.ndim == 2 and _is_ordinary(input) and _suits_onednn(input, weight)):
             return None
-        if input.numel() < 256 * weight.shape[1]:
-            return None
-        self._taken.add("linear as 1×1")
-        pixels = input.reshape(1, -1, 1, input.shape[-1]).contiguous().permute(0, 3, 1, 2)
-        mixed = functional.conv2d(pixels, weight[..., None, None], bias)
+        pixels = input.reshape(1, 1, -1, input.shape[-1]).contiguous().permute(0, 3, 1, 2)
+        mixed = self._mixture(pixels, weight[..., None, None], bias)
         return mixed.permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)
 
     def _dropout(self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor | None:

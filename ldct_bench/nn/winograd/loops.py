@@ -11,6 +11,7 @@ from numba import njit
 from ldct_bench.core.scan import Image
 from ldct_bench.nn.winograd.matmul import LANES, ROWS, product
 from ldct_bench.nn.winograd.transforms import (
+    LARGEST_SIDE,
     OUTSIDE,
     errors_to_points,
     pixels_to_points,
@@ -44,27 +45,31 @@ class Layout(NamedTuple):
 def _matrices(cut: Layout, rows: int, columns: int) -> tuple[Image, np.ndarray, int]:
     """Room for a matrix at each point, where each begins, and the step between rows.
 
-    Neither step is a large power of two, which would crowd a few lines of the cache.
+    Neither step is a large power of two, which would crowd a few lines of the cache. No vector straddles two lines.
     """
     width = -(-columns // LANES) * LANES
     width += 16 * (width % 128 == 0)
     step = -(-rows // ROWS) * ROWS * width + 16
-    return np.zeros(cut.side**2 * step, np.float32), np.arange(cut.side**2) * step, width
+    room = np.zeros(cut.side**2 * step + 16, np.float32)
+    return room[-np.int64(room.ctypes.data) % 64 // 4 :], np.arange(cut.side**2) * step, width
 
 
 @njit(nogil=True, cache=True)
 def _locate(places: np.ndarray, images: Image, tile: np.ndarray, side: int, pad: int, dilation: int) -> None:
     _, rows, columns, channels = images.shape
+    image, top, left = tile[0], tile[1] - pad, tile[2] - pad
     for i in range(side):
-        for j in range(side):
-            row, column = tile[1] - pad + i * dilation, tile[2] - pad + j * dilation
-            is_inside = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
-            places[i * side + j] = ((tile[0] * rows + row) * columns + column) * channels if is_inside else OUTSIDE
+        row = top + i * dilation
+        width = np.uint64(columns if 0 <= row < rows else 0)
+        for j in range(LARGEST_SIDE):  # a fixed count makes it one vector; the next row overwrites what is too much
+            column = left + j * dilation
+            place = ((image * rows + row) * columns + column) * channels
+            places[np.uint64(i * side + j)] = place if np.uint64(column) < width else OUTSIDE
 
 
 @njit(nogil=True, cache=True)
 def _analyse(images: Image, tiles: np.ndarray, cut: Layout, data: Image, points: np.ndarray, width: int) -> None:
-    places, flat = np.empty_like(points), images.ravel()
+    places, flat = np.empty(LARGEST_SIDE**2, np.intp), images.ravel()
     for tile in range(len(tiles)):
         _locate(places, images, tiles[tile], cut.side, cut.pad, cut.dilation)
         pixels_to_points(cut.plan, images.shape[3], data, tile * width, points, flat, 0, places)
@@ -96,7 +101,7 @@ def convolve(
     data, data_at, data_width = _matrices(cut, cut.tiles, inputs)
     sums, sums_at, width = _matrices(cut, cut.tiles, cut.outputs)
     kernels, kernels_at, _ = _matrices(cut, cut.inputs, cut.outputs)
-    taps, places = np.zeros(kernels_at[cut.taps**2], np.float32), np.empty_like(data_at)
+    taps, places = np.zeros(kernels_at[cut.taps**2], np.float32), np.empty(LARGEST_SIDE**2, np.intp)
     is_whole = len(slabs) == 1 and cut.inputs == inputs
     for start in range(0, len(tiles), cut.tiles):
         some = tiles[start : start + cut.tiles]
@@ -132,7 +137,7 @@ def add_weight_gradient(
     data, data_at, data_width = _matrices(cut, cut.tiles, inputs)
     spread, spread_at, spread_width = _matrices(cut, cut.tiles, outputs + ROWS)
     sums, sums_at, width = _matrices(cut, cut.outputs, cut.inputs)
-    taps, places = np.empty(cut.taps**2 * width, np.float32), np.empty_like(data_at)
+    taps, places = np.empty(cut.taps**2 * width, np.float32), np.empty(LARGEST_SIDE**2, np.intp)
     taps_at, is_whole = np.arange(cut.taps**2) * width, len(slabs) == 1 and cut.inputs == inputs
     for start in range(0, len(tiles), cut.tiles):
         some = tiles[start : start + cut.tiles]
