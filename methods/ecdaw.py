@@ -32,6 +32,7 @@ from ldct_bench import (
 )
 
 from .layers.edges import LAPLACIAN_OF_GAUSSIAN, SOBEL, TemplateConv
+from .layers.joins import joined
 from .layers.norms import FoldingSequential
 from .layers.sides import OddSide
 
@@ -88,8 +89,10 @@ class WindowedDictionary(nn.Module):
         return torch.stack(rows).sum(dim=0)
 
     def adjoint(self, image: Tensor) -> Tensor:
-        """𝒟ᵀ: the convolution with the same atoms, mirrored."""
-        return functional.conv2d(image, self.atoms().transpose(0, 1).flip(2, 3), padding=self.padding)
+        """𝒟ᵀ: the convolution with the same atoms, mirrored. It goes by rows too, for its gradient has one channel."""
+        padded = functional.pad(image, (0, 0, self.padding, self.padding))
+        rows = joined(*(padded[:, :, row : row + image.shape[2]] for row in range(2 * self.padding + 1)))
+        return functional.conv2d(rows, self.atoms().flip(2, 3).permute(1, 2, 0, 3), padding=(0, self.padding))
 
 
 class HybridDilatedModule(nn.Module):
@@ -151,7 +154,7 @@ class Stage(nn.Module):
         z = self.prox_z(last.z - self.eta_1 * dictionary.adjoint(last.mu + last.y - x))  # (13)
         mu = dictionary(z)  # (7)
         u = (1 - self.eta_2) * last.y + self.eta_2 * (x - mu)  # (14)
-        v, b = self.prox_y(torch.cat([u, last.b], dim=1)).tensor_split([1], dim=1)
+        v, b = self.prox_y(joined(u, last.b)).tensor_split([1], dim=1)
         return Iterate(v + self.edge(u) if self.edge else v, b, z, mu)
 
 
@@ -164,7 +167,7 @@ class UnrolledNetwork(nn.Module):
         self.stages = nn.ModuleList(Stage(settings) for _ in range(settings.stages - 1))
 
     def iterates(self, x: Tensor) -> Iterator[Iterate]:
-        y, b = self.prox_y(torch.cat([x, self.c(x)], dim=1)).tensor_split([1], dim=1)  # (15)
+        y, b = self.prox_y(joined(x, self.c(x))).tensor_split([1], dim=1)  # (15)
         yield (last := Iterate(y, b, z=torch.zeros_like(b), mu=torch.zeros_like(x)))
         for stage in self.stages:
             yield (last := stage(x, last, self.dictionary))

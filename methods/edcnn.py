@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, mse_loss
@@ -27,6 +26,7 @@ from ldct_bench import (
 )
 
 from .layers.edges import SOBEL, TemplateConv
+from .layers.joins import joined
 from .layers.perceptual import PerceptualLoss, resnet_weights
 
 
@@ -57,10 +57,10 @@ class EdgeDenseNet(nn.Module):
                 nn.init.zeros_(weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        edges = torch.cat([x, self.edges(x)], dim=1).contiguous(memory_format=torch.channels_last)
+        edges = joined(x, self.edges(x))
         z = self.blocks[0](edges)
         for block in self.blocks[1:]:
-            z = block(torch.cat([edges, leaky_relu(z, inplace=True)], dim=1))
+            z = block(joined(edges, leaky_relu(z, inplace=True)))
         return leaky_relu(x + z) if self.final_activation else x + z
 
 

@@ -15,7 +15,7 @@ from typing import Any, Literal
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
+from torch.nn.functional import conv2d, mse_loss
 
 from ldct_bench import METAL_LIMIT, PLAIN_TRAINING, Batch, Citation, Network, NetworkSettings, Recipe, Scaling, register
 
@@ -70,10 +70,15 @@ class BandNetwork(nn.Module):
                 nn.init.zeros_(layer.bias)
 
     def forward(self, bands: Tensor) -> Tensor:
-        features = [self.stem(bands)]  # F₀
+        # The fusion convolves the concatenation of F₀, F₁, … as a sum over them, so that only one is held at a time.
+        conv, norm, relu = self.fusion
+        kernels = iter(conv.weight.split(conv.out_channels, dim=1))
+        features = self.stem(bands)  # F₀
+        fused = conv2d(features, next(kernels), conv.bias, padding=1)
         for block in self.blocks:
-            features.append((features[-1] + block(features[-1])).relu_())  # Fₖ
-        residual: Tensor = self.output(self.tail(self.fusion(torch.cat(features, dim=1))))
+            features = (features + block(features)).relu_()  # Fₖ
+            fused += conv2d(features, next(kernels), padding=1)
+        residual: Tensor = self.output(self.tail(relu(norm(fused))))
         return self.bypass * bands + residual
 
 

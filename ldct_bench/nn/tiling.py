@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-TILES_ON_A_CPU, TILES_ON_A_GPU = 8, 64
+TILES_ON_A_CPU, TILES_ON_A_GPU = 16, 64
 """Few enough for a CPU's cache, and enough to fill a GPU."""
 
 

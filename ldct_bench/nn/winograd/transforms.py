@@ -13,7 +13,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ldct_bench.core.scan import Image
-from ldct_bench.nn.winograd.matmul import LANES
 
 PLANS = ((8, 3), (8, 5), (6, 3))
 """A tile's side and the kernel's. Smaller tiles waste less on small images."""
@@ -23,7 +22,7 @@ FEWEST_CHANNELS = 8
 OUTSIDE = -1
 """The place of a pixel beyond the image. It is read as zero, and never written."""
 
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_VECTOR = ir.VectorType(ir.FloatType(), FEWEST_CHANNELS)
 
 
 def _powers(side: int, count: int) -> Image:
@@ -33,7 +32,7 @@ def _powers(side: int, count: int) -> Image:
 def _weighted_sum(builder: Any, weights: Image, vectors: Sequence[Any]) -> Any:
     total = None
     for at in sorted(np.flatnonzero(weights).tolist(), key=lambda at: weights[at] != 1):
-        term = builder.fmul(vectors[at], _VECTOR([float(weights[at])] * LANES), flags=["contract"])
+        term = builder.fmul(vectors[at], _VECTOR([float(weights[at])] * FEWEST_CHANNELS), flags=["contract"])
         total = term if total is None else builder.fadd(total, term, flags=["contract"])
     return total
 
@@ -52,23 +51,6 @@ def _times(builder: Any, matrix: Image, given: Sequence[Any], *, to_points: bool
     return vectors if to_points else [_weighted_sum(builder, row, vectors) for row in by_point.T]
 
 
-def _used_lanes(builder: Any, channels: Any) -> Any:
-    """Return the mask of the lanes that hold a channel. Without AVX-512 it is constant, and LLVM drops it."""
-    numbers = ir.VectorType(ir.IntType(32), LANES)
-    count = numbers.element(LANES) if LANES == FEWEST_CHANNELS else builder.trunc(channels, numbers.element)
-    counts = builder.shuffle_vector(
-        builder.insert_element(numbers(None), count, count.type(0)), numbers(None), numbers(None)
-    )
-    return builder.icmp_signed("<", numbers(list(range(LANES))), counts)
-
-
-def _masked(builder: Any, access: str, result: Any, *operands: Any) -> Any:
-    """Call LLVM's masked `load` or `store`."""
-    kind = ir.FunctionType(result, [operand.type for operand in operands])
-    name = f"llvm.masked.{access}.v{LANES}f32.p0"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
-
-
 def _transform(matrix_of: Callable[[int, int], Image], *, to_points: bool) -> Any:
     """Compiles `transform(plan, channels, out, at, places, source, at, places)`, which is M·source·Mᵀ in each channel.
 
@@ -82,9 +64,8 @@ def _transform(matrix_of: Callable[[int, int], Image], *, to_points: bool) -> An
             data = {n: context.make_array(signature.args[n])(context, builder, values[n]).data for n in (2, 4, 5, 7)}
             half, zeros, spare = (cgutils.alloca_once(builder, _VECTOR, size) for size in (LARGEST_SIDE**2, 1, 1))
             builder.store(_VECTOR(None), zeros)
-            width, used, alignment = whole(LANES), _used_lanes(builder, values[1]), ir.IntType(32)(4)
-            count = builder.sdiv(builder.add(values[1], whole(LANES - 1)), width)
-            last = builder.select(builder.icmp_signed(">", values[1], width), builder.sub(values[1], width), whole(0))
+            width = whole(FEWEST_CHANNELS)
+            last, count = builder.sub(values[1], width), builder.sdiv(builder.add(values[1], whole(7)), width)
 
             def element(row: Any, side: int, column: Any) -> Any:
                 return builder.add(builder.mul(row, whole(side)), column)
@@ -99,8 +80,7 @@ def _transform(matrix_of: Callable[[int, int], Image], *, to_points: bool) -> An
                 rows, columns = matrix.shape
                 with cgutils.for_range(builder, whole(columns)) as loop:
                     places = (element(whole(row), columns, loop.index) for row in range(columns))
-                    sources = (address(5, place, channel, zeros) for place in places)
-                    given = [_masked(builder, "load", _VECTOR, at, alignment, used, _VECTOR(None)) for at in sources]
+                    given = [builder.load(address(5, place, channel, zeros), align=4) for place in places]
                     for row, value in enumerate(_times(builder, matrix, given, to_points=to_points)):
                         builder.store(value, builder.gep(half, [element(whole(row), columns, loop.index)]))
                 with cgutils.for_range(builder, whole(rows)) as loop:
@@ -108,7 +88,7 @@ def _transform(matrix_of: Callable[[int, int], Image], *, to_points: bool) -> An
                     given = [builder.load(builder.gep(half, [place])) for place in places]
                     for column, value in enumerate(_times(builder, matrix, given, to_points=to_points)):
                         target = address(2, element(loop.index, rows, whole(column)), channel, spare)
-                        _masked(builder, "store", ir.VoidType(), value, target, alignment, used)
+                        builder.store(value, target, align=4)
 
             for number, sides in enumerate(PLANS):
                 is_chosen = builder.icmp_signed("==", values[0], whole(number))
