@@ -14,9 +14,9 @@ from torch.nn import functional
 
 from ldct_bench import Batch, Citation, Network, NetworkSettings, Recipe, register
 
-REACH = 2
 from .layers.norms import FoldingSequential
 
+REACH = 2
 PATCH_PX = 7
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import _engine_run_backward
+from torch.backends import mkldnn
 from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
@@ -18,8 +19,8 @@ WINOGRAD_WIDTH = 12
 """With fewer channels in or out, the transforms cost about what they save."""
 ONE_OUTPUT_WIDTH = 12
 """With fewer channels in, a layer that has one output is as fast as it is written."""
-MIXTURE_WEIGHTS = 256
-"""A linear or 1×1 layer with fewer weights is as fast as it is written."""
+MIXTURE_WIDTH = 12
+"""Narrower linear and 1×1 layers are as fast as they are written."""
 ONEDNN_ELEMENTS = 20_480
 """torch gives oneDNN no single image of this size or less."""
 BFLOAT16_WIDTH = 32
@@ -33,7 +34,7 @@ def has_tf32(device: str) -> bool:
 def has_bfloat16(device: str) -> bool:
     """Tell whether the hardware has it. Emulated, it is slower than float32."""
     if device.startswith("cpu"):
-        return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
+        return bool(mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
     return has_tf32(device)  # both came with the same GPUs
 
 
@@ -54,8 +55,13 @@ def _is_ordinary(images: Tensor) -> bool:
 
 def _suits_onednn(images: Tensor, weight: Tensor) -> bool:
     """Tell whether oneDNN mixes these channels faster than the BLAS, as it does up to twice with AVX-512."""
-    is_large = images.numel() > max(ONEDNN_ELEMENTS, 255 * weight.shape[1]) and weight.numel() >= MIXTURE_WEIGHTS
-    return is_large and get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
+    if _width(weight) < MIXTURE_WIDTH or images.numel() <= max(ONEDNN_ELEMENTS, 255 * weight.shape[1]):
+        return False
+    return bool(get_cpu_capability() == "AVX512" and mkldnn.is_available() and mkldnn.enabled)
+
+
+def _is_per_output(bias: Tensor | None, weight: Tensor) -> bool:
+    return bias is None or bias.shape == weight.shape[:1]
 
 
 def _on_both_axes(value: Any) -> int | None:
@@ -108,16 +114,18 @@ class _FastPaths(TorchFunctionMode):
             return None
         if not (_is_ordinary(input) and _is_ordinary(weight) and input.ndim == weight.ndim == 4):
             return None
+        if not _is_per_output(bias, weight):
+            return None
         if weight.shape[2:] == (1, 1):
-            return self._mixture(input, weight, bias) if pad == 0 and _suits_onednn(input, weight) else None
+            pays = pad == 0 and input.stride(1) == 1 and _suits_onednn(input, weight)
+            return self._mixture(input, weight, bias) if pays else None
         if len(weight) == spread == 1:
             return self._to_one_channel(input, weight, bias, pad)
         if _width(weight) < WINOGRAD_WIDTH:
             return None
         from ldct_bench.nn import winograd
 
-        fits = 0 <= pad <= spread * (weight.shape[2] - 1) and (bias is None or bias.shape == weight.shape[:1])
-        if not (fits and winograd.pays(input, weight, pad, spread)):
+        if not (0 <= pad <= spread * (weight.shape[2] - 1) and winograd.pays(input, weight, pad, spread)):
             return None
         self._taken.add("Winograd")
         output: Tensor = winograd.Convolution.apply(input, weight, bias, pad, spread)
@@ -132,7 +140,7 @@ class _FastPaths(TorchFunctionMode):
     def _to_one_channel(self, images: Tensor, weight: Tensor, bias: Tensor | None, pad: int) -> Tensor | None:
         """Mix the channels for each tap, and add the shifted mixtures. The direct sum uses one lane of each vector."""
         _, inputs, taps, across = weight.shape
-        if inputs < ONE_OUTPUT_WIDTH or taps != across or not 0 <= pad < taps <= min(images.shape[2:]):
+        if inputs < ONE_OUTPUT_WIDTH or taps != across or not 0 <= pad < taps <= min(images.shape[2:]) // 4:
             return None
         self._taken.add("tap by tap")
         mixtures = weight.flip(2, 3).flatten(2).mT.expand(len(images), -1, -1).bmm(images.flatten(2))
@@ -167,11 +175,11 @@ class _FastPaths(TorchFunctionMode):
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
         """Take it as a 1×1 convolution."""
-        if not (weight.ndim == 2 and _is_ordinary(input) and _suits_onednn(input, weight)):
+        if not (_is_ordinary(input) and _suits_onednn(input, weight) and _is_per_output(bias, weight)):
             return None
         pixels = input.reshape(1, 1, -1, input.shape[-1]).contiguous().permute(0, 3, 1, 2)
         mixed = self._mixture(pixels, weight[..., None, None], bias)
-        return mixed.permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)
+        return mixed.permute(0, 2, 3, 1).contiguous().view(*input.shape[:-1], -1)
 
     def _dropout(self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor | None:
         """Draw the mask with NumPy, which is six times as fast as torch. torch's generator seeds it."""

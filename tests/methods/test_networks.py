@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 from scans import pairs
 from skimage.metrics import structural_similarity
+from torch import nn
 from torch.nn import functional
 
 from ldct_bench import Batch, Scan, UsageError
@@ -13,6 +14,7 @@ from ldct_bench.denoisers.denoiser import Context
 from ldct_bench.methods import ecdaw, tldcdl, wavresnet
 from ldct_bench.methods.layers import contourlet, solves
 from ldct_bench.methods.layers.dictionary_figures import power_spectra
+from ldct_bench.methods.layers.norms import FoldingSequential
 from ldct_bench.methods.layers.solves import solve_atoms
 from ldct_bench.registry.choices import choose
 from ldct_bench.workflows.configs.config import RunConfig
@@ -91,6 +93,23 @@ def test_networks_start_as_the_identity(name):
     np.testing.assert_allclose(method.denoise(scan), scan.hu, atol=1e-3)
 
 
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_folded_batch_norm_gives_the_same_and_a_hooked_one_is_called(bias, monkeypatch):
+    torch.manual_seed(0)
+    conv, norm, images = nn.Conv2d(3, 5, 3, padding=2, dilation=2, bias=bias), nn.BatchNorm2d(5), random(2, 3, 9, 8)
+    plain, folding = (kind(conv, norm, nn.ReLU()).double() for kind in (nn.Sequential, FoldingSequential))
+    for weight in norm.parameters():
+        nn.init.normal_(weight)
+    torch.testing.assert_close(folding(images), plain(images))
+    expected, calls = plain.eval()(images), []
+    with monkeypatch.context() as patch:
+        patch.delattr(functional, "batch_norm")
+        torch.testing.assert_close(folding(images), expected)
+    norm.register_forward_hook(lambda *_: calls.append(1))
+    torch.testing.assert_close(folding(images), expected)
+    assert calls == [1]
+
+
 def test_contourlet_matches_the_original_toolbox(shared):
     golden = {key: torch.tensor(value).double() for key, value in np.load(shared / "methods/nsct_golden.npz").items()}
     torch.testing.assert_close(contourlet.analyse(golden["image"][None, None])[0], golden["bands"], atol=1e-12, rtol=0)
@@ -118,6 +137,11 @@ def test_the_dictionary_and_its_transpose_are_adjoint(window):
     dictionary = ecdaw.WindowedDictionary(ecdaw.ECDAWSettings(window=window)).double()
     z, image = random(2, 32, 21, 30), random(2, 1, 21, 30, seed=1)
     assert (dictionary(z) * image).sum().item() == pytest.approx((z * dictionary.adjoint(image)).sum().item())
+
+
+def test_the_dictionary_is_a_convolution_by_its_atoms():
+    dictionary, z = ecdaw.WindowedDictionary(ecdaw.ECDAWSettings(atoms=3)).double(), random(2, 3, 11, 14)
+    torch.testing.assert_close(dictionary(z), functional.conv2d(z, dictionary.atoms(), padding=4))
 
 
 def test_the_window_is_hammings():

@@ -145,6 +145,31 @@ def test_linear_and_very_wide_layers_keep_their_values_and_gradients(make, shape
         assert (fast - plain).abs().max() < 2e-4 * plain.abs().max()
 
 
+@pytest.mark.parametrize(
+    ("make", "shape", "path"),
+    [
+        (lambda: nn.Linear(12, 70), (3, 700, 12), "oneDNN 1×1"),
+        (lambda: nn.Conv2d(33, 16, 1), (2, 33, 30, 26), "oneDNN 1×1"),
+        (lambda: nn.Conv2d(15, 1, 3, padding=1), (2, 15, 30, 26), "tap by tap"),
+        (lambda: nn.Conv2d(12, 1, 4, bias=False), (1, 12, 17, 26), "tap by tap"),
+        (lambda: nn.ConvTranspose2d(16, 1, 5), (2, 16, 30, 26), "tap by tap"),
+    ],
+)
+def test_thin_layers_keep_their_values_their_layout_and_two_derivatives(make, shape, path, monkeypatch):
+    monkeypatch.setattr(paths, "get_cpu_capability", lambda: "AVX512")
+    torch.manual_seed(0)
+    layer, images, results, taken = make(), torch.randn(shape), [], set()
+    images = (images.to(memory_format=torch.channels_last) if images.ndim == 4 else images).requires_grad_()
+    for kernels in (nullcontext(), fast_paths("cpu", "float32", taken)):
+        with kernels:
+            output = layer(images)
+        (slope,) = torch.autograd.grad(output.square().sum(), images, create_graph=True)
+        results.append([output, slope, *torch.autograd.grad(slope.square().sum(), list(layer.parameters()))])
+    assert taken == {path} or not torch.backends.mkldnn.is_available()
+    assert results[0][0].is_contiguous() == results[1][0].is_contiguous()
+    assert max(map(relative_error, *results)) < 1e-4
+
+
 def test_a_narrow_strided_1x1_layer_trains_in_channels_last_with_the_right_gradient():
     torch.manual_seed(0)
     layer, images = nn.Conv2d(2, 2, 1, (2, 3)), torch.randn(4, 2, 33, 64)
@@ -170,8 +195,9 @@ def test_dropout_keeps_the_mean_and_follows_the_seed(share):
     assert torch.equal(torch.autograd.grad(first.sum(), given)[0], first)
 
 
-def test_a_bias_of_the_wrong_length_is_torchs_error():
-    layer = nn.Conv2d(32, 32, 3, padding=1)
+@pytest.mark.parametrize("outputs", [1, 32])
+def test_a_bias_of_the_wrong_length_is_torchs_error(outputs):
+    layer = nn.Conv2d(32, outputs, 3, padding=1)
     layer.bias = nn.Parameter(torch.zeros(16))
     with fast_paths("cpu", "float32", set()), pytest.raises(RuntimeError, match="bias"):
         layer(torch.zeros(1, 32, 96, 96))
