@@ -63,10 +63,9 @@ class Performer(nn.Module):
         return exponent.exp_()
 
     def forward(self, tokens: Tensor) -> Tensor:
-        norm, mix = self.kqv
-        tokens = norm(tokens)
-        # As thirds of one product, each would have to be copied out of it.
-        k, q, v = map(partial(functional.linear, tokens), mix.weight.chunk(3), mix.bias.chunk(3))
+        # Three products, since k, q and v would each have to be copied out of one.
+        weights, biases = (self.kqv.get_parameter(f"1.{name}").chunk(3) for name in ("weight", "bias"))
+        k, q, v = map(partial(functional.linear, self.kqv[0](tokens)), weights, biases)
         k, q = self.phi(k), self.phi(q)
         attended = q / (q @ k.sum(dim=1)[..., None] + 1e-8) @ (k.mT @ v)
         u = v + self.project(attended)

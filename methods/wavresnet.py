@@ -71,14 +71,14 @@ class BandNetwork(nn.Module):
 
     def forward(self, bands: Tensor) -> Tensor:
         # The fusion convolves the concatenation of F₀, F₁, … as a sum over them, so that only one is held at a time.
-        conv, norm, relu = self.fusion
-        kernels = iter(conv.weight.split(conv.out_channels, dim=1))
+        weight, bias = (self.fusion.get_parameter(f"0.{name}") for name in ("weight", "bias"))
+        kernels = iter(weight.split(len(weight), dim=1))
         features = self.stem(bands)  # F₀
-        fused = conv2d(features, next(kernels), conv.bias, padding=1)
+        fused = conv2d(features, next(kernels), bias, padding=1)
         for block in self.blocks:
             features = (features + block(features)).relu_()  # Fₖ
             fused += conv2d(features, next(kernels), padding=1)
-        residual: Tensor = self.output(self.tail(relu(norm(fused))))
+        residual: Tensor = self.output(self.tail(self.fusion[1:](fused)))
         return self.bypass * bands + residual
 
 

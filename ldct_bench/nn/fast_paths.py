@@ -144,7 +144,7 @@ class _FastPaths(TorchFunctionMode):
             return None
         self._taken.add("tap by tap")
         mixtures = weight.flip(2, 3).flatten(2).mT.expand(len(images), -1, -1).bmm(images.flatten(2))
-        size = [side + 2 * pad - taps + 1 for side in images.shape[2:]]
+        size = tuple(side + 2 * pad - taps + 1 for side in images.shape[2:])
         output = functional.fold(mixtures, size, taps, padding=taps - 1 - pad)
         return output if bias is None else output + bias
 

@@ -4,7 +4,6 @@ The image model is circular cross-correlation, (d ⋆ X)(n) = Σ_c Σ_a d_c(a)·
 image. Shapes: maps X (batch, C, H, W), atoms d (batch, C, k, k), image y (batch, 1, H, W).
 """
 
-from functools import reduce
 from itertools import product
 
 import torch
@@ -40,7 +39,8 @@ def synthesise(atoms: Tensor, maps: Tensor) -> Tensor:
     side, (rows, columns) = atoms.shape[-1], maps.shape[-2:]
     mixtures = (atoms.flatten(2).mT @ maps.flatten(2)).unflatten(-1, (rows, columns))
     taps = zip(_wrapped(mixtures, side // 2).split(1, dim=1), product(range(side), repeat=2), strict=True)
-    return reduce(torch.add, (mixture[..., a : a + rows, b : b + columns] for mixture, (a, b) in taps))
+    shifted: list[Tensor] = [mixture[..., a : a + rows, b : b + columns] for mixture, (a, b) in taps]
+    return sum(shifted[1:], start=shifted[0])
 
 
 def solve_maps(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ def solve_maps(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> Te
 def _correlate(image: Tensor, maps: Tensor, side: int) -> Tensor:
     """The adjoint of `synthesise` in the atoms: Σₙ y(n)·X_c(n + a), in their shape."""
     shifted = functional.unfold(_wrapped(image, side // 2), side)  # y(n + a), which belongs to the tap −a
-    return (maps.flatten(2) @ shifted.mT).flip(-1).unflatten(-1, (side, side))
+    return (maps.flatten(2) @ shifted.mT).flip(-1).reshape(*maps.shape[:2], side, side)
 
 
 def _gram(maps: Tensor, side: int) -> Tensor:

@@ -159,10 +159,11 @@ def test_thin_layers_keep_their_values_their_layout_and_two_derivatives(make, sh
     monkeypatch.setattr(paths, "get_cpu_capability", lambda: "AVX512")
     torch.manual_seed(0)
     layer, images, results, taken = make(), torch.randn(shape), [], set()
-    images = (images.to(memory_format=torch.channels_last) if images.ndim == 4 else images).requires_grad_()
-    for kernels in (nullcontext(), fast_paths("cpu", "float32", taken)):
+    images = images.to(memory_format=torch.channels_last) if images.ndim == 4 else images
+    for dtype, kernels in ((torch.float64, nullcontext()), (torch.float32, fast_paths("cpu", "float32", taken))):
+        images = images.detach().to(dtype).requires_grad_()
         with kernels:
-            output = layer(images)
+            output = layer.to(dtype)(images)
         (slope,) = torch.autograd.grad(output.square().sum(), images, create_graph=True)
         results.append([output, slope, *torch.autograd.grad(slope.square().sum(), list(layer.parameters()))])
     assert taken == {path} or not torch.backends.mkldnn.is_available()
