@@ -15,11 +15,12 @@ from typing import Any, Literal
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
+from torch.nn.functional import conv2d, mse_loss
 
 from ldct_bench import METAL_LIMIT, PLAIN_TRAINING, Batch, Citation, Network, NetworkSettings, Recipe, Scaling, register
 
 from .layers import contourlet
+from .layers.norms import FoldingSequential
 
 # s = 19.2·(1 + HU/1000): attenuation per metre.
 ATTENUATION = Scaling(offset_hu=-1000, scale_hu=1000 / 19.2)
@@ -40,7 +41,7 @@ class WavResNetSettings(NetworkSettings):
 
 def _conv_norm_relu(inputs: int, outputs: int) -> nn.Sequential:
     norm = nn.BatchNorm2d(outputs, eps=1e-4, momentum=0.05)
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), norm, nn.ReLU(inplace=True))
+    return FoldingSequential(nn.Conv2d(inputs, outputs, 3, padding=1), norm, nn.ReLU(inplace=True))
 
 
 class BandNetwork(nn.Module):
@@ -69,10 +70,15 @@ class BandNetwork(nn.Module):
                 nn.init.zeros_(layer.bias)
 
     def forward(self, bands: Tensor) -> Tensor:
-        features = [self.stem(bands)]  # F₀
+        # The fusion convolves the concatenation of F₀, F₁, … as a sum over them, so that only one is held at a time.
+        weight, bias = (self.fusion.get_parameter(f"0.{name}") for name in ("weight", "bias"))
+        kernels = iter(weight.split(len(weight), dim=1))
+        features = self.stem(bands)  # F₀
+        fused = conv2d(features, next(kernels), bias, padding=1)
         for block in self.blocks:
-            features.append((features[-1] + block(features[-1])).relu_())  # Fₖ
-        residual: Tensor = self.output(self.tail(self.fusion(torch.cat(features, dim=1))))
+            features = (features + block(features)).relu_()  # Fₖ
+            fused += conv2d(features, next(kernels), padding=1)
+        residual: Tensor = self.output(self.tail(self.fusion[1:](fused)))
         return self.bypass * bands + residual
 
 

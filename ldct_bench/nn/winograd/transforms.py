@@ -16,6 +16,7 @@ from ldct_bench.core.scan import Image
 
 PLANS = ((8, 3), (8, 5), (6, 3))
 """A tile's side and the kernel's. Smaller tiles waste less on small images."""
+LARGEST_SIDE = max(side for side, _ in PLANS)
 POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity
 FEWEST_CHANNELS = 8
 OUTSIDE = -1
@@ -61,7 +62,7 @@ def _transform(matrix_of: Callable[[int, int], Image], *, to_points: bool) -> An
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
             whole = context.get_value_type(types.intp)
             data = {n: context.make_array(signature.args[n])(context, builder, values[n]).data for n in (2, 4, 5, 7)}
-            half, zeros, spare = (cgutils.alloca_once(builder, _VECTOR, size) for size in (64, 1, 1))
+            half, zeros, spare = (cgutils.alloca_once(builder, _VECTOR, size) for size in (LARGEST_SIDE**2, 1, 1))
             builder.store(_VECTOR(None), zeros)
             width = whole(FEWEST_CHANNELS)
             last, count = builder.sub(values[1], width), builder.sdiv(builder.add(values[1], whole(7)), width)
