@@ -269,9 +269,13 @@ def cost_table(summary: Summary) -> Table:
         f"Cost on slices of {sizes}. {'' if several else f'Device: {devices.iloc[0]}. '}Parameters are those used at "
         "inference, and what could not be counted is blank. GMAC counts convolutions and matrix multiplications. "
         "Fitting includes validation and tuning; the "
-        "time per slice is a median after warm-up. Peak memory is the whole job's: on a CPU the process with its "
+        "time per slice is a median after warm-up, in one process whose cores or GPU no other job of the run shared. "
+        "Peak memory is the whole job's: on a CPU the process with its "
         "libraries, on a GPU the allocated tensors."
     )
+    threads = sorted({method.jobs[0].threads for method in summary.methods.values()} - {0})
+    if threads:
+        caption += f" Threads per job: {' or '.join(map(str, threads))}."
     if seconds is not None:
         caption += (
             " A fast path is ldct-bench's own way to run some kinds of layer, and helps some networks more than "

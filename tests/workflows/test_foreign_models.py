@@ -92,5 +92,7 @@ def test_the_cost_table_says_who_had_a_fast_path_and_gives_the_time_without_it(i
     assert costs.fast_paths[["redcnn", "qae", "gaussian"]].tolist() == ["Winograd, tap by tap", "none", "none"]
     assert costs.plain_seconds_per_slice.notna().to_dict() == {key: key == "redcnn" for key in costs.index}
     table = pd.read_csv(tmp_path / "out/report/tables/costs.csv").set_index("Fast path")
-    assert table["s/slice without it"]["Winograd, tap by tap"] == pytest.approx(costs.plain_seconds_per_slice["redcnn"], abs=1e-3)
+    assert table["s/slice without it"]["Winograd, tap by tap"] == pytest.approx(
+        costs.plain_seconds_per_slice["redcnn"], abs=1e-3
+    )
     assert table["s/slice without it"]["none"].tolist() == table["s/slice"]["none"].tolist()
