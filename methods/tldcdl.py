@@ -35,7 +35,6 @@ from ldct_bench import (
 )
 from ldct_bench.nn import crop_like, pad_to, per_patch
 
-from .layers.joins import joined
 from .layers.natural_images import NaturalImages, image_files
 from .layers.priors import AtomPrior, MapPrior
 from .layers.sides import OddSide
@@ -88,7 +87,8 @@ class InceptionHead(nn.Module):
 
 
 def _with_plane(z: Tensor, value: Tensor) -> Tensor:
-    return joined(z, value.expand(-1, 1, *z.shape[-2:]))
+    stacked = torch.cat([z, value.expand(-1, 1, *z.shape[-2:])], dim=1)
+    return stacked.contiguous(memory_format=torch.channels_last)
 
 
 class UnrolledDictionary(nn.Module):

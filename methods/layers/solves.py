@@ -8,7 +8,6 @@ from itertools import product
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 
 def _waves(side: int, count: int, offsets: Tensor) -> Tensor:
@@ -28,19 +27,12 @@ def atom_spectra(atoms: Tensor, rows: int, columns: int) -> Tensor:
     return down @ atoms.to(dtype) @ across.T
 
 
-def _wrapped(images: Tensor, reach: int) -> Tensor:
-    """Extend every side by `reach` pixels from the opposite one."""
-    images = torch.cat([images[..., -reach:, :], images, images[..., :reach, :]], dim=-2)
-    return torch.cat([images[..., -reach:], images, images[..., :reach]], dim=-1)
-
-
 def synthesise(atoms: Tensor, maps: Tensor) -> Tensor:
     """d ⋆ X, as a sum over taps of shifted channel mixtures."""
-    side, (rows, columns) = atoms.shape[-1], maps.shape[-2:]
-    mixtures = (atoms.flatten(2).mT @ maps.flatten(2)).unflatten(-1, (rows, columns))
-    taps = zip(_wrapped(mixtures, side // 2).split(1, dim=1), product(range(side), repeat=2), strict=True)
-    shifted: list[Tensor] = [mixture[..., a : a + rows, b : b + columns] for mixture, (a, b) in taps]
-    return sum(shifted[1:], start=shifted[0])
+    reach = atoms.shape[-1] // 2
+    mixtures = (atoms.flatten(2).mT @ maps.flatten(2)).unflatten(-1, maps.shape[-2:])
+    taps = zip(mixtures.split(1, dim=1), product(range(-reach, reach + 1), repeat=2), strict=True)
+    return torch.stack([mixture.roll((-a, -b), dims=(2, 3)) for mixture, (a, b) in taps]).sum(dim=0)
 
 
 def solve_maps(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> Tensor:
@@ -55,8 +47,9 @@ def solve_maps(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> Te
 
 def _correlate(image: Tensor, maps: Tensor, side: int) -> Tensor:
     """The adjoint of `synthesise` in the atoms: Σₙ y(n)·X_c(n + a), in their shape."""
-    shifted = functional.unfold(_wrapped(image, side // 2), side)  # y(n + a), which belongs to the tap −a
-    return (maps.flatten(2) @ shifted.mT).flip(-1).reshape(*maps.shape[:2], side, side)
+    taps = product(range(-(side // 2), side // 2 + 1), repeat=2)
+    shifted = torch.cat([image.roll(tap, dims=(2, 3)) for tap in taps], dim=1)
+    return (maps.flatten(2) @ shifted.flatten(2).mT).reshape(*maps.shape[:2], side, side)
 
 
 def _gram(maps: Tensor, side: int) -> Tensor:
@@ -66,8 +59,7 @@ def _gram(maps: Tensor, side: int) -> Tensor:
     """
     columns, reach = maps.shape[-1], side - 1
     spectra = torch.fft.rfft(maps).permute(0, 3, 1, 2).contiguous()  # (batch, frequencies, C, rows)
-    conjugates = spectra.conj().resolve_conj()
-    cross = torch.stack([conjugates @ spectra.roll(-down, dims=-1).mT for down in range(side)], dim=-1)
+    cross = torch.stack([spectra.conj() @ spectra.roll(-down, dims=-1).mT for down in range(side)], dim=-1)
     at_lag = torch.fft.irfft(cross, columns, dim=1).index_select(1, _offsets(reach, maps) % columns).movedim(1, -1)
     # The correlation at −lag is the transpose of that at +lag.
     at_lag = torch.cat([at_lag[..., 1:, :].flip(-2, -1).transpose(1, 2), at_lag], dim=-2).double()
