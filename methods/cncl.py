@@ -171,7 +171,7 @@ class CNCL(Network):
     def checkpoint_settings(cls, tensors: Mapping[str, Tensor], scaling: Scaling) -> dict[str, Any]:
         levels = 1 + len({key.split(".")[2] for key in tensors if key.startswith("content.encoder.")})
         channels = len(tensors["content.encoder.0.0.weight"])
-        return {"channels": channels, "levels": levels, "slice_statistics": scaling.per_slice}
+        return {"channels": channels, "levels": levels, "slice_statistics": scaling.per_slice is True}
 
     def build(self) -> nn.Module:
         return Generator(self.settings)

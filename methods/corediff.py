@@ -178,7 +178,7 @@ class CoreDiff(Network):
         for t in range(len(alphas) - 1, 0, -1):
             z = torch.lerp(p, z, (1 - alphas[t - 1]) / (1 - alphas[t]))
             p = self.module(_between(z, padded), t - 1, torch.cat([p, x], dim=1))
-        return crop_like(p.clamp(0, 1) if self.settings.scaling.clip else p, low)
+        return crop_like(p.clamp(*self.settings.scaling.window) if self.settings.scaling.clip else p, low)
 
     def loss(self, batch: Batch) -> Tensor:
         """½·MSE of a plain call at one random step, plus ½·MSE of the modulated call that follows it."""

@@ -210,12 +210,12 @@ class DUGAN(Network):
         *("image_weight", "edge_weight", "mse_weight", "sobel_weight", "consistency_weight"),
     )
     checkpoint_keys = REDCNN.checkpoint_keys  # its authors' own are ours
-    checkpoint_choices = {"final_relu": "by default only if it is clipped, or sees −1000 HU or less as 0"}
+    checkpoint_choices = {"final_relu": "by default only if it is clipped at 0, or sees −1000 HU or less as 0"}
     final_activation_setting = "final_relu"
 
     @classmethod
     def checkpoint_settings(cls, tensors: Mapping[str, Tensor], scaling: Scaling) -> dict[str, Any]:
-        ending = {"final_relu": scaling.clip or (scaling.offset_hu <= -1000 and not scaling.per_slice)}
+        ending = {"final_relu": scaling.window[0] == 0 or (scaling.offset_hu <= -1000 and not scaling.per_slice)}
         if "first.weight" in tensors:
             return ending | {"generator": "redcnn", "redcnn_channels": len(tensors["first.weight"])}
         layers = {key.split(".")[1] for key in tensors if key.startswith("encoder.")}
@@ -233,7 +233,7 @@ class DUGAN(Network):
 
     def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
         estimate: Tensor = self.module(low)
-        return estimate.clamp(0, 1) if self.settings.scaling.clip else estimate
+        return estimate.clamp(*self.settings.scaling.window) if self.settings.scaling.clip else estimate
 
     @cached_property
     def discriminators(self) -> nn.Module:

@@ -10,7 +10,20 @@ SCALED_BY_DOSE = "It is given the dose: its intensity scale is multiplied by √
 
 
 def clipped_to(scaling: Scaling) -> str:
-    return f"clipped to [{scaling.offset_hu:g}, {scaling.offset_hu + scaling.scale_hu:g}] HU".replace("-", "−")
+    return "clipped to [{:g}, {:g}] HU".format(*scaling.window_hu).replace("-", "−")
+
+
+def scale_in_words(scaling: Scaling) -> str:
+    """Say what a network sees in place of HU."""
+    if scaling.per_slice == "min-max":
+        mapping = "each slice's least HU as {:g} and its greatest as {:g}".format(*scaling.min_max_range)
+    elif scaling.per_slice:
+        mapping = f"each slice less its mean, over its {'SD' if scaling.per_slice == 'mean-sd' else 'variance'}"
+    else:
+        (low_hu, high_hu), (low, high) = scaling.window_hu, scaling.window if scaling.clip else (0, 1)
+        mapping = f"{low_hu:g} HU as {low:g} and {high_hu:g} HU as {high:g}"
+    clip = f"after HU are {clipped_to(scaling).removesuffix(' HU')}" if scaling.clip else "with no clipping"
+    return f"It sees {mapping}, {clip}.".replace("-", "−")
 
 
 def of_scaling(scaling: Scaling, guard_hu: float | None) -> Iterator[str]:

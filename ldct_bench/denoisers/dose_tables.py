@@ -45,8 +45,12 @@ def value_at_dose(table: Image, dose: float | None, hu: Image) -> float:
     An unseen dose takes the nearest row's value times √(that dose / this dose), as quantum noise scales.
     An unknown dose is the `likely_dose`, or the median one.
     """
+    return value_at_known_dose(table, dose or likely_dose(table, hu))
+
+
+def value_at_known_dose(table: Image, dose: float | None) -> float:
+    """Do as `value_at_dose` does, once the dose is settled. With none, return the median."""
     doses, _, values = table.T
-    dose = dose or likely_dose(table, hu)
     if dose and np.isfinite(dose) and not np.isnan(doses).all():
         nearest = np.nanargmin(np.abs(np.log(doses / dose)))
         return float(values[nearest] * np.sqrt(doses[nearest] / dose))

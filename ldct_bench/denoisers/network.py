@@ -76,12 +76,9 @@ class Network(Trainable, CheckpointFormat):
         with scope_of(type(self)):
             train_network(self, train, validation)
 
-    def erased_hu(self, hu: Image) -> Image:
-        scaling = self.settings.scaling
+    def output_range(self) -> tuple[float, float]:
         ends_in_relu = self.final_activation_setting == "final_relu" and dict(self.settings)["final_relu"]
-        if scaling.per_slice or self.overrides("denoise") or not (scaling.clip or ends_in_relu):
-            return super().erased_hu(hu)
-        return self.scale.erased_hu(hu)
+        return (0, math.inf) if ends_in_relu else super().output_range()
 
     def choose_precision(self, validation: Sequence[Pair]) -> str:
         # A `denoise` of its own may never reach the layers that are rounded.
@@ -97,12 +94,9 @@ class Network(Trainable, CheckpointFormat):
         """For `departures`: whether what it says of its initial weights holds."""
         return not self.context.warm_start
 
-    def common_labels(self) -> list[str]:
-        return [departures.clipped_to(self.settings.scaling)] if self.settings.scaling.clip else []
-
     def common_departures(self) -> list[str]:
         return [
-            *departures.of_scaling(self.settings.scaling, self.guard_hu()),
+            *super().common_departures(),
             *departures.of_training(self.settings.training, self.context.facts),
             *([departures.SCALED_BY_DOSE] if self.dose_scales is not None else []),
         ]

@@ -1,5 +1,6 @@
 """How a torch module denoises: its scale, padding, tiles and fast paths. `Network` adds the training."""
 
+import math
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ldct_bench.core.import_scopes import scope_of
 from ldct_bench.core.scan import Image, Scan
 from ldct_bench.core.settings import Settings
+from ldct_bench.denoisers import departures
 from ldct_bench.denoisers.denoiser import Denoiser, State
 from ldct_bench.denoisers.dose_tables import likely_dose
 from ldct_bench.denoisers.intensity import IntensityScale, Scaling
@@ -211,9 +213,22 @@ class Predictor(Denoiser):
             for number, hu in enumerate(seen_hu):
                 self.context.noise = np.random.default_rng([self.context.seed, zlib.crc32(hu.tobytes())])
                 estimate = self._estimate(self._with_neighbours(seen_hu, number, hu, dose)[None], dose)
-                estimate_hu = scale.to_hu(self.inverse_transform(estimate)[0, 0], hu, dose)
+                estimate_hu = scale.to_hu(self.inverse_transform(estimate)[0, 0], hu, dose).cpu().numpy()
                 output_hu[number] = self._guarded(estimate_hu, hu) + (scan.hu[number] - hu)
         return output_hu
+
+    def output_range(self) -> tuple[float, float]:
+        """Return the network units that a final activation lets it return."""
+        return -math.inf, math.inf
+
+    def erased_hu(self, hu: Image) -> Image:
+        return super().erased_hu(hu) if self.overrides("denoise") else self.scale.erased_hu(hu, self.output_range())
+
+    def common_labels(self) -> list[str]:
+        return [departures.clipped_to(self.settings.scaling)] if self.settings.scaling.clip else []
+
+    def common_departures(self) -> list[str]:
+        return list(departures.of_scaling(self.settings.scaling, self.guard_hu()))
 
     def use_precision(self, precision: str) -> str:
         can_round = has_bfloat16(self.context.device) and not self.as_written

@@ -2,8 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +17,12 @@ from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.import_scopes import scope_of
 from ldct_bench.core.settings import overlay
-from ldct_bench.data.identity import stated_hashes
 from ldct_bench.denoisers.intensity import Scaling
 from ldct_bench.denoisers.network import Network
 from ldct_bench.registry.choices import Choice
-from ldct_bench.store.cards import title_of
 from ldct_bench.store.checkpoints import read_state_dicts
-from ldct_bench.store.records import MethodCard
-from ldct_bench.store.weights import FitSummary, WeightsRecord
 from ldct_bench.workflows.weights.checkpoint_parts import Part, branches, parts_of, readings
+from ldct_bench.workflows.weights.imported import Imported
 
 _MOST_LISTED = 12
 _MOST_BRANCHES = 4
@@ -34,45 +30,6 @@ _LARGEST_SIZE = 10_000
 _MOST_TENSORS = 20_000
 _SPARE_VALUES = 100_000_000
 """How far a network may outgrow a checkpoint and still be built, so that the error can list what does not fit."""
-
-
-@dataclass(frozen=True)
-class Imported:
-    """`choices` says, a line each, what was inferred or assumed."""
-
-    network: Network
-    variant: str
-    choices: list[str]
-
-    def header(self, trained_on: Sequence[str], label: str, provenance: str) -> WeightsRecord:
-        network = self.network
-        scaling = network.settings.scaling
-        if scaling.per_slice:
-            scale = "It sees each slice less its mean, over its variance."
-        else:
-            scale = f"It sees {scaling.offset_hu:g} HU as 0 and {scaling.offset_hu + scaling.scale_hu:g} HU as 1."
-        assumed = [
-            f"No key tells {key}; it is {getattr(network.settings, key)} ({reason})."
-            for key, reason in network.checkpoint_choices.items()
-        ]
-        card = MethodCard(
-            title=title_of(type(network), self.variant, "all"),
-            citation=network.citation,
-            reconstructed=network.reconstructed,
-            labels=[label, *network.common_labels()],
-            departures=["Another program's weights run in our network.", scale, *assumed, *network.common_departures()],
-            provenance=provenance,
-        )
-        return WeightsRecord(
-            method=network.name,
-            variant=self.variant,
-            seed=0,
-            settings=network.settings.model_dump(mode="json"),
-            is_built_in=registry.is_built_in(type(network)),
-            seen=stated_hashes(trained_on),
-            seen_is_complete=bool(trained_on),
-            summary=FitSummary(card=card, fitted_on=["train"]),
-        )
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -272,4 +229,9 @@ def convert(path: Path, choice: Choice, stated: Mapping[str, Any], key: str = ""
         choices.insert(0, f"The state dict under {name[:-1]} fits.{also}")
     # Shapes may show a variant, as tied kernels do.
     shown = [v for v, values in kind.variants.items() if all(attempt.inferred.get(k, ()) == values[k] for k in values)]
-    return Imported(attempt.network, choice.variant or next(iter(shown), ""), choices)
+    assumed = [
+        f"No key tells {key}; it is {getattr(attempt.network.settings, key)} ({reason})."
+        for key, reason in kind.checkpoint_choices.items()
+    ]
+    departures = ["Another program's weights run in our network.", *assumed]
+    return Imported(attempt.network, choice.variant or next(iter(shown), ""), choices, departures)
