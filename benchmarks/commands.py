@@ -12,9 +12,9 @@ from tempfile import TemporaryDirectory
 
 from common import print_head, print_row, release, seconds
 
-CONFIG = "[dataset]\ndoses = [0.25]\ntrain_subjects = 2\nvalidation_subjects = 1\ntest_subjects = 1"
-RUN = "run --config small.toml --methods redcnn --steps 5 --test-slices 1"
-EVALUATE = "--config small.toml --data simulated --unseen-only --test-slices 1"
+CONFIG = "test_slices = 1\n[dataset]\ndoses = [0.25]\ntrain_subjects = 2\nvalidation_subjects = 1\ntest_subjects = 1"
+RUN = "run --config small.toml --methods redcnn --steps 5"
+EVALUATE = "--config small.toml --data simulated --unseen-only"
 FURTHER_MODELS = 8
 
 

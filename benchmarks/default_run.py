@@ -1,10 +1,12 @@
 """`run --methods all` against release 011697c, and its jobs replayed on 16 cores: `default_run.py OUT [MAYO_FOLDER]`.
 
-Without a folder, the scans are simulated. The runs stay in OUT. The replay puts the measured times through the real
-scheduler. What comes before the first job and after the last is left at its time on this machine.
+Without a folder, the scans are simulated. The runs stay in OUT, and a second call repeats only this version's. The
+replay puts the measured times through the real scheduler. What comes before the first job and after the last is left at
+its time on this machine.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -77,8 +79,11 @@ def run_seconds(code: Path, out: Path, data: list[str]) -> float:
 
 if __name__ == "__main__":
     out, data = Path(sys.argv[1]).absolute(), [f"--data={Path(path).absolute()}" for path in sys.argv[2:]]
-    with release("011697c") as code:
-        before = run_seconds(code, out / "release", data)
+    if not (timed := out / "release-seconds.txt").exists():
+        with release("011697c") as code:
+            timed.write_text(str(run_seconds(code, out / "release", data)))
+    before = float(timed.read_text())
+    shutil.rmtree(out / "now", ignore_errors=True)
     now = run_seconds(Path(__file__).parents[1], out / "now", data)
     runs = [Results(out / name) for name in ("release", "now")]
     jobs, in_jobs = measured_jobs(runs[1])

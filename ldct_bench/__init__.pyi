@@ -64,4 +64,5 @@ from .workflows.score import score_files as score_files
 from .workflows.simulate import simulate_files as simulate_files
 from .workflows.status import status as status
 from .workflows.tune import tune as tune
+from .workflows.weights.live import Model as Model
 from .workflows.weights.models import load as load

@@ -26,6 +26,8 @@ from ldct_bench.cli.options import (
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.spreadsheet import parse_toml
 
+_Numbers = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
+
 
 def evaluate(
     *sources: str,
@@ -83,24 +85,36 @@ def import_checkpoint(
     weights: Path,
     /,
     *,
-    method: str,
-    hu_range: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    method: str = "",
+    hu_range: _Numbers = None,
+    network_range: _Numbers = None,
+    clip: bool = False,
+    mean_std: _Numbers = None,
+    example: tuple[Path, Path] | None = None,
+    example_dose: float = 0.25,
     trained_on: str = "",
     final_relu: Annotated[bool | None, Parameter(negative="--no-final-relu")] = None,
-    clip: bool = False,
     key: str = "",
     assignments: Annotated[list[str] | None, Parameter(name="--set")] = None,
     plugins: Plugins = None,
     config: Definitions = None,
 ) -> None:
-    """Turn another program's checkpoint into a weights file. Nothing in it is executed.
+    """Turn another program's checkpoint or ONNX file into a weights file. Nothing in it is executed.
 
     Args:
-        method: The network that it is of.
-        hu_range: LOW,HIGH: the HU that it saw as 0 and 1. Or per-slice, for each slice's mean and variance.
+        checkpoint: A state dict as .pth, .pt, .ckpt or safetensors, or an ONNX file.
+        weights: The file to write.
+        method: The network that a state dict is of.
+        hu_range: LOW,HIGH: the HU that it saw as 0 and 1. Or min-max, for each slice's least and greatest; or
+            per-slice, for each slice's mean and variance.
+        network_range: What LOW and HIGH became, such as -1,1. Default: 0,1.
+        clip: HU were first clipped to LOW and HIGH.
+        mean_std: MEAN,SD, in HU: it saw (HU - MEAN) / SD. Or per-slice, for each slice's own.
+        example: INPUT OUTPUT: a slice, and what your own program made of it, both in HU. The import must reproduce
+            it, and finds the scale if none is stated.
+        example_dose: The example's dose as a fraction, for a network that is told the dose.
         trained_on: The subjects that it was trained or validated on, separated by commas.
         final_relu: Whether it ends in an activation, where keys cannot tell.
-        clip: It saw HU clipped to that range.
         key: Which of several state dicts, such as ema or state_dict.generator.
         assignments: KEY=VALUE: a setting of the method that shapes do not tell. Repeatable.
     """

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from copy import copy
 from typing import ClassVar, Literal, Self
 
 import torch
@@ -114,8 +113,8 @@ class PlainModule(Predictor):
     def for_series(self, sample: Callable[[], Scan]) -> Self:
         if not self._measures_noise:
             return self
-        settled = copy(self)
-        settled.module, settled.noise_hu = self.module, series_noise_hu(sample().hu) or math.nan
+        settled = self.with_settings()
+        settled.noise_hu = series_noise_hu(sample().hu) or math.nan
         return settled
 
     def denoise(self, scan: Scan) -> Image:

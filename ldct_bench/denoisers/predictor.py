@@ -3,10 +3,11 @@
 import math
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
 from functools import cached_property, wraps
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -93,6 +94,12 @@ class Predictor(Denoiser):
     @cached_property
     def as_written(self) -> bool:  # type: ignore[override]
         return self.settings.as_written
+
+    def with_settings(self, *layers: Mapping[str, Any]) -> Self:
+        """Return the same module under other settings, which must be of those that `build` does not read."""
+        other = copy(self)
+        other.module, other.settings = self.module, cast(Any, self.configure(self.settings.model_dump(), *layers))
+        return other
 
     def place(self, module: nn.Module) -> nn.Module:
         """Move a module to the job's device. Use it for those that only training needs."""

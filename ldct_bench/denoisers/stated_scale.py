@@ -1,5 +1,6 @@
 """An intensity scale in a user's terms: the flags of `import`, the keys of `[define]` and the arguments of `Model`."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
@@ -35,6 +36,11 @@ def _checked(example: str, *words: str) -> BeforeValidator:
 
 
 Bounds = tuple[float, float]
+
+
+def states_scale(settings: Mapping[str, Any]) -> bool:
+    """Whether a layer of a network's settings says what it sees in place of HU."""
+    return not {"offset_hu", "scale_hu", "per_slice"}.isdisjoint(settings.get("scaling", ()))
 
 
 class StatedScale(Settings):
@@ -94,6 +100,10 @@ class StatedScale(Settings):
         clip_hu = window_hu if self.clip and (low, high) != (0, 1) else None
         offset_hu = window_hu[0] - low * unit_hu
         return Scaling(offset_hu=offset_hu, scale_hu=unit_hu, clip=self.clip, clip_hu=clip_hu, by_dose=False)
+
+    def as_settings(self) -> dict[str, Any]:
+        """Return it as a layer of a network's settings, which replaces any scale below it."""
+        return {"scaling": self.scaling().model_dump(exclude={"limit_hu"})}
 
     def flags(self) -> str:
         """Return it as it is typed after `import`."""

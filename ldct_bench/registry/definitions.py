@@ -18,18 +18,20 @@ from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.files import digest
 from ldct_bench.core.names import canonical
-from ldct_bench.core.settings import Settings, flattened, nested, overlay, validated
+from ldct_bench.core.settings import flattened, nested, overlay, validated
 from ldct_bench.core.spreadsheet import read_toml
 from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.denoisers.stated_scale import StatedScale
 from ldct_bench.registry.choices import choose
 from ldct_bench.store.private_paths import holds_path
 
 MOST_SWEPT = 1000
+_SAVED_SUFFIXES = (".pt", ".pth", ".ts", ".pt2")
 _MOST_NAME_BYTES = 190
 """Of a method with its variant. A job's folder adds to them, and file systems take 255."""
 
 
-class Definition(Settings):
+class Definition(StatedScale):
     """One table. In `sweep`, a module's plain keys are its arguments, and all others are settings."""
 
     module: str = ""
@@ -38,6 +40,17 @@ class Definition(Settings):
     settings: dict[str, Any] = {}
     sweep: dict[str, Any] = {}
     title: str = ""
+    second_input: str | float | None = None
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether `module` is a TorchScript or .pt2 file, which holds the weights too."""
+        return self.module.lower().endswith(_SAVED_SUFFIXES)
+
+    def stated_settings(self) -> dict[str, Any]:
+        """Return `settings`, over those that the table's other keys stand for."""
+        second = {} if self.second_input is None else {"second_input": self.second_input}
+        return overlay(self.as_settings() if self.is_stated else {}, second, self.settings)
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -45,8 +58,15 @@ class Definition(Settings):
             raise ValueError('give either module = "model.py:Net" or base = "redcnn"')
         if self.base and self.arguments:
             raise ValueError("a built-in method takes `settings`, and no `arguments`")
-        if self.module and not re.fullmatch(r".+:[\w.]+", self.module):
-            raise ValueError('write module = "model.py:Net" or "package.module:Class"')
+        if self.base and self.second_input is not None:
+            raise ValueError("only a module of your own takes a `second_input`")
+        if self.is_saved and (self.arguments or not self.is_stated):
+            raise ValueError("a saved module needs its scale, such as hu_range = [-1024, 3072], and takes no arguments")
+        if self.module and not self.is_saved and not re.fullmatch(r".+:[\w.]+", self.module):
+            raise ValueError(
+                'write module = "model.py:Net" or "package.module:Class", or name a TorchScript (.pt) or .pt2 file. '
+                "An ONNX file needs no table: `import` it"
+            )
         swept = flattened(self.sweep)
         if "settings.module" in swept or "module" in self.settings:
             raise ValueError("a table has one module: give each further one a [define] of its own")
@@ -96,7 +116,7 @@ def _sweep(method: str, definition: Definition, where: str) -> dict[str, dict[st
 
 
 def _module_file(place: str, folder: Path, where: str) -> Path:
-    if place.endswith(".py"):
+    if place.lower().endswith((".py", *_SAVED_SUFFIXES)):
         if not (file := (folder / Path(place).expanduser()).resolve()).is_file():
             raise UsageError(f"{where}: there is no file {file}")
         return file
@@ -127,15 +147,19 @@ def _class_in(place: str, file: Path, name: str) -> Any:
 
 
 def _method(name: str, definition: Definition, path: Path) -> type[Denoiser]:
-    from ldct_bench.denoisers.wrapped import Wrapped
+    from ldct_bench.denoisers.wrapped import SavedModule, Wrapped
 
     where, swept = f"{path}, [define.{name}]", _sweep(name, definition, f"{path}, [define.{name}]")
     base: type[Denoiser]
     own: dict[str, Any]
-    if definition.module:
+    if definition.is_saved:
+        base, file = SavedModule, _module_file(definition.module, path.parent, where)
+        fixed = overlay(definition.stated_settings(), {"module": definition.module})
+        own = {"file": file, "variants": {variant: overlay(fixed, values) for variant, values in swept.items()}}
+    elif definition.module:
         place, _, class_name = definition.module.rpartition(":")
         base, file = Wrapped, _module_file(place, path.parent, where)
-        fixed = overlay(definition.settings, {"module": definition.module, "arguments": definition.arguments})
+        fixed = overlay(definition.stated_settings(), {"module": definition.module, "arguments": definition.arguments})
         # Its arguments say what it is, so none of its sizes is called compact or enlarged.
         variants = {variant: overlay(fixed, values) for variant, values in swept.items()}
         own = {"module_class": cache(partial(_class_in, place, file, class_name)), "variants": variants}
@@ -146,7 +170,7 @@ def _method(name: str, definition: Definition, path: Path) -> type[Denoiser]:
             raise UsageError(f"{where}: base must be built in. Give {base.name} a variant instead")
         file, fixed = (
             Path(str(sys.modules[base.__module__].__file__)),
-            overlay(base.variant_settings(choice.variant), definition.settings),
+            overlay(base.variant_settings(choice.variant), definition.stated_settings()),
         )
         own = {
             "variants": dict.fromkeys(swept, base.variant_settings(choice.variant)),

@@ -14,6 +14,8 @@ from torch import Tensor
 from ldct_bench.core.errors import UsageError
 from ldct_bench.store.torch_files import OLD_FORMAT_MAGIC, PickledObject, TorchFile, read_old_format, read_zip_format
 
+_TRUSTED = 'If you trust it as you would a plugin, name it in a [define] table, as module = "FILE"'
+_EXPORTED_PROGRAM = ("/archive_format", "serialized_exported_program.json")
 _OLD_FORMAT_STARTS = tuple(pickle.dumps(OLD_FORMAT_MAGIC, protocol) for protocol in range(1, 6))
 _DAMAGE = (
     *(SafetensorError, pickle.UnpicklingError, zipfile.BadZipFile, zlib.error, EOFError, MemoryError),
@@ -66,8 +68,10 @@ def _read(path: Path, start: bytes) -> dict[str, dict[str, Tensor]]:
             if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                 raise UsageError(
                     f"{path} is TorchScript, which is never executed here. Run `model = torch.jit.load({str(path)!r})` "
-                    "and then `torch.save(model.state_dict(), 'weights.pth')`, and import that"
+                    f"and then `torch.save(model.state_dict(), 'weights.pth')`, and import that. {_TRUSTED}"
                 )
+            if any(name.endswith(_EXPORTED_PROGRAM) for name in archive.namelist()):
+                raise UsageError(f"{path} is a .pt2 program, whose loading can run code. {_TRUSTED}")
             return _state_dicts(read_zip_format(archive), path)
     if start[8:9] == b"{":
         return {"": tensors} if (tensors := load_file(path)) else {}

@@ -11,6 +11,7 @@ import numpy as np
 from ldct_bench.core.errors import MethodError
 from ldct_bench.core.scan import Scan
 from ldct_bench.denoisers.denoiser import Denoiser, State
+from ldct_bench.denoisers.intensity import UNSCALED_DOSE
 from ldct_bench.denoisers.probe import Probe
 from ldct_bench.store.private_paths import holds_placeholder, leaves, restored
 from ldct_bench.store.weights import ProbeRecord, WeightsRecord
@@ -62,7 +63,7 @@ def contents(method: Denoiser, header: WeightsRecord, fitted_on: Scan | None = N
         fitted_on: A slice like those of its fit. The probe takes its dose. An attribute in its shape, or in that of a
             training patch, may hold a patient's pixels, and is left out unless `state()` gives it.
     """
-    dose = fitted_on.dose if fitted_on else None
+    dose = fitted_on.dose if fitted_on else UNSCALED_DOSE
     patch_px = header.settings["training"]["patch_px"] if method.uses_training_loop else 0
     probe, shapes = Probe.of(method, dose), [fitted_on.hu.shape[1:], (patch_px, patch_px)] if fitted_on else []
     arrays, attributes, forms = dict(method.state()), method.model_attributes(), dict[str, Any]()

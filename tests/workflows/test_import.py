@@ -20,12 +20,12 @@ from ldct_bench.data.index import Pairs
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.registry.discovery import open_dataset
 from ldct_bench.store.weights import read_header
-from ldct_bench.workflows import import_checkpoint as command
 from ldct_bench.workflows.configs.config import RunConfig
 from ldct_bench.workflows.pipeline.methods import plan_methods
+from ldct_bench.workflows.weights import simulated_trial
 
 LOW_HU = low_and_full(0)[0]
-SIMULATED_PAIR = command._simulated_pair
+SIMULATED_PAIR = simulated_trial.simulated_pair
 MINE = """
 import torch
 from ldct_bench import Network, NetworkSettings, register
@@ -49,7 +49,7 @@ class Options(dict):
 @pytest.fixture(autouse=True)
 def _seeded_and_small(monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr(command, "_simulated_pair", lambda: pairs([1])[0])
+    monkeypatch.setattr(simulated_trial, "simulated_pair", lambda: pairs([1])[0])
 
 
 def imported(tmp_path, content, method="redcnn", hu_range=(-1024, 3072), **options):
@@ -203,7 +203,7 @@ def test_ctformers_tensors_go_where_its_authors_use_them(tmp_path):
 
 @pytest.mark.slow
 def test_a_real_checkpoint_passes_its_trial_and_denoises_real_ct(shared, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr(command, "_simulated_pair", SIMULATED_PAIR)
+    monkeypatch.setattr(simulated_trial, "simulated_pair", SIMULATED_PAIR)
     given = ["import", shared / "data/checkpoints/ed_red_L1_25_new.pyt", tmp_path / "w", "--method", "redcnn:tied"]
     outcome = cli(*given, "--hu-range=0,1")
     assert (outcome.status, "warning" in outcome.err, "final_relu = False" in outcome.err) == (0, False, True)
@@ -254,7 +254,7 @@ def test_a_defined_module_that_needs_two_arguments_is_named_and_nothing_is_writt
     flags = ["--method", "ours", "--config", tmp_path / "c.toml", "--hu-range=0,1"]
     outcome = cli("import", tmp_path / "c.pth", tmp_path / "w", *flags)
     assert (outcome.status, (tmp_path / "w").exists()) == (2, False)
-    assert "argument: 'time'): a defined module takes one tensor" in outcome.err
+    assert "argument: 'time'). It runs if you set second_input = \"dose\"" in outcome.err
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ from ldct_bench.data.naming import same_name
 from ldct_bench.data.seen import plain_hashes
 from ldct_bench.store.private_paths import is_path, prose_without_paths
 from ldct_bench.store.weights import read_header
-from ldct_bench.workflows import import_checkpoint
+from ldct_bench.workflows.weights import simulated_trial
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 PATIENTS = {"Smith": "4711001", "C777": "4711002", "Jones": "4711003"}
@@ -196,7 +196,7 @@ def test_public_patients_are_known_to_every_receiver(tmp_path, become_receiver, 
 
 
 def test_stated_training_subjects_are_keyed_unless_they_are_public(tmp_path, become_receiver, monkeypatch):
-    monkeypatch.setattr(import_checkpoint, "_simulated_pair", lambda: pairs([1])[0])
+    monkeypatch.setattr(simulated_trial, "simulated_pair", lambda: pairs([1])[0])
     torch.save(foreign.redcnn()[0], tmp_path / "c.pth")
     public, mixed = (
         ldct_bench.import_checkpoint(

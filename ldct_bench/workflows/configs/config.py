@@ -24,6 +24,7 @@ from ldct_bench.workflows.configs import continuing
 from ldct_bench.workflows.configs.study_files import read_study, study_file
 from ldct_bench.workflows.configs.tuned_file import read_config
 from ldct_bench.workflows.weights import hub
+from ldct_bench.workflows.weights.live import Model
 
 MOST_SEEDS, MOST_THREADS = 1000, 1024
 COMMAND_TABLES = ("paper", "readers")
@@ -152,15 +153,27 @@ class RunConfig(CommonConfig):
 
 
 class Given(Settings):
-    """`[NAME=]WHAT` on a command line. `path` is set if WHAT is a file or folder."""
+    """`[NAME=]WHAT` on a command line. `path` is set if WHAT is a file or folder, and `live` if it is a `Model`."""
 
     name: str
     what: str
     path: Path | None
+    live: Any = Field(default=None, exclude=True)
 
     @property
     def identity(self) -> str:
         return digest(str(self.path.resolve()) if self.path else canonical(self.what))
+
+    @classmethod
+    def of(cls, item: object, name: str, start: Path) -> "Given":
+        """Read a text, a path or a `Model`, under the `name` that a dictionary may give it."""
+        if isinstance(item, Model):
+            return cls(name=name or item.name, what=item.title, path=None, live=item)
+        if isinstance(item, str | os.PathLike):
+            return cls.parse(f"{name}={os.fspath(item)}" if name else os.fspath(item), start)
+        if callable(item):
+            raise UsageError("a module or a function needs its scale: give it as ldct_bench.Model(it, hu_range=...)")
+        raise UsageError(f"cannot evaluate with {item!r}: write a path or a name, or a list of them")
 
     @classmethod
     def parse(cls, text: str, start: Path) -> "Given":
@@ -276,12 +289,11 @@ def _with_given(values: Mapping[str, Any], start: Path) -> dict[str, Any]:
     parsed = {key: value for key, value in values.items() if value is not None}
     for key in parsed.keys() & {"sources", "data"}:
         items = parsed[key]
-        if isinstance(items, Mapping):
-            items = [f"{name}={os.fspath(what)}" for name, what in items.items()]
-        items = items if isinstance(items, list | tuple) else [items]
-        if not all(isinstance(item, str | os.PathLike) for item in items):
-            raise UsageError(f"{key} = {parsed[key]!r}: write a path or a name, or a list of them")
-        parsed[key] = [Given.parse(os.fspath(item), start) for item in items]
+        tables = [
+            item if isinstance(item, Mapping) else {"": item}
+            for item in (items if isinstance(items, list | tuple) else [items])
+        ]
+        parsed[key] = [Given.of(item, str(name), start) for table in tables for name, item in table.items()]
     return parsed
 
 

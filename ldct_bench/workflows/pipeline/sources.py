@@ -267,7 +267,13 @@ def find_models(
     models, notes, run_keys, picked = list[Model](), list[str](), list[str](), config.methods
     tables, named_alone = {choose(name): values for name, values in config.settings.items()}, set()
     for given in config.sources:
-        if given.path and given.path.is_dir() and (given.path / "run.json").exists():
+        if given.live:
+            from ldct_bench.workflows.weights.live_weights import write_live_weights
+
+            weights, warnings = write_live_weights(given.live, scratch)
+            found = [replace(_of_a_file(weights, given), name=re.sub(r"[:@,]", "-", given.what))]
+            notes += warnings
+        elif given.path and given.path.is_dir() and (given.path / "run.json").exists():
             run = _SourceRun(given)
             found = run.models(picked, notes, with_controls=not run_keys)
             run_keys += run.jobs

@@ -19,6 +19,7 @@ from ldct_bench.core.import_scopes import scope_of
 from ldct_bench.core.settings import overlay
 from ldct_bench.denoisers.intensity import Scaling
 from ldct_bench.denoisers.network import Network
+from ldct_bench.denoisers.wrapped import SavedModule
 from ldct_bench.registry.choices import Choice
 from ldct_bench.store.checkpoints import read_state_dicts
 from ldct_bench.workflows.weights.checkpoint_parts import Part, branches, parts_of, readings
@@ -157,7 +158,7 @@ def _choices(part: Part, attempt: _Attempt, stated: Mapping[str, Any]) -> list[s
         lines.append(f"From the keys and shapes: {shown}.")
     for key, reason in reasons.items():
         flag = "--final-relu or --no-final-relu" if key == network.final_activation_setting else f"--set {key}=VALUE"
-        why = "as you said" if key in stated else f"{reason}. To overrule it: {flag}"
+        why = "as you said, or as your example shows" if key in stated else f"{reason}. To overrule it: {flag}"
         lines.append(f"{key} = {getattr(network.settings, key)}: {why}.")
     if attempt.unused:
         layers = dict.fromkeys(key.rpartition(".")[0] or key for key in attempt.unused)
@@ -205,6 +206,10 @@ class _Search:
 def convert(path: Path, choice: Choice, stated: Mapping[str, Any], key: str = "") -> Imported:
     """`stated` are settings that the user gave, with `scaling`. `key` says which of several state dicts is meant."""
     kind = choice.kind
+    if issubclass(kind, SavedModule):
+        if path.resolve() != kind.file:
+            raise UsageError(f"[define.{kind.name}] names {kind.file}, which holds its weights: import that file")
+        return Imported(kind(kind.configure(kind.variant_settings(choice.variant), stated)), choice.variant)
     if not issubclass(kind, Network):
         raise UsageError(f"{choice.key} is no Network, so it has no weights to import: name a network as --method")
     state_dicts = read_state_dicts(path)
