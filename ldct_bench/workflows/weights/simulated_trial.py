@@ -14,10 +14,10 @@ from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.denoisers.predictor import Predictor
 from ldct_bench.metrics.scores import score
 from ldct_bench.registry.discovery import open_dataset
-from ldct_bench.workflows.weights.customary import COMMONEST, crop_around, middle_output_hu, suits
+from ldct_bench.workflows.weights.customary import COMMONEST, middle_output_hu, suits
 
 SCALE_IN_DOUBT = "scale in doubt"
-_SAME_DB, _CLEARLY_BETTER_DB = 0.01, 1.0
+_SAME_DB, _CLEARLY_BETTER_DB = 0.01, 0.5
 _SCALES_SHOWN = 3
 
 
@@ -42,21 +42,15 @@ def _psnr_db(reference_hu: Image, hu: Image) -> float:
     return score(reference_hu, hu, metrics=["psnr"])["psnr"] if np.isfinite(hu).all() else -np.inf
 
 
-def _other_scales(network: Predictor, pair: Pair) -> Iterator[str]:
-    """Say how the commonest scales do on the slice's centre. None is ever chosen by this."""
-    rows, columns = pair.low.hu.shape[1:]
-    crop = crop_around(rows // 2, columns // 2, (rows, columns))
-
-    def psnr_db(candidate: Predictor) -> float:
-        return _psnr_db(pair.reference.hu[0][crop], middle_output_hu(candidate, pair.low, crop))
-
+def _other_scales(network: Predictor, pair: Pair, stated_db: float) -> Iterator[str]:
+    """Say how the commonest scales do. None is ever chosen by this."""
     others = {
-        scale.flags(): psnr_db(other)
+        scale.flags(): _psnr_db(pair.reference.hu[0], middle_output_hu(other, pair.low))
         for scale in COMMONEST
         if suits(scale, network) and (other := network.with_settings(scale.as_settings())).settings != network.settings
     }
-    stated_db, best = psnr_db(network), sorted(others, key=lambda flags: -others[flags])[:_SCALES_SHOWN]
-    yield f"On its centre, this scale gives {stated_db:.2f} dB. The best of {len(others)} other customary scales give:"
+    best = sorted(others, key=lambda flags: -others[flags])[:_SCALES_SHOWN]
+    yield f"With all else as it is, the best of {len(others)} other customary scales give:"
     yield from (f"  {others[flags]:.2f} dB with {flags}" for flags in best)
     if others[best[0]] > stated_db + _CLEARLY_BETTER_DB:
         yield (
@@ -70,16 +64,15 @@ def try_on_simulated_slice(network: Predictor) -> Trial:
     """The scale is in doubt if the slice comes out worse than it went in."""
     pair = simulated_pair()
     output_hu, reference_hu = middle_output_hu(network, pair.low), pair.reference.hu[0]
+    before_db, after_db = (_psnr_db(reference_hu, hu) for hu in (pair.low.hu[0], output_hu))
+    others = list(_other_scales(network, pair, after_db))
     suspect = f"That is what a wrong --hu-range looks like, and every table will say '{SCALE_IN_DOUBT}'"
     if cause := why_impossible(output_hu, pair.low.hu):
-        return Trial(
-            True, [f"warning: on a simulated slice it gives {cause}. {suspect}.", *_other_scales(network, pair)]
-        )
-    before_db, after_db = (_psnr_db(reference_hu, hu) for hu in (pair.low.hu[0], output_hu))
+        return Trial(True, [f"warning: on a simulated slice it gives {cause}. {suspect}.", *others])
     lines = [f"A simulated slice at quarter dose goes from {before_db:.2f} to {after_db:.2f} dB."]
     if is_worse := after_db < before_db - _SAME_DB:
         lines.append(f"warning: that is worse than the input. {suspect}.")
     air_hu = float(np.median(output_hu[reference_hu < -950]))
     if air_hu > -900:
         lines.append(f"warning: air comes out at {air_hu:.0f} HU, so scores under a wide window will be poor.")
-    return Trial(is_worse, [*lines, *_other_scales(network, pair)])
+    return Trial(is_worse, [*lines, *others])
