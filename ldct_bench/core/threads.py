@@ -41,8 +41,10 @@ def default_threads() -> int:
     return stated_threads() or min(8, physical_cores())
 
 
-def in_threads(work: Callable[[A], B], items: Sequence[A], progress: Callable[[int, int], None]) -> list[B]:
-    """Results in order. An error or an interrupt drops the work that has not begun."""
+def in_threads(
+    work: Callable[[A], B], items: Sequence[A], progress: Callable[[int, int], None] = lambda *_: None
+) -> list[B]:
+    """Return the results in order. An error or an interrupt drops the work that has not begun."""
     pool, results = ThreadPoolExecutor(min(MOST_WORKERS, cores())), []
     try:
         for result in pool.map(work, items):

@@ -53,6 +53,10 @@ class _Running:
     started: float
 
 
+def _has_torch_on_the_cpu(job: JobRecord, needs: Needs) -> bool:
+    return registry.method(job.registered_name).uses_device and not needs.uses_gpu
+
+
 def _taken(running: Sequence[_Running]) -> list[Needs]:
     return [entry.needs for entry in running for _ in range(1 + entry.process.helpers_at_work())]
 
@@ -77,23 +81,23 @@ class LocalExecutor:
         """A job that fails is recorded, and the others continue. An interrupt or a full disk stops them all."""
         reporter, preset = JobReporter(run, jobs, display), run.read(RunRecord).settings["preset"]
         machine = Machine(self.cores, free_host_bytes(), sum(device != "cpu" for device in self.devices))
-        waiting, running = [run.job(job).read() for job in jobs], list[_Running]()
-        needs = [needs_of(job, self.devices[0], preset) for job in waiting]
-        needs = [
-            replace(own, cores=self.cores) if job.ranks > 1 else own for job, own in zip(waiting, needs, strict=True)
-        ]
+        waiting, running = (
+            [(job, self._needs(job, preset)) for job in (run.job(job).read() for job in jobs)],
+            list[_Running](),
+        )
         with tempfile.TemporaryDirectory() as scratch, Starter() as starter:
-            for job, own in zip(waiting, needs, strict=True):
-                if not own.uses_gpu and registry.method(job.registered_name).uses_device:
-                    starter.import_torch_ahead(job.threads)
+            for threads in {job.threads for job, needs in waiting if _has_torch_on_the_cpu(job, needs)}:
+                starter.import_torch_ahead(threads)
             try:
                 while running or waiting:
-                    while (place := machine.next_to_start(needs, _taken(running))) is not None:
-                        request = self._request(run, job := waiting.pop(place), running, Path(scratch))
-                        has_torch = registry.method(job.registered_name).uses_device and request.device == "cpu"
-                        process = JobProcess(request, starter if has_torch else None)
-                        running.append(_Running(job, needs.pop(place), process, time.monotonic()))
-                    if all(own.uses_gpu for own in needs):
+                    while (
+                        place := machine.next_to_start([needs for _, needs in waiting], _taken(running))
+                    ) is not None:
+                        job, needs = waiting.pop(place)
+                        request = self._request(run, job, running, Path(scratch))
+                        process = JobProcess(request, starter if _has_torch_on_the_cpu(job, needs) else None)
+                        running.append(_Running(job, needs, process, time.monotonic()))
+                    if all(needs.uses_gpu for _, needs in waiting):
                         _use_idle_cores(machine, running)
                     reporter.running([entry.job for entry in running])
                     for entry in list(running):
@@ -105,6 +109,10 @@ class LocalExecutor:
                     for entry in running:
                         entry.process.ask_to_stop()  # all save at once
                         stopping.callback(entry.process.stop)
+
+    def _needs(self, job: JobRecord, preset: str) -> Needs:
+        needs = needs_of(job, self.devices[0], preset)
+        return replace(needs, cores=self.cores) if job.ranks > 1 else needs
 
     def _request(self, run: RunFolder, job: JobRecord, running: Sequence[_Running], scratch: Path) -> JobRequest:
         kind, in_use = registry.method(job.registered_name), {entry.process.request.device for entry in running}

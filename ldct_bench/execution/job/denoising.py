@@ -1,5 +1,6 @@
 """A job's second half: denoise the test slices and the scans without a reference, by the method as it is stored."""
 
+import math
 import shutil
 import statistics
 import time
@@ -39,6 +40,8 @@ from ldct_bench.store.records import (
 
 SLICES_AT_ONCE = 16
 PHASE = "denoising"
+COUNTING_SECONDS = 0.5
+"""Between two counts of the outputs, which helpers write too. A count takes longer as they grow."""
 TIMED_AGAIN = 3
 """The fewest passes for a time per slice. The first is left out, as a warm-up."""
 LONG_PASS_SECONDS = 3.0
@@ -163,12 +166,13 @@ class SlicesToTest:
 
 def denoise_test_slices(slices: SlicesToTest, folder: JobFolder, method: Denoiser) -> None:
     """Write the outputs that are not yet there: first those that no helper has taken, and then any that one left."""
-    total = sum(map(len, slices.scans))
+    total, counted_at = sum(map(len, slices.scans)), -math.inf
     for wait in (False, True):
-        for numbers in slices.scans:
-            if slices.is_missing(numbers):
+        for numbers in filter(slices.is_missing, slices.scans):
+            if time.monotonic() > counted_at + COUNTING_SECONDS:
                 method.context.progress(PHASE, len(list(folder.outputs.glob("[0-9]*.npz"))), total)
-                slices.denoise_if_missing(numbers, wait=wait)
+                counted_at = time.monotonic()
+            slices.denoise_if_missing(numbers, wait=wait)
     method.context.progress("timing", 0, 1)
     shutil.rmtree(folder.claims, ignore_errors=True)
 

@@ -116,18 +116,16 @@ def store_and_load(
     with ExitStack() as failing:
         failing.callback(file.unlink)
         loaded, probe = restored_model(file, header, arrays, context), model_state.stored_probe(header, arrays)
-        lacking = model_state.NotStoredError(
-            model_state.not_brought_back(method, loaded, [*arrays, *header.attributes])
-        )
+        lacking = partial(model_state.not_brought_back, method, loaded, [*arrays, *header.attributes])
         try:
             is_proven = probe and passes(probe, loaded)
             method.as_written = loaded.as_written
             loaded.use_precision(precision)
             outputs = [_output(loaded, pair) for pair in pairs]
         except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise lacking from error
+            raise model_state.NotStoredError(lacking()) from error
         if not is_proven or not all(map(partial(_is_alike, method), pairs, expected, outputs)):
-            raise lacking
+            raise model_state.NotStoredError(lacking())
         failing.pop_all()
     return loaded, outputs
 
