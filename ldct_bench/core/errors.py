@@ -22,7 +22,7 @@ class MethodError(Exception):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
-    """The error for a name that is none of `known`, with the nearest one suggested."""
+    """Return the error for a name that is none of `known`, with the nearest one suggested."""
     choices = list(known)
     near = get_close_matches(name, choices, n=1)
     hint = f"did you mean '{near[0]}'? Choose" if near else "choose"

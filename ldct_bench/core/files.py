@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path with the same suffix, which becomes `path` if the block succeeds."""
+    """Yield a temporary path with the same suffix, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{os.getpid()}-{path.name}")
     try:
@@ -27,7 +27,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    """On the disk before it has its name, so that not even a power cut leaves half a file."""
+    """Write a file that is on the disk before it has its name, so that not even a power cut leaves half of it."""
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(content)
         file.flush()
@@ -44,19 +44,19 @@ def write_array(path: Path, array: np.ndarray) -> None:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """Or a quota, or a limit on a file's size, is reached."""
+    """Tell whether an error means a full disk, or that a quota or a limit on a file's size is reached."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def remove_leftovers(folder: Path) -> None:
-    """The temporary files of processes that were killed."""
+    """Delete the temporary files of processes that were killed."""
     for path in folder.rglob(".[0-9]*-*"):
         if re.fullmatch(r"\.\d+-.+\.(npy|npz|json|csv|safetensors|pdf|png)", path.name):
             path.unlink()
 
 
 def digest(*values: Any) -> str:
-    """A short hash of whatever has a JSON form."""
+    """Return a short hash of whatever has a JSON form."""
     return hashlib.sha256(to_json(values)).hexdigest()[:16]
 
 

@@ -27,18 +27,18 @@ def _library_folders() -> tuple[Path, ...]:
 
 @cache
 def is_installed(path: str) -> bool:
-    """Whether a file or folder belongs to Python or to an installed package."""
+    """Tell whether a file or folder belongs to Python or to an installed package."""
     resolved = Path(path).resolve()
     in_a_site = {"site-packages", "dist-packages"} & set(resolved.parts)
     return bool(in_a_site) or any(resolved.is_relative_to(folder) for folder in _library_folders())
 
 
 def _places(module: object) -> list[str]:
-    """Its file, or else the folders of a package without `__init__.py`. No attribute is asked of a lazy module."""
-    own = vars(module) if isinstance(module, ModuleType) else {}
-    if isinstance(file := own.get("__file__"), str):
+    """Return a module's file, or the folders of a package without `__init__.py`. It does not wake a lazy module."""
+    attributes = vars(module) if isinstance(module, ModuleType) else {}
+    if isinstance(file := attributes.get("__file__"), str):
         return [file]
-    return list(getattr(own.get("__path__"), "_path", ()))
+    return list(getattr(attributes.get("__path__"), "_path", ()))
 
 
 def _is_a_users(name: str, module: object) -> bool:
@@ -47,7 +47,7 @@ def _is_a_users(name: str, module: object) -> bool:
 
 
 def _is_off_path(module: object) -> bool:
-    """It came from a folder that a plugin put on `sys.path` for one import."""
+    """Tell whether a module came from a folder that a plugin put on `sys.path` for one import."""
     top = getattr(module, "__name__", "").partition(".")[0]
     finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
     spec = next(filter(None, (finder.find_spec(top, None) for finder in finders)), None)
@@ -75,9 +75,11 @@ class Scope:
         return any(Path(place).resolve().is_relative_to(folder) for place in _places(module) for folder in folders)
 
     def _open(self) -> None:
-        self._outer_path, own = list(sys.path), [*self._first, *self._entries]
+        self._outer_path, plugin_entries = list(sys.path), [*self._first, *self._entries]
         users = [name for name, module in list(sys.modules.items()) if "." not in name and _is_a_users(name, module)]
-        namesakes = {name for name in users if PathFinder.find_spec(name, own) and not self._holds(sys.modules[name])}
+        namesakes = {
+            name for name in users if PathFinder.find_spec(name, plugin_entries) and not self._holds(sys.modules[name])
+        }
         namesakes |= {name.partition(".")[0] for name in self._modules} & set(users) - self._shared()
         self._hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in namesakes}
         self._outer_names = set(sys.modules)
@@ -87,7 +89,7 @@ class Scope:
         sys.path[:] = [*self._first, *installed, *self._entries, *(e for e in sys.path if e not in installed)]
 
     def _shared(self) -> set[str]:
-        """Packages that the caller had imported from the plugin's own folder."""
+        """Return the packages that the caller had imported from the plugin's own folder."""
         return {name.partition(".")[0] for name in self._modules} - set(self._modules)
 
     def _close(self) -> None:
@@ -122,7 +124,7 @@ class Scope:
                 _entered[-1]._open()
 
     def is_current(self) -> bool:
-        """Whether the files of its modules are as they were when imported."""
+        """Tell whether the files of its modules are as they were when imported."""
         return all(_stamp(place) == stamp for place, stamp in self._stamps.items())
 
     def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -157,7 +159,7 @@ _scopes: dict[Path, Scope] = {}
 
 @contextmanager
 def loading(file: Path) -> Iterator[None]:
-    """For running a plugin file. What it imported last time is imported again only if some of it was edited."""
+    """Enter a plugin file's scope, to run it. Its earlier imports are made again only if one of them was edited."""
     invalidate_caches()
     if file not in _scopes or not _scopes[file].is_current():
         _scopes[file] = Scope(file)
@@ -170,7 +172,7 @@ def current() -> Scope | None:
 
 
 def plugin_file(kind: type) -> Path | None:
-    """The plugin file whose loading registered this class, or one of its bases."""
+    """Return the plugin file whose loading registered this class, or one of its bases."""
     scope: Scope | None = getattr(kind, "_import_scope", None)
     return scope.file if scope else None
 

@@ -10,7 +10,7 @@ _TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # malloc.h
 
 
 def reuse_pages() -> None:
-    """Keeps a process that is ours alone from fetching every large tensor's pages anew from the kernel.
+    """Keep a process that is ours alone from fetching every large tensor's pages anew from the kernel.
 
     That can take longer than the arithmetic: a ReLU on 100 MB ran six times as fast in place as into fresh pages.
     """
@@ -23,7 +23,7 @@ def reuse_pages() -> None:
 
 
 def free_host_bytes() -> int:
-    """What this process may still take, also within a container's or a SLURM job's limit."""
+    """Return what this process may still take, also within a container's or a SLURM job's limit."""
     import psutil
 
     files = [Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")]

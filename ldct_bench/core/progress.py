@@ -22,7 +22,7 @@ def _clock(seconds: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """As roughly as an estimate deserves."""
+    """Format a time as roughly as an estimate deserves."""
     for unit, length in (("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 1.5 * length:
             return f"{seconds / length:,.0f} {unit}"
@@ -103,7 +103,7 @@ class ProgressFile:
 
 
 def read_progress(path: Path) -> tuple[str, int, int] | None:
-    """What a process is doing, how much of that is done, and of how much."""
+    """Return what a process is doing, how much of that is done, and of how much."""
     try:
         phase, done, total = json.loads(path.read_bytes())
     except (OSError, ValueError):

@@ -30,20 +30,20 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
-    """{"training": {"batch": 8}} as {"training.batch": 8}."""
-    found: dict[str, Any] = {}
+    """Return nested tables under dotted keys: {"training": {"batch": 8}} as {"training.batch": 8}."""
+    flat: dict[str, Any] = {}
     for key, value in values.items():
-        found |= {f"{key}.{k}": v for k, v in flattened(value).items()} if isinstance(value, Mapping) else {key: value}
-    return found
+        flat |= {f"{key}.{k}": v for k, v in flattened(value).items()} if isinstance(value, Mapping) else {key: value}
+    return flat
 
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The inverse of `flattened`."""
+    """Return the inverse of `flattened`."""
     return overlay(*(reduce(lambda v, k: {k: v}, reversed(key.split(".")), value) for key, value in values.items()))
 
 
 def without(values: Mapping[str, Any], removed: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested tables, less the keys that `removed` has."""
+    """Return nested tables, less the keys that `removed` has."""
     kept = {}
     for key, value in values.items():
         if key not in removed:
@@ -69,8 +69,8 @@ def validated(model: type[S], values: Mapping[str, Any], where: str) -> S:
         else:
             detail = problem["msg"].removeprefix("Value error, ")
             if path:
-                given = "" if problem["type"] == "missing" else f" = {problem['input']!r}"
-                detail = f"{'.'.join(path)}{given}: {detail[0].lower()}{detail[1:]}"
+                shown_value = "" if problem["type"] == "missing" else f" = {problem['input']!r}"
+                detail = f"{'.'.join(path)}{shown_value}: {detail[0].lower()}{detail[1:]}"
         raise UsageError(f"{where}: {detail}") from None
     booleans = {key: value for key, value in flattened(values).items() if isinstance(value, bool)}
     parsed = flattened(settings.model_dump()) if booleans else {}

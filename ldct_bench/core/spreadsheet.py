@@ -22,12 +22,12 @@ class MissingHeadingsError(UsageError):
 
 
 def as_text(cell: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running a user's text as a formula."""
+    """Put an apostrophe before a user's text that a spreadsheet would otherwise run as a formula."""
     return f"'{cell}" if _FORMULA_START.match(cell) else cell
 
 
 def from_text(cell: str) -> str:
-    """The inverse of `as_text`."""
+    """Remove the apostrophe that `as_text` added."""
     return cell[1:] if cell.startswith("'") and _FORMULA_START.match(cell[1:]) else cell
 
 
@@ -87,7 +87,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Row:
-    """`where` names the file and line, for messages. An absent column reads as empty; `unread` has the others."""
+    """A CSV row. `where` names the file and line. An absent column reads as empty; `unread` has unknown columns."""
 
     where: str
     cells: Mapping[str, str]
@@ -126,14 +126,14 @@ class _CsvLines:
         reader = csv.reader(onwards, delimiter=self.delimiter, skipinitialspace=True)
         try:
             cells = next(reader)
-            first, *later = own = self.lines[start : start + reader.line_num]
+            first, *later = record_lines = self.lines[start : start + reader.line_num]
             if not any("\n" in cell for cell in cells):
                 return cells, start + 1
-            next(csv.reader(own, delimiter=self.delimiter, skipinitialspace=True, strict=True))
+            next(csv.reader(record_lines, delimiter=self.delimiter, skipinitialspace=True, strict=True))
             # Two stray quotes, such as ditto marks, close each other. The lines between them are whole rows.
             width = first.count(self.delimiter)
             if width != len(cells) - 1 or all(line.count(self.delimiter) != width for line in later):
-                return cells, start + len(own)
+                return cells, start + len(record_lines)
         except csv.Error:
             if '"' not in self.lines[start]:
                 raise UsageError(f"{self.path}, line {start + 1}: a cell is too long to read. Shorten it") from None

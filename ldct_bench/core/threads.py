@@ -17,7 +17,7 @@ _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def cores() -> int:
-    """Count those that this process may use, also within a container's quota."""
+    """Count the cores that this process may use, also within a container's quota."""
     if sys.platform != "linux":
         return os.cpu_count() or 1
     count = len(os.sched_getaffinity(0))
@@ -26,18 +26,21 @@ def cores() -> int:
 
 
 def physical_cores() -> int:
-    """Count them without hyper-threads. Two jobs on one core would slow each other."""
+    """Count the cores without hyper-threads. Two jobs on one core would slow each other."""
     return min(cores(), psutil.cpu_count(logical=False) or cores())
 
 
 def stated_threads() -> int:
-    """Zero, unless the user's environment names a number."""
+    """Return the number of threads that the user's environment names, or else zero."""
     stated = os.environ.get("OMP_NUM_THREADS", "")
     return int(stated) if stated.isdigit() else 0
 
 
 def default_threads() -> int:
-    """A job's. Few enough that a cluster's node has them too, and so adds in the same floating-point order."""
+    """Return a job's threads.
+
+    They are few enough that a cluster's node has them too, and so adds in the same floating-point order.
+    """
     return stated_threads() or min(8, physical_cores())
 
 

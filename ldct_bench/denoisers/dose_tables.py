@@ -13,14 +13,14 @@ SAMPLE_SLICES = 16
 
 
 def added_noise_hu(pairs: Sequence[Pair]) -> float:
-    """The standard deviation of low dose minus reference, inside the body where there is one."""
+    """Return the standard deviation of low dose minus reference, inside the body where there is one."""
     difference = np.concatenate([(pair.low.hu - pair.reference.hu).ravel() for pair in pairs])
     body = np.concatenate([pair.reference.hu.ravel() > BODY_HU for pair in pairs])
     return float((difference[body] if body.any() else difference).std(dtype=np.float64))
 
 
 def dose_table_row(pairs: Sequence[Pair], value: float) -> list[float]:
-    """One row of a dose table: the pairs' dose, the noise seen in their uniform regions, and `value`."""
+    """Return one row of a dose table: the pairs' dose, the noise seen in their uniform regions, and `value`."""
     seen = [noise for pair in pairs if (noise := uniform_noise_hu(pair.low.hu)) is not None]
     return [pairs[0].low.dose or np.nan, float(np.median(seen)) if seen else np.nan, value]
 
@@ -31,7 +31,7 @@ def series_noise_hu(hu: Image) -> float | None:
 
 
 def likely_dose(table: Image | None, hu: Image) -> float | None:
-    """The dose in a table of `dose_table_row`s whose noise is most like that in `hu`, if that can be told."""
+    """Return the dose in a table of `dose_table_row`s whose noise is most like that in `hu`, if that can be told."""
     if table is None or len(table) == 1 or np.isnan(table[:, 1]).all():
         return None
     if not (noise_hu := series_noise_hu(hu)):

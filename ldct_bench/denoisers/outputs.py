@@ -39,7 +39,12 @@ def checked_denoise(method: Denoiser, scan: Scan, names: Sequence[str] = ()) -> 
     """
     names = names or [f"slice {number}" for number in range(len(scan.hu))]
     if len(scan.hu) > 1 and not method.sees_neighbours:
-        return np.concatenate([checked_denoise(method, one, [n]) for one, n in zip(scan.slices(), names, strict=True)])
+        return np.concatenate(
+            [
+                checked_denoise(method, single_slice, [slice_name])
+                for single_slice, slice_name in zip(scan.slices(), names, strict=True)
+            ]
+        )
     with np.errstate(over="ignore"), tf32(in_convolutions=False):
         output = np.asarray(method.denoise(replace(scan, hu=scan.hu.copy())), dtype=np.float32)
     if output.shape != scan.hu.shape:

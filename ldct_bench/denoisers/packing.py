@@ -16,7 +16,7 @@ _STORABLE = (*_WHOLE, torch.bfloat16, torch.float16, torch.float32, torch.float6
 
 
 def packed(value: Any, tensors: dict[str, Tensor]) -> Any:
-    """`value` as JSON, with its arrays moved into `tensors`.
+    """Return `value` as JSON, with its arrays moved into `tensors`.
 
     Raises:
         TypeError: It holds something else than modules, generators, arrays, numbers, text and containers of them.
@@ -49,7 +49,7 @@ def _is_dense(value: Any) -> bool:
 
 
 def unpacked(form: Any, tensors: dict[str, Tensor], device: str, current: Any = None) -> Any:
-    """What `packed` was given. It is put into `current` where that can be done, since others may hold that too."""
+    """Return what `packed` was given. It is put into `current` where possible, since others may hold that too."""
     (kind, content), inner = form, partial(unpacked, tensors=tensors, device=device)
     if kind == "module":
         current.load_state_dict(current.state_dict() | inner(content))
@@ -60,9 +60,9 @@ def unpacked(form: Any, tensors: dict[str, Tensor], device: str, current: Any = 
         current = (current or torch.Generator()).set_state(inner(content))
     elif kind == "dict":
         current, keys = current if isinstance(current, dict) else {}, [inner(key) for key, _ in content]
-        found = {key: inner(item[1], current=current.get(key)) for key, item in zip(keys, content, strict=True)}
+        entries = {key: inner(item[1], current=current.get(key)) for key, item in zip(keys, content, strict=True)}
         current.clear()
-        dict.update(current, found)
+        dict.update(current, entries)
     elif kind in ("list", "tuple"):
         before = [*(current if isinstance(current, list | tuple) else ()), *[None] * len(content)]
         items = [inner(item, current=old) for item, old in zip(content, before, strict=False)]
@@ -82,12 +82,12 @@ def unpacked(form: Any, tensors: dict[str, Tensor], device: str, current: Any = 
 
 
 def holds_module(form: Any) -> bool:
-    """Only a module's state is packed, so unpacking it needs the module."""
+    """Tell whether a packed value holds a module. Only its state is packed, so unpacking it needs the module."""
     return '["module"' in json.dumps(form)
 
 
 def packed_attributes(attributes: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """Return those that can be packed, and their tensors, which are not copied."""
+    """Return the attributes that can be packed, and their tensors, which are not copied."""
     forms, tensors = {}, dict[str, Tensor]()
     for name, value in attributes.items():
         with suppress(TypeError):

@@ -15,14 +15,14 @@ TOLERANCE_DB, TOLERANCE_HU = 0.02, 0.1
 
 
 class Drift(NamedTuple):
-    """From float32: in PSNR, and in the mean of soft tissue."""
+    """How far an output is from float32's: in PSNR, and in the mean of soft tissue."""
 
     psnr_db: float
     shift_hu: float
 
     @classmethod
     def between(cls, pair: Pair, exact_hu: Image, other_hu: Image) -> "Drift":
-        """Of two outputs for one slice that has soft tissue."""
+        """Return the drift between two outputs for one slice that has soft tissue."""
         if not np.isfinite([exact_hu, other_hu]).all():
             return cls(np.nan, np.nan)
         reference = pair.reference.hu[0]
@@ -36,7 +36,10 @@ class Drift(NamedTuple):
 
 
 def bfloat16_drift(network: Predictor, pairs: Sequence[Pair]) -> Drift:
-    """The largest on any slice. NaN, which does not pass, if an output is not finite or no slice has soft tissue."""
+    """Return the largest drift on any slice.
+
+    It is NaN, which does not pass, if an output is not finite or no slice has soft tissue.
+    """
     before, drifts = network.matmul_precision, []
     precisions: tuple[Precision, ...] = ("float32", "bfloat16")
     try:

@@ -9,7 +9,7 @@ import numpy as np
 
 
 def seed_globals(seed: int, *place: int) -> None:
-    """Python's, NumPy's and, if it is loaded, torch's global generators."""
+    """Seed Python's, NumPy's and, if it is loaded, torch's global generators."""
     value = int(np.random.SeedSequence([seed, *place]).generate_state(1)[0]) if place else seed
     random.seed(value)
     np.random.seed(value)  # noqa: NPY002
@@ -24,7 +24,7 @@ def seed_globals(seed: int, *place: int) -> None:
 
 @contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
-    """Seed them for a block, and leave them as the caller had them."""
+    """Seed the global generators for a block, and leave them as the caller had them."""
     with ExitStack() as restoring:
         restoring.callback(random.setstate, random.getstate())
         restoring.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002

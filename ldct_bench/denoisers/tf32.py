@@ -7,7 +7,10 @@ from contextlib import ExitStack, contextmanager
 
 @contextmanager
 def tf32(*, in_convolutions: bool) -> Iterator[None]:
-    """Plain matrix multiplications never use it: losses and solves subtract nearly equal sums of theirs."""
+    """Allow or forbid TF32 in convolutions for a block.
+
+    Plain matrix multiplications never use it: losses and solves subtract nearly equal sums of theirs.
+    """
     with ExitStack() as restoring:
 
         def switch(owner: object, name: str, value: object) -> None:

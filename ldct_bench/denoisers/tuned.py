@@ -20,8 +20,8 @@ from ldct_bench.metrics.noise import tissue_noise_hu
 
 
 def _noise_ratio(hu: Image, typical_hu: float) -> float:
-    """How much noisier than typical these slices are; one, if that cannot be told."""
-    measured = [noise_hu for one in evenly_spaced(list(hu), 16) if (noise_hu := tissue_noise_hu(one))]
+    """Return how much noisier than typical these slices are; one, if that cannot be told."""
+    measured = [noise_hu for slice_hu in evenly_spaced(list(hu), 16) if (noise_hu := tissue_noise_hu(slice_hu))]
     return float(np.median(measured) / typical_hu) if measured and np.isfinite(typical_hu) else 1.0
 
 
@@ -56,14 +56,16 @@ class Tuned(Denoiser):
         """Denoise a scan of one slice into (rows, columns)."""
 
     def tuning_pairs(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
-        """What σ is tuned on, given up to eight pairs of one dose."""
+        """Return what σ is tuned on, given up to eight pairs of one dose."""
         return pairs
 
     def _denoise_at(self, sigma_hu: float, scan: Scan) -> Image:
-        return np.stack([self.denoise_slice(one, sigma_hu) for one in scan.slices()]).astype(np.float32)
+        return np.stack([self.denoise_slice(single_slice, sigma_hu) for single_slice in scan.slices()]).astype(
+            np.float32
+        )
 
     def _best_factor(self, pairs: Sequence[Pair], units_hu: Sequence[float], start: float) -> float:
-        """Each pair is denoised with σ = factor × its unit."""
+        """Return the factor with the best PSNR, where each pair is denoised with σ = factor × its unit."""
         unit_of = {id(pair.around or pair.low): unit_hu for pair, unit_hu in zip(pairs, units_hu, strict=True)}
 
         @cache
@@ -81,7 +83,10 @@ class Tuned(Denoiser):
         return float(np.exp(-slope / (2 * curvature)))  # the top of the parabola through the best three
 
     def _tuned(self, pairs: Sequence[Pair], most: int, start: float) -> tuple[float, float, float]:
-        """For pairs of one dose: their typical noise, the best σ at that noise, and that σ over the added noise."""
+        """Tune on pairs of one dose.
+
+        Return their typical noise, the best σ at that noise, and that σ over the added noise.
+        """
         added_hu = max(added_noise_hu(pairs), 0.01)
         measured = [noise_hu for pair in pairs if (noise_hu := tissue_noise_hu(pair.low.hu[0]))]
         typical_hu = float(np.sqrt(np.mean(np.square(measured)))) if measured else np.nan
@@ -104,7 +109,7 @@ class Tuned(Denoiser):
         self.dose_table, self.noise_table = np.array(rows), np.array(noises)
 
     def sigma_hu(self, scan: Scan) -> float:
-        """The σ with which `scan` is denoised, or for several slices, the σ that is typical of them."""
+        """Return the σ with which `scan` is denoised, or for several slices, the σ that is typical of them."""
         if self.settings.sigma_hu:
             return self.settings.sigma_hu
         if self.dose_table is None:
@@ -121,7 +126,7 @@ class Tuned(Denoiser):
         return sigma_hu * _noise_ratio(scan.hu, typical_hu[same][0]) if same.any() else sigma_hu
 
     def for_series(self, sample: Callable[[], Scan]) -> Self:
-        """Without a fit, σ is settled once for the whole series."""
+        """Return the method as it denoises one series. Without a fit, σ is settled once for the whole series."""
         if self.dose_table is not None or self.settings.sigma_hu:
             return self
         return type(self)(self.settings.model_copy(update={"sigma_hu": self.sigma_hu(sample())}), self.context)
@@ -130,14 +135,14 @@ class Tuned(Denoiser):
         return 0
 
     def changes(self) -> list[str]:
-        """A sentence on the settings that are not at their defaults, if there are any."""
+        """Return a sentence on the settings that are not at their defaults, if there are any."""
         changed = self.settings.model_dump(exclude_defaults=True, exclude={"sigma_hu"})
         if not changed:
             return []
         return [f"Changed from the default: {', '.join(f'{key} {value}' for key, value in changed.items())}."]
 
     def strength_rule(self) -> str:
-        """How σ is chosen, for `departures`."""
+        """Say how σ is chosen, for `departures`."""
         if self.settings.sigma_hu:
             return f"fixed at {self.settings.sigma_hu:g} HU"
         if self.dose_table is None:
@@ -151,4 +156,6 @@ class Tuned(Denoiser):
         if self.noise_table is None:
             return self._denoise_at(self.sigma_hu(scan), scan)
         scan = replace(scan, dose=scan.dose or self.likely_dose(scan.hu))
-        return np.concatenate([self._denoise_at(self.sigma_hu(one), one) for one in scan.slices()])
+        return np.concatenate(
+            [self._denoise_at(self.sigma_hu(single_slice), single_slice) for single_slice in scan.slices()]
+        )

@@ -11,12 +11,12 @@ from ldct_bench.metrics.scores import mean_scores, score
 
 
 def doses_of(pairs: Sequence[Pair]) -> list[float | None]:
-    """A sequence that lists its `doses` is not read."""
+    """Return each pair's dose. A sequence that lists its `doses` is not read."""
     return getattr(pairs, "doses", None) or [pair.low.dose for pair in pairs]
 
 
 def pairs_by_dose(pairs: Sequence[Pair], most: int) -> dict[float | None, list[Pair]]:
-    """At most `most` pairs of each dose."""
+    """Return at most `most` pairs of each dose."""
     doses = doses_of(pairs)
     return {
         dose: [pairs[n] for n in evenly_spaced([n for n, other in enumerate(doses) if other == dose], most)]
@@ -25,13 +25,16 @@ def pairs_by_dose(pairs: Sequence[Pair], most: int) -> dict[float | None, list[P
 
 
 def tuning_pairs_by_dose(train: Sequence[Pair], validation: Sequence[Pair]) -> dict[float | None, list[Pair]]:
-    """Up to 16 pairs of each training dose, to tune one number on. A few validation slices would set it by chance."""
+    """Return up to 16 pairs of each training dose, to tune one number on.
+
+    A few validation slices would set it by chance.
+    """
     validating = pairs_by_dose(validation, most=8)
     return {dose: [*pairs, *validating.get(dose, [])] for dose, pairs in pairs_by_dose(train, most=8).items()}
 
 
 def central_crop(pair: Pair, side_px: int) -> Pair:
-    """The square around the body's centre of mass."""
+    """Return the square around the body's centre of mass."""
     shape = pair.low.hu.shape[1:]
     tissue = np.argwhere(pair.low.hu[0] > BODY_HU)
     centre = tissue.mean(axis=0) if len(tissue) else np.divide(shape, 2)
@@ -45,7 +48,7 @@ def central_crop(pair: Pair, side_px: int) -> Pair:
 
 
 def validate(denoise: Callable[[Scan], Image], pairs: Sequence[Pair], metrics: Sequence[str]) -> dict[str, float]:
-    """Mean scores under each pair's protocol; all NaN if an output is not finite.
+    """Return mean scores under each pair's protocol; all NaN if an output is not finite.
 
     A pair whose input already equals its reference in the window, as air does, says nothing and is left out.
     """

@@ -20,11 +20,11 @@ from ldct_bench.execution import gpu_check
 
 Warn = Callable[[Sequence[str]], None]
 LEAST_FREE_BYTES, RECIPE_BYTES = 1e9, 16e9
-"""To denoise, and for any built-in recipe."""
+"""The free memory that a GPU needs to denoise, and to train by any built-in recipe."""
 
 
 def listed_devices(names: str, warn: Warn) -> list[str]:
-    """Those that torch lists. `cuda` is every GPU, and so is `auto` where there is one."""
+    """Return the named devices that torch lists. `cuda` is every GPU, and so is `auto` where there is one."""
     names = names.lower().replace(" ", "")
     if names == "cpu":
         return [names]
@@ -49,7 +49,10 @@ def listed_devices(names: str, warn: Warn) -> list[str]:
 
 
 def _obstacle(verdict: gpu_check.Verdict, *, for_a_run: bool) -> str:
-    """A GPU that is chosen for a run must be mostly free: its times would otherwise be those of a shared one."""
+    """Say why a GPU cannot be used, if there is a reason.
+
+    One that is chosen for a run must be mostly free: its times would otherwise be those of a shared one.
+    """
     needed = max(LEAST_FREE_BYTES, min(RECIPE_BYTES, verdict.total_bytes / 2) if for_a_run else 0)
     if verdict.fault or verdict.free_bytes >= needed:
         return verdict.fault
@@ -57,7 +60,7 @@ def _obstacle(verdict: gpu_check.Verdict, *, for_a_run: bool) -> str:
 
 
 def resolve_devices(names: str, warn: Warn, *, in_this_process: bool = False) -> list[str]:
-    """Those of `listed_devices` that compute and have room. One that is named by its number must.
+    """Return those of `listed_devices` that compute and have room. Refuse one named by its number that does not.
 
     Args:
         in_this_process: For a caller that computes on the first of them itself, and needs no other.
@@ -81,7 +84,7 @@ def resolve_devices(names: str, warn: Warn, *, in_this_process: bool = False) ->
 
 
 def device_for(kind: type[Denoiser], offered: str) -> str:
-    """Apple's GPU has no float64."""
+    """Return the offered device, or the CPU if the method cannot use it. Apple's GPU has no float64."""
     return offered if kind.uses_device and not (offered == "mps" and kind.needs_float64) else "cpu"
 
 
@@ -100,7 +103,7 @@ def device_name(device: str) -> str:
 
 
 def peak_gpu_mb(device: str) -> float:
-    """Zero for a method that never used the GPU that it was offered."""
+    """Return the peak of GPU memory. It is zero for a method that never used the GPU that it was offered."""
     if device == "cpu" or "torch" not in sys.modules:
         return 0.0
     if device == "mps":  # it keeps no peak, but returns little of what it has taken
@@ -109,7 +112,7 @@ def peak_gpu_mb(device: str) -> float:
 
 
 def peak_resident_mb() -> float:
-    """This process's peak, libraries included."""
+    """Return this process's peak of memory, libraries included."""
     if sys.platform == "linux":  # getrusage would report the parent's peak where that is higher
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
     if sys.platform == "win32":
@@ -134,8 +137,11 @@ def forget_peak(device: str) -> None:
 
 def versions() -> dict[str, str]:
     packages = ("torch", "numpy", "scipy", "scikit-image", "pydicom", "numba")
-    own = {"python": platform.python_version(), "ldct-bench": __version__}  # an editable install's metadata lags
-    return own | {name: metadata.version(name) for name in packages}
+    known_versions = {
+        "python": platform.python_version(),
+        "ldct-bench": __version__,
+    }  # an editable install's metadata lags
+    return known_versions | {name: metadata.version(name) for name in packages}
 
 
 def describe(device: str) -> dict[str, str]:

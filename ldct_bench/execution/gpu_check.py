@@ -20,7 +20,7 @@ WHAT_TO_INSTALL = (
 
 @dataclass(frozen=True)
 class Verdict:
-    """`fault` is empty if it computes."""
+    """What the check found of one GPU. `fault` is empty if it computes."""
 
     fault: str = ""
     free_bytes: int = 0
@@ -32,15 +32,15 @@ def _fault(what: str) -> Verdict:
 
 
 def check_here(device: str) -> Verdict:
-    """A convolution, its gradient and a matrix multiplication, against their known values."""
+    """Check a convolution, its gradient and a matrix multiplication on a GPU against their known values."""
     import torch
 
     try:
         free_bytes, total_bytes = torch.cuda.mem_get_info(device)
         with torch.inference_mode(False), torch.enable_grad():
-            ones = torch.ones(8, 8, 3, 3, device=device, requires_grad=True)
-            sums = torch.nn.functional.conv2d(ones.detach(), ones).flatten(1)
-            (gradient,) = torch.autograd.grad((sums @ sums).sum(), ones)
+            unit_weights = torch.ones(8, 8, 3, 3, device=device, requires_grad=True)
+            sums = torch.nn.functional.conv2d(unit_weights.detach(), unit_weights).flatten(1)
+            (gradient,) = torch.autograd.grad((sums @ sums).sum(), unit_weights)
         right = bool(((gradient / (2 * 8 * 8 * 72) - 1).abs() < 0.01).all())
     except RuntimeError as error:
         # While CUDA starts, torch has no class of error for a card that is full or reserved.
@@ -66,7 +66,7 @@ def _verdict(process: Process, answer: Path) -> Verdict:
 
 
 def check_apart(devices: Sequence[str]) -> list[Verdict]:
-    """Each in a process of its own, so that this one holds no memory there, and survives a crash."""
+    """Check each GPU in a process of its own, so that this one holds no memory there, and survives a crash."""
     with tempfile.TemporaryDirectory() as scratch:
         requests = [_Request(device, Path(scratch, f"{number}.json")) for number, device in enumerate(devices)]
         processes = [Process(_work, request, Path(scratch, "log.txt"), 1) for request in requests]

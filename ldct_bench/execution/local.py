@@ -24,11 +24,14 @@ from ldct_bench.store.records import JobRecord, RunRecord
 
 POLL_SECONDS = 0.1
 PROCESS_BYTES, NETWORK_BYTES = 1e9, 3e9
-"""For a classical method; and for a compact network with its training slices, or for any that only denoises."""
+"""The memory of a classical method; and of a compact network with its training slices, or any that only denoises."""
 
 
 def needs_of(job: JobRecord, device: str, preset: str) -> Needs:
-    """Estimate them from its settings. A control counts as longest: it is over at once, while torch is imported."""
+    """Estimate a job's needs from its settings.
+
+    A control counts as longest: it is over at once, while torch is imported.
+    """
     kind, recipe = registry.method(job.registered_name), job.settings.get("training")
     trains = kind.uses_training_loop and not job.model
     memory_bytes = (
@@ -70,7 +73,7 @@ def _use_idle_cores(machine: Machine, running: Sequence[_Running]) -> None:
 
 @dataclass(frozen=True)
 class LocalExecutor:
-    """`group` holds the other ranks, under torchrun. They serve one job at a time."""
+    """Runs jobs on this machine. `group` holds the other ranks, under torchrun. They serve one job at a time."""
 
     devices: Sequence[str]
     checkpoint_seconds: float
@@ -78,7 +81,10 @@ class LocalExecutor:
     group: RankGroup | None = None
 
     def execute(self, run: RunFolder, jobs: Sequence[JobRecord], display: Display) -> None:
-        """A job that fails is recorded, and the others continue. An interrupt or a full disk stops them all."""
+        """Run the jobs.
+
+        One that fails is recorded, and the others continue. An interrupt or a full disk stops them all.
+        """
         reporter, preset = JobReporter(run, jobs, display), run.read(RunRecord).settings["preset"]
         machine = Machine(self.cores, free_host_bytes(), sum(device != "cpu" for device in self.devices))
         waiting, running = (

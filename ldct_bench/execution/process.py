@@ -47,7 +47,10 @@ _DEFAULTS = {
 
 
 def job_environment(threads: int) -> dict[str, str]:
-    """The floating-point order depends on the number of threads, so every library is given the same one."""
+    """Return the environment of a job's process.
+
+    The floating-point order depends on the number of threads, so every library is given the same one.
+    """
     counts = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     return _DEFAULTS | dict(os.environ) | counts | {"MKL_DYNAMIC": "false", "PYTHONPATH": search_path}
@@ -106,7 +109,7 @@ class Process:
         return self.status is not None
 
     def cause(self, of_a_kill: str = "") -> str:
-        """Why the ended process failed: its error, or else `of_a_kill`, or else how it ended."""
+        """Say why the ended process failed: its error, or else `of_a_kill`, or else how it ended."""
         assert self.status is not None
         if self.status == FAILED and self._stated_cause:
             return self._stated_cause
@@ -120,7 +123,7 @@ class Process:
         return f"{killed}, perhaps for lack of memory" if self.status == -9 else killed
 
     def raise_if_blocked(self, folder: Path) -> None:
-        """A full disk, or another process in `folder`, is no fault of the method's, and ends the command."""
+        """End the command for a full disk, or for another process in `folder`. Neither is the method's fault."""
         if self.status == DISK_FULL:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
         if self.status == BUSY:
@@ -153,7 +156,10 @@ def _one_line(error: Exception) -> str:
 
 
 def _exit_when_orphaned(parent: int) -> None:
-    """A killed command frees the run folder's lock, so its child must stop writing there."""
+    """Exit as soon as the parent has.
+
+    A killed command frees the run folder's lock, so its child must stop writing there.
+    """
 
     def watch() -> None:
         while sys.platform == "win32" or os.getppid() == parent:  # Windows starts Python through a launcher

@@ -150,7 +150,7 @@ class Reuse:
 
 
 def refuse_mixing(run: RunFolder, *, in_use: bool, evaluating: bool = False, **ours: Any) -> None:
-    """Results belong together only if they share the preset, the budget, the data and the split."""
+    """Refuse a folder whose results differ in the preset, the budget, the data or the split."""
     if not run.has(RunRecord) or not (in_use or any(holds_work(run, job) for job in run.jobs())):
         return
     earlier = run.read(RunRecord)

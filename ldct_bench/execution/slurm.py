@@ -71,7 +71,7 @@ def _submitters(run: RunFolder) -> set[str]:
 
 
 def queued(run: RunFolder) -> dict[str, Queued]:
-    """What SLURM remembers of the run's jobs, by their names: the latest of each."""
+    """Return what SLURM remembers of the run's jobs, by their names: the latest of each."""
     if not ((run.path / "slurm").is_dir() and shutil.which("squeue")):
         return {}
     users, prefix = ",".join(sorted(_submitters(run))), _prefix(run)
@@ -87,13 +87,17 @@ def queued(run: RunFolder) -> dict[str, Queued]:
 
 
 def live(run: RunFolder) -> dict[str, Queued]:
-    """The jobs that may yet write into the run folder."""
+    """Return the jobs that may yet write into the run folder."""
     waiting = {job.name for job in run.jobs() if job.status == "pending"}
-    return {name: one for name, one in queued(run).items() if one.is_live and name in waiting} if waiting else {}
+    return (
+        {name: queued_job for name, queued_job in queued(run).items() if queued_job.is_live and name in waiting}
+        if waiting
+        else {}
+    )
 
 
 def how_to_cancel(jobs: Mapping[str, Queued]) -> str:
-    return f"scancel {' '.join(str(one.number) for one in jobs.values())}"
+    return f"scancel {' '.join(str(job.number) for job in jobs.values())}"
 
 
 def check(kinds: Sequence[type[Denoiser]], out: Path, *, submitting: bool) -> None:
@@ -143,7 +147,7 @@ class Task:
             process.result()
 
     def checkpoint(self) -> Any:
-        """submitit calls this shortly before the time limit, and requeues what it returns."""
+        """Let the job save, and return the task to requeue. submitit calls this shortly before the time limit."""
         from submitit.helpers import DelayedSubmission
 
         if process := vars(self).get("_process"):

@@ -10,7 +10,10 @@ _COUNTING_GPUS = {"gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"}
 
 
 class SlurmSettings(Settings):
-    """`sbatch` holds any other of its options, and `setup` lines of shell. `cpu_partition` takes jobs without a GPU."""
+    """The `[slurm]` table.
+
+    `sbatch` holds any other of sbatch's options, and `setup` lines of shell. `cpu_partition` takes jobs without a GPU.
+    """
 
     gpu: bool | None = None
     minutes: int = Field(default=240, ge=3)
@@ -26,7 +29,9 @@ class SlurmSettings(Settings):
 
     def _resources(self, *, gpus: bool) -> list[str]:
         named = filter(None, map(str.strip, str(self.sbatch.get("gres", "")).split(",")))
-        return [one for one in named if (one.removeprefix("gres/").split(":")[0].lower() == "gpu") == gpus]
+        return [
+            resource for resource in named if (resource.removeprefix("gres/").split(":")[0].lower() == "gpu") == gpus
+        ]
 
     def _gpu_requests(self) -> list[str]:
         return [*sorted(_COUNTING_GPUS & set(self._sbatch())), *(["gres"] if self._resources(gpus=True) else [])]
@@ -45,7 +50,7 @@ class SlurmSettings(Settings):
         return bool(self.gpu or self._gpu_requests())
 
     def options(self, *, with_gpu: bool) -> dict[str, str | int | bool]:
-        """`sbatch` for one job."""
+        """Return the options of `sbatch` for one job."""
         resources = self._resources(gpus=False)
         if with_gpu:
             resources += self._resources(gpus=True) if self._gpu_requests() else ["gpu:1"]

@@ -44,7 +44,10 @@ class Timing:
 
 
 def _step_seconds(timed: MethodToTime, kind: type[Denoiser]) -> tuple[Denoiser, float]:
-    """On a CPU, a large network takes a small batch, and its time is scaled up."""
+    """Return the method after a few steps, and a step's seconds.
+
+    On a CPU, a large network takes a small batch, and its time is scaled up.
+    """
     recipe, marks = timed.settings["training"], dict[str, list[float]]()
     small = timed.device == "cpu" and (kind(kind.configure(timed.settings)).parameters() or 0) > 75_000
     batch = min(2, recipe["batch"]) if small else recipe["batch"]
@@ -63,7 +66,10 @@ def _step_seconds(timed: MethodToTime, kind: type[Denoiser]) -> tuple[Denoiser, 
 
 
 def training_bytes(kind: type[Denoiser], settings: dict[str, Any], side_px: int) -> float:
-    """For slices of this side. One step is taken on the CPU, on two small patches, and scaled up."""
+    """Estimate the memory of a training on slices of this side.
+
+    One step is taken on the CPU, on two small patches, and scaled up.
+    """
     from ldct_bench.denoisers.training import footprint
 
     recipe = vars(kind.configure(settings))["training"]
@@ -75,9 +81,9 @@ def training_bytes(kind: type[Denoiser], settings: dict[str, Any], side_px: int)
         raise TimeoutError  # also a pre-training of its own length
 
     method = kind(kind.configure(settings, {"training": brief}), Context(0, "cpu", stop))
-    with footprint.counting() as found, suppress(TimeoutError):
+    with footprint.counting() as measured, suppress(TimeoutError):
         method.fit([Pair(*phantom(0, (1, CROP_PX, CROP_PX)))], [])
-    return found.total_bytes(recipe.patches_at_once * patch_px**2 / (count * small_px**2))
+    return measured.total_bytes(recipe.patches_at_once * patch_px**2 / (count * small_px**2))
 
 
 def _slice_seconds(method: Denoiser, side_px: int) -> float:

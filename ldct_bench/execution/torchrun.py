@@ -23,7 +23,7 @@ def ranks() -> int:
 
 
 def own_device(names: str, warn: Warn) -> str:
-    """This rank's, of those that the user names."""
+    """Return this rank's device, of those that the user names."""
     listed, local_ranks = listed_devices(names, warn), int(os.environ["LOCAL_WORLD_SIZE"])
     if listed == ["cpu"]:
         return "cpu"
@@ -57,7 +57,7 @@ class RankGroup:
         return bool(self._store.check([f"{request.rendezvous}/lost"]))
 
     def stop(self, request: JobRequest) -> str:
-        """End the job on the other ranks. Returns how one of them failed, if one did."""
+        """End the job on the other ranks. Return how one of them failed, if one did."""
         cause = self._store.get(f"{request.rendezvous}/lost").decode() if self.has_lost_a_rank(request) else ""
         self._store.set(f"{request.rendezvous}/over", "")
         return cause
@@ -80,7 +80,7 @@ class RankGroup:
             process.kill()
 
     def follow(self) -> None:
-        """On every rank but the first, until the run ends."""
+        """Serve rank 0's jobs until the run ends. Every other rank calls this."""
         while True:
             key = self._next_key()
             while not self._store.check([key]):
@@ -92,7 +92,7 @@ class RankGroup:
 
 @contextmanager
 def leading(device: str, warn: Warn) -> Iterator[RankGroup | None]:
-    """The block runs on rank 0, or without torchrun. The other ranks serve it, and exit when it ends."""
+    """Run the block on rank 0, or without torchrun. The other ranks serve it, and exit when it ends."""
     if ranks() == 1:
         yield None
         return

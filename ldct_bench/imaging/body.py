@@ -8,7 +8,7 @@ from ldct_bench.core.scan import BODY_HU, Image
 
 
 def body_mask(hu: Image) -> NDArray[np.bool_]:
-    """The body and any limb, with the lungs and gas inside. The couch's thin shell is left out."""
+    """Mark the body and any limb, with the lungs and gas inside. The couch's thin shell is left out."""
     thin_px = 1 + 2 * max(1, min(hu.shape) // 100)
     solid = ndimage.maximum_filter(ndimage.minimum_filter(hu > BODY_HU, thin_px), thin_px)
     parts, _ = ndimage.label(ndimage.binary_fill_holes(solid))
@@ -19,7 +19,7 @@ def body_mask(hu: Image) -> NDArray[np.bool_]:
 
 
 def body_box(hu: Image) -> tuple[slice, slice]:
-    """With a margin. It is the whole slice if that holds no body."""
+    """Return the body's bounding box with a margin, or the whole slice if that holds no body."""
     mask, margin = body_mask(hu), max(2, min(hu.shape) // 50)
     if mask.mean() < 0.01:
         return slice(0, hu.shape[0]), slice(0, hu.shape[1])

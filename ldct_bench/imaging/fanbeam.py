@@ -39,20 +39,20 @@ class Grid:
     spacing_mm: tuple[float, float]
 
     def centres_mm(self) -> tuple[Image, Image]:
-        """y of each row, as a column, and x of each column."""
+        """Return y of each row, as a column, and x of each column."""
         y, x = ((np.arange(n) - (n - 1) / 2) * step for n, step in zip(self.shape, self.spacing_mm, strict=True))
         return y[:, None], x
 
 
 def _in_parallel(work: Callable[[slice], T], count: int) -> list[T]:
-    """Four parts on any machine, so that the floating-point order is fixed and results repeat bit for bit."""
+    """Do `work` in four parts on any machine. That fixes the floating-point order, so results repeat bit for bit."""
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
         return list(pool.map(work, [slice(count * n // 4, count * (n + 1) // 4) for n in range(4)]))
 
 
 @njit(nogil=True, cache=True, fastmath=True)
 def _trace(image: Image, rays: Image, values: Image, adjoint: bool) -> None:
-    """Joseph's method: step one row at a time and interpolate between the two columns that the ray passes.
+    """Trace rays by Joseph's method: step a row at a time, and interpolate between the two columns passed.
 
     `image` has a border of zero columns. A ray is (column at row 0, columns per row, mm per row).
     """
@@ -76,7 +76,7 @@ def _trace(image: Image, rays: Image, values: Image, adjoint: bool) -> None:
 
 @njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
 def _backproject(flat: Image, per_tangent: float, angles: Image, y_mm: Image, x_mm: Image) -> Image:
-    """Σ over views of flat(tan γ)/l², with l a pixel's distance from the source along the central ray."""
+    """Return Σ over views of flat(tan γ)/l², with l a pixel's distance from the source along the central ray."""
     image = np.zeros((len(y_mm), len(x_mm)), dtype=np.float32)
     middle, last = np.float32((flat.shape[1] - 1) / 2), np.float32(flat.shape[1] - 2)
     scale = np.float32(per_tangent)
@@ -107,7 +107,7 @@ class FanBeam:
 
     @classmethod
     def covering(cls, grid: Grid, views_per_px: float = 2.25) -> "FanBeam":
-        """A fan that sees the whole grid, with rays a little closer than its pixels."""
+        """Return a fan that sees the whole grid, with rays a little closer than its pixels."""
         radius_mm = math.hypot(*np.multiply(grid.shape, grid.spacing_mm)) / 2
         if radius_mm > 0.9 * SOURCE_MM:
             raise ValueError(f"a field of view of {2 * radius_mm:.0f} mm across fits no CT scanner")
@@ -127,23 +127,23 @@ class FanBeam:
 
     @lru_cache(maxsize=2)  # noqa: B019 (an iterative method asks for the same rays again and again)
     def _rays(self, grid: Grid) -> list[tuple[np.ndarray, Image]]:
-        """The steep rays, which step along rows, and the others, which step along the transpose's rows."""
+        """Return the steep rays, which step along rows, and the others, which step along the transpose's rows."""
         beta = self.view_angles[:, None]
         theta = beta + self.fan_angles
         (dy, dx), (rows, columns) = grid.spacing_mm, grid.shape
         sources = (SOURCE_MM * np.sin(beta) / dy + (rows - 1) / 2, SOURCE_MM * np.cos(beta) / dx + (columns - 1) / 2)
         per_mm = (np.sin(theta) / dy, np.cos(theta) / dx)
         steep = np.abs(per_mm[0]) >= np.abs(per_mm[1])
-        found: list[tuple[np.ndarray, Image]] = []
+        ray_groups: list[tuple[np.ndarray, Image]] = []
         for chosen, (main, other) in ((steep, (0, 1)), (~steep, (1, 0))):
             at = [np.broadcast_to(source, theta.shape)[chosen] for source in sources]
             slope = per_mm[other][chosen] / per_mm[main][chosen]
             rays = np.column_stack([at[other] - slope * at[main], slope, 1 / np.abs(per_mm[main][chosen])])
-            found.append((chosen, rays))
-        return found
+            ray_groups.append((chosen, rays))
+        return ray_groups
 
     def project(self, image: Image, grid: Grid) -> Image:
-        """Line integrals of `image`."""
+        """Return the line integrals of `image`."""
         sinogram = np.empty((self.views, self.channels))
         for (chosen, rays), turned in zip(self._rays(grid), (image, image.T), strict=True):
             bordered = np.ascontiguousarray(np.pad(turned, ((0, 0), (1, 1))), dtype=np.float64)
@@ -153,7 +153,7 @@ class FanBeam:
         return sinogram
 
     def project_adjoint(self, sinogram: Image, grid: Grid) -> Image:
-        """The transpose of `project`. It does not invert it."""
+        """Return the transpose of `project`. It does not invert it."""
 
         def smear(rays: Image, values: Image, rows: int, columns: int) -> Image:
             def work(part: slice) -> Image:
@@ -170,7 +170,7 @@ class FanBeam:
         return down + smear(shallow_rays, values[shallow], *grid.shape[::-1]).T
 
     def reconstruct(self, sinogram: Image, grid: Grid, kernel: Callable[[Image], Image] | None = None) -> Image:
-        """FBP (Kak and Slaney, section 3.4.1).
+        """Reconstruct by FBP (Kak and Slaney, section 3.4.1).
 
         Args:
             kernel: Multiplies the ramp filter; a function of cycles per mm at the axis.

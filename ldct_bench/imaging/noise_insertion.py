@@ -29,7 +29,10 @@ def _shaped(noise_hu: Image, gains: Image) -> Image:
 
 
 def _noisy_blocks(hu: Image) -> np.ndarray:
-    """The uniform blocks that hold noise. In a digital phantom, or after lossy compression, neighbours are equal."""
+    """Return the uniform blocks that hold noise.
+
+    In a digital phantom, or after lossy compression, neighbours are equal.
+    """
     uniform, squares = uniform_blocks(hu), blocks(hu)
     noisy = uniform & ((np.diff(squares) == 0).mean(axis=(1, 2)) < 0.5)
     return noisy if 2 * noisy.sum() > uniform.sum() else np.zeros_like(uniform)
@@ -47,16 +50,16 @@ class _Projected:
         self.unit_noise_hu = self.noise_hu(1 / self.transmitted)
 
     def noise_hu(self, variance: Image) -> Image:
-        """Zero-mean projection noise of this variance, reconstructed alone with the bare ramp."""
+        """Return zero-mean projection noise of this variance, reconstructed alone with the bare ramp."""
         sinogram = self.rng.standard_normal(variance.shape) * np.sqrt(variance)
         return self.fan.reconstruct(sinogram, self.grid) * (1000 / WATER_PER_MM)
 
     def modelled(self, gains: Image) -> Image:
-        """What `measured` would be with this kernel and one incident photon."""
+        """Return what `measured` would be with this kernel and one incident photon."""
         return tapered_rings(blocks(_shaped(self.unit_noise_hu, gains))[self.uniform], _RINGS)
 
     def incident(self, gains: Image) -> float:
-        """The photon count at which the modelled noise is as strong as the slice's own."""
+        """Return the photon count at which the modelled noise is as strong as the slice's own."""
         weights = _RINGS[1:]  # a ring's area; the lowest is left out, as it holds some anatomy
         return float(np.median((self.modelled(gains)[:, 1:] @ weights) / (self.measured[:, 1:] @ weights)))
 
@@ -71,36 +74,38 @@ class NoiseModel:
 
     @classmethod
     def measure(cls, slices_hu: Sequence[Image], spacing_mm: tuple[float, float], seed: int) -> "NoiseModel | None":
-        """None if no slice has uniform, noisy soft tissue."""
+        """Measure the model on a series' slices. None if no slice has uniform, noisy soft tissue."""
         rng = np.random.default_rng(seed)
         samples = [_Projected(hu, spacing_mm, rng) for hu in slices_hu if _noisy_blocks(hu).any()]
         if not samples:
             return None
         gains = np.ones(len(_RINGS))
         for _ in range(4):  # the taper leaks power between rings, so one ratio does not reach the kernel
-            ratios = np.concatenate([one.measured / one.modelled(gains) * one.incident(gains) for one in samples])
+            ratios = np.concatenate(
+                [sample.measured / sample.modelled(gains) * sample.incident(gains) for sample in samples]
+            )
             gains = gains * np.sqrt(np.median(ratios, axis=0))
             gains /= gains[1]
             gains[0] = min(gains[0], gains[1] / np.sqrt(gains[2]))
-        return cls(spacing_mm, gains, float(np.median([one.incident(gains) for one in samples])))
+        return cls(spacing_mm, gains, float(np.median([sample.incident(gains) for sample in samples])))
 
     def lower(self, hu: Image, doses: Sequence[float], rng: np.random.Generator) -> Iterator[Image]:
-        """The slice at each of the falling `doses`, each containing the noise of the one before."""
-        one = _Projected(hu, self.spacing_mm, rng)
-        incident = one.incident(self.gains) if one.uniform.any() else self.typical_incident
+        """Yield the slice at each of the falling `doses`, each containing the noise of the one before."""
+        projected = _Projected(hu, self.spacing_mm, rng)
+        incident = projected.incident(self.gains) if projected.uniform.any() else self.typical_incident
         # Electronic noise is per reading, and the scanner spreads its photons over more views than we do.
-        merged = SCANNER_VIEWS / one.fan.views
-        counts = np.maximum(incident * one.transmitted / merged, 1)
+        merged = SCANNER_VIEWS / projected.fan.views
+        counts = np.maximum(incident * projected.transmitted / merged, 1)
         added, variance = np.zeros(hu.shape), np.zeros(counts.shape)
         for dose in doses:
             # Starved of photons, a detector's reading saturates instead of growing ever noisier.
             wanted = np.minimum(photons.missing_variance(counts, dose), 1) / merged
-            added += _shaped(one.noise_hu(wanted - variance), self.gains)
+            added += _shaped(projected.noise_hu(wanted - variance), self.gains)
             variance = wanted
             yield np.where(_outside(hu), hu, hu + added).astype(np.float32)
 
 
 def _outside(hu: Image) -> np.ndarray:
-    """Padding, as opposed to air that the scanner clipped here and there."""
+    """Mark the padding, as opposed to air that the scanner clipped here and there."""
     outside: np.ndarray = ndimage.binary_opening(hu == PADDING_HU, iterations=2, border_value=1)
     return outside

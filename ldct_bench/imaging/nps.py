@@ -12,7 +12,7 @@ from ldct_bench.core.scan import Image
 
 
 def squares_within(images: Image, inside: NDArray[np.bool_], side_px: int) -> Image:
-    """The squares that lie wholly `inside`, at steps of a quarter of their side: (..., squares, side, side)."""
+    """Return the squares that lie wholly `inside`, at steps of a quarter of their side: (..., squares, side, side)."""
     step, window = max(1, side_px // 4), (side_px, side_px)
     if min(inside.shape) < side_px:
         return np.empty((*images.shape[:-2], 0, *window))
@@ -21,16 +21,20 @@ def squares_within(images: Image, inside: NDArray[np.bool_], side_px: int) -> Im
 
 
 def power(noise_hu: Image, pixel_mm: float) -> Image:
-    """(Δ²/N²)·|DFT|² of each N×N square of noise, in HU²·mm²."""
+    """Return (Δ²/N²)·|DFT|² of each N×N square of noise, in HU²·mm²."""
     spectra: Image = np.abs(fft.fft2(noise_hu)) ** 2 * (pixel_mm / noise_hu.shape[-1]) ** 2
     return spectra
 
 
 def power_of_repeats(squares_hu: Image, pixel_mm: float) -> Image:
-    """The NPS of each of R scans, given as (R, squares, N, N). Their mean image is removed, which costs one of R."""
+    """Return the NPS of each of R scans, given as (R, squares, N, N).
+
+    Their mean image is removed, which costs one of R.
+    """
     mean_hu, repeats = squares_hu.mean(axis=0, dtype=np.float64), len(squares_hu)
     return np.asarray(
-        np.stack([power(one - mean_hu, pixel_mm).mean(axis=0) for one in squares_hu]) * (repeats / (repeats - 1))
+        np.stack([power(scan_squares_hu - mean_hu, pixel_mm).mean(axis=0) for scan_squares_hu in squares_hu])
+        * (repeats / (repeats - 1))
     )
 
 
@@ -66,7 +70,7 @@ class Spectrum:
         return float(np.sqrt(self.values.sum()) / (len(self.values) * self.pixel_mm))
 
     def summary(self) -> Image:
-        """Noise SD, peak frequency and mean frequency. Without noise, there are no frequencies."""
+        """Return the noise SD, peak frequency and mean frequency. Without noise, there are no frequencies."""
         if not (radial := ring_means(self.values)).any():
             return np.array([0, np.nan, np.nan])
         # The top of a spectrum is flat, so that its highest ring would be a matter of chance.

@@ -22,7 +22,7 @@ DISPLAY_PIXEL_MM, VIEWING_DISTANCE_MM = 0.42, 500.0
 
 
 def separation(present: Image, absent: Image) -> Image:
-    """d′ and the Mann-Whitney AUC of two classes' scores."""
+    """Return d′ and the Mann-Whitney AUC of two classes' scores."""
     spread = np.sqrt((present.var(ddof=1) + absent.var(ddof=1)) / 2)
     ranks = stats.rankdata(np.concatenate([present, absent], axis=None))[: present.size]
     auc = (ranks.mean() - (present.size + 1) / 2) / absent.size
@@ -31,7 +31,7 @@ def separation(present: Image, absent: Image) -> Image:
 
 
 def laguerre_gauss(side_px: int, width_px: float) -> Image:
-    """Uⱼ(r) = (√2/a)·exp(−πr²/a²)·Lⱼ(2πr²/a²), as (pixels, channels)."""
+    """Return Uⱼ(r) = (√2/a)·exp(−πr²/a²)·Lⱼ(2πr²/a²), as (pixels, channels)."""
     offsets = np.arange(side_px) - (side_px - 1) / 2
     squared = (2 * np.pi * (offsets[:, None] ** 2 + offsets**2) / width_px**2).reshape(-1, 1)
     channels: Image = np.sqrt(2) / width_px * np.exp(-squared / 2) * special.eval_laguerre(range(CHANNELS), squared)
@@ -39,7 +39,7 @@ def laguerre_gauss(side_px: int, width_px: float) -> Image:
 
 
 def hotelling(present: Image, absent: Image, mean_signal: Image, diameter_px: float) -> Observer:
-    """The channelised Hotelling observer. Its covariance comes from one half of the images and it scores the other.
+    """Return the channelised Hotelling observer, whose covariance is of one half of the images. It scores the other.
 
     `mean_signal` must come from other images. The difference of the two classes' means would do too, but its noise
     makes a d′ of 0.3 read a tenth too low. The first half of the images chosen must share none with the second.
@@ -53,8 +53,8 @@ def hotelling(present: Image, absent: Image, mean_signal: Image, diameter_px: fl
 
     def observe(*chosen: Chosen) -> Image:
         halves = [
-            [np.concatenate(v[half]) for half in np.array_split(some, 2)]
-            for v, some in zip(outputs, chosen, strict=True)
+            [np.concatenate(class_outputs[half]) for half in np.array_split(image_numbers, 2)]
+            for class_outputs, image_numbers in zip(outputs, chosen, strict=True)
         ]
         results = []
         for fit, test in ((0, 1), (1, 0)):
@@ -68,14 +68,14 @@ def hotelling(present: Image, absent: Image, mean_signal: Image, diameter_px: fl
 
 
 def eye_filter(side_px: int) -> Image:
-    """E(ρ) = ρ^1.3·exp(−0.04ρ²), with ρ in cycles per degree when each pixel is shown as one of the display's."""
+    """Return E(ρ) = ρ^1.3·exp(−0.04ρ²), with ρ in cycles per degree when each pixel is one of the display's."""
     per_degree = 1 / np.degrees(np.arctan(DISPLAY_PIXEL_MM / VIEWING_DISTANCE_MM))
     rho = per_degree * np.hypot(*np.meshgrid(*[fft.fftfreq(side_px)] * 2))
     return np.asarray(rho**1.3 * np.exp(-0.04 * rho**2))
 
 
 def npwe(present: Image, absent: Image, mean_signal: Image) -> Observer:
-    """The non-prewhitening observer with an eye filter. `mean_signal` must come from other images."""
+    """Return the non-prewhitening observer with an eye filter. `mean_signal` must come from other images."""
     template = fft.ifft2(fft.fft2(mean_signal) * eye_filter(len(mean_signal)) ** 2).real
     with_signal, without = (np.tensordot(crops, template) for crops in (present, absent))
-    return lambda some, others: separation(with_signal[some], without[others])
+    return lambda chosen_present, chosen_absent: separation(with_signal[chosen_present], without[chosen_absent])

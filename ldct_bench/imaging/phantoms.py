@@ -21,7 +21,7 @@ MATERIALS_HU = {"lung": -850, "fat": -100, "water": 0, "muscle": 50, "liver": 12
 
 @dataclass(frozen=True)
 class Disc:
-    """`contrast_hu` is added to what lies beneath."""
+    """A round insert. `contrast_hu` is added to what lies beneath."""
 
     y_mm: float
     x_mm: float
@@ -45,7 +45,7 @@ INSERT_NAMES = [*(size_and_contrast(*insert) for insert in FAINT_INSERTS), ALL_I
 
 
 def line_integrals(discs: Sequence[Disc], fan: FanBeam) -> Image:
-    """Of attenuation, averaged across each channel's width."""
+    """Return the discs' line integrals of attenuation, averaged across each channel's width."""
     total, rays = np.zeros((fan.views, fan.channels)), 4
     for part in range(rays):
         gamma = fan.fan_angles + ((part + 0.5) / rays - 0.5) * fan.pitch_rad
@@ -58,12 +58,15 @@ def line_integrals(discs: Sequence[Disc], fan: FanBeam) -> Image:
 
 
 def phantom_grid(pixel_mm: float) -> Grid:
-    """Its centre is a pixel's."""
+    """Return the phantom's grid, whose centre is a pixel's."""
     return Grid((2 * round(FIELD_MM / 2 / pixel_mm) + 1,) * 2, (pixel_mm, pixel_mm))
 
 
 def contrast_inserts() -> list[Disc]:
-    """Thirteen of 25 mm. The faintest contrasts, whose edges are the hardest to measure, come several times."""
+    """Return thirteen discs of 25 mm.
+
+    The faintest contrasts, whose edges are the hardest to measure, come several times.
+    """
     inner, outer = (20, 50, 20, 120, 20, 50), (990, 20, -850, 0, 340, -100)
     turns = [(40, 60 * n + 7, hu) for n, hu in enumerate(inner)] + [(70, 60 * n + 37, hu) for n, hu in enumerate(outer)]
     return [Disc(r * np.sin(np.radians(a)), r * np.cos(np.radians(a)), 25, hu) for r, a, hu in [(0, 0, 20), *turns]]
@@ -87,7 +90,7 @@ class Sites:
         return len(self._offsets_px())
 
     def inserts_of(self, scan: int) -> np.ndarray:
-        """Which of `FAINT_INSERTS` lies at each site, or `NO_INSERT`: six of each, and eight empty sites.
+        """Return which of `FAINT_INSERTS` lies at each site, or `NO_INSERT`: six of each, and eight empty sites.
 
         Both classes come from the same scans, shuffled. Were a scan all inserts or none, a method that mixes distant
         patches, as BM3D does, would let the observer tell one insert from its neighbours.
@@ -103,6 +106,6 @@ class Sites:
         ]
 
     def crops(self, hu: Image) -> Image:
-        """(sites, side, side)."""
+        """Return the square around each site, as (sites, side, side)."""
         reach, corners = self._half_pitch_px - 1, np.add(self._offsets_px(), len(hu) // 2)
         return np.stack([hu[r - reach : r + reach + 1, c - reach : c + reach + 1] for r, c in corners])

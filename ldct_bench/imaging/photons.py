@@ -12,7 +12,7 @@ ELECTRONIC_VARIANCE = 11.0
 
 
 def bowtie(fan: FanBeam) -> Image:
-    """Each channel's share of the central ray's photons, behind a filter that thickens towards the edge."""
+    """Return each channel's share of the central ray's photons, behind a filter that thickens towards the edge."""
     offset_mm = SOURCE_MM * np.sin(fan.fan_angles)
     share: Image = 0.1 + 0.9 * np.exp(-((offset_mm / 140) ** 2))
     return share
@@ -25,7 +25,7 @@ def measure(
     rng: np.random.Generator,
     electronic_variance: float = ELECTRONIC_VARIANCE,
 ) -> Iterator[Image]:
-    """Noisy line integrals at each of the falling `doses`, each containing the noise of the one before.
+    """Yield noisy line integrals at each of the falling `doses`, each containing the noise of the one before.
 
     A lower dose keeps a random share of the photons that the higher one counted. That leaves it exactly
     Poisson, with the higher dose's measurement as its expectation. Electronic noise is carried down likewise.
@@ -40,6 +40,6 @@ def measure(
 
 
 def missing_variance(counts: Image, dose: float) -> Image:
-    """The variance that line integrals lack to go from `counts` photons to `dose` times as many."""
+    """Return the variance that line integrals lack to go from `counts` photons to `dose` times as many."""
     variance: Image = (1 - dose) / (dose * counts) * (1 + (1 + dose) * ELECTRONIC_VARIANCE / (dose * counts))
     return variance

@@ -42,7 +42,7 @@ class _Painter:
         self.texture = 0.8 * self.field(1.5) + 0.6 * self.field(6)
 
     def field(self, scale_mm: float) -> Image:
-        """Smooth noise of unit variance."""
+        """Return smooth noise of unit variance."""
         sigma_px = scale_mm / self.grid.spacing_mm[0]
         zoom = max(1, int(sigma_px / 3))
         coarse = self.rng.normal(size=[side // zoom + 2 for side in self.grid.shape])
@@ -52,7 +52,7 @@ class _Painter:
         return field
 
     def blob(self, x: float, y: float, rx: float, ry: float, tilt: float = 0.0, waves: float = 0.05) -> Image:
-        """Distance from the centre, as a share of the way to a wavy ellipse. Radii are in half-widths."""
+        """Return distance from the centre, as a share of the way to a wavy ellipse. Radii are in half-widths."""
         distance = np.full(self.grid.shape, np.inf)
         dx, dy = self.x - x, (self.y - y) * (self.half_depth_mm / self.half_width_mm)
         near = np.maximum(np.abs(dx), np.abs(dy)) < 1.8 * max(rx, ry)
@@ -65,7 +65,7 @@ class _Painter:
         return distance
 
     def size(self, widest_at: float, reach: float) -> float:
-        """An ellipsoid's cross-section at this level, as a share of its widest."""
+        """Return an ellipsoid's cross-section at this level, as a share of its widest."""
         return float(np.sqrt(max(0.0, 1 - ((self.level - widest_at) / reach) ** 2)) * self.rng.uniform(0.9, 1.1))
 
     def paint(self, where: Mask, hu: float, texture_hu: float = 3.0) -> Mask:
@@ -73,7 +73,7 @@ class _Painter:
         return where
 
     def organ(self, distance: Image, hu: float, texture_hu: float = 4.0) -> Mask:
-        """Inside the cavity, with a rim of fat."""
+        """Paint an organ inside the cavity, with a rim of fat."""
         self.paint((distance < 1.05) & self.cavity, FAT_HU)
         return self.paint((distance < 1) & self.cavity, hu, texture_hu)
 
@@ -82,7 +82,7 @@ class _Painter:
         self.paint(distance < 1 - cortex, marrow_hu, 45)
 
     def vessels(self, where: Mask, hu: float, count: int, widest_mm: float) -> None:
-        """Tubes that cross the slice at random slants: many thin ones and few thick."""
+        """Paint tubes that cross the slice at random slants: many thin ones and few thick."""
         inside, step_mm = np.argwhere(where), self.grid.spacing_mm[0]
         for row, column in inside[self.rng.integers(len(inside), size=count)] if len(inside) else ():
             radius_mm = min(widest_mm, 0.6 + self.rng.exponential(widest_mm / 5))
@@ -146,7 +146,10 @@ def _abdomen(p: _Painter) -> Mask:
 
 
 def _chest(p: _Painter) -> Mask:
-    """Lung fills the cavity around the diaphragm's domes, and retreats to the back as the level falls."""
+    """Paint the chest.
+
+    Lung fills the cavity around the diaphragm's domes, and retreats to the back as the level falls.
+    """
     size = p.size(0.0, 0.36)
     heart = p.blob(0.22, -0.36, 0.46 * size, 0.35 * size, -0.5, 0.03)
     domes = np.minimum(
@@ -190,7 +193,7 @@ def _skeleton(p: _Painter) -> Mask:
 
 
 def _lesions(p: _Painter, liver: Mask) -> tuple[Disc, ...]:
-    """Two soft-edged, low-contrast discs in the liver, where it has room for them."""
+    """Paint two soft-edged, low-contrast discs in the liver, where it has room for them."""
     y_mm, x_mm = p.grid.centres_mm()
     room_mm = ndimage.distance_transform_edt(liver, p.grid.spacing_mm)
     lesions = []
@@ -207,7 +210,7 @@ def _lesions(p: _Painter, liver: Mask) -> tuple[Disc, ...]:
 
 
 def torso(grid: Grid, subject: np.random.Generator, rng: np.random.Generator, level: float) -> Torso:
-    """One noise-free slice in HU. Give every slice of a subject an equal `subject` generator."""
+    """Paint one noise-free slice in HU. Give every slice of a subject an equal `subject` generator."""
     painter = _Painter(grid, subject, rng, level)
     _body_wall(painter)
     liver = _abdomen(painter) & ~_chest(painter) & ~_skeleton(painter)

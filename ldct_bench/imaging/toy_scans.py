@@ -7,7 +7,7 @@ from ldct_bench.core.scan import PADDING_HU, Scan
 
 
 def phantom(seed: int, shape: tuple[int, int, int]) -> tuple[Scan, Scan]:
-    """Low and full dose of a soft-tissue body in air, with a bone."""
+    """Return low and full dose of a soft-tissue body in air, with a bone."""
     rng = np.random.default_rng(seed)
     y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape[1:]), indexing="ij")
     clean = np.select([np.hypot(x - 0.3, y) < 0.15, np.hypot(x, y) < 0.8], [800.0, 50.0], -1000.0)
@@ -17,7 +17,7 @@ def phantom(seed: int, shape: tuple[int, int, int]) -> tuple[Scan, Scan]:
 
 
 def hard_scans(side_px: int = 64) -> dict[str, Scan]:
-    """By what each holds. All lie within a scanner's range of −1024 to 3071 HU."""
+    """Return scans by what each holds. All lie within a scanner's range of −1024 to 3071 HU."""
     body, rng = phantom(3, (1, side_px, side_px))[0].hu[0], np.random.default_rng(4)
     y, x = np.meshgrid(*[np.linspace(-1, 1, side_px)] * 2, indexing="ij")
     discs = (np.hypot(x + 0.3, y) < 0.25) | (np.hypot(x, y - 0.75) < 0.12)  # the second touches the air

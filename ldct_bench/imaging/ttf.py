@@ -18,7 +18,7 @@ LEAST_CNR = 15.0
 
 
 def _fitted_radii_mm(mean_hu: Image, grid: Grid, disc: Disc) -> Image:
-    """Each pixel's distance from where the insert appears, so that a method's shift is not taken for blur."""
+    """Return each pixel's distance from where the insert appears, so that a method's shift is not taken for blur."""
     (y_mm, x_mm), radii_mm, edge_mm = grid.centres_mm(), disc.radii_mm(grid), disc.diameter_mm / 2
     outside = mean_hu[np.abs(radii_mm - edge_mm - 0.75 * REACH_MM) < 0.25 * REACH_MM].mean()
     contrast_hu = mean_hu[radii_mm < edge_mm / 2].mean() - outside
@@ -46,7 +46,9 @@ class Edges:
         _, bins, counts = np.unique(offsets[near] // (BIN_PX * pixel_mm), return_inverse=True, return_counts=True)
         # A bin lies where its pixels do, which is not its middle.
         at_mm, even_mm = np.bincount(bins, offsets[near]) / counts, np.arange(-REACH_MM, REACH_MM, BIN_PX * pixel_mm)
-        profiles = [np.interp(even_mm, at_mm, np.bincount(bins, one[rows, columns]) / counts) for one in images_hu]
+        profiles = [
+            np.interp(even_mm, at_mm, np.bincount(bins, image_hu[rows, columns]) / counts) for image_hu in images_hu
+        ]
         return cls(even_mm, np.array(profiles), pixel_mm)
 
     @property
@@ -55,7 +57,7 @@ class Edges:
         return np.linspace(0, 0.75 / self.pixel_mm, 61)
 
     def transfer(self, weights: Image | None = None) -> Image:
-        """The TTF of the mean image; or one for each row of `weights`, which say how much each image counts."""
+        """Return the TTF of the mean image; or one for each row of `weights`, which say how much each image counts."""
         profile = self.profiles_hu.mean(axis=0) if weights is None else weights @ self.profiles_hu
         line_spread = np.diff(profile) * signal.windows.tukey(len(self.offsets_mm) - 1, 0.5)
         magnitude = np.abs(line_spread @ np.exp(-2j * np.pi * np.outer(self.offsets_mm[1:], self.frequencies)))
@@ -64,7 +66,7 @@ class Edges:
 
 
 def falls_to(level: float, frequencies: Image, transfer: Image) -> float:
-    """The frequency at which a TTF first falls to `level`; NaN if it never does."""
+    """Return the frequency at which a TTF first falls to `level`; NaN if it never does."""
     if not (below := np.flatnonzero(transfer <= level)).size:
         return np.nan
     pair = [below[0], below[0] - 1]

@@ -7,20 +7,23 @@ from numpy.typing import ArrayLike
 
 
 def weighted_kappa(first: ArrayLike, second: ArrayLike) -> float:
-    """Cohen's κ with quadratic weights on the rating scale. NaN if both readers always give one and the same rating."""
+    """Return Cohen's κ with quadratic weights on the rating scale.
+
+    NaN if both readers always give one and the same rating.
+    """
     a, b = np.asarray(first, dtype=float), np.asarray(second, dtype=float)
     by_chance = ((a[:, None] - b) ** 2).mean() if len(a) else 0
     return float(1 - ((a - b) ** 2).mean() / by_chance) if by_chance else math.nan
 
 
 def ordinal_alpha(ratings: ArrayLike) -> float:
-    """Krippendorff's α of (readers, images), with NaN where a reader gave none. NaN if all ratings are equal."""
-    given = np.asarray(ratings, dtype=float)
-    given = given[:, np.isfinite(given).sum(axis=0) > 1]
-    grades, totals = np.unique(given[np.isfinite(given)], return_counts=True)
+    """Return Krippendorff's α of (readers, images), with NaN where a reader gave none. NaN if all ratings are equal."""
+    rated = np.asarray(ratings, dtype=float)
+    rated = rated[:, np.isfinite(rated).sum(axis=0) > 1]
+    grades, totals = np.unique(rated[np.isfinite(rated)], return_counts=True)
     if len(grades) < 2:
         return math.nan
-    counts = (given[..., None] == grades).sum(axis=0)  # (images, grades)
+    counts = (rated[..., None] == grades).sum(axis=0)  # (images, grades)
     ranks = totals.cumsum() - totals / 2
     distances = (ranks[:, None] - ranks) ** 2
     observed = (np.einsum("ia,ab,ib->i", counts, distances, counts) / (counts.sum(axis=1) - 1)).sum()

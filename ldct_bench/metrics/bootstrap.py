@@ -11,7 +11,7 @@ DRAWS = 500
 
 
 def draws(count: int, stream: int, *, halves: bool = False) -> NDArray[np.intp]:
-    """(1 + DRAWS, count): first all images in order, then the resamples.
+    """Return (1 + DRAWS, count) numbers of images: first all in order, then the resamples.
 
     Args:
         stream: Tells independent sets of images apart.
@@ -22,12 +22,12 @@ def draws(count: int, stream: int, *, halves: bool = False) -> NDArray[np.intp]:
 
 
 def shares(count: int, stream: int) -> Image:
-    """`draws`, as how much each image counts in a mean."""
+    """Return `draws`, as how much each image counts in a mean."""
     return np.array([np.bincount(chosen, minlength=count) / count for chosen in draws(count, stream)])
 
 
 class Estimate(NamedTuple):
-    """With its 95% percentile interval."""
+    """A value with its 95% percentile interval."""
 
     value: float
     low: float = np.nan
@@ -35,7 +35,10 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, resampled: ArrayLike) -> "Estimate":
-        """From a value per row of `draws`. ±∞ stands for beyond what was measured, and leaves that bound open."""
+        """Estimate from a value per row of `draws`.
+
+        ±∞ stands for beyond what was measured, and leaves that bound open.
+        """
         value, *others = np.asarray(resampled, dtype=float)
         bounds = np.quantile(others, [0.025, 0.975], method="nearest") if np.isfinite(value) else [np.nan] * 2
-        return cls(*(float(one) if np.isfinite(one) else np.nan for one in (value, *bounds)))
+        return cls(*(float(figure) if np.isfinite(figure) else np.nan for figure in (value, *bounds)))

@@ -23,7 +23,7 @@ LEAST_READERS, LEAST_SUBJECTS = 3, 6
 
 @dataclass(frozen=True)
 class CrossedMean:
-    """With too few readers or subjects, the interval and p are NaN."""
+    """A mean of ratings. With too few readers or subjects, the interval and p are NaN."""
 
     mean: float
     count: int
@@ -40,7 +40,7 @@ def _jackknife(sums: np.ndarray, counts: np.ndarray) -> float:
 
 
 def _interaction(sums: np.ndarray, counts: np.ndarray) -> float:
-    """The variance of the mean that is left once each reader and each subject has its own level."""
+    """Return the variance of the mean that is left once each reader and each subject has its own level."""
     readers, subjects = np.nonzero(counts)
     levels = np.hstack([np.eye(len(counts))[readers], np.eye(counts.shape[1])[subjects]])
     means = sums[readers, subjects] / counts[readers, subjects]
@@ -50,20 +50,20 @@ def _interaction(sums: np.ndarray, counts: np.ndarray) -> float:
 
 
 def crossed_mean(values: ArrayLike, readers: ArrayLike, subjects: ArrayLike, null: float = 0.0) -> CrossedMean:
-    """The mean of whole grades or of their differences, its 95% interval, and the two-sided p against `null`."""
-    given = np.asarray(values, dtype=float)
+    """Return the mean of whole grades or of their differences, its 95% interval, and the two-sided p against `null`."""
+    grades = np.asarray(values, dtype=float)
     rows, columns = (np.unique(names, return_inverse=True)[1] for names in (readers, subjects))
     sums, counts = np.zeros((2, rows.max() + 1, columns.max() + 1))
-    np.add.at(sums, (rows, columns), given)
+    np.add.at(sums, (rows, columns), grades)
     np.add.at(counts, (rows, columns), 1)
-    mean = float(given.mean())
+    mean = float(grades.mean())
     # A reader who has barely begun adds next to no degree of freedom, and likewise a subject.
-    freedom = np.array([max(1, len(given) ** 2 / (counts.sum(axis) ** 2).sum() - 1) for axis in (1, 0)])
+    freedom = np.array([max(1, len(grades) ** 2 / (counts.sum(axis) ** 2).sum() - 1) for axis in (1, 0)])
     if len(counts) < LEAST_READERS or counts.shape[1] < LEAST_SUBJECTS:
-        return CrossedMean(mean, len(given), len(counts), counts.shape[1])
+        return CrossedMean(mean, len(grades), len(counts), counts.shape[1])
     of_readers, of_subjects = (_jackknife(sums.sum(axis), counts.sum(axis)) for axis in (1, 0))
     # Readers who agree throughout leave no variance but that of rounding to a grade.
-    variances = np.array([max(of_readers, 1 / (12 * len(given))), of_subjects])
+    variances = np.array([max(of_readers, 1 / (12 * len(grades))), of_subjects])
     shared = min(_interaction(sums, counts), *variances)
 
     def half_width(alpha: float) -> float:
@@ -78,5 +78,5 @@ def crossed_mean(values: ArrayLike, readers: ArrayLike, subjects: ArrayLike, nul
 
         p = math.exp(optimize.brentq(lambda log_p: half_width(math.exp(log_p)) - away, math.log(smallest), 0))
     return CrossedMean(
-        mean, len(given), len(counts), counts.shape[1], mean - half_width(ALPHA), mean + half_width(ALPHA), p
+        mean, len(grades), len(counts), counts.shape[1], mean - half_width(ALPHA), mean + half_width(ALPHA), p
     )

@@ -38,7 +38,7 @@ def on_device(image: Image, device: str) -> Plane:
 
 
 def beside(array: np.ndarray, image: Plane) -> Plane:
-    """`array`, where `image` is."""
+    """Return `array` in the library and on the device of `image`."""
     return array if isinstance(image, np.ndarray) else library(image).tensor(array, device=image.device)
 
 

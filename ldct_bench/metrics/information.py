@@ -55,7 +55,7 @@ _BAND_TERMS = separable_terms(_mirrored(_BAND, right_sign=-1))
 def _channel(
     x: Plane, local_mean: Callable[[Plane], Plane], epsilon: float, floor: float
 ) -> tuple[Plane, Callable[[Plane], tuple[Plane, Plane]]]:
-    """x's local variance, and a function that fits y = gain·x + noise locally: (gain, noise variance)."""
+    """Return x's local variance, and a function that fits y = gain·x + noise locally: (gain, noise variance)."""
     mean_x = local_mean(x)
     variance_x = (local_mean(x * x) - mean_x**2).clip(min=0)
 
@@ -94,7 +94,7 @@ def vifs(x: Plane) -> Scorer:
 
 
 def _subbands(image: Plane) -> Iterator[tuple[int, int, Plane]]:
-    """Eight subbands trimmed to whole 3×3 blocks, each with its window's side and its border in blocks."""
+    """Yield eight subbands trimmed to whole 3×3 blocks, each with its window's side and its border in blocks."""
     level = correlate_mirrored(image, _FIRST_LOW_PASS_TERMS)
     for scale, (side, border) in enumerate(((17, 3), (9, 2), (5, 1), (3, 1))):
         if scale:
@@ -111,7 +111,7 @@ def _block_mean(side: int, border: int, image: Plane) -> Plane:
 
 
 def _signal_variance(subband: Image, border: int) -> Image:
-    """s·λ of the Gaussian scale mixture: (block rows, block columns, 9)."""
+    """Return s·λ of the Gaussian scale mixture: (block rows, block columns, 9)."""
     patches = sliding_window_view(subband, (3, 3))
     covariance = np.cov(patches.transpose(2, 3, 0, 1).reshape(9, -1), bias=True)
     blocks = patches[::3, ::3][border:-border, border:-border]

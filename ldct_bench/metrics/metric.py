@@ -19,7 +19,7 @@ Window = tuple[float, float]
 
 @dataclass(frozen=True)
 class MetricCard:
-    """`source` tells two definitions of one name apart."""
+    """What reports know of a metric. `source` tells two definitions of one name apart."""
 
     title: str
     higher_is_better: bool = True
@@ -69,14 +69,17 @@ class Metric(ABC):
 
     @abstractmethod
     def score(self, reference_hu: Image, test_hu: Image, window_hu: Window) -> float:
-        """Of one slice or region, or NaN where it is undefined.
+        """Return the score of one slice or region, or NaN where it is undefined.
 
         Both images are float64 HU, clipped as the protocol clips. `window_hu` is what the protocol maps to black and
         white, so its width is the peak.
         """
 
     def against(self, reference_hu: Image, window_hu: Window) -> Callable[[Image], float]:
-        """Override it to do the work on a reference once for all methods."""
+        """Return a scorer of images against one reference.
+
+        Override it to do the work on a reference once for all methods.
+        """
         return partial(_with_own_reference, self, reference_hu, window_hu)
 
     @classmethod
@@ -89,14 +92,14 @@ class Metric(ABC):
 
 
 def _with_own_reference(metric: Metric, reference_hu: Image, window_hu: Window, test_hu: Image) -> float:
-    """A copy, since a metric that wrote into it would change the next method's score."""
+    """Score against a copy of the reference, since a metric that wrote into it would change the next method's score."""
     return metric.score(reference_hu.copy(), test_hu, window_hu)
 
 
 def scorer_of(
     metric: Metric, reference_hu: Image, protocol: Protocol, box: tuple[slice, slice] = np.s_[:, :]
 ) -> Callable[[Image], float]:
-    """Scores `box` of whole, unclipped slices."""
+    """Return a function that scores `box` of whole, unclipped slices."""
     if min(reference_hu[box].shape) < metric.min_side_px:
         return lambda _: math.nan
     measure = metric.against(protocol.clipped(reference_hu[box]), protocol.black_and_white_hu(reference_hu))

@@ -14,7 +14,7 @@ BLOCK_PX = 16
 
 
 def blocks(hu: Image) -> Image:
-    """Half-overlapping squares: (n, side, side)."""
+    """Return half-overlapping squares: (n, side, side)."""
     if min(hu.shape) < BLOCK_PX:
         return np.empty((0, BLOCK_PX, BLOCK_PX))
     windows = np.lib.stride_tricks.sliding_window_view(hu, (BLOCK_PX, BLOCK_PX))
@@ -22,7 +22,7 @@ def blocks(hu: Image) -> Image:
 
 
 def soft_tissue(hu: Image) -> NDArray[np.bool_]:
-    """Pixels of a slice that lie at least three pixels inside soft tissue, fat included."""
+    """Mark pixels of a slice that lie at least three pixels inside soft tissue, fat included."""
     blurred = ndimage.gaussian_filter(hu, 2.0)
     inside: NDArray[np.bool_] = ndimage.binary_erosion(
         (blurred > SOFT_TISSUE_HU[0]) & (blurred < SOFT_TISSUE_HU[1]), iterations=3
@@ -31,7 +31,7 @@ def soft_tissue(hu: Image) -> NDArray[np.bool_]:
 
 
 def uniform_blocks(hu: Image) -> NDArray[np.bool_]:
-    """Which of a slice's blocks are the flattest 15% of its soft tissue.
+    """Mark which of a slice's blocks are the flattest 15% of its soft tissue.
 
     Flatness is judged after a blur: first as it is, then against the block's own fine noise. Choosing by
     variance instead would pick the quietest noise along with the flattest anatomy.
@@ -50,14 +50,14 @@ def uniform_blocks(hu: Image) -> NDArray[np.bool_]:
 
 
 def uniform_noise_hu(hu: Image) -> float | None:
-    """The median standard deviation in uniform soft tissue of (slices, rows, columns); None if it has no noise."""
+    """Return the median SD in uniform soft tissue of (slices, rows, columns), or None if it has no noise."""
     slices = hu[:: -(-len(hu) // 16)]
-    deviations = np.concatenate([blocks(one)[uniform_blocks(one)].std(axis=(1, 2)) for one in slices])
+    deviations = np.concatenate([blocks(slice_hu)[uniform_blocks(slice_hu)].std(axis=(1, 2)) for slice_hu in slices])
     return float(np.median(deviations)) or None if len(deviations) else None
 
 
 def tissue_noise_hu(hu: Image) -> float | None:
-    """A slice's noise averaged over all its soft tissue, streaks included; None if it has hardly any.
+    """Return a slice's noise averaged over all its soft tissue, streaks included; None if it has hardly any.
 
     It is the mean distance from a 5×5 median, which edges do not raise, on the scale of a Gaussian's SD.
     """

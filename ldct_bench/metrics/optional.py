@@ -25,7 +25,7 @@ class _Perceptual(Metric):
 
     @abstractmethod
     def distance_from(self, reference: Image) -> Callable[[Image], float]:
-        """For images on 0..1."""
+        """Return a function that gives an image's distance from `reference`. Both are on 0..1."""
 
     def against(self, reference_hu: Image, window_hu: Window) -> Callable[[Image], float]:
         low, high = window_hu
@@ -75,7 +75,7 @@ CNR = "cnr"
 
 
 def contrast_to_noise(signal_hu: Image, background_hu: Image) -> float:
-    """The difference of two regions' means, unsigned, over the background's SD. NaN if that is constant."""
+    """Return the difference of two regions' means, unsigned, over the background's SD. NaN if that is constant."""
     if not np.ptp(background_hu):
         return math.nan
     contrast_hu = signal_hu.mean(dtype=np.float64) - background_hu.mean(dtype=np.float64)

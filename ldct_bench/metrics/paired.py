@@ -24,7 +24,7 @@ def _signed_sums(values: Image) -> Image:
 
 
 def sign_flip_p(differences: ArrayLike) -> float:
-    """The two-sided p of the mean difference among all 2ⁿ assignments of signs.
+    """Return the two-sided p of the mean difference among all 2ⁿ assignments of signs.
 
     Exact up to 40 subjects, by matching the sums of two halves. Beyond that it takes 199,999 seeded draws.
     """
@@ -43,7 +43,7 @@ def sign_flip_p(differences: ArrayLike) -> float:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's step-down adjustment, in the order given.
+    """Return Holm's step-down adjustment, in the order given.
 
     NaN is a comparison that cannot be tested. It stays NaN, and still counts towards the correction.
     """
@@ -55,7 +55,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def subjects_needed(comparisons: int) -> int:
-    """The fewest with which a family can reject at all: the smallest p is 2/2ⁿ."""
+    """Return the fewest subjects with which a family can reject at all: the smallest p is 2/2ⁿ."""
     return math.ceil(math.log2(2 * max(1, comparisons) / ALPHA))
 
 

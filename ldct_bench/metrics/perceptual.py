@@ -52,7 +52,7 @@ def _in_colour(grey: Image, device: str) -> Tensor:
 
 
 def _feature_maps(image: Tensor, device: str, pool: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
-    """Five of (channels, pixels)."""
+    """Yield five feature maps, each (channels, pixels)."""
     weights = _vgg(device)
     mean, sd = (image.new_tensor(values)[:, None, None] for values in (_IMAGENET_MEAN, _IMAGENET_SD))
     maps = ((image - mean) / sd).contiguous(memory_format=torch.channels_last)
@@ -89,7 +89,7 @@ def dists(reference: Image, device: str) -> Callable[[Image], float]:
     weights, c = _authors_weights("DISTS_pytorch/weights.pt", device), 1e-6
 
     def moments(grey: Image) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """Every channel's mean and variance, and the maps less their means."""
+        """Return every channel's mean and variance, and the maps less their means."""
         image = _in_colour(grey, device)
         stages = [image[0].flatten(1), *_feature_maps(image, device, _l2_pool)]
         means = [maps.mean(dim=1) for maps in stages]

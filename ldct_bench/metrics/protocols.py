@@ -38,11 +38,11 @@ class Protocol:
         return self.window_hu or (_AIR_HU, max(float(reference_hu.max()), _AIR_HU + 1))
 
     def clipped(self, hu: Image) -> Image:
-        """A copy in float64."""
+        """Return a copy in float64, clipped to the window."""
         return np.clip(hu.astype(np.float64), *self.window_hu or (-np.inf, np.inf))
 
     def grey(self, hu: Image, reference_hu: Image) -> Image:
-        """`hu` in float64 on the 0..255 scale, unrounded."""
+        """Return `hu` in float64 on the 0..255 scale, unrounded."""
         low, high = self.black_and_white_hu(reference_hu)
         grey = (hu.astype(np.float64) - low) * (255 / (high - low))
         return np.clip(grey, 0, 255) if self.window_hu else grey

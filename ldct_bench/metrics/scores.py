@@ -21,7 +21,7 @@ from ldct_bench.metrics.similarity import Scorer, fsim, gmsd, ssim
 
 
 def nrmse(x: Plane) -> Scorer:
-    """RMSE over the peak, not over the reference's RMS."""
+    """Return RMSE over the peak, not over the reference's RMS."""
     return lambda y: math.sqrt(((x - y) ** 2).mean()) / 255
 
 
@@ -43,7 +43,7 @@ _MIN_SIDE_PX = {"ssim": 11, "gmsd": 4, "fsim": 4, "vif": 72, "vifs": 41}
 
 
 def scorer(x: Image, metrics: Iterable[str] = METRICS, device: str = "cpu") -> Callable[[Image], dict[str, float]]:
-    """Scores images against x. A metric that is undefined there, or needs a larger image, is NaN."""
+    """Return a scorer of images against x. A metric that is undefined there, or needs a larger image, is NaN."""
     placed = on_device(x, device)
     ready = {name: FUNCTIONS[name](placed) if min(x.shape) >= _MIN_SIDE_PX.get(name, 1) else None for name in metrics}
 
@@ -86,7 +86,10 @@ def score(
 
     def of_slice(reference_hu: Image, test_hu: Image) -> dict[str, float]:
         usual = scorer(rule.grey(reference_hu, reference_hu), [name for name in names if name in METRICS])
-        found = usual(rule.grey(test_hu, reference_hu))
-        return {n: found[n] if n in found else scorer_of(OPTIONAL[n](), reference_hu, rule)(test_hu) for n in names}
+        usual_scores = usual(rule.grey(test_hu, reference_hu))
+        return {
+            n: usual_scores[n] if n in usual_scores else scorer_of(OPTIONAL[n](), reference_hu, rule)(test_hu)
+            for n in names
+        }
 
     return mean_scores(map(of_slice, *stacks))

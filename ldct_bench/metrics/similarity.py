@@ -30,7 +30,7 @@ def _similarity(a: Plane, b: Plane, constant: float) -> Plane:
 
 
 def _downsample(image: Plane, factor: int) -> Plane:
-    """Means of factor × factor blocks, with zeros outside, placed as MATLAB's 'same' convolution does."""
+    """Return means of factor × factor blocks, with zeros outside, placed as MATLAB's 'same' convolution does."""
     rows, columns = (-(-side // factor) for side in image.shape)
     padded = zero_padded(image, (factor - 1) // 2, factor)[: rows * factor, : columns * factor]
     return sum(padded[down::factor, across::factor] for down, across in np.ndindex(factor, factor)) / factor**2
@@ -43,7 +43,7 @@ def _gradient_magnitude(image: Plane, smoothing: tuple[float, float, float]) -> 
 
 
 def ssim(x: Plane) -> Scorer:
-    """With the 11×11 Gaussian window and no downsampling."""
+    """Return SSIM's scorer, with the 11×11 Gaussian window and no downsampling."""
     mean = partial(gaussian_mean, 11, 1.5)
     mean_x, square_x = mean(x), mean(x * x)
 
@@ -66,7 +66,7 @@ def gmsd(x: Plane) -> Scorer:
 
 @lru_cache(maxsize=8)
 def _log_gabor_bank(rows: int, columns: int) -> tuple[Image, Image]:
-    """Filters (orientation, scale, rows, columns), and per orientation τ² over the median finest energy."""
+    """Return filters (orientation, scale, rows, columns), and per orientation τ² over the median finest energy."""
     v, u = (fft.fftfreq(side) * side / (side - side % 2) for side in (rows, columns))
     radius, angle = np.hypot(u, v[:, None]), np.arctan2(-v[:, None], u)
     radius[0, 0] = 1
@@ -95,7 +95,7 @@ def _phase_congruency(image: Plane) -> Plane:
 
 
 def fsim(x: Plane) -> Scorer:
-    """Undefined if either image is constant, as air is after windowing."""
+    """Return FSIM's scorer. It is undefined if either image is constant, as air is after windowing."""
     factor = max(1, math.floor(min(x.shape) / 256 + 0.5))
 
     def features(image: Plane) -> tuple[Plane, Plane]:

@@ -41,20 +41,20 @@ def unblinded(summary: Summary) -> Unblinded:
     results = summary.results
     ratings = stored_ratings(results.folder)
     key = results.folder.read(ReaderKey) if ratings and results.folder.has(ReaderKey) else ReaderKey()
-    own = {
+    dataset_images = {
         code: image
         for code in {rated.image for rated in ratings}
         if (image := key.images.get(code)) and belongs_to(summary, image.case)
     }
     current, order, rows = (
-        {code for code, image in own.items() if is_current(summary, image)},
+        {code for code, image in dataset_images.items() if is_current(summary, image)},
         [REFERENCE, *summary.methods],
         [],
     )
     for (reader, code, criterion), rating in (
         (rated, rating) for rated, rating in ratings.items() if rated.image in current
     ):
-        image, grade, number = own[code], rating.grade, case_number(own[code].case)
+        image, grade, number = dataset_images[code], rating.grade, case_number(dataset_images[code].case)
         method, *other = sorted(image.methods, key=order.index, reverse=True)
         if other:
             grade = int(image.methods[grade - 1] == method)
@@ -77,7 +77,7 @@ def unblinded(summary: Summary) -> Unblinded:
                 code,
             )
         )
-    outdated = sum(rated.image in own and rated.image not in current for rated in ratings)
+    outdated = sum(rated.image in dataset_images and rated.image not in current for rated in ratings)
     unknown = sum(rated.image not in key.images for rated in ratings) if results.is_first_dataset else 0
     table = pd.DataFrame(rows, columns=_COLUMNS)
     asked = {str(code): set(names) for code, names in table.groupby("code")["criterion"]}
@@ -92,7 +92,7 @@ def unblinded(summary: Summary) -> Unblinded:
 
 
 def once_each(rows: pd.DataFrame) -> pd.DataFrame:
-    """A second showing counts only where the first has no rating."""
+    """Keep one rating per reader, image and criterion. A second showing counts only where the first has no rating."""
     return rows.sort_values("is_repeat", kind="stable").drop_duplicates(
         ["reader", "case", "method", "other", "criterion"]
     )
@@ -103,30 +103,35 @@ def mean_of(rows: pd.DataFrame, null: float = 0.0) -> CrossedMean:
 
 
 def with_holm(family: Mapping[str, CrossedMean]) -> dict[str, tuple[CrossedMean, float]]:
-    """One that cannot be tested still counts towards the correction."""
-    adjusted = holm([one.p for one in family.values()])
-    return {name: (one, p) for (name, one), p in zip(family.items(), adjusted, strict=True)}
+    """Return each mean with Holm's p. One that cannot be tested still counts towards the correction."""
+    adjusted = holm([mean.p for mean in family.values()])
+    return {name: (mean, p) for (name, mean), p in zip(family.items(), adjusted, strict=True)}
 
 
 def differences(rows: pd.DataFrame, baseline: str) -> dict[str, tuple[CrossedMean, float]]:
-    """For one criterion: each method minus the baseline, where one reader rated both on one case, and Holm's p."""
+    """Return each method minus the baseline, and Holm's p.
+
+    The rows are of one criterion, and count where one reader rated both on one case.
+    """
     base = rows.loc[rows["method"] == baseline, ["reader", "case", "grade"]]
     paired = rows[rows["method"] != baseline].merge(base, on=["reader", "case"], suffixes=("", "_of_baseline"))
     paired["grade"] -= paired["grade_of_baseline"]
-    return with_holm({str(method): mean_of(own) for method, own in paired.groupby("method", sort=False)})
+    return with_holm(
+        {str(method): mean_of(method_rows) for method, method_rows in paired.groupby("method", sort=False)}
+    )
 
 
 def by_reader(rows: pd.DataFrame) -> pd.DataFrame:
-    """For one criterion and one showing: (readers, images), with NaN where there is no rating."""
+    """Return one criterion's grades at one showing as (readers, images), with NaN where there is no rating."""
     return rows.pivot_table(index="reader", columns="image", values="grade")
 
 
 def reader_pairs(readers: Sequence[str], grades: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Each two readers' grades of the images that both rated."""
+    """Yield each two readers' grades of the images that both rated."""
     for pair in combinations(readers, 2):
         yield " and ".join(pair), grades.reindex(list(pair)).dropna(axis=1)
 
 
 def both_showings(rows: pd.DataFrame) -> pd.DataFrame:
-    """For one reader and criterion: (first and second grade, images)."""
+    """Return one reader's grades for one criterion as (first and second grade, images)."""
     return rows.pivot_table(index="is_repeat", columns="image", values="grade").reindex([False, True]).dropna(axis=1)

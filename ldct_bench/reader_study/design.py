@@ -13,7 +13,10 @@ from ldct_bench.store.reader_key import BlindedImage, ReaderKey
 
 
 def spread_cases(summary: Summary, key: ReaderKey, numbers: Sequence[int], count: int) -> list[int]:
-    """Of these test pairs: each further one is of a subject with the fewest so far, and far from those chosen."""
+    """Choose `count` of these test pairs.
+
+    Each further one is of a subject with the fewest so far, and far from those chosen.
+    """
     places = {number: place for place, number in enumerate(numbers)}
     earlier = dict.fromkeys(case_number(image.case) for image in key.images.values() if is_test(image.case))
     chosen = [number for number in earlier if number in places][:count]
@@ -21,12 +24,15 @@ def spread_cases(summary: Summary, key: ReaderKey, numbers: Sequence[int], count
         by_subject: dict[str, list[int]] = {}
         for number in numbers:
             by_subject.setdefault(summary.tested[number].subject, []).append(number)
-        for own in evenly_spaced(list(by_subject.values()), count):
-            chosen += evenly_spaced(own, max(1, count // len(by_subject)))
+        for subject_numbers in evenly_spaced(list(by_subject.values()), count):
+            chosen += evenly_spaced(subject_numbers, max(1, count // len(by_subject)))
     while len(chosen) < min(count, len(numbers)):
         subjects = [summary.tested[number].subject for number in chosen]
         merits = {
-            number: (-subjects.count(summary.tested[number].subject), min(abs(place - places[one]) for one in chosen))
+            number: (
+                -subjects.count(summary.tested[number].subject),
+                min(abs(place - places[chosen_number]) for chosen_number in chosen),
+            )
             for number, place in places.items()
             if number not in chosen
         }
@@ -35,7 +41,7 @@ def spread_cases(summary: Summary, key: ReaderKey, numbers: Sequence[int], count
 
 
 def spread_scans(key: ReaderKey, scans: int, count: int) -> list[int]:
-    """Of the scans without a reference."""
+    """Choose `count` of the scans without a reference."""
     earlier = dict.fromkeys(case_number(image.case) for image in key.images.values() if not is_test(image.case))
     chosen = [number for number in earlier if number < scans][:count]
     return chosen + evenly_spaced([number for number in range(scans) if number not in chosen], count - len(chosen))
@@ -47,7 +53,7 @@ def _new_code(key: ReaderKey, image: BlindedImage) -> str:
 
 
 def codes_for(summary: Summary, key: ReaderKey, wanted: Sequence[tuple[str, tuple[str, ...]]]) -> list[str]:
-    """For each case with one method, or with two to choose between. New ones are added to `key`."""
+    """Return a code for each case with one method, or with two to choose between. New ones are added to `key`."""
     known: dict[tuple[str, frozenset[str]], str] = {}
     earlier = {
         code: shown for code, shown in key.images.items() if not shown.repeat_of and belongs_to(summary, shown.case)
@@ -70,7 +76,7 @@ def codes_for(summary: Summary, key: ReaderKey, wanted: Sequence[tuple[str, tupl
 
 
 def repeats_for(key: ReaderKey, codes: Sequence[str], count: int) -> list[str]:
-    """Second codes for `count` of these, drawn at random."""
+    """Return second codes for `count` of these, drawn at random."""
     earlier = {image.repeat_of: code for code, image in key.images.items() if image.repeat_of in codes}
     chosen = [*earlier, *sorted(set(codes) - set(earlier))][:count]  # codes are random, and so is their order
     return [

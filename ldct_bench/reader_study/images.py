@@ -16,17 +16,17 @@ def case_number(case: str) -> int:
 
 
 def is_test(case: str) -> bool:
-    """Or else it is the middle of a scan that has no reference."""
+    """Tell whether a case is a test slice, and not the middle of a scan that has no reference."""
     return case.startswith("test")
 
 
 def belongs_to(summary: Summary, case: str) -> bool:
-    """Of an evaluation's data sets, the first also gets the scans without a reference."""
+    """Tell whether a case is of this data set. An evaluation's first also gets the scans without a reference."""
     return case_number(case) in summary.tested if is_test(case) else summary.results.is_first_dataset
 
 
 def shown_hu(summary: Summary, case: str, method: str) -> Image | None:
-    """In whole HU. None if the run has no such image."""
+    """Return the image that readers see, in whole HU. None if the run has no such image."""
     results, number = summary.results, case_number(case)
     if is_test(case) and number in summary.tested and method in (REFERENCE, *summary.methods):
         hu = (
@@ -45,7 +45,7 @@ def shown_hu(summary: Summary, case: str, method: str) -> Image | None:
 
 
 def pixels_of(summary: Summary, case: str, methods: tuple[str, ...]) -> str:
-    """Empty if the run lacks one of the images."""
+    """Return a hash of what a case shows of these methods. It is empty if the run lacks one of the images."""
     images = [hu for method in methods if (hu := shown_hu(summary, case, method)) is not None]
     return digest(list(map(pixel_hash, images))) if len(images) == len(methods) else ""
 

@@ -21,7 +21,7 @@ _HERE = Path(__file__).parent
 
 
 def _body(summary: Summary, case: str) -> tuple[slice, slice]:
-    """No method's output decides it."""
+    """Return the box around a case's body. No method's output decides it."""
     if is_test(case):
         return body_box(summary.results.reference_hu(case_number(case)))
     stack = read_array(summary.results.folder.applied_input(case_number(case)))
@@ -42,18 +42,23 @@ def render_page(
     title: str,
     instructions: str,
 ) -> str:
-    """All images of a case have one size in pixels and in bytes, and their names and order follow from random codes."""
+    """Return the page's HTML.
+
+    All images of a case have one size in pixels and in bytes, and their names and order follow from random codes.
+    """
     images = {code: key.images[code] for code in sorted(codes)}
     boxes = {case: _body(summary, case) for case in dict.fromkeys(image.case for image in images.values())}
     names = {
         pair: f"p{n}"
-        for n, pair in enumerate(dict.fromkeys((one.case, m) for one in images.values() for m in one.methods))
+        for n, pair in enumerate(
+            dict.fromkeys((blinded.case, m) for blinded in images.values() for m in blinded.methods)
+        )
     }
     pictures, cases = dict[str, str](), list[dict[str, Any]]()
     for case, box in boxes.items():
-        own = {name: method for (other, method), name in names.items() if other == case}
-        deflated = in_threads(partial(_deflated, summary, case, box), list(own.values()), lambda *_: None)
-        streams = {name: stream for name, stream in zip(own, deflated, strict=True) if stream}
+        methods_by_name = {name: method for (other, method), name in names.items() if other == case}
+        deflated = in_threads(partial(_deflated, summary, case, box), list(methods_by_name.values()), lambda *_: None)
+        streams = {name: stream for name, stream in zip(methods_by_name, deflated, strict=True) if stream}
         pictures |= {name: stage.packed(stream, max(map(len, streams.values()))) for name, stream in streams.items()}
         protocol = summary.tested[case_number(case)].protocol if is_test(case) else summary.home.protocol
         cases.append({"box": stage.box_data(box), "window": protocol_named(protocol).display_window_hu})

@@ -34,7 +34,10 @@ class Rated(NamedTuple):
 
 
 class Rating(NamedTuple):
-    """`time` is in UTC, and empty where a file has none. `where` is empty for a rating that the run has stored."""
+    """A grade, with `time` in UTC or empty where a file has none.
+
+    `where` is empty for a rating that the run has stored.
+    """
 
     grade: int
     time: str = ""
@@ -43,12 +46,15 @@ class Rating(NamedTuple):
 
 
 def reader_id(name: str) -> str:
-    """“Anna” and “anna” are one reader."""
+    """Return a name in the form in which names are compared: “Anna” and “anna” are one reader."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def stored_ratings(run: RunFolder) -> dict[Rated, Rating]:
-    """Under each reader's first spelling. Two spellings that an earlier format has with different grades stay two."""
+    """Return the run's ratings, under each reader's first spelling.
+
+    Two spellings that an earlier format has with different grades stay two.
+    """
     if not (run.path / FILE).exists():
         return {}
     table = pd.read_csv(run.path / FILE, dtype=str, keep_default_na=False)
@@ -145,7 +151,7 @@ class _Reading:
     ratings: dict[tuple[str, str], Rating] = field(default_factory=dict)
 
     def shared(self, other: "_Reading") -> list[tuple[Rating, Rating]]:
-        return [(own, other.ratings[asked]) for asked, own in self.ratings.items() if asked in other.ratings]
+        return [(ours, other.ratings[asked]) for asked, ours in self.ratings.items() if asked in other.ratings]
 
     def is_namesake(self, name: str) -> bool:
         """Tell whether this reader was called `name` before any number was added."""
@@ -154,17 +160,17 @@ class _Reading:
     def continues(self, other: "_Reading") -> bool:
         """Tell whether both have one origin: a reader's code, or a grade given in the same millisecond."""
         return bool(self.codes & other.codes) or any(
-            own.time and (own.grade, own.time) == (theirs.grade, theirs.time) for own, theirs in self.shared(other)
+            ours.time and (ours.grade, ours.time) == (theirs.grade, theirs.time) for ours, theirs in self.shared(other)
         )
 
     def began_apart(self, other: "_Reading") -> bool:
         """Tell whether two that do not continue each other show signs of two sittings, and so perhaps of two people."""
         return bool(self.codes and other.codes) or any(
-            own.time and (theirs.time or own.grade != theirs.grade) for own, theirs in self.shared(other)
+            ours.time and (theirs.time or ours.grade != theirs.grade) for ours, theirs in self.shared(other)
         )
 
     def contradictions(self, other: "_Reading") -> int:
-        return sum(own.grade != theirs.grade for own, theirs in self.shared(other))
+        return sum(ours.grade != theirs.grade for ours, theirs in self.shared(other))
 
 
 def _read(file: Path, key: ReaderKey) -> list[_Reading]:

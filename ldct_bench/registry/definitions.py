@@ -90,7 +90,10 @@ def _in_a_name(value: Any) -> str:
 
 
 def _value_names(key: str, values: list[Any], where: str) -> list[str]:
-    """A path is called by its place in the list, since names reach reports and exported weights."""
+    """Name each of a sweep's values.
+
+    A path is called by its place in the list, since names reach reports and exported weights.
+    """
     names: list[str] = []
     for number, value in enumerate(values):
         if repr(value) in map(repr, values[:number]):
@@ -133,7 +136,7 @@ def _new_module(file: Path, *identity: str) -> ModuleType:
 
 
 def _class_in(place: str, file: Path, name: str) -> Any:
-    """Imported on first use, so that a job depends on its own module's file alone."""
+    """Import a class on its first use, so that a job depends on its own module's file alone."""
     if place.endswith(".py"):
         sys.path.append(str(file.parent))
         module = _new_module(file, str(file))
@@ -151,19 +154,21 @@ def _method(name: str, definition: Definition, path: Path) -> type[Denoiser]:
 
     where, swept = f"{path}, [define.{name}]", _sweep(name, definition, f"{path}, [define.{name}]")
     base: type[Denoiser]
-    own: dict[str, Any]
+    attributes: dict[str, Any]
     if definition.is_saved:
         base, file = SavedModule, _module_file(definition.module, path.parent, where)
         fixed = overlay(definition.stated_settings(), {"module": definition.module})
-        own = {"file": file, "variants": {variant: overlay(fixed, values) for variant, values in swept.items()}}
+        attributes = {"file": file, "variants": {variant: overlay(fixed, values) for variant, values in swept.items()}}
     elif definition.module:
         place, _, class_name = definition.module.rpartition(":")
         base, file = Wrapped, _module_file(place, path.parent, where)
         fixed = overlay(definition.stated_settings(), {"module": definition.module, "arguments": definition.arguments})
         # Its arguments say what it is, so none of its sizes is called compact or enlarged.
         variants = {variant: overlay(fixed, values) for variant, values in swept.items()}
-        own = {"module_class": cache(partial(_class_in, place, file, class_name)), "variants": variants}
-        own["presets"] = {"standard": {key: next(iter(variants.values()))[key] for key in ("module", "arguments")}}
+        attributes = {"module_class": cache(partial(_class_in, place, file, class_name)), "variants": variants}
+        attributes["presets"] = {
+            "standard": {key: next(iter(variants.values()))[key] for key in ("module", "arguments")}
+        }
     else:
         choice = choose(definition.base)
         if not registry.is_built_in(base := choice.kind):
@@ -172,15 +177,21 @@ def _method(name: str, definition: Definition, path: Path) -> type[Denoiser]:
             Path(str(sys.modules[base.__module__].__file__)),
             overlay(base.variant_settings(choice.variant), definition.stated_settings()),
         )
-        own = {
+        attributes = {
             "variants": dict.fromkeys(swept, base.variant_settings(choice.variant)),
             "control": False,
             "in_all": True,
         }
-    home = _new_module(file, str(path), name)
-    own["variants"].pop("", None)
-    own |= {"__module__": home.__name__, "__qualname__": f"[define.{name}]", "title": definition.title or name}
-    return type(name, (base,), own | {"definition": {variant: overlay(fixed, v) for variant, v in swept.items()}})
+    defining_module = _new_module(file, str(path), name)
+    attributes["variants"].pop("", None)
+    attributes |= {
+        "__module__": defining_module.__name__,
+        "__qualname__": f"[define.{name}]",
+        "title": definition.title or name,
+    }
+    return type(
+        name, (base,), attributes | {"definition": {variant: overlay(fixed, v) for variant, v in swept.items()}}
+    )
 
 
 def register_all(path: Path) -> None:

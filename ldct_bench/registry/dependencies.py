@@ -21,12 +21,12 @@ _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 
 def recorded(folder: JobFolder) -> dict[str, str]:
-    """Return their hashes, by their paths from the folder of the method's file."""
+    """Return the files' hashes, by their paths from the folder of the method's file."""
     return dict(json.loads(folder.dependencies.read_bytes()))
 
 
 def changed(folder: JobFolder, source_folder: str, method: str) -> list[str]:
-    """Name those that are no longer as the job found them; or their list, if that is lost."""
+    """Name the files that are no longer as the job found them; or their list, if that is lost."""
     try:
         hashes = recorded(folder)
     except (OSError, ValueError):
@@ -40,7 +40,7 @@ def _is_ours(file: str) -> bool:
 
 
 def record(folder: JobFolder, job: JobRecord, package: str) -> None:
-    """Note each, for the rest of this process, before it is read. So an edit during the job counts as a change.
+    """Note each file before it is read, for the rest of this process. So an edit during the job counts as a change.
 
     Args:
         package: Of an installed plugin. Other installed files are libraries, and do not count.
@@ -53,7 +53,10 @@ def record(folder: JobFolder, job: JobRecord, package: str) -> None:
         )
 
     def is_opened_by_the_plugin(frame: FrameType | None) -> bool:
-        """Directly or through a library: not by the engine, which reads the scans, nor by a library's import."""
+        """Tell whether the plugin opens a file, directly or through a library.
+
+        The engine's reading of the scans does not count, nor a library's import.
+        """
         while frame and not is_the_plugins(file := frame.f_code.co_filename):
             if "importlib._bootstrap" in file or _is_ours(file):
                 return False

@@ -18,7 +18,7 @@ def _assigns(statement: ast.stmt) -> set[str]:
 
 
 def _registered_name(statement: ast.AST) -> str | None:
-    """Of a class under `@register("name")`."""
+    """Return the name of a class under `@register("name")`, or None for any other statement."""
     for call in statement.decorator_list if isinstance(statement, ast.ClassDef) else ():
         if isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] == "register":
             return next((str(name.value) for name in call.args if isinstance(name, ast.Constant)), None)
@@ -26,7 +26,7 @@ def _registered_name(statement: ast.AST) -> str | None:
 
 
 def behaviour(source: bytes, method: str = "") -> str:
-    """Code without comments, docstrings, layout and tables of settings.
+    """Return the code without comments, docstrings, layout and tables of settings.
 
     Args:
         method: The name of a method that this code registers. Others that nothing in it refers to are left out.
@@ -35,19 +35,19 @@ def behaviour(source: bytes, method: str = "") -> str:
     if method in map(_registered_name, tree.body):
         while True:
             mentioned = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-            others = [one for one in tree.body if _registered_name(one) not in (None, method)]
-            if not (unused := [one for one in others if getattr(one, "name", "") not in mentioned]):
+            others = [statement for statement in tree.body if _registered_name(statement) not in (None, method)]
+            if not (unused := [statement for statement in others if getattr(statement, "name", "") not in mentioned]):
                 break
-            tree.body = [one for one in tree.body if one not in unused]
+            tree.body = [statement for statement in tree.body if statement not in unused]
     read = {getattr(node, "attr", None) for node in ast.walk(tree)}
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             unread = _IN_THE_SETTINGS - read if _registered_name(node) else set()
             node.body = [
-                one
-                for one in node.body
-                if not (isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant))
-                and not _assigns(one) & unread
+                statement
+                for statement in node.body
+                if not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant))
+                and not _assigns(statement) & unread
             ]
     return ast.unparse(tree)
 

@@ -23,14 +23,21 @@ from ldct_bench.store.records import JobRecord
 from ldct_bench.store.weights import WeightsRecord, read_weights
 
 
-def _with_own_paths(stored: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """A placeholder stays where `own` has no path either, so that code which needs the file fails on it."""
+def _with_own_paths(stored: Mapping[str, Any], local_settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the stored settings with this user's paths for their placeholders.
+
+    A placeholder stays where `local_settings` has no path either, so that code which needs the file fails on it.
+    """
     settings = dict(stored)
     for key, value in stored.items():
-        if isinstance(value, Mapping) and isinstance(own.get(key), Mapping) and not holds_placeholder(list(value)):
-            settings[key] = _with_own_paths(value, own[key])
-        elif holds_placeholder(value) and holds_path(own.get(key)):
-            settings[key] = own[key]
+        if (
+            isinstance(value, Mapping)
+            and isinstance(local_settings.get(key), Mapping)
+            and not holds_placeholder(list(value))
+        ):
+            settings[key] = _with_own_paths(value, local_settings[key])
+        elif holds_placeholder(value) and holds_path(local_settings.get(key)):
+            settings[key] = local_settings[key]
     return settings
 
 
@@ -44,10 +51,12 @@ def fitted_settings(kind: type[Denoiser], record: WeightsRecord) -> dict[str, An
     fields = model.model_fields
     defaults = {key: field.get_default(call_default_factory=True) for key, field in fields.items()}
     defaults = {key: value.model_dump() if isinstance(value, Settings) else value for key, value in defaults.items()}
-    own = overlay(defaults, kind.variant_settings(record.variant))
+    local_settings = overlay(defaults, kind.variant_settings(record.variant))
     if registry.is_built_in(model):  # its paths serve training alone, so it can do without them
-        settings = {k: own[k] if isinstance(v, str) and holds_placeholder(v) else v for k, v in settings.items()}
-    return _with_own_paths(settings, own)
+        settings = {
+            k: local_settings[k] if isinstance(v, str) and holds_placeholder(v) else v for k, v in settings.items()
+        }
+    return _with_own_paths(settings, local_settings)
 
 
 def restored_model(weights: Path, record: WeightsRecord, state: State, context: Context) -> Denoiser:

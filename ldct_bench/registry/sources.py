@@ -27,7 +27,7 @@ _ENGINE, _METHODS = ("ldct_bench.denoisers.", "ldct_bench.metrics."), "ldct_benc
 
 
 def has_file(kind: type) -> bool:
-    """A notebook's class has none."""
+    """Tell whether a class and its bases come from files. A notebook's class does not."""
     return not any(base.__module__ == "__main__" or "<locals>" in base.__qualname__ for base in kind.__mro__)
 
 
@@ -59,7 +59,7 @@ def source_of(kind: type[Denoiser], scratch: Path | None = None) -> Source:
 
 
 def _files_of(kind: type) -> list[Path]:
-    """Return those of the class and of its bases outside the engine, its own first."""
+    """Return the files of the class and of its bases outside the engine, its own first."""
     with scope_of(kind):
         modules = [sys.modules[base.__module__] for base in kind.__mro__ if issubclass(base, Denoiser | Metric)]
     return [
@@ -110,6 +110,9 @@ def metric_hash(kind: type[Metric], probe_score: float) -> str:
 
 
 def refuse_changed(method: Denoiser, planned_hash: str) -> None:
-    """A job may wait for days, and would otherwise store another method's results under this one's hash."""
+    """Refuse a method whose code has changed since its job was planned.
+
+    A job may wait for days, and would otherwise store another method's results under this one's hash.
+    """
     if not planned_hash.startswith(_NO_FILE) and source_hash(method) != planned_hash:
         raise RuntimeError(f"the code of {method.name} has changed since this job was planned. Run again")

@@ -10,7 +10,10 @@ def title_of(kind: type[Denoiser], variant: str, train_dose: str) -> str:
 
 
 def method_card(method: Denoiser, title: str, job: JobSpec | None = None) -> MethodCard:
-    """A method may know more about itself after its fit, so a job asks before and after."""
+    """Return what reports say about a method.
+
+    It may know more about itself after its fit, so a job asks before and after.
+    """
     labels, departures = (
         [*method.labels(), *method.common_labels()],
         [*method.departures(), *method.common_departures()],

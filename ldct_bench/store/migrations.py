@@ -35,7 +35,7 @@ def _fitted_on(job: dict[str, Any]) -> list[str]:
 
 
 def _upgrade_card(card: dict[str, Any]) -> None:
-    """Before format 4, these facts were held as sentences."""
+    """Turn a card's labels into its fields. Before format 4, these facts were held as sentences."""
     for label in list(card.setdefault("labels", [])):
         if label == "training subjects unknown":
             card["subjects_unknown"] = True
@@ -73,7 +73,7 @@ def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
 
 
 def stored_settings(kind: type, settings: dict[str, Any], format_version: int) -> dict[str, Any]:
-    """Return those under which weights were fitted. A plugin states its own as `format_1_settings`."""
+    """Return the settings under which weights were fitted. A plugin states its own as `format_1_settings`."""
     of_bases = [FORMAT_1_SETTINGS.get(vars(base).get("name", ""), {}) for base in kind.__mro__]
     return overlay(*of_bases, getattr(kind, "format_1_settings", {}), settings) if format_version == 1 else settings
 

@@ -85,7 +85,7 @@ def contents(method: Denoiser, header: WeightsRecord, fitted_on: Scan | None = N
 
 
 def stored_probe(header: WeightsRecord, arrays: State) -> Probe | None:
-    """Return it, unless the weights are from before format 4."""
+    """Return the file's probe, unless the weights are from before format 4."""
     if not header.probe:
         return None
     return Probe(arrays[f"{_PROBE}input_hu"], arrays[f"{_PROBE}output_hu"], header.probe.dose, header.probe.spread_hu)
@@ -133,8 +133,8 @@ def _plain_values(module: Any) -> dict[str, str]:
     stored = module.state_dict()
     values = {name: str(buffer) for name, buffer in module.named_buffers() if name not in stored}
     for path, layer in module.named_modules():
-        own = {name: value for name, value in vars(layer).items() if name[0] != "_" and name != "training"}
-        values |= {f"{path}.{name}".lstrip("."): str(value) for name, value in own.items()}
+        attributes = {name: value for name, value in vars(layer).items() if name[0] != "_" and name != "training"}
+        values |= {f"{path}.{name}".lstrip("."): str(value) for name, value in attributes.items()}
     return values
 
 

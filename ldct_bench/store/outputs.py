@@ -63,7 +63,7 @@ def exact(hu: Image) -> Stored:
 
 
 def rounded(hu: Image, reference_hu: Image, regions: Sequence[Region]) -> Stored:
-    """The reference decides only how fine the grid is."""
+    """Round a slice to the coarsest grid that keeps its scores. The reference decides only how fine the grid is."""
     boxes, is_fine = [np.s_[:, :], *(region.box for region in regions)], np.zeros(hu.shape, bool)
     for box in boxes[1:]:
         is_fine[box] = True
@@ -74,7 +74,9 @@ def rounded(hu: Image, reference_hu: Image, regions: Sequence[Region]) -> Stored
             np.square(rule.grey(image_hu, reference_hu) - truth)
             for rule, truth in zip(PROTOCOLS.values(), truths, strict=True)
         ]
-        errors = np.maximum([one[box].mean() for one in squares for box in boxes], np.finfo(float).tiny)
+        errors = np.maximum(
+            [squared_errors[box].mean() for squared_errors in squares for box in boxes], np.finfo(float).tiny
+        )
         return np.append(10 * np.log10(errors), image_hu[tissue].sum(dtype=np.float64) / max(1, tissue.sum()))
 
     # Rounding errors average out over the pixels, so a larger slice starts from a coarser grid: 1/8 HU at 512×512.
@@ -104,7 +106,7 @@ def read_guarded_px(path: Path) -> int:
 
 
 def read_output(path: Path) -> Image:
-    """Before format 3, an output was a plain .npy file."""
+    """Read a denoised slice in HU. Before format 3, it was a plain .npy file."""
     try:
         if not path.exists():
             return np.asarray(np.load(path.with_suffix(".npy")))

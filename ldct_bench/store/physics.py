@@ -59,12 +59,12 @@ class Match(Record):
     phantom_texture: list[float]
 
     def mean_frequencies(self) -> list[float]:
-        """The data's and the phantom's, in cycles per mm."""
+        """Return the data's and the phantom's mean frequency, in cycles per mm."""
         frequencies = np.linspace(0, 0.5 / self.scanner.pixel_mm, len(self.data_texture))
         return [float(frequencies @ texture) for texture in (self.data_texture, self.phantom_texture)]
 
     def shortfall(self) -> str:
-        """What to tell, if the phantom's noise is foreign to the data."""
+        """Say how the phantom's noise differs from the data's. It is empty if they are alike."""
         normal_off, *low_off = (abs(level.phantom_hu / level.data_hu - 1) for level in self.levels)
         unlike = float(np.abs(np.subtract(self.data_texture, self.phantom_texture)).sum() / 2)
         faults = {
@@ -102,7 +102,7 @@ class PhysicsRecord(Record):
         return digest(self.revision, self.match.scanner, self.crops, *filter(None, [self.dataset]))[:8]
 
     def stated_dose(self, fraction: float) -> float | None:
-        """None where the fraction only stands in for a dose that nothing states."""
+        """Return the dose of a fraction, or None where the fraction only stands in for a dose that nothing states."""
         return next((level.dose for level in self.match.levels if level.fraction == fraction), fraction)
 
 

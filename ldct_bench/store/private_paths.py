@@ -20,7 +20,7 @@ _CLASS_IN_A_FILE = re.compile(r".+\.py:([\w.]+)")
 
 
 def is_path(value: object) -> bool:
-    """Whether it is a path, or text that looks like one: with a slash, or with the suffix of a file."""
+    """Tell whether a value is a path, or text that looks like one: with a slash, or with the suffix of a file."""
     if isinstance(value, str):
         return bool(_PATH.search(value)) and not _FRACTION.fullmatch(value)
     return isinstance(value, PurePath)

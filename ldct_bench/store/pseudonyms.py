@@ -14,7 +14,7 @@ Pseudonyms: TypeAlias = dict[str, dict[str, str]]
 
 
 def pseudonyms_of(index: Index) -> dict[str, str]:
-    """Empty for public data."""
+    """Return each subject's pseudonym. Public data has none."""
     return (
         {} if index.public else {name: f"subject-{number:02d}" for number, name in enumerate(index.subjects, start=1)}
     )
@@ -34,8 +34,8 @@ def write_pseudonyms(run: RunFolder, pseudonyms: Pseudonyms) -> None:
 
 
 def read_pseudonyms(run: RunFolder) -> Pseudonyms:
-    found: Pseudonyms = {}
+    pseudonyms: Pseudonyms = {}
     if (key := run.path / "pseudonyms.csv").exists():
         for row in read_table(key).to_dict("records"):
-            found.setdefault(row.get("dataset", ""), {})[row["subject"]] = row["pseudonym"]
-    return found
+            pseudonyms.setdefault(row.get("dataset", ""), {})[row["subject"]] = row["pseudonym"]
+    return pseudonyms

@@ -34,7 +34,7 @@ _TEXT_COLUMNS = (
 
 
 def _each(column: "pd.Series[str]", convert: Callable[[str], str]) -> "pd.Series[str]":
-    """Once for each distinct text, since a million rows hold a few hundred."""
+    """Convert a column's texts, each distinct one once, since a million rows hold a few hundred."""
     changed = {text: convert(text) for text in column.unique() if convert(text) != text}
     return column.replace(changed) if changed else column
 
@@ -45,7 +45,7 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 def read_table(path: Path) -> pd.DataFrame:
-    """Names stay text, even `007` or `NA`; an empty number is NaN."""
+    """Read a run's CSV file. Names stay text, even `007` or `NA`; an empty number is NaN."""
     if not (content := path.read_bytes() if path.exists() else b"").endswith(b"\n"):
         raise UsageError(f"{path} is missing or cut short: restore it, or give the command that wrote it again")
     columns = pd.read_csv(io.BytesIO(content), nrows=0).columns

@@ -151,7 +151,7 @@ def _as_tensor(content: bytes, dtype: torch.dtype, byte_order: str) -> Tensor:
 
 
 def read_zip_format(archive: zipfile.ZipFile) -> TorchFile:
-    """Tensors can be asked for while `archive` is open."""
+    """Read a file of torch 1.6 or later. Tensors can be asked for while `archive` is open."""
     records = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     for entry in records.values():
         entry.CRC = entry.CRC or None  # type: ignore[assignment]  # torch can be told to write no checksums
@@ -165,7 +165,10 @@ def read_zip_format(archive: zipfile.ZipFile) -> TorchFile:
 
 
 def read_old_format(path: Path) -> TorchFile:
-    """Before torch 1.6: three pickles about the format, the content, its storages' keys, and each one's bytes."""
+    """Read a file from before torch 1.6.
+
+    It holds three pickles about the format, the content, its storages' keys, and each one's bytes.
+    """
     with path.open("rb") as file:
         for _ in range(3):
             _Unpickler(file).load()

@@ -30,7 +30,7 @@ FINE_FROM = 3
 
 
 def _texture(squares_hu: Image) -> Image:
-    """The radial spectrum's shape, with a sum of one. Noisy and quiet squares count alike."""
+    """Return the radial spectrum's shape, with a sum of one. Noisy and quiet squares count alike."""
     rings = tapered_rings(squares_hu / squares_hu.std(axis=(1, 2), keepdims=True)).mean(axis=0)
     return np.asarray(rings / rings.sum())
 
@@ -42,8 +42,11 @@ def _fine_power(blocks_hu: Image) -> float:
 
 def _noise_squares(pairs: Sequence[Pair]) -> Image:
     for side_px, least in ((32, 40), (16, 1)):
-        found = [squares_within((p.low.hu - p.reference.hu)[0], soft_tissue(p.reference.hu[0]), side_px) for p in pairs]
-        if len(squares := (every := np.concatenate(found))[every.std(axis=(1, 2)) > 0]) >= least:
+        squares_by_pair = [
+            squares_within((pair.low.hu - pair.reference.hu)[0], soft_tissue(pair.reference.hu[0]), side_px)
+            for pair in pairs
+        ]
+        if len(squares := (all_squares := np.concatenate(squares_by_pair))[all_squares.std(axis=(1, 2)) > 0]) >= least:
             return np.asarray(squares)
     raise UsageError("these scans have no 16×16 pixels of noisy soft tissue that a phantom's noise could be matched to")
 
@@ -55,7 +58,11 @@ def _phantom_noise(record: ScannerRecord, dose: float, side_px: int) -> Image:
 
 
 def _with_kernel(record: ScannerRecord, texture: Image) -> ScannerRecord:
-    """By least squares on the logarithm, in which strong rings count more. Leakage between rings needs a few rounds."""
+    """Return the scanner with its kernel fitted to `texture`.
+
+    The fit is by least squares on the logarithm, in which strong rings count more. Leakage between rings needs a few
+    rounds.
+    """
     relative, weights = np.linspace(0, 1, len(texture))[1:, None], np.sqrt(texture[1:])
     design = np.hstack([np.ones_like(relative), 2 * relative**KERNEL_POWERS]) * weights[:, None]
     for _ in range(4):
@@ -66,22 +73,31 @@ def _with_kernel(record: ScannerRecord, texture: Image) -> ScannerRecord:
 
 
 def _uniform(pairs: Sequence[Pair], *, low: bool) -> Image:
-    found = [blocks((p.low if low else p.reference).hu[0])[uniform_blocks(p.reference.hu[0])] for p in pairs]
-    if not sum(map(len, found)):
+    blocks_by_pair = [
+        blocks((pair.low if low else pair.reference).hu[0])[uniform_blocks(pair.reference.hu[0])] for pair in pairs
+    ]
+    if not sum(map(len, blocks_by_pair)):
         raise UsageError("these scans have no uniform soft tissue that a phantom's noise could be matched to")
-    return np.concatenate(found)
+    return np.concatenate(blocks_by_pair)
 
 
 def match(pairs: Mapping[float | None, Sequence[Pair]], pixel_mm: float, source: str) -> Match:
-    """`pairs` are by dose. The texture is that of the dose nearest a quarter."""
-    home = pairs[home_dose := min(pairs, key=distance_from_quarter)]
-    texture, lowest_hu = _texture(noise_squares := _noise_squares(home)), min(pair.low.hu.min() for pair in home)
+    """Match a scanner to `pairs`, which are by dose. The texture is that of the dose nearest a quarter."""
+    texture_pairs = pairs[texture_dose := min(pairs, key=distance_from_quarter)]
+    texture, lowest_hu = (
+        _texture(noise_squares := _noise_squares(texture_pairs)),
+        min(pair.low.hu.min() for pair in texture_pairs),
+    )
     floor_hu = PADDING_HU if lowest_hu >= PADDING_HU else None
-    record = _with_kernel(ScannerRecord(pixel_mm=pixel_mm, floor_hu=floor_hu, kernel_name=home[0].low.kernel), texture)
+    record = _with_kernel(
+        ScannerRecord(pixel_mm=pixel_mm, floor_hu=floor_hu, kernel_name=texture_pairs[0].low.kernel), texture
+    )
 
-    tissue = {dose: _uniform(some, low=True) for dose, some in pairs.items()} | {1.0: _uniform(home, low=False)}
+    tissue = {dose: _uniform(dose_pairs, low=True) for dose, dose_pairs in pairs.items()} | {
+        1.0: _uniform(texture_pairs, low=False)
+    }
     unit_hu = _phantom_noise(record, 1, 16)
-    variances = {dose: _fine_power(some) / _fine_power(unit_hu) for dose, some in tissue.items()}
+    variances = {dose: _fine_power(tissue_hu) / _fine_power(unit_hu) for dose, tissue_hu in tissue.items()}
     # An unstated dose is taken for the one at which photon noise would be as strong.
     fractions = {dose: dose or min(0.99, variances[1.0] / variances[None]) for dose in tissue}
     # The reference counts less: its noise is the hardest to tell from anatomy, and no method is measured on it.
@@ -93,7 +109,7 @@ def match(pairs: Mapping[float | None, Sequence[Pair]], pixel_mm: float, source:
     def median_sd(blocks_hu: Image) -> float:
         return float(np.median(blocks_hu.std(axis=(1, 2))))
 
-    ours = _phantom_noise(record, fractions[home_dose], noise_squares.shape[-1])
+    ours = _phantom_noise(record, fractions[texture_dose], noise_squares.shape[-1])
     levels = [
         NoiseLevel(
             dose=dose,
@@ -113,7 +129,10 @@ def match(pairs: Mapping[float | None, Sequence[Pair]], pixel_mm: float, source:
 
 
 def like_the_tested(results: Results, numbers: Sequence[int]) -> list[int]:
-    """Where the data mixes body parts or kernels: those of the commonest kind of test slice near a quarter dose."""
+    """Keep the pairs of the commonest kind of test slice near a quarter dose.
+
+    That matters where the data mixes body parts or kernels.
+    """
 
     def kind(entry: Entry) -> tuple[str, str | None]:
         return entry.protocol, entry.kernel
@@ -131,26 +150,35 @@ def _by_dose(results: Results, numbers: Sequence[int]) -> dict[float | None, lis
 
 
 def stored_pair(results: Results, number: int) -> Pair:
-    """A test pair, from the run folder alone."""
+    """Return a test pair, from the run folder alone."""
     entry, low_hu = results.data.index.entries[number], read_array(results.folder.input(number))
     low = as_scan([entry], [low_hu], results.path)
     return Pair(low, replace(low, hu=results.reference_hu(number), dose=1.0), entry.subject, entry.protocol)
 
 
 def match_run(results: Results, pixel_mm: float | None) -> Match:
-    """To the first fold's training pairs; or to its test pairs, if there are none or their files are gone."""
+    """Match a scanner to the first fold's training pairs.
+
+    It takes the test pairs if there are none, or their files are gone.
+    """
     data, split = results.data, results.data.splits[0]
     chosen, source = _by_dose(results, split.train), "training"
     try:
-        pairs = {dose: list(Pairs(data.index.entries, results.path, some)) for dose, some in chosen.items()}
-        found = [zip(pairs[dose], some, strict=True) for dose, some in chosen.items()]
-        intact = all(data.digests[n] in ("", pixel_hash(pair.reference.hu)) for some in found for pair, n in some)
+        pairs = {dose: list(Pairs(data.index.entries, results.path, numbers)) for dose, numbers in chosen.items()}
+        numbered_pairs = [zip(pairs[dose], numbers, strict=True) for dose, numbers in chosen.items()]
+        intact = all(
+            data.digests[n] in ("", pixel_hash(pair.reference.hu))
+            for dose_pairs in numbered_pairs
+            for pair, n in dose_pairs
+        )
     except UsageError:
         intact = False
     if not (intact and chosen):
         chosen, source = _by_dose(results, results.first_fold_test), "test"
-        pairs = {dose: [stored_pair(results, number) for number in some] for dose, some in chosen.items()}
-    stated = [np.mean(pair.low.spacing_mm) for some in pairs.values() for pair in some if pair.low.spacing_mm]
+        pairs = {dose: [stored_pair(results, number) for number in numbers] for dose, numbers in chosen.items()}
+    stated = [
+        np.mean(pair.low.spacing_mm) for dose_pairs in pairs.values() for pair in dose_pairs if pair.low.spacing_mm
+    ]
     if bool(stated) == bool(pixel_mm):
         fix = "leave --pixel-mm out, since they state it" if stated else "give it with --pixel-mm"
         raise UsageError(f"the phantom needs the scans' pixel size: {fix}")

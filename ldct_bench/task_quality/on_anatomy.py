@@ -34,7 +34,7 @@ class Changing(Protocol):
 
 
 def _offsets_mm(reach_mm: float, spacing_mm: Sequence[float], per_px: int = 1) -> Image:
-    """Distances from the middle of an odd number of pixels, each cut into `per_px`² parts."""
+    """Return distances from the middle of an odd number of pixels, each cut into `per_px`² parts."""
     counts = [per_px * (2 * int(np.ceil(reach_mm / step)) + 1) for step in spacing_mm]
     y_mm, x_mm = ((np.arange(n) - (n - 1) / 2) * step / per_px for n, step in zip(counts, spacing_mm, strict=True))
     return np.hypot(y_mm[:, None], x_mm)
@@ -46,14 +46,17 @@ def _disc_mean(hu: Image, radius_mm: float, spacing_mm: Sequence[float]) -> Imag
 
 
 def _local_contrast(hu: Image, radius_mm: float, spacing_mm: Sequence[float]) -> Image:
-    """Around each pixel: the mean of a disc, minus that of the ring around it."""
+    """Return, around each pixel, the mean of a disc minus that of the ring around it."""
     radii_mm = _offsets_mm(outer_mm := radius_mm + max(3, *spacing_mm), spacing_mm)
     disc, ring = radii_mm <= radius_mm, (radii_mm > radius_mm) & (radii_mm <= outer_mm)
     return np.asarray(ndimage.convolve(hu.astype(np.float64), disc / disc.sum() - ring / ring.sum()))
 
 
 def mean_over_units(sums: Image, counts: Image) -> Estimate:
-    """The mean of the subjects' or slices' means, with a t interval from three on: they are too few for a bootstrap."""
+    """Return the mean of the subjects' or slices' means, with a t interval from three on.
+
+    They are too few for a bootstrap.
+    """
     means = sums[counts > 0] / counts[counts > 0]
     half = special.stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / len(means) ** 0.5 if means[2:].size else np.nan
     return Estimate(*(float(means.mean() + offset) for offset in (0, -half, half)))
@@ -71,7 +74,7 @@ class LesionSlice:
 
     @classmethod
     def of(cls, number: int, pair: Pair, pixel_mm: float) -> "LesionSlice":
-        """Sites lie in the flattest third of solid organs and muscle, and are chosen on the reference alone."""
+        """Find a slice's sites, on the reference alone. They lie in the flattest third of solid organs and muscle."""
         spacing_mm = pair.low.spacing_mm or (pixel_mm, pixel_mm)
         smooth = ndimage.gaussian_filter(pair.reference.hu[0].astype(np.float64), np.divide(1.5, spacing_mm))
         solid = (smooth > PARENCHYMA_HU[0]) & (smooth < PARENCHYMA_HU[1])
@@ -85,7 +88,7 @@ class LesionSlice:
         return cls(number, pair, spacing_mm, calm, sites)
 
     def lesion_hu(self, site: tuple[int, int], diameter_mm: float, contrast_hu: float, blur_px: float) -> Image:
-        """A disc, as the scanner would blur it, in an image of the slice's size."""
+        """Return a disc, as the scanner would blur it, in an image of the slice's size."""
         fine = _offsets_mm(diameter_mm / 2 + 4 * blur_px * max(self.spacing_mm), self.spacing_mm, 5) <= diameter_mm / 2
         patch = ndimage.gaussian_filter(fine * contrast_hu, 5 * blur_px, mode="constant")[2::5, 2::5]
         canvas = np.zeros(np.add(self.calm.shape, patch.shape))
@@ -102,11 +105,13 @@ def _picture(hu: Image, site: tuple[int, int], reach_px: int) -> Image:
     return np.pad(hu, reach_px, mode="edge")[site[0] : site[0] + 2 * reach_px + 1, site[1] : site[1] + 2 * reach_px + 1]
 
 
-def measure_lesions(found: Measurement, process: Changing, slices: Sequence[LesionSlice], scanner: Scanner) -> None:
-    """Contrast recovery: the mean within a lesion of output minus twin, over the same of what was put in."""
-    subjects = list(dict.fromkeys(one.pair.subject for one in slices))
+def measure_lesions(
+    measurement: Measurement, process: Changing, slices: Sequence[LesionSlice], scanner: Scanner
+) -> None:
+    """Measure contrast recovery: the mean within a lesion of output minus twin, over the same of what was put in."""
+    subjects = list(dict.fromkeys(test_slice.pair.subject for test_slice in slices))
     units = (
-        [subjects.index(h.pair.subject) for h in slices]
+        [subjects.index(test_slice.pair.subject) for test_slice in slices]
         if len(subjects) >= LEAST_SUBJECTS
         else list(range(len(slices)))
     )
@@ -114,38 +119,43 @@ def measure_lesions(found: Measurement, process: Changing, slices: Sequence[Lesi
     reach_px, placed = round(PICTURE_MM / 2 / slices[0].spacing_mm[0]), 0
     pictures = np.full((len(LESIONS), 2, 2 * reach_px + 1, 2 * reach_px + 1), np.nan)
     spurious_hu: dict[float, list[Image]] = {diameter_mm: [] for diameter_mm in DIAMETERS_MM}
-    for unit, one in zip(units, slices, strict=True):
-        twin_hu = process(one.number, np.zeros(one.calm.shape))
+    for unit, test_slice in zip(units, slices, strict=True):
+        twin_hu = process(test_slice.number, np.zeros(test_slice.calm.shape))
         for diameter_mm, spots in spurious_hu.items():
-            spots.append(_local_contrast(twin_hu, diameter_mm / 2, one.spacing_mm)[one.calm])
+            spots.append(_local_contrast(twin_hu, diameter_mm / 2, test_slice.spacing_mm)[test_slice.calm])
         for turn in range(ROUNDS):
             # A site takes each size and each contrast once, and the kinds take turns over the sites.
-            first = [divmod((placed + n) % len(LESIONS), 3) for n in range(len(one.sites))]
+            first = [divmod((placed + n) % len(LESIONS), 3) for n in range(len(test_slice.sites))]
             kinds = [3 * ((size + turn) % 3) + (contrast + turn) % 3 for size, contrast in first]
             added_hu, sharp_hu = (
                 np.sum(
-                    [one.lesion_hu(s, *LESIONS[k], blur_px) for s, k in zip(one.sites, kinds, strict=True)],
+                    [
+                        test_slice.lesion_hu(s, *LESIONS[k], blur_px)
+                        for s, k in zip(test_slice.sites, kinds, strict=True)
+                    ],
                     axis=0,
                 )
                 for blur_px in (scanner.blur_px, APERTURE_PX)
             )
-            output_hu = process(one.number, added_hu, sharp_hu)
-            for site, kind in zip(one.sites, kinds, strict=True):
-                left_hu = (output_hu - twin_hu)[inside := one.within(site, LESIONS[kind][0])].mean(dtype=np.float64)
+            output_hu = process(test_slice.number, added_hu, sharp_hu)
+            for site, kind in zip(test_slice.sites, kinds, strict=True):
+                left_hu = (output_hu - twin_hu)[inside := test_slice.within(site, LESIONS[kind][0])].mean(
+                    dtype=np.float64
+                )
                 kept[unit, kind] += left_hu / added_hu[inside].mean()
                 surviving_hu[unit, kind] += left_hu
                 counted[unit, kind] += 1
                 if counted[:, kind].sum() == 1:
                     pictures[kind] = [_picture(hu, site, reach_px) for hu in (output_hu, output_hu - twin_hu)]
-        placed += len(one.sites)
+        placed += len(test_slice.sites)
 
     for kind in np.flatnonzero(counted.any(axis=0)).tolist():
         name, (diameter_mm, _) = size_and_contrast(*LESIONS[kind]), LESIONS[kind]
         estimate = mean_over_units(kept[:, kind], counted[:, kind])
         half_hu = surviving_hu[:, kind].sum() / counted[:, kind].sum() / 2
         mistaken = float(np.mean(np.concatenate(spurious_hu[diameter_mm]) <= half_hu))
-        found.rows += [("contrast_recovery", name, *estimate), ("false_positive_rate", name, *Estimate(mistaken))]
-    found.arrays |= {
+        measurement.rows += [("contrast_recovery", name, *estimate), ("false_positive_rate", name, *Estimate(mistaken))]
+    measurement.arrays |= {
         "lesions": pictures,
         "lesion_counts": counted.sum(axis=0),
         "lesion_hosts": np.array([len(slices), len(subjects)]),
@@ -153,18 +163,18 @@ def measure_lesions(found: Measurement, process: Changing, slices: Sequence[Lesi
 
 
 def measure_noise(
-    found: Measurement, process: Changing, slices: Sequence[LesionSlice], scanner: Scanner, dose: float
+    measurement: Measurement, process: Changing, slices: Sequence[LesionSlice], scanner: Scanner, dose: float
 ) -> None:
-    """The noise that a method leaves in soft tissue, from the reference with two independent noises added."""
+    """Measure the noise that a method leaves in soft tissue, from the reference with two independent noises added."""
     summaries = []
-    for one in slices[:NOISE_SLICES]:
-        reference_hu, low_hu = one.pair.reference.hu[0], one.pair.low.hu[0]
-        added = [scanner.added_noise_hu(low_hu.shape, dose, (NOISE_STREAM, one.number, n)) for n in range(2)]
+    for test_slice in slices[:NOISE_SLICES]:
+        reference_hu, low_hu = test_slice.pair.reference.hu[0], test_slice.pair.low.hu[0]
+        added = [scanner.added_noise_hu(low_hu.shape, dose, (NOISE_STREAM, test_slice.number, n)) for n in range(2)]
         tissue, floor_hu = soft_tissue(reference_hu), scanner.record.floor_hu or -np.inf
-        first, second = (process(one.number, np.maximum(reference_hu + hu, floor_hu) - low_hu) for hu in added)
+        first, second = (process(test_slice.number, np.maximum(reference_hu + hu, floor_hu) - low_hu) for hu in added)
         if len(squares := squares_within((first - second) / np.sqrt(2), tissue, 16)):
-            pixel_mm = float(np.mean(one.spacing_mm))
+            pixel_mm = float(np.mean(test_slice.spacing_mm))
             summaries.append(Spectrum(power(squares, pixel_mm).mean(axis=0), pixel_mm).summary())
     if summaries:
         for measure, value in zip(NOISE_MEASURES, np.mean(summaries, axis=0), strict=True):
-            found.rows.append((measure, "anatomy", *Estimate(value)))
+            measurement.rows.append((measure, "anatomy", *Estimate(value)))

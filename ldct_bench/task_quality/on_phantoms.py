@@ -59,11 +59,11 @@ class Counts:
         return self.empty + 2 * self.contrast_pairs + (self.faint + 2 * self.twins) * self.detects
 
 
-def add(found: Measurement, measure: str, condition: str, resampled: Image | Sequence[float]) -> None:
-    found.rows.append((measure, condition, *Estimate.of(resampled)))
+def add(measurement: Measurement, measure: str, condition: str, resampled: Image | Sequence[float]) -> None:
+    measurement.rows.append((measure, condition, *Estimate.of(resampled)))
 
 
-def measure_noise(found: Measurement, empty_hu: Image, grid: Grid) -> None:
+def measure_noise(measurement: Measurement, empty_hu: Image, grid: Grid) -> None:
     pixel_mm = grid.spacing_mm[0]
     side_px = min(64, 2 * int(50 / pixel_mm))
     squares = squares_within(empty_hu, WATER.radii_mm(grid) < 92, side_px)
@@ -71,18 +71,21 @@ def measure_noise(found: Measurement, empty_hu: Image, grid: Grid) -> None:
     for measure, resampled in zip(
         NOISE_MEASURES, np.transpose([Spectrum(s, pixel_mm).summary() for s in spectra]), strict=True
     ):
-        add(found, measure, "phantom", resampled)
+        add(measurement, measure, "phantom", resampled)
     for frequency, resampled in zip(Spectrum(spectra[0], pixel_mm).frequencies, ring_means(spectra).T, strict=True):
-        add(found, "nps", f"{frequency:.4f} cycles/mm", resampled)
-    found.arrays |= {"nps": spectra[0], "example": empty_hu[0]}
+        add(measurement, "nps", f"{frequency:.4f} cycles/mm", resampled)
+    measurement.arrays |= {"nps": spectra[0], "example": empty_hu[0]}
 
 
 def _core(disc: Disc, grid: Grid) -> np.ndarray:
     return disc.radii_mm(grid) < max(disc.diameter_mm / 4, grid.spacing_mm[0])
 
 
-def measure_contrasts(found: Measurement, imaging: Imaging, unprocessed: Imaging, grid: Grid, pairs: int) -> None:
-    """Each noise is used twice, with either sign. In the mean of both, only what is nonlinear in it remains."""
+def measure_contrasts(measurement: Measurement, imaging: Imaging, unprocessed: Imaging, grid: Grid, pairs: int) -> None:
+    """Measure HU bias, CNR and TTF on the contrast inserts.
+
+    Each noise is used twice, with either sign. In the mean of both, only what is nonlinear in it remains.
+    """
     discs, weights = phantoms.contrast_inserts(), shares(pairs, CONTRAST)
 
     def pairs_of(image: Imaging) -> Image:
@@ -92,15 +95,18 @@ def measure_contrasts(found: Measurement, imaging: Imaging, unprocessed: Imaging
         single_hu = pairs_of(imaging)
     except ValueError:  # a method that overflows on bone can still be measured on soft tissue
         discs = [disc for disc in discs if abs(disc.contrast_hu) <= SOFT_HU]
-        single_hu, found.arrays["failed_on_dense"] = pairs_of(imaging), np.ones(1)
-    means_hu, given_hu = single_hu.mean(axis=1, dtype=np.float64), pairs_of(unprocessed).mean(axis=1, dtype=np.float64)
+        single_hu, measurement.arrays["failed_on_dense"] = pairs_of(imaging), np.ones(1)
+    means_hu, unprocessed_hu = (
+        single_hu.mean(axis=1, dtype=np.float64),
+        pairs_of(unprocessed).mean(axis=1, dtype=np.float64),
+    )
     cores = {
         hu: np.any([_core(d, grid) for d in discs if d.contrast_hu == hu], axis=0)
         for hu in {d.contrast_hu for d in discs}
     }
     for material, hu in phantoms.MATERIALS_HU.items():
         if hu in cores:
-            add(found, "hu_bias", material, weights @ (means_hu - given_hu)[:, cores[hu]].mean(axis=1))
+            add(measurement, "hu_bias", material, weights @ (means_hu - unprocessed_hu)[:, cores[hu]].mean(axis=1))
 
     water = next(disc for disc in discs if not disc.contrast_hu).radii_mm(grid) < 15
     variances = ((single_hu[..., water] - means_hu[:, water].mean(axis=0)) ** 2).mean(axis=(1, 2))
@@ -113,24 +119,26 @@ def measure_contrasts(found: Measurement, imaging: Imaging, unprocessed: Imaging
         transfers = edges.transfer(weights)
         contrasts_hu = np.abs(weights @ (means_hu[:, cores[hu]].mean(axis=1) - means_hu[:, water].mean(axis=1)))
         with np.errstate(divide="ignore", invalid="ignore"):
-            add(found, "cnr", name, contrasts_hu / np.sqrt(weights @ variances))
-            found.rows.append(("ttf_cnr", name, *Estimate(contrasts_hu[0] / means_hu[:, water].mean(axis=0).std())))
+            add(measurement, "cnr", name, contrasts_hu / np.sqrt(weights @ variances))
+            measurement.rows.append(
+                ("ttf_cnr", name, *Estimate(contrasts_hu[0] / means_hu[:, water].mean(axis=0).std()))
+            )
         for level in (0.5, 0.1):
             add(
-                found,
+                measurement,
                 f"ttf_f{100 * level:.0f}",
                 name,
                 [np.nan_to_num(falls_to(level, edges.frequencies, t), nan=np.inf) for t in transfers],
             )
         for frequency, resampled in zip(edges.frequencies[2::2], transfers.T[2::2], strict=True):
-            add(found, "ttf", f"{name} at {frequency:.4f} cycles/mm", resampled)
+            add(measurement, "ttf", f"{name} at {frequency:.4f} cycles/mm", resampled)
         curves.append(transfers[0])
-    found.arrays |= {"ttf": np.array(curves), "ttf_frequencies": edges.frequencies}
+    measurement.arrays |= {"ttf": np.array(curves), "ttf_frequencies": edges.frequencies}
 
 
-def measure_detection(found: Measurement, imaging: Imaging, sites: Sites, counts: Counts) -> None:
+def measure_detection(measurement: Measurement, imaging: Imaging, sites: Sites, counts: Counts) -> None:
     def by_insert(images_hu: Image) -> list[Image]:
-        """Each insert's crops and then the empty sites', as (scans, sites, side, side)."""
+        """Return each insert's crops and then the empty sites', as (scans, sites, side, side)."""
         crops = [sites.crops(hu)[np.argsort(sites.inserts_of(n), kind="stable")] for n, hu in enumerate(images_hu)]
         return np.split(np.array(crops), np.bincount(sites.inserts_of(0)).cumsum()[:-1], axis=1)
 
@@ -141,26 +149,29 @@ def measure_detection(found: Measurement, imaging: Imaging, sites: Sites, counts
     twins_hu = np.array([imaging(sites.discs(n), (TWINS, n)) - imaging((), (TWINS, n)) for n in range(counts.twins)])
     *with_signal, without = (crops.mean(axis=(0, 1)) for crops in by_insert(twins_hu))
     signals, chosen = np.array(with_signal) - without, draws(counts.faint, FAINT, halves=True)
-    teams = {
+    observers_by_kind = {
         "cho": [
-            observers.hotelling(some, absent, signal, mm / sites.pixel_mm)
-            for some, signal, (mm, _) in zip(present, signals, FAINT_INSERTS, strict=True)
+            observers.hotelling(crops_of_insert, absent, signal, mm / sites.pixel_mm)
+            for crops_of_insert, signal, (mm, _) in zip(present, signals, FAINT_INSERTS, strict=True)
         ],
-        "npwe": [observers.npwe(some, absent, signal) for some, signal in zip(present, signals, strict=True)],
+        "npwe": [
+            observers.npwe(crops_of_insert, absent, signal)
+            for crops_of_insert, signal in zip(present, signals, strict=True)
+        ],
     }
-    for observer, group in teams.items():
+    for observer, group in observers_by_kind.items():
         scores = np.array([[observe(images, images) for images in chosen] for observe in group])
         scores = np.concatenate([scores, scores.mean(axis=0, keepdims=True)])
         for name, resampled in zip(phantoms.INSERT_NAMES, scores, strict=True):
-            add(found, f"{observer}_dprime", name, resampled[:, 0])
-            add(found, f"{observer}_auc", name, resampled[:, 1])
-        found.arrays[f"{observer}_dprime"] = scores[..., 0]
+            add(measurement, f"{observer}_dprime", name, resampled[:, 0])
+            add(measurement, f"{observer}_auc", name, resampled[:, 1])
+        measurement.arrays[f"{observer}_dprime"] = scores[..., 0]
 
 
 def measure_phantoms(imaging: Imaging, unprocessed: Imaging, grid: Grid, counts: Counts) -> Measurement:
-    found, empty_hu = Measurement(), np.array([imaging((), (EMPTY, n)) for n in range(counts.empty)])
-    measure_noise(found, empty_hu, grid)
-    measure_contrasts(found, imaging, unprocessed, grid, counts.contrast_pairs)
+    measurement, empty_hu = Measurement(), np.array([imaging((), (EMPTY, n)) for n in range(counts.empty)])
+    measure_noise(measurement, empty_hu, grid)
+    measure_contrasts(measurement, imaging, unprocessed, grid, counts.contrast_pairs)
     if counts.detects:
-        measure_detection(found, imaging, Sites(grid.spacing_mm[0]), counts)
-    return found
+        measure_detection(measurement, imaging, Sites(grid.spacing_mm[0]), counts)
+    return measurement

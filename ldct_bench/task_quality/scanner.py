@@ -24,7 +24,7 @@ KERNEL_POWERS = np.array([2, 3, 4])
 
 
 class Scanner:
-    """`cache_folder` keeps reconstructed noise for the next method's process."""
+    """A simulated scanner. `cache_folder` keeps reconstructed noise for the next method's process."""
 
     def __init__(self, record: ScannerRecord, cache_folder: Path | None = None) -> None:
         self.record, self._cache_folder = record, cache_folder
@@ -34,7 +34,7 @@ class Scanner:
         self.noise_free_hu = cache(self._noise_free_hu)
 
     def _reconstruct(self, sinogram: Image, fan: FanBeam) -> Image:
-        """In HU above air."""
+        """Reconstruct a sinogram with the scanner's kernel, in HU above air."""
 
         def kernel(per_mm: Image) -> Image:
             relative = np.minimum(2 * self.record.pixel_mm * per_mm, 1)[:, None]
@@ -55,7 +55,10 @@ class Scanner:
         return np.asarray(np.random.default_rng(seed).standard_normal(variance.shape) * np.sqrt(variance))
 
     def noise_hu(self, discs: tuple[Disc, ...], dose: float, seed: Sequence[int]) -> Image:
-        """A seed gives the same pattern at every dose, so that curves over dose are paired too."""
+        """Return a scan's noise.
+
+        A seed gives the same pattern at every dose, so that curves over dose are paired too.
+        """
         name = "-".join(map(str, (dose, len(discs), *seed))) + ".npy"
         if self._cache_folder and (self._cache_folder / name).exists():
             return np.asarray(np.load(self._cache_folder / name))
@@ -74,23 +77,25 @@ class Scanner:
         slices: int = 1,
         raw: bool = False,
     ) -> Scan:
-        """Slices of a long phantom, each with noise of its own. The middle one's is the same for any odd count.
+        """Scan slices of a long phantom, each with its own noise. The middle one's is the same for any odd count.
 
         Args:
             sign: −1 turns the noise round.
             raw: With its projections.
         """
         inserts, seeds = tuple(discs), [(*seed, (z - slices // 2) % 1000) for z in range(slices)]
-        hu = np.stack([self.noise_free_hu(inserts) + sign * self.noise_hu(inserts, dose, one) for one in seeds])
+        hu = np.stack(
+            [self.noise_free_hu(inserts) + sign * self.noise_hu(inserts, dose, slice_seed) for slice_seed in seeds]
+        )
         projections = None
         if raw:
-            noise = np.stack([self._projection_noise(inserts, dose, one) for one in seeds])
+            noise = np.stack([self._projection_noise(inserts, dose, slice_seed) for slice_seed in seeds])
             projections = Projections(self._projected((WATER, *inserts)) + sign * noise, self.fan.pitch_rad)
         floor_hu = -np.inf if self.record.floor_hu is None else self.record.floor_hu
         return Scan(np.maximum(hu, floor_hu), self.grid.spacing_mm, None, dose, self.record.kernel_name, projections)
 
     def added_noise_hu(self, shape: tuple[int, ...], dose: float, seed: Sequence[int]) -> Image:
-        """What a normal-dose slice of this shape lacks of `dose`'s noise, tiled from the phantom's field."""
+        """Return what a normal-dose slice of this shape lacks of `dose`'s noise, tiled from the phantom's field."""
         share = np.sqrt(max(0.0, 1 - self.record.variance(1) / self.record.variance(dose)))
         counts = [-(-side // len(self.noise_free_hu(()))) for side in shape]
         tiles = [[self.noise_hu((), dose, (*seed, r, c)) for c in range(counts[1])] for r in range(counts[0])]

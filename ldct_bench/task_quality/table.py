@@ -18,22 +18,25 @@ COLUMNS = ["method", "dose", "measure", "condition", "value", "low", "high"]
 
 
 def stored(run: RunFolder, record: PhysicsRecord) -> dict[str, dict[float, Path]]:
-    """By method and dose fraction. They lie in their job's folder, and so go when a new fit replaces it."""
-    found: dict[str, dict[float, Path]] = {}
+    """Return the measurements' files, by method and dose fraction.
+
+    They lie in their job's folder, and so go when a new fit replaces it.
+    """
+    files_by_method: dict[str, dict[float, Path]] = {}
     for job in sorted(run.jobs(), key=lambda job: (job.method != INPUT, job.key, job.seed)):
-        if job.key not in found and (files := run.job(job).physics_files(record.stamp)):
-            found[job.key] = files
-    return found
+        if job.key not in files_by_method and (files := run.job(job).physics_files(record.stamp)):
+            files_by_method[job.key] = files
+    return files_by_method
 
 
 def dose_reduction(dose: float, dprime: Image, unprocessed: Mapping[float, Image]) -> Estimate:
-    """1 − dose / the dose at which unprocessed scans reach the same d′, read off their curve and never beyond it.
+    """Return 1 − dose / the dose at which unprocessed scans reach the same d′, read off their curve, never beyond.
 
     Each d′ is a value and its resamples. Between two doses, d′ is taken to be a power of the dose.
     """
     doses = np.array(sorted(unprocessed))
     reductions = np.full(len(dprime), np.nan)
-    for draw, (ours, *curve) in enumerate(zip(dprime, *(unprocessed[one] for one in doses), strict=True)):
+    for draw, (ours, *curve) in enumerate(zip(dprime, *(unprocessed[curve_dose] for curve_dose in doses), strict=True)):
         if np.isnan(ours) or not (np.diff(curve, prepend=0) > 0).all():
             continue
         equal = np.interp(np.log(max(ours, 1e-9)), np.log(curve), np.log(doses), left=-np.inf, right=np.nan)
@@ -65,10 +68,12 @@ def rebuild(run: RunFolder) -> None:
     unprocessed = {dose: Measurement.read(path) for dose, path in files.get(INPUT, {}).items()}
     for key, by_dose in files.items():
         for fraction, path in by_dose.items():
-            found, dose = Measurement.read(path), record.stated_dose(fraction)
+            measurement, dose = Measurement.read(path), record.stated_dose(fraction)
             if key != INPUT:
-                found.rows += _against_unprocessed(found, fraction, unprocessed, dose_is_stated=dose is not None)
-            rows += [(key, dose, *row) for row in found.rows]
+                measurement.rows += _against_unprocessed(
+                    measurement, fraction, unprocessed, dose_is_stated=dose is not None
+                )
+            rows += [(key, dose, *row) for row in measurement.rows]
     write_table(run.path / "physics.csv", pd.DataFrame(rows, columns=COLUMNS))
     measured = [path.relative_to(run.path).as_posix() for by_dose in files.values() for path in by_dose.values()]
     run.write(record.model_copy(update={"measured": measured}))

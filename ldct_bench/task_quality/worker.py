@@ -58,7 +58,7 @@ class PhysicsRequest:
 
 
 def lesion_slice_numbers(results: Results, dose: float | None) -> list[int]:
-    """Of the first fold's test slices, whose fit is the one measured."""
+    """Choose the slices for lesions among the first fold's test slices, since that fold's fit is the one measured."""
     entries, tested = results.data.index.entries, like_the_tested(results, results.first_fold_test)
     if dose == 1:  # their references stand for the normal dose
         dose = min((entries[number].dose for number in tested), key=distance_from_quarter)
@@ -86,8 +86,8 @@ def with_added(
 ) -> Image:
     """Denoise a test slice with something added. A lesion is a rod: it runs through the neighbouring slices too."""
     method = denoiser.method
-    given = with_neighbours(results.data.index.entries, number, number, method.neighbours)
-    scan = denoising.read_slices(results.folder, results.data, given)
+    around = with_neighbours(results.data.index.entries, number, number, method.neighbours)
+    scan = denoising.read_slices(results.folder, results.data, around)
     if raw := scan.projections if method.uses_projections else None:
         views, channels = raw.line_integrals.shape[1:]
         assert scan.spacing_mm is not None and sharp_hu is not None
@@ -95,7 +95,7 @@ def with_added(
         more = FanBeam(channels, raw.pitch_rad, views).project(sharp_hu * (WATER_PER_MM / 1000), grid)
         raw = Projections(raw.line_integrals + more, raw.pitch_rad)
     seed_globals(method.context.seed, 6, number)
-    return np.asarray(denoiser.denoise(replace(scan, hu=scan.hu + added_hu, projections=raw))[number - given.start])
+    return np.asarray(denoiser.denoise(replace(scan, hu=scan.hu + added_hu, projections=raw))[number - around.start])
 
 
 def measure(
@@ -126,15 +126,15 @@ def measure(
             return results.reference_hu(number) + added_hu
         return with_added(results, on_series(number), number, added_hu, sharp_hu)
 
-    found = measure_phantoms(imaging, unprocessed, scanner.grid, Counts(record.crops))
+    measurement = measure_phantoms(imaging, unprocessed, scanner.grid, Counts(record.crops))
     slices = [
         LesionSlice.of(n, stored_pair(results, n), scanner.record.pixel_mm) for n in lesion_slice_numbers(results, dose)
     ]
-    if with_sites := [one for one in slices if one.sites]:
-        on_anatomy.measure_lesions(found, changed, with_sites, scanner)
+    if with_sites := [test_slice for test_slice in slices if test_slice.sites]:
+        on_anatomy.measure_lesions(measurement, changed, with_sites, scanner)
     if fraction < 1 and not (reach or raw):  # the added noise is that of one slice, and has no projections
-        on_anatomy.measure_noise(found, changed, slices, scanner, fraction)
-    return found
+        on_anatomy.measure_noise(measurement, changed, slices, scanner, fraction)
+    return measurement
 
 
 def anatomy_scans(results: Results, dose: float | None) -> int:
@@ -152,12 +152,15 @@ def _work(request: PhysicsRequest) -> None:
     for fraction in request.doses:
         total = Counts(record.crops).scans + anatomy_scans(results, dose := record.stated_dose(fraction))
         ticks = map(progress, repeat(dose_label(dose)), count(), repeat(total))
-        found = measure(results, record, method, scanner, fraction, partial(next, ticks))
-        found.write(results.folder.job(job).physics(record.stamp, fraction))
+        measurement = measure(results, record, method, scanner, fraction, partial(next, ticks))
+        measurement.write(results.folder.job(job).physics(record.stamp, fraction))
 
 
 def _needs(job: JobRecord, device: str, machine: Machine) -> Needs:
-    """The input goes first and alone, since it reconstructs the phantoms' noise for all."""
+    """Return what measuring a job takes.
+
+    The input goes first and alone, since it reconstructs the phantoms' noise for all.
+    """
     assert job.costs is not None
     if job.key == INPUT:
         return Needs(machine.cores, 0, fit_length=math.inf)

@@ -26,7 +26,7 @@ def script() -> str:
 
 
 def deflated(hu: Image) -> bytes:
-    """A raw deflate stream that is still open, for `packed` to end.
+    """Return a raw deflate stream that is still open, for `packed` to end.
 
     It holds whole HU, differenced along both axes and zigzag-coded: first the low bytes, then the high bytes.
     """
@@ -38,7 +38,10 @@ def deflated(hu: Image) -> bytes:
 
 
 def packed(stream: bytes, like_bytes: int = 0) -> str:
-    """As base64. A smooth image packs smaller, so `like_bytes` fills it with random bytes to another's length."""
+    """End a stream, and return it as base64.
+
+    A smooth image packs smaller, so `like_bytes` fills it with random bytes to another's length.
+    """
     blocks = 1 + like_bytes // _BLOCK_BYTES
     spare, ending = max(0, like_bytes - len(stream)), b""
     for block in range(blocks):

@@ -15,7 +15,7 @@ def _live(module: nn.Module) -> list[Tensor]:
 
 @torch.no_grad()
 def update(average: list[Tensor], module: nn.Module, recipe: Recipe, steps_done: int) -> None:
-    """`average` is empty until it starts."""
+    """Move `average` towards the module's weights, if the recipe says so. It is empty until averaging starts."""
     if not recipe.average_decay or steps_done < recipe.average_from:
         return
     if not average:

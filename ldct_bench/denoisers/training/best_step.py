@@ -11,13 +11,13 @@ from ldct_bench.denoisers.training.trainable import Trainable
 def take(network: Trainable) -> dict[str, Any]:
     """Copy the module's weights and the other attributes, such as a moving average."""
     forms, tensors = packed_attributes(network.model_attributes())
-    own_state = None
+    custom_state = None
     if network.overrides("state"):  # it may hold what cannot be packed
         with suppress(AttributeError):  # or need what its `fit` sets only after the training
-            own_state = deepcopy(network.state())
+            custom_state = deepcopy(network.state())
     return {
         "module": deepcopy(network.module.state_dict()),
-        "own state": own_state,
+        "own state": custom_state,
         "forms": forms,
         "tensors": {name: tensor.detach().clone() for name, tensor in tensors.items()},
     }

@@ -23,7 +23,7 @@ KEPT = 2
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`values` has a JSON form."""
+    """A training's state after `step`. `values` has a JSON form."""
 
     step: int
     tensors: dict[str, "Tensor"]
@@ -41,7 +41,10 @@ def _checksum(tensors: Mapping[str, "Tensor"], values: str) -> str:
 
 
 class Checkpoints:
-    """One job's. A fit may train several times, as in pre-training; each time is a phase, counted from one."""
+    """One job's checkpoints.
+
+    A fit may train several times, as in pre-training; each time is a phase, counted from one.
+    """
 
     def __init__(self, folder: Path, every_seconds: float, tell: Callable[[str], None]) -> None:
         self.folder, self._every_seconds, self._tell = folder, every_seconds, tell
@@ -50,7 +53,7 @@ class Checkpoints:
         """What earlier processes spent on the steps that were taken over from them."""
 
     def interrupt(self, *_: object) -> None:
-        """A signal's handler. A training first ends its step and saves."""
+        """Handle a signal to stop. A training first ends its step and saves."""
         self._stopping = True
         if not self._training:
             raise KeyboardInterrupt
@@ -74,7 +77,7 @@ class Checkpoints:
 
     @contextmanager
     def phase(self, fits: Callable[[Checkpoint], bool]) -> Iterator[Checkpoint | None]:
-        """Yields the phase's latest checkpoint, if it has one."""
+        """Begin the next phase, and yield its latest checkpoint, if it has one."""
         self._phase += 1
         latest = self._latest()
         if latest and not fits(latest):
@@ -96,7 +99,7 @@ class Checkpoints:
         return self._stopping or time.monotonic() >= self._due
 
     def save(self, checkpoint: Checkpoint | None) -> None:
-        """Raises `KeyboardInterrupt` afterwards, if a signal has asked to stop."""
+        """Write a checkpoint, and then raise `KeyboardInterrupt` if a signal has asked to stop."""
         if checkpoint:
             self._write(checkpoint)
         elif self._due < math.inf:

@@ -25,8 +25,8 @@ class Footprint:
 
 @contextmanager
 def counting() -> Iterator[Footprint]:
-    """For a block that takes one step. What it yields is filled in as the block ends."""
-    found, saved, weights = Footprint(), dict[int, Tensor](), dict[int, Tensor]()
+    """Count the memory of a block that takes one step. The footprint is filled in as the block ends."""
+    footprint, saved, weights = Footprint(), dict[int, Tensor](), dict[int, Tensor]()
 
     def note(tensor: Tensor) -> Tensor:
         base = tensor if tensor._base is None else tensor._base
@@ -35,7 +35,7 @@ def counting() -> Iterator[Footprint]:
         return tensor.detach()
 
     with saved_tensors_hooks(note, lambda tensor: tensor):
-        yield found
-    found.activation_bytes, found.weight_bytes = (
-        sum(tensor.untyped_storage().nbytes() for tensor in some.values()) for some in (saved, weights)
+        yield footprint
+    footprint.activation_bytes, footprint.weight_bytes = (
+        sum(tensor.untyped_storage().nbytes() for tensor in tensors.values()) for tensors in (saved, weights)
     )

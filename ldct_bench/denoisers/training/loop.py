@@ -24,9 +24,9 @@ CHECK_EVERY = 100
 
 
 def _validation_crops(validation: Sequence[Pair], steps: int) -> list[Pair]:
-    """Crops of half a slice's side: as many as keep validation a small share of the training time."""
+    """Return crops of half a slice's side: as many as keep validation a small share of the training time."""
     chosen = pairs_by_dose(validation, most=32 if steps >= 5000 else 4).values()
-    return [central_crop(pair, max(64, min(pair.low.hu.shape[1:]) // 2)) for some in chosen for pair in some]
+    return [central_crop(pair, max(64, min(pair.low.hu.shape[1:]) // 2)) for pairs in chosen for pair in pairs]
 
 
 def _diverged(step: int) -> FloatingPointError:
@@ -34,7 +34,7 @@ def _diverged(step: int) -> FloatingPointError:
 
 
 def _check_losses(unchecked: list[Tensor], train_state: snapshot.TrainState) -> None:
-    """Brings the latest steps' losses to the host, which waits for the device. The first optimiser's are kept."""
+    """Bring the latest steps' losses to the host, which waits for the device. The first optimiser's are kept."""
     if not unchecked:
         return
     for step, losses in enumerate(torch.stack(unchecked).tolist(), start=train_state.step - len(unchecked) + 1):

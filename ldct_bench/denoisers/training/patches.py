@@ -105,7 +105,7 @@ class PatchSampler:
         return patch
 
     def _draw(self, step: int) -> tuple[list[int], np.random.Generator]:
-        """The step's slices, and the generator for all else."""
+        """Return the step's slices, and the generator for all its other random choices."""
         rng = np.random.default_rng([self._seed, 1, step])
         places = int(step * self._slices_per_step) + rng.integers(self._window, size=self._recipe.batch)
         return self._order[places % len(self._order)].tolist(), rng

@@ -27,20 +27,25 @@ class _NextLoss(nn.Module):
 
 
 class Ranks:
-    """With a single rank, it passes everything through."""
+    """The processes that share a training. With a single rank, it passes everything through."""
 
     def __init__(self, rank: int, count: int, weights: Sequence[Sequence[Tensor]], batch: int) -> None:
         self.count = count
         self._share = (batch * rank // count, batch * (rank + 1) // count)
         self._wrapped = [
-            DistributedDataParallel(_NextLoss(some), find_unused_parameters=True) for some in weights if count > 1
+            DistributedDataParallel(_NextLoss(optimizer_weights), find_unused_parameters=True)
+            for optimizer_weights in weights
+            if count > 1
         ]
 
     def share(self, batch: Batch) -> Batch:
         return batch.part(*self._share)
 
     def gathering(self, optimizer: int, *, is_last_part: bool) -> AbstractContextManager[None]:
-        """Around a loss and its backward pass. The ranks exchange gradients after a batch's last part alone."""
+        """Return the context for a loss and its backward pass.
+
+        The ranks exchange gradients after a batch's last part alone.
+        """
         return self._wrapped[optimizer].no_sync() if self._wrapped and not is_last_part else nullcontext()
 
     def next_loss(self, optimizer: int, losses: Iterator[Tensor]) -> Tensor:

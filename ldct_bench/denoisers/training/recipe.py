@@ -72,7 +72,7 @@ class Recipe(Settings):
         return self.epochs * math.ceil(slices * self.patches_per_slice / self.batch)
 
     def rate_factor(self, step: int, steps: int) -> float:
-        """The learning rate at `step` (from 0) of `steps`, as a multiple of `learning_rate`."""
+        """Return the learning rate at `step` (from 0) of `steps`, as a multiple of `learning_rate`."""
         if self.schedule == "cosine":
             warm_up = min(1.0, (step + 1) / (0.05 * steps))
             return warm_up * (1 + math.cos(math.pi * step / steps)) / 2

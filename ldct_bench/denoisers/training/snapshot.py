@@ -16,7 +16,7 @@ from ldct_bench.denoisers.training.trainable import Trainable
 
 @dataclass
 class TrainState:
-    """The loop's own. `losses` are those since the last validation, and `kept` is what `best_step.take` gave."""
+    """The loop's state. `losses` are those since the last validation, and `kept` is what `best_step.take` gave."""
 
     step: int = 0
     seconds: float = 0.0
@@ -32,7 +32,7 @@ def _weights(optimizers: Sequence[Optimizer]) -> list[Tensor]:
 
 
 def take(network: Trainable, optimizers: Sequence[Optimizer], train_state: TrainState) -> Checkpoint | None:
-    """With those of the network's attributes that can be packed. None if its trained weights cannot."""
+    """Return a checkpoint, with the network's attributes that can be packed. None if its trained weights cannot."""
     attributes, tensors = packed_attributes(vars(network))
     covered = {tensor.data_ptr() for tensor in tensors.values()}
     rest = {
@@ -50,7 +50,10 @@ def take(network: Trainable, optimizers: Sequence[Optimizer], train_state: Train
 
 
 def fits(network: Trainable, checkpoint: Checkpoint) -> bool:
-    """A module's state can only be put into a module, which a network that has taken no step may not yet have."""
+    """Tell whether the network has every module whose state the checkpoint holds.
+
+    One that has taken no step may not yet have them.
+    """
     modules = [name for name, form in checkpoint.values["attributes"].items() if holds_module(form)]
     return all(getattr(network, name, None) not in (None, [], {}) for name in modules)
 

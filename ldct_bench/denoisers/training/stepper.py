@@ -20,14 +20,14 @@ from ldct_bench.nn.fast_paths import backward, has_tf32
 
 
 def _micro_batches(batch: Batch, most: int) -> list[Batch]:
-    """As equal as can be."""
+    """Split a batch into parts of at most `most` patches, as equal as can be."""
     size = len(batch.doses)
     count = math.ceil(size / most)
     return [batch.part(start, stop) for start, stop in pairwise(size * n // count for n in range(count + 1))]
 
 
 def _can_replay(network: Trainable, train: Sequence[Pair]) -> bool:
-    """Whether every step launches the same kernels on one GPU. A subclass must declare that anew."""
+    """Tell whether every step launches the same kernels on one GPU. A subclass must declare that anew."""
     is_declared = vars(type(network)).get("replayable", False) and network.settings.training.cuda_graph
     on_one_gpu = network.context.device.startswith("cuda") and network.context.ranks == 1
     return bool(is_declared and on_one_gpu and network.settings.training.patch_px and len(set(doses_of(train))) == 1)
@@ -39,9 +39,9 @@ class Stepper:
         torch.manual_seed(network.context.seed + 1)  # for what only training builds, such as a discriminator
         self.optimizers = network.optimizers()
         self.uses_tf32 = self._recipe.tf32 and has_tf32(network.context.device)
-        self._peak_rates = [[group["lr"] for group in one.param_groups] for one in self.optimizers]
+        self._peak_rates = [[group["lr"] for group in optimizer.param_groups] for optimizer in self.optimizers]
         self._weights = [
-            [weight for group in one.param_groups for weight in group["params"]] for one in self.optimizers
+            [weight for group in optimizer.param_groups for weight in group["params"]] for optimizer in self.optimizers
         ]
         self._ranks = Ranks(network.context.rank, network.context.ranks, self._weights, self._recipe.batch)
         self._replayed: Callable[[Batch], Tensor] | None = None
@@ -53,13 +53,18 @@ class Stepper:
         self._replayed = None
 
     def _optimise(self, number: int, parts: Sequence[Batch], losses: Sequence[Iterator[Tensor]]) -> Tensor:
-        """Each part's loss is weighted, so that the sum over parts and the mean over ranks is the batch's mean."""
+        """Step one optimiser, and return its loss.
+
+        Each part's loss is weighted, so that the sum over parts and the mean over ranks is the batch's mean.
+        """
         optimizer, weights, values = self.optimizers[number], self._weights[number], list[Tensor]()
         trained = [weight for weight in weights if weight.requires_grad]
-        for part, own in zip(parts, losses, strict=True):
+        for part, part_losses in zip(parts, losses, strict=True):
             kernels = self._network.kernels(self._recipe.precision, set())
             with self._ranks.gathering(number, is_last_part=part is parts[-1]), kernels:
-                loss = self._ranks.next_loss(number, own) * (len(part.doses) * self._ranks.count / self._recipe.batch)
+                loss = self._ranks.next_loss(number, part_losses) * (
+                    len(part.doses) * self._ranks.count / self._recipe.batch
+                )
                 if not values:
                     optimizer.zero_grad()
                 backward(loss, trained)
@@ -70,7 +75,7 @@ class Stepper:
         return torch.stack(values).sum()
 
     def step(self, step: int, batch: Batch) -> Tensor:
-        """Each optimiser's latest loss, on the device."""
+        """Take a step, and return each optimiser's latest loss, on the device."""
         network, recipe = self._network, self._recipe
         seed_globals(network.context.seed, 2, step, *filter(None, [network.context.rank]))
         for optimizer, peak_rates in zip(self.optimizers, self._peak_rates, strict=True):

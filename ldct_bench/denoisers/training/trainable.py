@@ -29,8 +29,9 @@ class NetworkSettings(PredictorSettings):
 
 
 class Trainable(Predictor):
-    """The loss is MSE unless `loss` says otherwise. A 3-D network's covers the whole depth.
+    """A network that the loop can train.
 
+    The loss is MSE unless `loss` says otherwise. A 3-D network's covers the whole depth.
     Attributes:
         replayable: Its training step can be a CUDA graph: the losses follow from the weights, the batch's pixels and
             doses and torch's random numbers, with no wait for the device. It is not inherited.
@@ -53,7 +54,7 @@ class Trainable(Predictor):
         return None
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
-        """Make them, once, as training starts. The schedule scales each group's own learning rate."""
+        """Make the optimisers, once, as training starts. The schedule scales each group's own learning rate."""
         return [self.adam(self.module.parameters())]
 
     def adam(self, weights: Iterable[nn.Parameter] | Iterable[dict[str, Any]]) -> torch.optim.Optimizer:

@@ -45,11 +45,11 @@ COUNTING_SECONDS = 0.5
 TIMED_AGAIN = 3
 """The fewest passes for a time per slice. The first is left out, as a warm-up."""
 LONG_PASS_SECONDS = 3.0
-"""Beside which warming up hardly counts."""
+"""A pass so long that warming up hardly counts in it."""
 
 
 def scans_to_test(data: DataRecord, job: JobRecord, method: Denoiser) -> list[list[int]]:
-    """The runs of consecutive test slices that the method is given at once. A gap starts a new one."""
+    """Return the runs of consecutive test slices that the method is given at once. A gap starts a new one."""
     most = (SLICES_AT_ONCE if method.neighbours else 1) if method.slicewise else None
     scans: list[list[int]] = []
     for number in data.tested_by(job):
@@ -70,7 +70,7 @@ def read_slices(run: RunFolder, data: DataRecord, numbers: Sequence[int]) -> Sca
 
 
 def per_series(run: RunFolder, data: DataRecord, method: Denoiser) -> Callable[[int], SeriesDenoiser]:
-    """From a test pair's number to the method as it denoises that pair's series."""
+    """Return a function from a test pair's number to the method as it denoises that pair's series."""
     entries = data.index.entries
 
     def series_of(number: int) -> tuple[object, ...]:
@@ -239,11 +239,17 @@ def measure_costs(slices: SlicesToTest, folder: JobFolder, job: JobRecord, metho
 def denoise_applied_scans(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> None:
     """Denoise the scans that have no reference."""
     applied = run.read(AppliedRecord)
-    for number, about in enumerate(applied.scans):
+    for number, applied_scan in enumerate(applied.scans):
         method.context.progress("applying", number, len(applied.scans))
-        scan = Scan(read_array(run.applied_input(number)), about.spacing_mm, about.positions_mm, None, about.kernel)
+        scan = Scan(
+            read_array(run.applied_input(number)),
+            applied_scan.spacing_mm,
+            applied_scan.positions_mm,
+            None,
+            applied_scan.kernel,
+        )
         seed_globals(job.seed, 5, number)
-        names = [f"{about.name}, slice {about.first_slice + n}" for n in range(len(scan.hu))]
+        names = [f"{applied_scan.name}, slice {applied_scan.first_slice + n}" for n in range(len(scan.hu))]
         write_array(
             folder.applied(number), SeriesDenoiser.settled(method, None, partial(replace, scan)).denoise(scan, names)
         )

@@ -36,12 +36,12 @@ def has_neighbour(entries: Sequence[Entry], number: int) -> bool:
 
 
 def _apart_from(entries: Sequence[Entry], numbers: Set[int]) -> list[Entry]:
-    """With the slices at `numbers` no longer anyone's neighbours."""
+    """Return the entries, with the slices at `numbers` no longer anyone's neighbours."""
     return [replace(entry, follows=entry.follows and numbers.isdisjoint((n - 1, n))) for n, entry in enumerate(entries)]
 
 
 def _training_pairs(run: RunFolder, job: JobRecord, method: Denoiser, read: set[str]) -> tuple[Pairs, Pairs]:
-    """The name of a part goes into `read` once a pair of it is."""
+    """Return the training and validation pairs. A part's name goes into `read` once a pair of it is read."""
     data = run.read(DataRecord)
     entries, split = list(data.index.entries), data.splits[job.fold]
     train, validation = (
@@ -69,7 +69,10 @@ def _training_pairs(run: RunFolder, job: JobRecord, method: Denoiser, read: set[
 
 
 def _unpaired(data: DataRecord, job: JobRecord) -> list[Entry]:
-    """A job's fingerprint is that of the pairs, followed by that of the unpaired scans that it was planned with."""
+    """Return the unpaired scans that the job was planned with.
+
+    A job's fingerprint is that of the pairs, followed by that of those scans.
+    """
     if not (planned := job.data_fingerprint[16:]):
         return []
     if planned != data.unpaired_fingerprint:
@@ -78,7 +81,7 @@ def _unpaired(data: DataRecord, job: JobRecord) -> list[Entry]:
 
 
 def fit(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser) -> float:
-    """Returns the seconds that it took, with those of the processes whose checkpoints it resumed."""
+    """Fit the method, and return the seconds taken, with those of the processes whose checkpoints it resumed."""
     read: set[str] = set()
     if job.start_from:
         model_state.fill(method, *read_weights(folder.start), to_train=True)
@@ -99,7 +102,7 @@ def _output(method: Denoiser, pair: Pair) -> Image:
 
 
 def store_and_load(
-    method: Denoiser, pairs: Sequence[Pair], file: Path, about: WeightsRecord
+    method: Denoiser, pairs: Sequence[Pair], file: Path, new_header: WeightsRecord
 ) -> tuple[Denoiser, list[Image]]:
     """Write the weights, and load them into a new method, which must give what the fitted one gives.
 
@@ -109,8 +112,8 @@ def store_and_load(
     Raises:
         NotStoredError: It gives something else. No weights are left behind.
     """
-    expected, precision = [_output(method, pair) for pair in pairs], about.precision
-    write_weights(file, *model_state.contents(method, about, pairs[0].low))
+    expected, precision = [_output(method, pair) for pair in pairs], new_header.precision
+    write_weights(file, *model_state.contents(method, new_header, pairs[0].low))
     context = Context(device=method.context.device, progress=method.context.progress, notes=method.context.notes)
     header, arrays = read_weights(file)
     with ExitStack() as failing:
@@ -131,7 +134,10 @@ def store_and_load(
 
 
 def _is_alike(fitted: Denoiser, pair: Pair, expected_hu: Image, loaded_hu: Image) -> bool:
-    """A method whose result varies from call to call is held to its own spread."""
+    """Tell whether the loaded method's output is the fitted one's.
+
+    A method whose result varies from call to call is held to its own spread.
+    """
     apart_hu = rms_apart_hu(loaded_hu, expected_hu)
     return apart_hu <= SAME_HU or apart_hu <= 2 * rms_apart_hu(_output(fitted, pair), expected_hu)
 
@@ -153,13 +159,13 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
     entries, split = data.index.entries, data.splits[job.fold]
     validation = Pairs(entries, run.path, split.validation, method.neighbours)
     per_dose = pairs_by_dose(validation, max(1, VALIDATION_SLICES // len(set(validation.doses)))).values()
-    pairs, proofs = [pair for some in per_dose for pair in some], [some[0] for some in per_dose]
+    pairs, proofs = [pair for dose_pairs in per_dose for pair in dose_pairs], [dose_pairs[0] for dose_pairs in per_dose]
     method.context.progress("validating", 0, 1)
     peak_mb = devices.peak_mb(method.context.device) - method.context.spare_bytes / 1e6
     if method.context.spare_bytes:
         devices.forget_peak(method.context.device)
     seed_globals(job.seed, 3)
-    about = WeightsRecord(
+    header = WeightsRecord(
         **job.model_dump(include={"method", "variant", "seed"}),
         settings=method.settings.model_dump(mode="json"),
         is_built_in=registry.is_built_in(type(method)),
@@ -167,7 +173,7 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
         seen_is_complete=not job.start_from or read_header(folder.start).seen_is_complete,
         precision=method.choose_precision(pairs),
     )
-    loaded, outputs = store_and_load(method, proofs, folder.weights, about)
+    loaded, outputs = store_and_load(method, proofs, folder.weights, header)
     run.weights_of(job).stamp([folder.weights])
 
     known = {id(pair.around or pair.low): output for pair, output in zip(proofs, outputs, strict=True)}
@@ -193,11 +199,11 @@ def store(run: RunFolder, folder: JobFolder, job: JobRecord, method: Denoiser, t
             f"Its steps include {job.earlier_steps:,} of an earlier run, after which its optimiser, its schedule and "
             "any discriminator started anew."
         )
-    job.card.subjects_unknown = not about.subjects_are_known
+    job.card.subjects_unknown = not header.subjects_are_known
     job.fit_costs = Costs(
         steps=int(job.facts["steps"]) + job.earlier_steps if "steps" in job.facts else None,
         train_seconds=None if job.earlier_seconds is None else train_seconds + job.earlier_seconds,
         peak_memory_mb=peak_mb,
-        precision=about.precision,
+        precision=header.precision,
     )
     return loaded

@@ -72,7 +72,10 @@ class JobProcess(Process):
         return has_ended
 
     def result(self, cause_of_a_kill: str = "") -> JobRecord:
-        """Of an ended process. A job that is not done has failed, unless the disk was full or the job taken."""
+        """Return the record of an ended process.
+
+        A job that is not done has failed, unless the disk was full or another process had the job.
+        """
         job = self.folder.read()
         if job.status == "pending" and self.status not in (DISK_FULL, BUSY):
             self.folder.write(job := job.failing(self.cause(cause_of_a_kill)))
@@ -130,7 +133,7 @@ def _remaining_stages(run: RunFolder, job: JobRecord, request: JobRequest, metho
 
 
 def _record_dependencies(run: RunFolder, job: JobRecord, source: Source) -> None:
-    """A built-in method's `source_hash` already covers all that it uses."""
+    """Start noting the files that a plugin reads. A built-in method's `source_hash` already covers all that it uses."""
     package = source.location.partition(".")[0] if source.form == "module" else ""
     if package == "ldct_bench" or not job.source_folder:
         return

@@ -23,7 +23,7 @@ def trained_jobs(path: Path) -> list[JobRecord]:
 
 
 def settings_layer(path: Path) -> dict[str, Any]:
-    """The earlier run's keys, to go below the user's own."""
+    """Return the earlier run's keys, to go below the user's own."""
     earlier = RunFolder.existing(path).read(RunRecord).settings
     jobs = trained_jobs(path)
     tables = {method_key(job.method, job.variant): job.settings for job in jobs}
@@ -43,8 +43,8 @@ def take_over_regions(path: Path, run: RunFolder) -> None:
 
 
 def counterparts(path: Path, key: str) -> dict[tuple[str, int, int], JobRecord]:
-    """A network's jobs there, finished or not, by training dose, fold and seed."""
+    """Return a network's jobs in that run, finished or not, by training dose, fold and seed."""
     jobs = RunFolder.existing(path).jobs()
-    if not (own := [job for job in jobs if canonical(method_key(job.method, job.variant)) == canonical(key)]):
+    if not (network_jobs := [job for job in jobs if canonical(method_key(job.method, job.variant)) == canonical(key)]):
         raise UsageError(f"{path} holds no {key} to continue: leave it out of --methods")
-    return {(job.train_dose, job.fold, job.seed): job for job in own}
+    return {(job.train_dose, job.fold, job.seed): job for job in network_jobs}

@@ -46,10 +46,11 @@ def _window(value: Any) -> Any:
 
 
 def _shapes(value: Any) -> Any:
-    """One or several, each as text or as a list of numbers."""
+    """Return one shape or several as a list of texts. Each comes as text or as a list of numbers."""
     several = isinstance(value, list | tuple) and not any(isinstance(item, int | float) for item in value)
     return [
-        ",".join(map(str, one)) if isinstance(one, list | tuple) else one for one in (value if several else [value])
+        ",".join(map(str, shape)) if isinstance(shape, list | tuple) else shape
+        for shape in (value if several else [value])
     ]
 
 
@@ -83,17 +84,19 @@ class PaperConfig(Settings):
 
 
 def resolve_paper(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> PaperConfig:
-    """Paths in a file start at its folder. A flag of None is not given."""
+    """Return the file's settings under the flags. Paths in a file start at its folder. A flag of None is not given."""
     stored, start = validated(PaperConfig, command_table(file, "paper"), str(file)), Path(file or "").parent
     paths = {
         "runs": [start / run.expanduser() for run in stored.runs],
         "out": stored.out and start / stored.out.expanduser(),
     }
-    given = {key: value for key, value in flags.items() if value is not None}
-    config = validated(PaperConfig, stored.model_dump(exclude_unset=True) | paths | given, "paper")
+    stated_flags = {key: value for key, value in flags.items() if value is not None}
+    config = validated(PaperConfig, stored.model_dump(exclude_unset=True) | paths | stated_flags, "paper")
     if not config.runs or not config.out:
         raise UsageError("name the runs and where to write: `paper RUN... --out DIR`")
-    if "methods" in given and "rename" not in given:  # the file's names may be of methods that the flag leaves out
+    if (
+        "methods" in stated_flags and "rename" not in stated_flags
+    ):  # the file's names may be of methods that the flag leaves out
         shown = {canonical(name) for name in (*config.methods, INPUT)}
         return config.model_copy(update={"rename": {k: v for k, v in config.rename.items() if canonical(k) in shown}})
     return config

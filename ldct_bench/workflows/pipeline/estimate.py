@@ -60,7 +60,7 @@ class Plan:
 
 
 def timings(plan: Plan, scratch: Path) -> dict[str, Timing]:
-    """By key: from the method's finished jobs where it has any, or else timed on a toy scan."""
+    """Return timings by key: from the method's finished jobs where it has any, or else timed on a toy scan."""
     waiting = {job.key: job for job, state in zip(plan.jobs, plan.states, strict=True) if state != "done"}.values()
     known = {job.key: Timing(job.key, None, 0.0, 0) for job in waiting if job.card.control}
     for job in waiting:
@@ -100,7 +100,10 @@ def _seconds(plan: Plan, job: JobRecord, timing: Timing) -> float:
 
 
 def estimate(plan: Plan, timed: Mapping[str, Timing]) -> pd.DataFrame:
-    """A row per job, with its `state`, `steps`, `seconds`, `bytes` and `memory_bytes`. `.attrs` has the run's."""
+    """Return a row per job, with its `state`, `steps`, `seconds`, `bytes` and `memory_bytes`.
+
+    `.attrs` has the run's.
+    """
     rows, scored_px, slice_px = [], 0.0, plan.slice_px
     for job, state in zip(plan.jobs, plan.states, strict=True):
         timing, seconds, size, memory = timed.get(job.key), 0.0, 0.0, math.nan
@@ -142,14 +145,14 @@ def show(plan: Plan, table: pd.DataFrame, display: Display, *, with_times: bool)
     if waiting.empty:
         return
     width = int(table["method"].str.len().max())
-    for key, own in table.groupby("method", sort=False):
-        steps = int(own["steps"].max())
+    for key, method_rows in table.groupby("method", sort=False):
+        steps = int(method_rows["steps"].max())
         cells = [f"{key!s:<{width}}", (f"{steps:,} steps" if steps else "").rjust(13)]
         if with_times:
-            cells.append(_time_needed(own["seconds"].sum(skipna=False)).rjust(12))
-            memory = own["memory_bytes"].max()
+            cells.append(_time_needed(method_rows["seconds"].sum(skipna=False)).rjust(12))
+            memory = method_rows["memory_bytes"].max()
             cells.append(("" if math.isnan(memory) else f"{_size(memory)} of memory").rjust(18))
-        states = ", ".join(f"{count} {state}" for state, count in own["state"].value_counts(sort=False).items())
+        states = ", ".join(f"{count} {state}" for state, count in method_rows["state"].value_counts(sort=False).items())
         display.say("  ".join(["", *cells, states]))
     free = shutil.disk_usage(next(path for path in (plan.run.path, *plan.run.path.parents) if path.exists())).free
     if with_times:

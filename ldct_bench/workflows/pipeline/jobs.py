@@ -30,7 +30,7 @@ from ldct_bench.workflows.pipeline.scoring import baseline_key, checked_metrics,
 def choose_devices(
     config: CommonConfig, kinds: Sequence[type[Denoiser]], display: Display, *, submitting: bool = True
 ) -> list[str]:
-    """None for a cluster, whose nodes have their own."""
+    """Return the devices to run on. There are none for a cluster, whose nodes have their own."""
     if config.executor == "local":
         return resolve_devices(config.device, display.warn)
     if torchrun.ranks() > 1 or config.device not in ("auto", "cpu", "cuda"):
@@ -58,16 +58,19 @@ class Extras:
         return cls(to_apply, elsewhere, baseline_key(config.baseline, [*keys, *elsewhere, *earlier]), metrics)
 
     def matched(self, data: DataRecord, data_folder: Path) -> dict[str, dict[int, Slice]]:
-        return {name: outside.match_outputs(data, data_folder, *found) for name, found in self.elsewhere.items()}
+        return {
+            name: outside.match_outputs(data, data_folder, *path_and_slices)
+            for name, path_and_slices in self.elsewhere.items()
+        }
 
 
 def introduce(data: DataRecord, notes: Sequence[str], display: Display) -> None:
     for dataset in data.datasets:
-        own = data.only(dataset)
-        subjects = own.splits[0].subjects(own.index, "test")
+        dataset_data = data.only(dataset)
+        subjects = dataset_data.splits[0].subjects(dataset_data.index, "test")
         who = ", ".join(subjects) if len(subjects) <= 5 else f"{len(subjects)} subjects"
         title = dataset.title if dataset.title.startswith(dataset.name) else f"{dataset.name}: {dataset.title}"
-        display.say(f"{title}; testing {len(own.tested)} pairs of {who}")
+        display.say(f"{title}; testing {len(dataset_data.tested)} pairs of {who}")
     if not data.is_evaluation:
         index = data.index
         display.say(f"{index.title}: {len(index.entries)} pairs, {', '.join(map(dose_label, index.doses))}")

@@ -33,7 +33,7 @@ def _all_of(kind: type[Denoiser]) -> list[Choice]:
 
 
 def chosen_methods(names: Sequence[str]) -> tuple[dict[Choice, bool], list[str]]:
-    """The controls and the named methods, and a warning for each that `all` has to leave out.
+    """Return the controls and the named methods, and a warning for each that `all` has to leave out.
 
     Each comes with whether `extended` alone has brought it in, so that the data may rule it out.
     """
@@ -49,12 +49,12 @@ def chosen_methods(names: Sequence[str]) -> tuple[dict[Choice, bool], list[str]]
             if fix := registry.missing_requirement(kind):
                 warnings.append(f"{kind.name} is left out: {fix}")
             else:
-                choices |= {one: choices.get(one, not kind.in_all) for one in _all_of(kind)}
+                choices |= {group_choice: choices.get(group_choice, not kind.in_all) for group_choice in _all_of(kind)}
     return choices, warnings
 
 
 def _own_settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A stated number of steps replaces a preset's epochs."""
+    """Return a user's settings, in which a stated number of steps replaces a preset's epochs."""
     training = values.get("training")
     if isinstance(training, Mapping) and "steps" in training:
         return {**values, "training": {"epochs": None, **training}}
@@ -62,17 +62,18 @@ def _own_settings(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def swept_settings(choice: Choice) -> dict[str, Any]:
-    """Those in which it differs from others of its sweep, by their dotted keys."""
-    own, others = (
+    """Return the settings in which a choice differs from others of its sweep, by their dotted keys."""
+    variant_values, others = (
         flattened(choice.kind.definition.get(choice.variant, {})),
         list(map(flattened, choice.kind.definition.values())),
     )
-    return {key: value for key, value in own.items() if any(other.get(key) != value for other in others)}
+    return {key: value for key, value in variant_values.items() if any(other.get(key) != value for other in others)}
 
 
 def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | None = None) -> Settings:
-    """Defaults, then preset, variant, `steps`, its `[define]` table, the method's table and the variant's table.
+    """Return a method's settings, from layers in which the later wins.
 
+    These are defaults, preset, variant, `steps`, its `[define]` table, the method's table and the variant's table.
     The method's table leaves what a variant is made of as it is. `stored` are the settings of weights to start from.
     All but their recipe go in below the user's tables.
     """
@@ -85,17 +86,17 @@ def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | N
         without(stored or {}, dict.fromkeys(("training", *getattr(kind, "recipe_settings", ())))),
     ]
     defined = _own_settings(kind.definition.get(choice.variant, {}))
-    own = [
+    user_layers = [
         defined,
         without(tables.get(Choice(kind), {}), overlay(variant, defined) if choice.variant else {}),
         tables.get(choice, {}),
     ]
-    if config.steps and hasattr(kind.configure(*layers, *own), "training"):
-        (own if config.continue_from else layers).append(_own_settings({"training": {"steps": config.steps}}))
+    if config.steps and hasattr(kind.configure(*layers, *user_layers), "training"):
+        (user_layers if config.continue_from else layers).append(_own_settings({"training": {"steps": config.steps}}))
     swept = swept_settings(choice)
     if changed := [key for key, value in flattened(tables.get(choice, {})).items() if swept.get(key, value) != value]:
         raise UsageError(f"{choice.key} is named after its {changed[0]}: change that in the sweep, not in [settings]")
-    return kind.configure(*layers, *own)
+    return kind.configure(*layers, *user_layers)
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Method:
         return [method_key(self.choice.kind.name, self.choice.variant, dose) for dose in self.train_doses(config)]
 
     def jobs(self, config: RunConfig, data: Fingerprints) -> Iterator[tuple[JobRecord, Path | None]]:
-        """Each with the weights that it starts from."""
+        """Yield the method's jobs, each with the weights that it starts from."""
         kind = self.choice.kind
         method, variant = kind(self.settings), self.choice.variant
         code, folder = source_hash(method), source_folder(kind)
@@ -165,7 +166,7 @@ class Method:
 
 
 def _continue(job: JobRecord, earlier: JobRecord | None) -> None:
-    """The same data and split are what keeps its test subjects unseen."""
+    """Make `job` go on from `earlier`. They need the same data and split, which keeps the test subjects unseen."""
     if not (earlier and earlier.costs and earlier.status == "done"):
         raise UsageError(
             f"the run to continue has no finished {job.name}: finish it first, or keep its seeds and folds"
@@ -192,7 +193,7 @@ def _starting_from(path: Path, choices: Sequence[Choice], config: RunConfig, war
 
 
 def plan_methods(config: RunConfig) -> tuple[list[Method], list[str]]:
-    """The run's methods, each checked, and warnings."""
+    """Return the run's methods, each checked, and warnings."""
     load_plugins(config.code_files)
     choices, warnings = chosen_methods(config.methods)
     for name in (*config.settings, *config.tuned):  # also the table of a method that does not run must be right

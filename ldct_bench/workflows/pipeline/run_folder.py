@@ -20,7 +20,7 @@ MARKER = ".ldct-bench"  # claims a folder before there is a run.json to write
 
 
 def claimable(path: Path) -> RunFolder:
-    """A new, empty or existing run folder. Any other folder is refused."""
+    """Return a new, empty or existing run folder. Any other folder is refused."""
     if (path / "run.json").exists():
         return RunFolder.existing(path)
     if path.exists() and not (path.is_dir() and ((path / MARKER).exists() or not any(path.iterdir()))):
@@ -66,7 +66,7 @@ class Workspace(CheckedData):
 
 
 def _still_at_work(run: RunFolder, executor: str) -> dict[str, slurm.Queued]:
-    """The jobs in SLURM, if this run is to wait for them. Any other process at work on a job is refused."""
+    """Return the jobs in SLURM, if this run is to wait for them. Any other process at work on a job is refused."""
     submitted = slurm.live(run)
     if submitted and executor != "slurm":
         fix = slurm.how_to_cancel(submitted)
@@ -79,7 +79,7 @@ def _still_at_work(run: RunFolder, executor: str) -> dict[str, slurm.Queued]:
 
 @contextmanager
 def working_in(path: Path, executor: str) -> Iterator[tuple[RunFolder, dict[str, slurm.Queued]]]:
-    """Holds the folder's lock, and yields it with its jobs in SLURM. A new folder does not outlast a refusal."""
+    """Hold the folder's lock, and yield it with its jobs in SLURM. A new folder does not outlast a refusal."""
     is_new, run = not path.exists(), _claim(path)
     try:
         with run.locked():

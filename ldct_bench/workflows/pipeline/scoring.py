@@ -26,14 +26,19 @@ def baseline_key(name: str | None, keys: Iterable[str]) -> str | None:
 
 
 def checked_metrics(config: CommonConfig, run: RunFolder | None = None) -> dict[str, MetricCard]:
-    """Those that `config` adds to the seven, each tried out. `run` is about to get jobs, which need its own too."""
+    """Return the metrics that `config` adds to the seven, each tried out.
+
+    `run` is about to get jobs, which need the metrics that it already has too.
+    """
     known, cards = {canonical(kind.name): kind for kind in registry.metrics()}, {}
     names = [canonical(name) for name in config.metrics]
-    for given, name in zip(config.metrics, names, strict=True):
+    for stated_name, name in zip(config.metrics, names, strict=True):
         if name == CNR and not config.cnr:
             raise UsageError("CNR needs its two regions: give --cnr SIGNAL,BACKGROUND")
         if name not in (*known, *METRICS, CNR, registry.NO_METRICS):
-            raise UsageError("; ".join([*registry.broken.values(), str(unknown("metric", given, [*METRICS, *known]))]))
+            raise UsageError(
+                "; ".join([*registry.broken.values(), str(unknown("metric", stated_name, [*METRICS, *known]))])
+            )
         if kind := known.get(name):
             cards[kind.name] = added_metrics.probed_card(kind.name)
     kept = (
@@ -51,12 +56,16 @@ def _with_metrics(scoring: ScoringRecord, config: CommonConfig, added: Mapping[s
     scoring.metrics = scoring.metrics | loaded | dict(added)
     if not (asked := config.cnr or scoring.cnr_regions):
         return
-    names = {region.name.casefold(): region.name for some in scoring.regions.values() for region in some}
+    names = {
+        region.name.casefold(): region.name for slice_regions in scoring.regions.values() for region in slice_regions
+    }
     if stray := next((name for name in asked if name.casefold() not in names), None):
         drop = "" if config.cnr else ", as --cnr; or give --metrics none"
         raise UsageError(f"{unknown('region for CNR', stray, names.values())}{drop}")
     signal, background = scoring.cnr_regions = names[asked[0].casefold()], names[asked[1].casefold()]
-    if not any({signal, background} <= {region.name for region in some} for some in scoring.regions.values()):
+    if not any(
+        {signal, background} <= {region.name for region in slice_regions} for slice_regions in scoring.regions.values()
+    ):
         raise UsageError(f"no test slice has both the regions {signal!r} and {background!r}: name two of one slice")
     scoring.metrics[CNR] = added_metrics.cnr_card(signal, background)
 
@@ -64,7 +73,7 @@ def _with_metrics(scoring: ScoringRecord, config: CommonConfig, added: Mapping[s
 def what_to_score(
     run: RunFolder, config: CommonConfig, names: Pseudonyms, baseline: str | None, metrics: Mapping[str, MetricCard]
 ) -> ScoringRecord:
-    """What the folder had, with the regions, protocols, metrics and baseline that `config` adds."""
+    """Return what the folder had, with the regions, protocols, metrics and baseline that `config` adds."""
     data = run.read(DataRecord)
     scoring = run.read(ScoringRecord) if run.has(ScoringRecord) else regions.default_regions(run, data)
     if config.rois and not config.rois_file:
@@ -77,9 +86,9 @@ def what_to_score(
         scoring.study = read_study(study_file(config.study))
     paper = scoring.study and scoring.study.paper
     of_paper = [paper.protocol] if paper and not (paper.rows and all(row.protocol for row in paper.rows)) else []
-    own = {entry.protocol for entry in data.index.entries}
+    data_protocols = {entry.protocol for entry in data.index.entries}
     asked = dict.fromkeys((*scoring.protocols, *config.protocols, *of_paper))
-    scoring.protocols = [protocol for protocol in asked if own != {protocol}]
+    scoring.protocols = [protocol for protocol in asked if data_protocols != {protocol}]
     _with_metrics(scoring, config, metrics)
     if baseline:
         scoring.baseline, scoring.baseline_rule = baseline, "named by the user"
@@ -87,7 +96,10 @@ def what_to_score(
 
 
 def score_on(run: RunFolder, devices: Sequence[str], display: Display) -> None:
-    """On a GPU that has float64. It may have filled up since it was chosen, which must not cost the report."""
+    """Score the run, on a GPU if it has one with float64.
+
+    That may have filled up since it was chosen, which must not cost the report.
+    """
     if devices and devices[0].startswith("cuda"):
         try:
             return score_run(run, display.step, devices[0])

@@ -86,18 +86,18 @@ def _loaded(weights: Path, what: str) -> Denoiser:
     return load_model(weights, Context())
 
 
-def _of_a_file(weights: Path, given: Given) -> Model:
-    header, method = read_header(weights), _loaded(weights, given.what)
+def _of_a_file(weights: Path, source: Given) -> Model:
+    header, method = read_header(weights), _loaded(weights, source.what)
     summary = header.summary
     if summary is None:  # exported before format 3, or taken from a job's folder
         card = method_card(method, title_of(type(method), header.variant, "all"))
         card.provenance = "The weights of {} come from an earlier run."
         summary = FitSummary(card=card, fitted_on=["train"] if method.has_fit() else [])
     fit = Fit(weights, header, summary, seed=header.seed)
-    return Model(header.method, header.variant, summary.card.title, [fit], method, given)
+    return Model(header.method, header.variant, summary.card.title, [fit], method, source)
 
 
-def _untrained(choice: Choice, settings: Mapping[str, Any], given: Given, scratch: Path) -> Model:
+def _untrained(choice: Choice, settings: Mapping[str, Any], source: Given, scratch: Path) -> Model:
     kind = choice.kind
     registry.require(kind)
     if kind.needs_fit():
@@ -120,7 +120,7 @@ def _untrained(choice: Choice, settings: Mapping[str, Any], given: Given, scratc
         summary=summary,
     )
     write_weights(weights := scratch / f"{digest(choice.key)}.safetensors", *contents(method, header))
-    return Model(kind.name, choice.variant, card.title, [Fit(weights, header, summary)], method, given)
+    return Model(kind.name, choice.variant, card.title, [Fit(weights, header, summary)], method, source)
 
 
 def _is_picked(key: str, name: str) -> bool:
@@ -130,16 +130,16 @@ def _is_picked(key: str, name: str) -> bool:
 
 
 class _SourceRun:
-    def __init__(self, given: Given) -> None:
-        assert given.path is not None
-        self._given, self._folder = given, RunFolder.existing(given.path)
+    def __init__(self, source: Given) -> None:
+        assert source.path is not None
+        self._source, self._folder = source, RunFolder.existing(source.path)
         self._data = self._folder.read(DataRecord)
         self.jobs: dict[str, list[JobRecord]] = defaultdict(list)
         for job in self._folder.jobs():
             self.jobs[job.key].append(job)
 
     def _usable(self, key: str) -> list[JobRecord]:
-        """The seeds that are stored in every fold."""
+        """Return the seeds that are stored in every fold."""
         stored = [job for job in self.jobs[key] if job.status == "done" and not (job.is_made_elsewhere or job.unstored)]
         folds = Counter(job.seed for job in stored)
         whole = [job for job in stored if folds[job.seed] == (job.model.folds if job.model else len(self._data.splits))]
@@ -148,32 +148,32 @@ class _SourceRun:
     def model(self, key: str) -> Model | None:
         if not (jobs := self._usable(key)):
             return None
-        seeds, planned = (len({job.seed for job in some}) for some in (jobs, self.jobs[key]))
+        seeds, planned = (len({job.seed for job in group}) for group in (jobs, self.jobs[key]))
         fits = []
         for job in jobs:
             weights, summary = self._folder.weights(job), FitSummary.of(job, self._data.index.title)
             if seeds < planned:
                 summary.card.labels.append(f"only {seeds} of {planned} seeds")
             fits.append(Fit(weights, read_header(weights), summary, job.fold, job.seed))
-        first, method = jobs[0], _loaded(fits[0].weights, self._given.what)
+        first, method = jobs[0], _loaded(fits[0].weights, self._source.what)
         psnr = None if first.model else float(np.mean([job.validation_psnr["output"] for job in jobs]))
-        return Model(first.method, first.variant, first.card.title, fits, method, self._given, psnr)
+        return Model(first.method, first.variant, first.card.title, fits, method, self._source, psnr)
 
     def models(self, picked: Sequence[str], notes: list[str], *, with_controls: bool) -> list[Model]:
-        found = []
+        models = []
         for key, (job, *_) in self.jobs.items():
             is_named = any(_is_picked(key, name) for name in picked if canonical(name) != "all")
             is_wanted = with_controls if job.card.control else any(_is_picked(key, name) for name in picked or ["all"])
             if key == INPUT or not is_wanted:
                 continue
             if model := self.model(key):
-                found.append(model)
+                models.append(model)
                 continue
-            lack = f"{self._given.what} has no weights of {key}, which failed, is unfinished or was made elsewhere"
+            lack = f"{self._source.what} has no weights of {key}, which failed, is unfinished or was made elsewhere"
             if is_named:
                 raise UsageError(f"{lack}: leave it out of --methods")
             notes.append(f"{lack}, so it is left out")
-        return found
+        return models
 
 
 def _control_names() -> list[str]:
@@ -181,27 +181,27 @@ def _control_names() -> list[str]:
 
 
 def _named(models: Sequence[Model], name: str) -> list[Model]:
-    """One source's models under the name that the user gave it. Of several, it begins the name of each."""
-    own = [model for model in models if not model.is_control or len(models) == 1]
+    """Return one source's models under the name that the user gave it. Of several, it begins the name of each."""
+    to_rename = [model for model in models if not model.is_control or len(models) == 1]
     if not name:
         return list(models)
     if not re.fullmatch(r"[^:@,]+", name) or canonical(name) in ("all", "", *_control_names()):
         raise UsageError(f"a model cannot be called {name!r}: choose another name, without ':', '@' or ','")
-    if len(own) == 1:
-        renamed = [replace(own[0], name=name, variant="", title=name)]
+    if len(to_rename) == 1:
+        renamed = [replace(to_rename[0], name=name, variant="", title=name)]
     else:
-        renamed = [replace(model, name=f"{name}-{model.name}", title=f"{name} {model.title}") for model in own]
-    return [*(model for model in models if all(model is not one for one in own)), *renamed]
+        renamed = [replace(model, name=f"{name}-{model.name}", title=f"{name} {model.title}") for model in to_rename]
+    return [*(model for model in models if all(model is not original for original in to_rename)), *renamed]
 
 
 def _under_each_name(model: Model) -> Iterator[Model]:
-    """Yield it as `redcnn`, `redcnn-2` and so on."""
+    """Yield a model as `redcnn`, `redcnn-2` and so on."""
     yield model
     yield from (replace(model, name=f"{model.name}-{n}", title=f"{model.title} {n}") for n in count(2))
 
 
 def _as_held(model: Model, held_weights: Mapping[str, set[str]], taken: set[str]) -> Model | None:
-    """Return it under the name that its very weights have in the folder, wherever they came from then."""
+    """Return a model under the name that its very weights have in the folder, wherever they came from then."""
     weights = {file_hash(fit.weights) for fit in model.fits}
     for named in islice(_under_each_name(model), len(held_weights) + 1):
         if (key := canonical(named.key)) not in taken and key in held_weights and held_weights[key] <= weights:
@@ -210,7 +210,10 @@ def _as_held(model: Model, held_weights: Mapping[str, set[str]], taken: set[str]
 
 
 def _distinct(models: Sequence[Model], out: RunFolder, notes: list[str]) -> list[Model]:
-    """A name that the user chose is kept, or refused. Another that is taken, here or in `out`, gets a number."""
+    """Give the models distinct names.
+
+    A name that the user chose is kept, or refused. Another that is taken, here or in `out`, gets a number.
+    """
 
     def is_chosen(model: Model) -> bool:
         return bool(model.source.name) and not model.is_control
@@ -222,7 +225,7 @@ def _distinct(models: Sequence[Model], out: RunFolder, notes: list[str]) -> list
     owners, held_weights = {canonical(job.key): job.source for job in held}, defaultdict(set)
     for job in held:
         held_weights[canonical(job.key)].add(file_hash(out.job(job).weights))
-    found, taken, known = [], set(chosen), {}
+    distinct_models, taken, known = [], set(chosen), {}
     for number, model in enumerate(models):
         if not is_chosen(model) and (named := _as_held(model, held_weights, taken)):
             known[number] = named
@@ -238,9 +241,9 @@ def _distinct(models: Sequence[Model], out: RunFolder, notes: list[str]) -> list
             if model.is_control and model.validation_psnr is not None:
                 continue  # the folder has an earlier run's
             notes.append(f"{named.key} is the one from {model.source.what}. To choose its name, write NAME=SOURCE")
-        found.append(named)
+        distinct_models.append(named)
         taken.add(canonical(named.key))
-    return found
+    return distinct_models
 
 
 def _key_notes(models: Sequence[Model]) -> list[str]:
@@ -266,36 +269,36 @@ def find_models(
     """
     models, notes, run_keys, picked = list[Model](), list[str](), list[str](), config.methods
     tables, named_alone = {choose(name): values for name, values in config.settings.items()}, set()
-    for given in config.sources:
-        if given.live:
+    for source in config.sources:
+        if source.live:
             from ldct_bench.workflows.weights.live_weights import write_live_weights
 
-            weights, warnings = write_live_weights(given.live, scratch)
-            found = [replace(_of_a_file(weights, given), name=re.sub(r"[:@,]", "-", given.what))]
+            weights, warnings = write_live_weights(source.live, scratch)
+            source_models = [replace(_of_a_file(weights, source), name=re.sub(r"[:@,]", "-", source.what))]
             notes += warnings
-        elif given.path and given.path.is_dir() and (given.path / "run.json").exists():
-            run = _SourceRun(given)
-            found = run.models(picked, notes, with_controls=not run_keys)
+        elif source.path and source.path.is_dir() and (source.path / "run.json").exists():
+            run = _SourceRun(source)
+            source_models = run.models(picked, notes, with_controls=not run_keys)
             run_keys += run.jobs
-        elif given.path and given.path.is_file():
-            found = [_of_a_file(given.path, given)]
-        elif hub.names_a_model(given.what):
-            model = _of_a_file(hub.weights_of(given.what), given)
-            found = [replace(model, name=hub.PREFIX + hub.name_in(given.what), title=f"{model.title} (hub)")]
+        elif source.path and source.path.is_file():
+            source_models = [_of_a_file(source.path, source)]
+        elif hub.names_a_model(source.what):
+            model = _of_a_file(hub.weights_of(source.what), source)
+            source_models = [replace(model, name=hub.PREFIX + hub.name_in(source.what), title=f"{model.title} (hub)")]
             notes.append(hub.LICENCE_NOTE)
-        elif registry.find_method(given.what.partition(":")[0]):
-            choice = choose(given.what)
+        elif registry.find_method(source.what.partition(":")[0]):
+            choice = choose(source.what)
             named_alone |= {choice, Choice(choice.kind)}
-            own = {**tables.get(Choice(choice.kind), {}), **tables.get(choice, {})}
-            found = [_untrained(choice, own, given, scratch)]
+            settings = {**tables.get(Choice(choice.kind), {}), **tables.get(choice, {})}
+            source_models = [_untrained(choice, settings, source, scratch)]
         else:
             untrained = [kind.name for kind in registry.methods() if not kind.needs_fit()]
-            what = "is not a run folder" if given.path else "is no file or folder"
+            what = "is not a run folder" if source.path else "is no file or folder"
             raise UsageError(
-                "; ".join([*registry.broken.values(), f"{given.what} {what}"])
+                "; ".join([*registry.broken.values(), f"{source.what} {what}"])
                 + f": give a run folder, a weights file, hub:NAME, or one of {', '.join(untrained)}"
             )
-        models += _named(found, given.name)
+        models += _named(source_models, source.name)
     unmatched = [name for name in picked if not any(_is_picked(key, name) for key in run_keys)]
     if unmatched and not run_keys and methods_are_stated:
         raise UsageError(f"unknown method of the run folders {unmatched[0]!r}: none is given, so drop --methods")
@@ -308,6 +311,6 @@ def find_models(
 
 
 def default_controls(present: Sequence[str], scratch: Path) -> list[Model]:
-    """The controls whose registered names are not `present`, at their default settings."""
+    """Return the controls whose registered names are not `present`, at their default settings."""
     kinds = [kind for kind in registry.methods() if kind.control and kind.name not in present]
     return [_untrained(Choice(kind), {}, Given(name="", what=kind.name, path=None), scratch) for kind in kinds]

@@ -62,8 +62,8 @@ def stage_applied(run: RunFolder, series: Sequence[Sequence[Slice]], *, in_use: 
             hashes.append(pixel_hash(scan.hu))
             if not in_use:
                 write_array(run.applied_input(len(scans)), scan.hu)
-            about = {key: getattr(scan, key) for key in ("spacing_mm", "positions_mm", "kernel")}
-            scans.append(AppliedScan(name=f"scan-{count:02d}", first_slice=first, **about))
+            scan_fields = {key: getattr(scan, key) for key in ("spacing_mm", "positions_mm", "kernel")}
+            scans.append(AppliedScan(name=f"scan-{count:02d}", first_slice=first, **scan_fields))
             first += len(part)
     if in_use and not (run.has(AppliedRecord) and run.read(AppliedRecord).fingerprint == digest(hashes)):
         raise UsageError(f"{run.path} has jobs in SLURM: let them end before you change --apply-to")

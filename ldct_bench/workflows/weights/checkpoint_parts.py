@@ -54,7 +54,7 @@ def branches(tensors: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
 
 
 def _is_a_count(key: str, tensor: Tensor) -> bool:
-    """Such as an average's number of steps. A single real number may be a learned weight."""
+    """Tell whether a tensor is a count, such as an average's steps. A single real number may be a learned weight."""
     is_whole = not (tensor.is_floating_point() or tensor.is_complex())
     return is_whole and tensor.numel() == 1 and not key.endswith("num_batches_tracked")
 

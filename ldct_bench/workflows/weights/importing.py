@@ -40,7 +40,10 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _refuse_outsized(kind: type[Network], settings: Mapping[str, Any]) -> None:
-    """Some built-in networks loop over a size before they make a layer, so `_build` would stop them too late."""
+    """Refuse sizes that are too large to build.
+
+    Some built-in networks loop over a size before they make a layer, so `_build` would stop them too late.
+    """
     is_ours = registry.is_built_in(kind) or bool(kind.definition)
     for key, value in settings.items() if is_ours else ():
         sizes = value if isinstance(value, list | tuple) else [value]
@@ -70,7 +73,7 @@ def _build(network: Network, held_values: int) -> None:
 
 
 def _our_name(key: str, names: Mapping[str, str | None]) -> str | None:
-    """By the longest start of `key` that `names` knows."""
+    """Translate a key, by its longest start that `names` knows."""
     parts = key.split(".")
     for length in range(len(parts), 0, -1):
         if (start := ".".join(parts[:length])) in names:
@@ -112,34 +115,41 @@ class _Attempt:
             if not _same_values(self.tensors[key], ours):
                 return {"unlike our fixed values": [self._their_names[key]]}
         shared = {key: (value, wanted[key]) for key, value in self.tensors.items() if key in wanted}
-        found = {
+        keys_by_problem = {
             "missing": [key for key in wanted if key not in self.tensors and not key.endswith("num_batches_tracked")],
             "left over": [self._their_names[key] for key in self.tensors if key not in wanted and key not in fixed]
             + self._twice,
             "of another shape": [
-                f"{self._their_names[key]} {tuple(given.shape)} for {tuple(ours.shape)}"
-                for key, (given, ours) in shared.items()
-                if not _same_shape(given, ours)
+                f"{self._their_names[key]} {tuple(theirs.shape)} for {tuple(ours.shape)}"
+                for key, (theirs, ours) in shared.items()
+                if not _same_shape(theirs, ours)
             ],
-            "not finite": [self._their_names[key] for key, (given, _) in shared.items() if not given.isfinite().all()],
+            "not finite": [
+                self._their_names[key] for key, (theirs, _) in shared.items() if not theirs.isfinite().all()
+            ],
         }
-        return {what: keys for what, keys in found.items() if keys}
+        return {what: keys for what, keys in keys_by_problem.items() if keys}
 
     def load(self) -> None:
         wanted = self.network.module.state_dict()
-        given = {key: value.reshape(wanted[key].shape) for key, value in self.tensors.items() if key in wanted}
-        self.network.module.load_state_dict(wanted | given)
+        reshaped = {key: value.reshape(wanted[key].shape) for key, value in self.tensors.items() if key in wanted}
+        self.network.module.load_state_dict(wanted | reshaped)
 
 
-def _same_shape(given: Tensor, ours: Tensor) -> bool:
-    """One may have more axes of length one. With as many axes, a swap of two would be a transposed layer."""
-    return given.shape == ours.shape or (given.ndim != ours.ndim and given.squeeze().shape == ours.squeeze().shape)
+def _same_shape(theirs: Tensor, ours: Tensor) -> bool:
+    """Tell whether two shapes agree, though one may have more axes of length one.
+
+    With as many axes, a swap of two would be a transposed layer.
+    """
+    return theirs.shape == ours.shape or (theirs.ndim != ours.ndim and theirs.squeeze().shape == ours.squeeze().shape)
 
 
-def _same_values(given: Tensor, ours: Tensor) -> bool:
-    """The given ones may have been through half precision."""
+def _same_values(theirs: Tensor, ours: Tensor) -> bool:
+    """Tell whether two tensors agree, though `theirs` may have been through half precision."""
     roundings = (ours.to(dtype).float() for dtype in (torch.float32, torch.float16, torch.bfloat16))
-    return given.shape == ours.shape and any(torch.allclose(given.float(), one, atol=1e-6) for one in roundings)
+    return theirs.shape == ours.shape and any(
+        torch.allclose(theirs.float(), rounded, atol=1e-6) for rounded in roundings
+    )
 
 
 def _under(key: str, state_dicts: Mapping[str, dict[str, Tensor]], path: Path) -> dict[str, dict[str, Tensor]]:
@@ -204,7 +214,10 @@ class _Search:
 
 
 def convert(path: Path, choice: Choice, stated: Mapping[str, Any], key: str = "") -> Imported:
-    """`stated` are settings that the user gave, with `scaling`. `key` says which of several state dicts is meant."""
+    """Load a checkpoint into the chosen network.
+
+    `stated` are settings that the user gave, with `scaling`. `key` says which of several state dicts is meant.
+    """
     kind = choice.kind
     if issubclass(kind, SavedModule):
         if path.resolve() != kind.file:

@@ -13,7 +13,7 @@ from ldct_bench.store.weights import FitSummary, WeightsRecord
 
 
 def _paths_in(header: WeightsRecord) -> set[str]:
-    """Return those that look like paths, and those that a built-in method declares as such."""
+    """Return the values that look like paths, and those that a built-in method declares as such."""
     values = [header.settings, header.attributes]
     kind = registry.find_method(header.method)
     if kind and registry.is_built_in(kind) and header.is_built_in and header.settings:
@@ -24,7 +24,10 @@ def _paths_in(header: WeightsRecord) -> set[str]:
 
 
 def _variant_without(paths: set[str], variant: str) -> str:
-    """An earlier version named a sweep's methods after their paths, with `_` for all but letters and digits."""
+    """Take paths out of a variant's name.
+
+    An earlier version named a sweep's methods after their paths, with `_` for all but letters and digits.
+    """
     for spelled in sorted((re.sub(r"[^a-z0-9]+", "_", path.lower()) for path in paths), key=len, reverse=True):
         variant = re.sub(rf"(?<=[-x]){spelled}(?=[-x]|$)", "path", variant)
     return variant
