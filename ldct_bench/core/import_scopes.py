@@ -33,7 +33,7 @@ def is_installed(path: str) -> bool:
     return bool(in_a_site) or any(resolved.is_relative_to(folder) for folder in _library_folders())
 
 
-def _places(module: object) -> list[str]:
+def _locations(module: object) -> list[str]:
     """Return a module's file, or the folders of a package without `__init__.py`. It does not wake a lazy module."""
     attributes = vars(module) if isinstance(module, ModuleType) else {}
     if isinstance(file := attributes.get("__file__"), str):
@@ -41,9 +41,9 @@ def _places(module: object) -> list[str]:
     return list(getattr(attributes.get("__path__"), "_path", ()))
 
 
-def _is_a_users(name: str, module: object) -> bool:
+def _is_user_module(name: str, module: object) -> bool:
     ours = name.startswith("ldct_bench") or name == "__main__"  # a plugin file's own module has a unique name
-    return not ours and any(not is_installed(place) for place in _places(module))
+    return not ours and any(not is_installed(place) for place in _locations(module))
 
 
 def _is_off_path(module: object) -> bool:
@@ -54,7 +54,7 @@ def _is_off_path(module: object) -> bool:
     if spec is None:
         return True
     homes = [spec.origin] if spec.submodule_search_locations is None else list(spec.submodule_search_locations)
-    return not any(Path(place).is_relative_to(str(home)) for place in _places(module) for home in homes)
+    return not any(Path(place).is_relative_to(str(home)) for place in _locations(module) for home in homes)
 
 
 class Scope:
@@ -72,11 +72,13 @@ class Scope:
 
     def _holds(self, module: object) -> bool:
         folders = [Path(entry).resolve() for entry in (*self._first, *self._entries)]
-        return any(Path(place).resolve().is_relative_to(folder) for place in _places(module) for folder in folders)
+        return any(Path(place).resolve().is_relative_to(folder) for place in _locations(module) for folder in folders)
 
     def _open(self) -> None:
         self._outer_path, plugin_entries = list(sys.path), [*self._first, *self._entries]
-        users = [name for name, module in list(sys.modules.items()) if "." not in name and _is_a_users(name, module)]
+        users = [
+            name for name, module in list(sys.modules.items()) if "." not in name and _is_user_module(name, module)
+        ]
         namesakes = {
             name for name in users if PathFinder.find_spec(name, plugin_entries) and not self._holds(sys.modules[name])
         }
@@ -102,9 +104,10 @@ class Scope:
         self._modules = {
             name: sys.modules.pop(name)
             for name, module in fresh.items()
-            if name in self._modules or (_is_a_users(name, module) and (self._holds(module) or _is_off_path(module)))
+            if name in self._modules
+            or (_is_user_module(name, module) and (self._holds(module) or _is_off_path(module)))
         }
-        for place in (place for module in self._modules.values() for place in _places(module)):
+        for place in (place for module in self._modules.values() for place in _locations(module)):
             if place not in self._stamps:
                 self._stamps[place] = _stamp(place)
         sys.modules.update(self._hidden)
@@ -140,7 +143,7 @@ class Scope:
         """Have the user's methods and properties of a class run within this scope, since they may import."""
         kind._import_scope = self
         for base in kind.__mro__:
-            if base.__module__ == kind.__module__ or _is_a_users(base.__module__, sys.modules.get(base.__module__)):
+            if base.__module__ == kind.__module__ or _is_user_module(base.__module__, sys.modules.get(base.__module__)):
                 for name, member in list(vars(base).items()):
                     if isinstance(member, cached_property) and not hasattr(member.func, "scope"):
                         member.func = self.around(member.func)

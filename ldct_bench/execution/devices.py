@@ -68,7 +68,9 @@ def resolve_devices(names: str, warn: Warn, *, in_this_process: bool = False) ->
     listed, by_number, usable = listed_devices(names, warn), ":" in names, []
     if not listed[0].startswith("cuda"):
         return listed
-    verdicts = map(gpu_check.check_here, listed) if in_this_process else gpu_check.check_apart(listed)
+    verdicts = (
+        map(gpu_check.check_in_this_process, listed) if in_this_process else gpu_check.check_in_subprocesses(listed)
+    )
     is_auto, passed_over = names.lower().strip() == "auto", []
     for device, verdict in zip(listed, verdicts, strict=True):
         if obstacle := _obstacle(verdict, for_a_run=is_auto and not in_this_process):

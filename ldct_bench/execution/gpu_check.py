@@ -31,7 +31,7 @@ def _fault(what: str) -> Verdict:
     return Verdict(f"does not compute ({what}). {WHAT_TO_INSTALL}")
 
 
-def check_here(device: str) -> Verdict:
+def check_in_this_process(device: str) -> Verdict:
     """Check a convolution, its gradient and a matrix multiplication on a GPU against their known values."""
     import torch
 
@@ -56,7 +56,7 @@ class _Request:
 
 
 def _work(request: _Request) -> None:
-    request.answer.write_bytes(to_json(check_here(request.device)))
+    request.answer.write_bytes(to_json(check_in_this_process(request.device)))
 
 
 def _verdict(process: Process, answer: Path) -> Verdict:
@@ -65,7 +65,7 @@ def _verdict(process: Process, answer: Path) -> Verdict:
     return _fault(process.cause()) if process.status else TypeAdapter(Verdict).validate_json(answer.read_bytes())
 
 
-def check_apart(devices: Sequence[str]) -> list[Verdict]:
+def check_in_subprocesses(devices: Sequence[str]) -> list[Verdict]:
     """Check each GPU in a process of its own, so that this one holds no memory there, and survives a crash."""
     with tempfile.TemporaryDirectory() as scratch:
         requests = [_Request(device, Path(scratch, f"{number}.json")) for number, device in enumerate(devices)]

@@ -22,7 +22,7 @@ def ranks() -> int:
     return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1
 
 
-def own_device(names: str, warn: Warn) -> str:
+def rank_device(names: str, warn: Warn) -> str:
     """Return this rank's device, of those that the user names."""
     listed, local_ranks = listed_devices(names, warn), int(os.environ["LOCAL_WORLD_SIZE"])
     if listed == ["cpu"]:
@@ -96,7 +96,7 @@ def leading(device: str, warn: Warn) -> Iterator[RankGroup | None]:
     if ranks() == 1:
         yield None
         return
-    group = RankGroup(own_device(device, warn))
+    group = RankGroup(rank_device(device, warn))
     if group.rank:
         group.follow()
         raise SystemExit(0)

@@ -65,7 +65,7 @@ class Edges:
         return np.asarray(magnitude / np.where(at_zero > 1e-9, at_zero, np.nan))
 
 
-def falls_to(level: float, frequencies: Image, transfer: Image) -> float:
+def cutoff_frequency(level: float, frequencies: Image, transfer: Image) -> float:
     """Return the frequency at which a TTF first falls to `level`; NaN if it never does."""
     if not (below := np.flatnonzero(transfer <= level)).size:
         return np.nan

@@ -80,7 +80,7 @@ class Metric(ABC):
 
         Override it to do the work on a reference once for all methods.
         """
-        return partial(_with_own_reference, self, reference_hu, window_hu)
+        return partial(_score_against_copy, self, reference_hu, window_hu)
 
     @classmethod
     def card(cls, source: str = "") -> MetricCard:
@@ -91,7 +91,7 @@ class Metric(ABC):
         )
 
 
-def _with_own_reference(metric: Metric, reference_hu: Image, window_hu: Window, test_hu: Image) -> float:
+def _score_against_copy(metric: Metric, reference_hu: Image, window_hu: Window, test_hu: Image) -> float:
     """Score against a copy of the reference, since a metric that wrote into it would change the next method's score."""
     return metric.score(reference_hu.copy(), test_hu, window_hu)
 

@@ -8,7 +8,7 @@ from itertools import compress
 from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.threads import in_threads
 from ldct_bench.evaluation.summary import Summary
-from ldct_bench.reader_study.images import belongs_to, case_number, is_current, is_test, pixels_of
+from ldct_bench.reader_study.images import belongs_to, case_number, is_current, is_test, shown_hash
 from ldct_bench.store.reader_key import BlindedImage, ReaderKey
 
 
@@ -60,13 +60,13 @@ def codes_for(summary: Summary, key: ReaderKey, wanted: Sequence[tuple[str, tupl
     }
     are_current = in_threads(partial(is_current, summary), list(earlier.values()), lambda *_: None)
     for code, image in compress(earlier.items(), are_current):
-        image.pixels = image.pixels or pixels_of(summary, image.case, image.methods)
+        image.pixels = image.pixels or shown_hash(summary, image.case, image.methods)
         known.setdefault((image.case, frozenset(image.methods)), code)
 
     def new_image(case_and_methods: tuple[str, tuple[str, ...]]) -> BlindedImage:
         case, methods = case_and_methods
         first, *rest = order = tuple(secrets.SystemRandom().sample(methods, len(methods)))
-        return BlindedImage(case=case, method=first, other="".join(rest), pixels=pixels_of(summary, case, order))
+        return BlindedImage(case=case, method=first, other="".join(rest), pixels=shown_hash(summary, case, order))
 
     unknown = [(case, methods) for case, methods in wanted if (case, frozenset(methods)) not in known]
     for image in in_threads(new_image, unknown, lambda *_: None):

@@ -44,14 +44,14 @@ def shown_hu(summary: Summary, case: str, method: str) -> Image | None:
     return np.rint(hu).astype(np.int32).astype(np.float32)
 
 
-def pixels_of(summary: Summary, case: str, methods: tuple[str, ...]) -> str:
+def shown_hash(summary: Summary, case: str, methods: tuple[str, ...]) -> str:
     """Return a hash of what a case shows of these methods. It is empty if the run lacks one of the images."""
     images = [hu for method in methods if (hu := shown_hu(summary, case, method)) is not None]
     return digest(list(map(pixel_hash, images))) if len(images) == len(methods) else ""
 
 
 def is_current(summary: Summary, image: BlindedImage) -> bool:
-    now = pixels_of(summary, image.case, image.methods)
+    now = shown_hash(summary, image.case, image.methods)
     if image.pixels or not now:
         return bool(now) and now == image.pixels
     if is_test(image.case) and image.method in (REFERENCE, INPUT):  # no fit changes these

@@ -53,7 +53,7 @@ def behaviour(source: bytes, method: str = "") -> str:
 
 
 @lru_cache(maxsize=512)
-def _of_code(source: bytes, method: str) -> str:
+def _behaviour_hash(source: bytes, method: str) -> str:
     with suppress(SyntaxError, ValueError):
         source = behaviour(source, method).encode()
     return hashlib.sha256(source).hexdigest()[:16]
@@ -61,4 +61,4 @@ def _of_code(source: bytes, method: str) -> str:
 
 def fingerprint(path: Path, method: str = "") -> str:
     """Hash a file, or what it does if it is Python. The hash of a missing one is empty."""
-    return _of_code(path.read_bytes(), method) if path.suffix == ".py" and path.is_file() else file_hash(path)
+    return _behaviour_hash(path.read_bytes(), method) if path.suffix == ".py" and path.is_file() else file_hash(path)

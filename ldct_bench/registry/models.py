@@ -23,7 +23,7 @@ from ldct_bench.store.records import JobRecord
 from ldct_bench.store.weights import WeightsRecord, read_weights
 
 
-def _with_own_paths(stored: Mapping[str, Any], local_settings: Mapping[str, Any]) -> dict[str, Any]:
+def _with_local_paths(stored: Mapping[str, Any], local_settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the stored settings with this user's paths for their placeholders.
 
     A placeholder stays where `local_settings` has no path either, so that code which needs the file fails on it.
@@ -35,7 +35,7 @@ def _with_own_paths(stored: Mapping[str, Any], local_settings: Mapping[str, Any]
             and isinstance(local_settings.get(key), Mapping)
             and not holds_placeholder(list(value))
         ):
-            settings[key] = _with_own_paths(value, local_settings[key])
+            settings[key] = _with_local_paths(value, local_settings[key])
         elif holds_placeholder(value) and holds_path(local_settings.get(key)):
             settings[key] = local_settings[key]
     return settings
@@ -56,7 +56,7 @@ def fitted_settings(kind: type[Denoiser], record: WeightsRecord) -> dict[str, An
         settings = {
             k: local_settings[k] if isinstance(v, str) and holds_placeholder(v) else v for k, v in settings.items()
         }
-    return _with_own_paths(settings, local_settings)
+    return _with_local_paths(settings, local_settings)
 
 
 def restored_model(weights: Path, record: WeightsRecord, state: State, context: Context) -> Denoiser:

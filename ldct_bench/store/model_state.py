@@ -138,7 +138,7 @@ def _plain_values(module: Any) -> dict[str, str]:
     return values
 
 
-def not_brought_back(fitted: Denoiser, loaded: Denoiser, stored: Iterable[str]) -> list[str]:
+def unrestored_attributes(fitted: Denoiser, loaded: Denoiser, stored: Iterable[str]) -> list[str]:
     """Name the attributes that may be why `loaded` does not give what `fitted` gives."""
     names = sorted(fitted.model_attributes().keys() - set(stored))
     for name, module in vars(fitted).items():

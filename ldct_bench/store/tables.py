@@ -33,14 +33,14 @@ _TEXT_COLUMNS = (
 )
 
 
-def _each(column: "pd.Series[str]", convert: Callable[[str], str]) -> "pd.Series[str]":
+def _converted(column: "pd.Series[str]", convert: Callable[[str], str]) -> "pd.Series[str]":
     """Convert a column's texts, each distinct one once, since a million rows hold a few hundred."""
     changed = {text: convert(text) for text in column.unique() if convert(text) != text}
     return column.replace(changed) if changed else column
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    text = {column: _each(table[column], as_text) for column in _TEXT_COLUMNS if column in table}
+    text = {column: _converted(table[column], as_text) for column in _TEXT_COLUMNS if column in table}
     write_text(path, table.assign(**text).to_csv(index=False, lineterminator="\n"))
 
 
@@ -54,4 +54,4 @@ def read_table(path: Path) -> pd.DataFrame:
     table = pd.read_csv(
         io.BytesIO(content), dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=empty_is_nan
     )
-    return table.assign(**{column: _each(table[column], from_text) for column in text})
+    return table.assign(**{column: _converted(table[column], from_text) for column in text})

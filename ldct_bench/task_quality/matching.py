@@ -72,7 +72,7 @@ def _with_kernel(record: ScannerRecord, texture: Image) -> ScannerRecord:
     return record
 
 
-def _uniform(pairs: Sequence[Pair], *, low: bool) -> Image:
+def _uniform_tissue_blocks(pairs: Sequence[Pair], *, low: bool) -> Image:
     blocks_by_pair = [
         blocks((pair.low if low else pair.reference).hu[0])[uniform_blocks(pair.reference.hu[0])] for pair in pairs
     ]
@@ -93,8 +93,8 @@ def match(pairs: Mapping[float | None, Sequence[Pair]], pixel_mm: float, source:
         ScannerRecord(pixel_mm=pixel_mm, floor_hu=floor_hu, kernel_name=texture_pairs[0].low.kernel), texture
     )
 
-    tissue = {dose: _uniform(dose_pairs, low=True) for dose, dose_pairs in pairs.items()} | {
-        1.0: _uniform(texture_pairs, low=False)
+    tissue = {dose: _uniform_tissue_blocks(dose_pairs, low=True) for dose, dose_pairs in pairs.items()} | {
+        1.0: _uniform_tissue_blocks(texture_pairs, low=False)
     }
     unit_hu = _phantom_noise(record, 1, 16)
     variances = {dose: _fine_power(tissue_hu) / _fine_power(unit_hu) for dose, tissue_hu in tissue.items()}
@@ -128,7 +128,7 @@ def match(pairs: Mapping[float | None, Sequence[Pair]], pixel_mm: float, source:
     )
 
 
-def like_the_tested(results: Results, numbers: Sequence[int]) -> list[int]:
+def of_commonest_kind(results: Results, numbers: Sequence[int]) -> list[int]:
     """Keep the pairs of the commonest kind of test slice near a quarter dose.
 
     That matters where the data mixes body parts or kernels.
@@ -144,7 +144,7 @@ def like_the_tested(results: Results, numbers: Sequence[int]) -> list[int]:
 
 
 def _by_dose(results: Results, numbers: Sequence[int]) -> dict[float | None, list[int]]:
-    entries, alike = results.data.index.entries, like_the_tested(results, numbers)
+    entries, alike = results.data.index.entries, of_commonest_kind(results, numbers)
     doses = dict.fromkeys(entries[number].dose for number in alike)
     return {dose: evenly_spaced([n for n in alike if entries[n].dose == dose], SLICES_PER_DOSE) for dose in doses}
 

@@ -28,7 +28,7 @@ LEAST_SUBJECTS = 5
 NOISE_STREAM = 5
 
 
-class Changing(Protocol):
+class SliceProcessor(Protocol):
     def __call__(self, number: int, added_hu: Image, sharp_hu: Image | None = None) -> Image:
         """Add to the low dose of this slice, and process it. `sharp_hu` is the same before the scanner's blur."""
 
@@ -106,7 +106,7 @@ def _picture(hu: Image, site: tuple[int, int], reach_px: int) -> Image:
 
 
 def measure_lesions(
-    measurement: Measurement, process: Changing, slices: Sequence[LesionSlice], scanner: Scanner
+    measurement: Measurement, process: SliceProcessor, slices: Sequence[LesionSlice], scanner: Scanner
 ) -> None:
     """Measure contrast recovery: the mean within a lesion of output minus twin, over the same of what was put in."""
     subjects = list(dict.fromkeys(test_slice.pair.subject for test_slice in slices))
@@ -163,7 +163,7 @@ def measure_lesions(
 
 
 def measure_noise(
-    measurement: Measurement, process: Changing, slices: Sequence[LesionSlice], scanner: Scanner, dose: float
+    measurement: Measurement, process: SliceProcessor, slices: Sequence[LesionSlice], scanner: Scanner, dose: float
 ) -> None:
     """Measure the noise that a method leaves in soft tissue, from the reference with two independent noises added."""
     summaries = []

@@ -12,7 +12,7 @@ from ldct_bench.imaging import observers, phantoms
 from ldct_bench.imaging.fanbeam import Grid
 from ldct_bench.imaging.nps import Spectrum, power_of_repeats, ring_means, squares_within
 from ldct_bench.imaging.phantoms import FAINT_INSERTS, WATER, Disc, Sites
-from ldct_bench.imaging.ttf import Edges, falls_to
+from ldct_bench.imaging.ttf import Edges, cutoff_frequency
 from ldct_bench.metrics.bootstrap import Estimate, draws, shares
 from ldct_bench.store.physics import Measurement
 
@@ -22,7 +22,7 @@ SOFT_HU = 120
 NOISE_MEASURES = ("noise_sd", "nps_peak_frequency", "nps_mean_frequency")
 
 
-class Imaging(Protocol):
+class PhantomImager(Protocol):
     def __call__(self, discs: Sequence[Disc], seed: Sequence[int], sign: int = 1) -> Image:
         """Scan the water disc with these inserts, and process the whole image."""
 
@@ -81,14 +81,16 @@ def _core(disc: Disc, grid: Grid) -> np.ndarray:
     return disc.radii_mm(grid) < max(disc.diameter_mm / 4, grid.spacing_mm[0])
 
 
-def measure_contrasts(measurement: Measurement, imaging: Imaging, unprocessed: Imaging, grid: Grid, pairs: int) -> None:
+def measure_contrasts(
+    measurement: Measurement, imaging: PhantomImager, unprocessed: PhantomImager, grid: Grid, pairs: int
+) -> None:
     """Measure HU bias, CNR and TTF on the contrast inserts.
 
     Each noise is used twice, with either sign. In the mean of both, only what is nonlinear in it remains.
     """
     discs, weights = phantoms.contrast_inserts(), shares(pairs, CONTRAST)
 
-    def pairs_of(image: Imaging) -> Image:
+    def pairs_of(image: PhantomImager) -> Image:
         return np.array([[image(discs, (CONTRAST, n), sign) for sign in (1, -1)] for n in range(pairs)])
 
     try:
@@ -128,7 +130,7 @@ def measure_contrasts(measurement: Measurement, imaging: Imaging, unprocessed: I
                 measurement,
                 f"ttf_f{100 * level:.0f}",
                 name,
-                [np.nan_to_num(falls_to(level, edges.frequencies, t), nan=np.inf) for t in transfers],
+                [np.nan_to_num(cutoff_frequency(level, edges.frequencies, t), nan=np.inf) for t in transfers],
             )
         for frequency, resampled in zip(edges.frequencies[2::2], transfers.T[2::2], strict=True):
             add(measurement, "ttf", f"{name} at {frequency:.4f} cycles/mm", resampled)
@@ -136,7 +138,7 @@ def measure_contrasts(measurement: Measurement, imaging: Imaging, unprocessed: I
     measurement.arrays |= {"ttf": np.array(curves), "ttf_frequencies": edges.frequencies}
 
 
-def measure_detection(measurement: Measurement, imaging: Imaging, sites: Sites, counts: Counts) -> None:
+def measure_detection(measurement: Measurement, imaging: PhantomImager, sites: Sites, counts: Counts) -> None:
     def by_insert(images_hu: Image) -> list[Image]:
         """Return each insert's crops and then the empty sites', as (scans, sites, side, side)."""
         crops = [sites.crops(hu)[np.argsort(sites.inserts_of(n), kind="stable")] for n, hu in enumerate(images_hu)]
@@ -168,7 +170,7 @@ def measure_detection(measurement: Measurement, imaging: Imaging, sites: Sites, 
         measurement.arrays[f"{observer}_dprime"] = scores[..., 0]
 
 
-def measure_phantoms(imaging: Imaging, unprocessed: Imaging, grid: Grid, counts: Counts) -> Measurement:
+def measure_phantoms(imaging: PhantomImager, unprocessed: PhantomImager, grid: Grid, counts: Counts) -> Measurement:
     measurement, empty_hu = Measurement(), np.array([imaging((), (EMPTY, n)) for n in range(counts.empty)])
     measure_noise(measurement, empty_hu, grid)
     measure_contrasts(measurement, imaging, unprocessed, grid, counts.contrast_pairs)

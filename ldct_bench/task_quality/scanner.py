@@ -16,7 +16,7 @@ from ldct_bench.core.scan import Image, Projections, Scan
 from ldct_bench.imaging import phantoms
 from ldct_bench.imaging.fanbeam import WATER_PER_MM, FanBeam
 from ldct_bench.imaging.phantoms import WATER, Disc
-from ldct_bench.imaging.ttf import Edges, falls_to
+from ldct_bench.imaging.ttf import Edges, cutoff_frequency
 from ldct_bench.store.physics import ScannerRecord
 
 KERNEL_POWERS = np.array([2, 3, 4])
@@ -106,5 +106,5 @@ class Scanner:
         """σ of the Gaussian whose f50 is the scanner's."""
         disc = Disc(0.3, 0.7, 25, 120)
         edges = Edges.of(self.noise_free_hu((disc,))[None], self.grid, [disc])
-        f50 = np.fmin(falls_to(0.5, edges.frequencies, edges.transfer()), edges.frequencies[-1])
+        f50 = np.fmin(cutoff_frequency(0.5, edges.frequencies, edges.transfer()), edges.frequencies[-1])
         return float(np.sqrt(np.log(2) / 2) / (np.pi * f50 * self.record.pixel_mm))

@@ -36,7 +36,7 @@ from ldct_bench.store.records import INPUT, JobRecord
 from ldct_bench.store.results import Results
 from ldct_bench.store.weights import read_header
 from ldct_bench.task_quality import on_anatomy
-from ldct_bench.task_quality.matching import like_the_tested, stored_pair
+from ldct_bench.task_quality.matching import of_commonest_kind, stored_pair
 from ldct_bench.task_quality.on_anatomy import LesionSlice
 from ldct_bench.task_quality.on_phantoms import Counts, measure_phantoms
 from ldct_bench.task_quality.scanner import Scanner
@@ -59,7 +59,7 @@ class PhysicsRequest:
 
 def lesion_slice_numbers(results: Results, dose: float | None) -> list[int]:
     """Choose the slices for lesions among the first fold's test slices, since that fold's fit is the one measured."""
-    entries, tested = results.data.index.entries, like_the_tested(results, results.first_fold_test)
+    entries, tested = results.data.index.entries, of_commonest_kind(results, results.first_fold_test)
     if dose == 1:  # their references stand for the normal dose
         dose = min((entries[number].dose for number in tested), key=distance_from_quarter)
     return evenly_spaced([number for number in tested if entries[number].dose == dose], on_anatomy.MOST_SLICES)

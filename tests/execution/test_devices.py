@@ -15,7 +15,9 @@ def gpus(monkeypatch):
     def pretend(*verdicts):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(verdicts))
-        monkeypatch.setattr(gpu_check, "check_apart", lambda names: [verdicts[int(name[5:])] for name in names])
+        monkeypatch.setattr(
+            gpu_check, "check_in_subprocesses", lambda names: [verdicts[int(name[5:])] for name in names]
+        )
 
     return pretend
 
@@ -25,9 +27,9 @@ def test_a_card_without_kernels_is_left_for_the_cpu_with_what_to_install(gpus, m
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nmore")
 
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (8e9, 8e9))
-    assert gpu_check.check_here("cpu") == Verdict("", 8e9, 8e9)
+    assert gpu_check.check_in_this_process("cpu") == Verdict("", 8e9, 8e9)
     monkeypatch.setattr(torch, "ones", no_kernels)
-    gpus(gpu_check.check_here("cuda:0"))
+    gpus(gpu_check.check_in_this_process("cuda:0"))
     notes = []
     assert devices.resolve_devices("auto", notes.extend) == ["cpu"]
     assert all(part in notes[0] for part in ("cuda:0", "no kernel image", "Install a torch", "The CPU is used"))
@@ -37,7 +39,7 @@ def test_a_card_without_kernels_is_left_for_the_cpu_with_what_to_install(gpus, m
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_the_check_in_its_own_process_reports_a_missing_driver():
-    assert "does not compute" in gpu_check.check_apart(["cuda:0"])[0].fault
+    assert "does not compute" in gpu_check.check_in_subprocesses(["cuda:0"])[0].fault
 
 
 def test_auto_passes_over_shared_gpus_and_only_a_full_one_is_refused_by_name(gpus):
@@ -54,9 +56,9 @@ def test_ranks_take_the_named_gpus(gpus, monkeypatch):
     gpus(*[GOOD] * 4)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_RANK", "1")
-    assert [torchrun.own_device(names, print) for names in ("cuda:2,3", "auto", "cpu")] == ["cuda:3", "cuda:1", "cpu"]
+    assert [torchrun.rank_device(names, print) for names in ("cuda:2,3", "auto", "cpu")] == ["cuda:3", "cuda:1", "cpu"]
     with pytest.raises(UsageError, match="each of 2 ranks"):
-        torchrun.own_device("cuda:3", print)
+        torchrun.rank_device("cuda:3", print)
 
 
 def test_apples_gpu_is_taken_on_request_called_untried_and_spared_float64(monkeypatch):
@@ -75,6 +77,6 @@ def test_the_check_works_where_gradients_are_off_and_tells_a_full_card_from_a_br
 
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (8e9, 8e9))
     with torch.inference_mode():
-        assert gpu_check.check_here("cpu") == Verdict("", 8e9, 8e9)
+        assert gpu_check.check_in_this_process("cpu") == Verdict("", 8e9, 8e9)
     monkeypatch.setattr(torch.cuda, "mem_get_info", full)
-    assert gpu_check.check_here("cuda:0") == Verdict("", 0, 0)
+    assert gpu_check.check_in_this_process("cuda:0") == Verdict("", 0, 0)

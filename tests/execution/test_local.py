@@ -102,7 +102,9 @@ def three_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(devices, "device_name", str)
-    monkeypatch.setattr(gpu_check, "check_apart", lambda names: [gpu_check.Verdict("", 80e9, 80e9)] * len(names))
+    monkeypatch.setattr(
+        gpu_check, "check_in_subprocesses", lambda names: [gpu_check.Verdict("", 80e9, 80e9)] * len(names)
+    )
     monkeypatch.setattr("ldct_bench.workflows.pipeline.estimate.device_name", str)
     monkeypatch.setattr("ldct_bench.metrics.scores.on_device", lambda image, _: image)
 

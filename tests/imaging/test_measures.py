@@ -8,7 +8,7 @@ from ldct_bench.imaging import observers, phantoms
 from ldct_bench.imaging.fanbeam import Grid
 from ldct_bench.imaging.nps import Spectrum, power_of_repeats, ring_means
 from ldct_bench.imaging.phantoms import Disc, Sites
-from ldct_bench.imaging.ttf import Edges, falls_to
+from ldct_bench.imaging.ttf import Edges, cutoff_frequency
 from ldct_bench.metrics.bootstrap import Estimate, draws
 
 
@@ -36,7 +36,7 @@ def test_a_gaussian_blurs_ttf_is_its_fourier_transform(pixel_mm, sigma_mm, shift
     assert edges.transfer() == pytest.approx(np.exp(-2 * np.pi**2 * sigma_mm**2 * edges.frequencies**2), abs=0.015)
     for level in (0.5, 0.1):
         exact = np.sqrt(-np.log(level) / 2) / (np.pi * sigma_mm)
-        assert falls_to(level, edges.frequencies, edges.transfer()) == pytest.approx(exact, rel=0.02)
+        assert cutoff_frequency(level, edges.frequencies, edges.transfer()) == pytest.approx(exact, rel=0.02)
 
 
 def test_in_white_noise_each_observer_has_its_analytic_dprime_and_auc():

@@ -35,7 +35,7 @@ def has_neighbour(entries: Sequence[Entry], number: int) -> bool:
     return len(with_neighbours(entries, number, number, 1)) > 1
 
 
-def _apart_from(entries: Sequence[Entry], numbers: Set[int]) -> list[Entry]:
+def _without_neighbours_at(entries: Sequence[Entry], numbers: Set[int]) -> list[Entry]:
     """Return the entries, with the slices at `numbers` no longer anyone's neighbours."""
     return [replace(entry, follows=entry.follows and numbers.isdisjoint((n - 1, n))) for n, entry in enumerate(entries)]
 
@@ -50,12 +50,15 @@ def _training_pairs(run: RunFolder, job: JobRecord, method: Denoiser, read: set[
     )
     # Neighbours never come from another part of the split, not even across a gap. A 3-D patch makes them targets too.
     outside = set(range(len(entries))) - set(split.train) if method.is_3d else {*split.validation, *split.test}
-    to_validate, entries = _apart_from(entries, {*split.train, *split.test}), _apart_from(entries, outside)
+    to_validate, entries = (
+        _without_neighbours_at(entries, {*split.train, *split.test}),
+        _without_neighbours_at(entries, outside),
+    )
     learns_from_neighbours = method.neighbours and method.needs_references and method.has_fit()
     if learns_from_neighbours and sum(has_neighbour(entries, number) for number in train) < len(train) / 2:
         # It would learn that its channels are copies of one slice, and then meet real neighbours in the test.
         method.sees_neighbours = False
-        to_validate = entries = _apart_from(entries, set(range(len(entries))))
+        to_validate = entries = _without_neighbours_at(entries, set(range(len(entries))))
     validating = Pairs(to_validate, run.path, validation, method.neighbours, partial(read.add, "validation"))
     if not method.needs_references:
         unpaired = _unpaired(data, job)
@@ -119,7 +122,7 @@ def store_and_load(
     with ExitStack() as failing:
         failing.callback(file.unlink)
         loaded, probe = restored_model(file, header, arrays, context), model_state.stored_probe(header, arrays)
-        lacking = partial(model_state.not_brought_back, method, loaded, [*arrays, *header.attributes])
+        lacking = partial(model_state.unrestored_attributes, method, loaded, [*arrays, *header.attributes])
         try:
             is_proven = probe and passes(probe, loaded)
             method.as_written = loaded.as_written
@@ -127,13 +130,13 @@ def store_and_load(
             outputs = [_output(loaded, pair) for pair in pairs]
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise model_state.NotStoredError(lacking()) from error
-        if not is_proven or not all(map(partial(_is_alike, method), pairs, expected, outputs)):
+        if not is_proven or not all(map(partial(_outputs_agree, method), pairs, expected, outputs)):
             raise model_state.NotStoredError(lacking())
         failing.pop_all()
     return loaded, outputs
 
 
-def _is_alike(fitted: Denoiser, pair: Pair, expected_hu: Image, loaded_hu: Image) -> bool:
+def _outputs_agree(fitted: Denoiser, pair: Pair, expected_hu: Image, loaded_hu: Image) -> bool:
     """Tell whether the loaded method's output is the fitted one's.
 
     A method whose result varies from call to call is held to its own spread.

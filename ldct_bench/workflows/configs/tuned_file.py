@@ -20,12 +20,12 @@ _PASSED_ON = {
 _PASSED_ON_OF_PUBLIC_DATA = {"dataset", "test_subjects", "validation_subjects"}
 
 
-def _parted(values: Mapping[str, Any], typed: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split_off_paths(values: Mapping[str, Any], typed: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return nested tables without their paths, and those paths. `typed` has them as their methods declare them."""
     passed_on, private = dict[str, Any](), dict[str, Any]()
     for key, value in values.items():
         if isinstance(value, Mapping) and not holds_path(list(value)):
-            passed_on[key], paths = _parted(value, typed.get(key) or {})
+            passed_on[key], paths = _split_off_paths(value, typed.get(key) or {})
             private |= {key: paths} if paths else {}
         else:
             (private if holds_path([value, typed.get(key)]) else passed_on)[key] = value
@@ -42,7 +42,9 @@ def write_tuned(folder: Path, config: Mapping[str, Any], typed_settings: Mapping
     import tomli_w
 
     keys = _PASSED_ON | (_PASSED_ON_OF_PUBLIC_DATA if public else set())
-    passed_on, private = _parted({key: config[key] for key in config if key in keys}, {"settings": typed_settings})
+    passed_on, private = _split_off_paths(
+        {key: config[key] for key in config if key in keys}, {"settings": typed_settings}
+    )
     private |= {key: value for key, value in config.items() if key not in keys}
     write_text(folder / PRIVATE_FILE, f"# The rest of tuned.toml. Do not pass it on.\n{tomli_w.dumps(private)}")
     text = tomli_w.dumps(passed_on)

@@ -53,7 +53,7 @@ def chosen_methods(names: Sequence[str]) -> tuple[dict[Choice, bool], list[str]]
     return choices, warnings
 
 
-def _own_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+def _user_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return a user's settings, in which a stated number of steps replaces a preset's epochs."""
     training = values.get("training")
     if isinstance(training, Mapping) and "steps" in training:
@@ -78,21 +78,21 @@ def settings_of(choice: Choice, config: RunConfig, stored: Mapping[str, Any] | N
     All but their recipe go in below the user's tables.
     """
     kind = choice.kind
-    tables = {choose(name): _own_settings(values) for name, values in config.settings.items()}
+    tables = {choose(name): _user_settings(values) for name, values in config.settings.items()}
     variant = kind.variants.get(choice.variant, {})
     layers = [
         kind.preset(config.preset),
         variant,
         without(stored or {}, dict.fromkeys(("training", *getattr(kind, "recipe_settings", ())))),
     ]
-    defined = _own_settings(kind.definition.get(choice.variant, {}))
+    defined = _user_settings(kind.definition.get(choice.variant, {}))
     user_layers = [
         defined,
         without(tables.get(Choice(kind), {}), overlay(variant, defined) if choice.variant else {}),
         tables.get(choice, {}),
     ]
     if config.steps and hasattr(kind.configure(*layers, *user_layers), "training"):
-        (user_layers if config.continue_from else layers).append(_own_settings({"training": {"steps": config.steps}}))
+        (user_layers if config.continue_from else layers).append(_user_settings({"training": {"steps": config.steps}}))
     swept = swept_settings(choice)
     if changed := [key for key, value in flattened(tables.get(choice, {})).items() if swept.get(key, value) != value]:
         raise UsageError(f"{choice.key} is named after its {changed[0]}: change that in the sweep, not in [settings]")

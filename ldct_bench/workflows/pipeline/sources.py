@@ -86,7 +86,7 @@ def _loaded(weights: Path, what: str) -> Denoiser:
     return load_model(weights, Context())
 
 
-def _of_a_file(weights: Path, source: Given) -> Model:
+def _model_from_file(weights: Path, source: Given) -> Model:
     header, method = read_header(weights), _loaded(weights, source.what)
     summary = header.summary
     if summary is None:  # exported before format 3, or taken from a job's folder
@@ -200,7 +200,7 @@ def _under_each_name(model: Model) -> Iterator[Model]:
     yield from (replace(model, name=f"{model.name}-{n}", title=f"{model.title} {n}") for n in count(2))
 
 
-def _as_held(model: Model, held_weights: Mapping[str, set[str]], taken: set[str]) -> Model | None:
+def _under_earlier_name(model: Model, held_weights: Mapping[str, set[str]], taken: set[str]) -> Model | None:
     """Return a model under the name that its very weights have in the folder, wherever they came from then."""
     weights = {file_hash(fit.weights) for fit in model.fits}
     for named in islice(_under_each_name(model), len(held_weights) + 1):
@@ -227,7 +227,7 @@ def _distinct(models: Sequence[Model], out: RunFolder, notes: list[str]) -> list
         held_weights[canonical(job.key)].add(file_hash(out.job(job).weights))
     distinct_models, taken, known = [], set(chosen), {}
     for number, model in enumerate(models):
-        if not is_chosen(model) and (named := _as_held(model, held_weights, taken)):
+        if not is_chosen(model) and (named := _under_earlier_name(model, held_weights, taken)):
             known[number] = named
             taken.add(canonical(named.key))
 
@@ -274,16 +274,16 @@ def find_models(
             from ldct_bench.workflows.weights.live_weights import write_live_weights
 
             weights, warnings = write_live_weights(source.live, scratch)
-            source_models = [replace(_of_a_file(weights, source), name=re.sub(r"[:@,]", "-", source.what))]
+            source_models = [replace(_model_from_file(weights, source), name=re.sub(r"[:@,]", "-", source.what))]
             notes += warnings
         elif source.path and source.path.is_dir() and (source.path / "run.json").exists():
             run = _SourceRun(source)
             source_models = run.models(picked, notes, with_controls=not run_keys)
             run_keys += run.jobs
         elif source.path and source.path.is_file():
-            source_models = [_of_a_file(source.path, source)]
+            source_models = [_model_from_file(source.path, source)]
         elif hub.names_a_model(source.what):
-            model = _of_a_file(hub.weights_of(source.what), source)
+            model = _model_from_file(hub.weights_of(source.what), source)
             source_models = [replace(model, name=hub.PREFIX + hub.name_in(source.what), title=f"{model.title} (hub)")]
             notes.append(hub.LICENCE_NOTE)
         elif registry.find_method(source.what.partition(":")[0]):

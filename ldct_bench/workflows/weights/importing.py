@@ -152,7 +152,7 @@ def _same_values(theirs: Tensor, ours: Tensor) -> bool:
     )
 
 
-def _under(key: str, state_dicts: Mapping[str, dict[str, Tensor]], path: Path) -> dict[str, dict[str, Tensor]]:
+def _tensors_under(key: str, state_dicts: Mapping[str, dict[str, Tensor]], path: Path) -> dict[str, dict[str, Tensor]]:
     start = f"{key.rstrip('.')}."
     flat = {name + inner: tensor for name, tensors in state_dicts.items() for inner, tensor in tensors.items()}
     if not (chosen := {name.removeprefix(start): tensor for name, tensor in flat.items() if name.startswith(start)}):
@@ -227,7 +227,7 @@ def convert(path: Path, choice: Choice, stated: Mapping[str, Any], key: str = ""
         raise UsageError(f"{choice.key} is no Network, so it has no weights to import: name a network as --method")
     state_dicts = read_state_dicts(path)
     if key:
-        state_dicts = _under(key, state_dicts, path)
+        state_dicts = _tensors_under(key, state_dicts, path)
     settings = overlay(kind.variant_settings(choice.variant), stated)
     kind.configure(settings)  # names a setting that is wrong
     _refuse_outsized(kind, settings)
