@@ -102,13 +102,20 @@ class ProgressFile:
                 temporary.write_text(json.dumps([phase, done, total]))
 
 
-def read_progress(path: Path) -> tuple[str, int, int] | None:
-    """Return what a process is doing, how much of that is done, and of how much."""
+class PhaseProgress(NamedTuple):
+    """What a process is doing, how much of that is done, and of how much."""
+
+    phase: str
+    done: int
+    total: int
+
+
+def read_progress(path: Path) -> PhaseProgress | None:
     try:
         phase, done, total = json.loads(path.read_bytes())
     except (OSError, ValueError):
         return None
-    return phase, done, total
+    return PhaseProgress(phase, done, total)
 
 
 def progress_of(title: str, path: Path) -> tuple[str, tuple[int, int]]:

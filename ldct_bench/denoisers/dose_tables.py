@@ -10,6 +10,8 @@ from ldct_bench.metrics.noise import uniform_noise_hu
 
 SAMPLE_SLICES = 16
 """How many evenly spaced slices stand for a series, when its noise is measured."""
+DOSE_COLUMN, NOISE_COLUMN = 0, 1
+"""The first two columns of a table of `dose_table_row`s."""
 
 
 def added_noise_hu(pairs: Sequence[Pair]) -> float:
@@ -32,11 +34,11 @@ def series_noise_hu(hu: Image) -> float | None:
 
 def likely_dose(table: Image | None, hu: Image) -> float | None:
     """Return the dose in a table of `dose_table_row`s whose noise is most like that in `hu`, if that can be told."""
-    if table is None or len(table) == 1 or np.isnan(table[:, 1]).all():
+    if table is None or len(table) == 1 or np.isnan(table[:, NOISE_COLUMN]).all():
         return None
     if not (noise_hu := series_noise_hu(hu)):
         return None
-    return float(table[np.nanargmin(np.abs(np.log(table[:, 1] / noise_hu))), 0])
+    return float(table[np.nanargmin(np.abs(np.log(table[:, NOISE_COLUMN] / noise_hu))), DOSE_COLUMN])
 
 
 def value_at_dose(table: Image, dose: float | None, hu: Image) -> float:

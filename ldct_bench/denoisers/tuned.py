@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import PositiveFloat
@@ -23,6 +23,14 @@ def _noise_ratio(hu: Image, typical_hu: float) -> float:
     """Return how much noisier than typical these slices are; one, if that cannot be told."""
     measured = [noise_hu for slice_hu in evenly_spaced(list(hu), 16) if (noise_hu := tissue_noise_hu(slice_hu))]
     return float(np.median(measured) / typical_hu) if measured and np.isfinite(typical_hu) else 1.0
+
+
+class _Tuning(NamedTuple):
+    """Of one dose: its typical noise, the best σ at that noise, and that σ over the added noise."""
+
+    typical_hu: float
+    sigma_hu: float
+    factor: float
 
 
 class TunedSettings(Settings):
@@ -82,18 +90,14 @@ class Tuned(Denoiser):
         curvature, slope, _ = np.polyfit(np.log([self.factors[n] for n in near]), list(map(psnr, near)), 2)
         return float(np.exp(-slope / (2 * curvature)))  # the top of the parabola through the best three
 
-    def _tuned(self, pairs: Sequence[Pair], most: int, start: float) -> tuple[float, float, float]:
-        """Tune on pairs of one dose.
-
-        Return their typical noise, the best σ at that noise, and that σ over the added noise.
-        """
+    def _tune_one_dose(self, pairs: Sequence[Pair], most: int, start: float) -> _Tuning:
         added_hu = max(added_noise_hu(pairs), 0.01)
         measured = [noise_hu for pair in pairs if (noise_hu := tissue_noise_hu(pair.low.hu[0]))]
         typical_hu = float(np.sqrt(np.mean(np.square(measured)))) if measured else np.nan
         chosen = self.tuning_pairs(evenly_spaced(pairs, most))
         units_hu = [added_hu * _noise_ratio(pair.low.hu, typical_hu) for pair in chosen]
         factor = self._best_factor(chosen, units_hu, start)
-        return typical_hu, added_hu * factor, factor
+        return _Tuning(typical_hu, added_hu * factor, factor)
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
         if self.settings.sigma_hu:
@@ -102,7 +106,7 @@ class Tuned(Denoiser):
         factor = self.start_factor  # each dose starts from the last one's
         for done, (dose, pairs) in enumerate(pooled.items()):
             self.context.progress("tuning", done, len(pooled))
-            typical_hu, sigma_hu, factor = self._tuned(pairs, max(2, 8 // len(pooled)), factor)
+            typical_hu, sigma_hu, factor = self._tune_one_dose(pairs, max(2, 8 // len(pooled)), factor)
             rows.append(dose_table_row(pairs, sigma_hu))
             noises.append([dose or np.nan, typical_hu])
             self.context.facts[f"sigma_hu at dose {dose}"] = round(sigma_hu, 2)

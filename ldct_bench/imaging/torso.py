@@ -52,7 +52,7 @@ class _Painter:
         return field
 
     def blob(self, x: float, y: float, rx: float, ry: float, tilt: float = 0.0, waves: float = 0.05) -> Image:
-        """Return distance from the centre, as a share of the way to a wavy ellipse. Radii are in half-widths."""
+        """Return the distance from the centre, as a share of the way to a wavy ellipse. Radii are in half-widths."""
         distance = np.full(self.grid.shape, np.inf)
         dx, dy = self.x - x, (self.y - y) * (self.half_depth_mm / self.half_width_mm)
         near = np.maximum(np.abs(dx), np.abs(dy)) < 1.8 * max(rx, ry)

@@ -22,7 +22,7 @@ def blocks(hu: Image) -> Image:
 
 
 def soft_tissue(hu: Image) -> NDArray[np.bool_]:
-    """Mark pixels of a slice that lie at least three pixels inside soft tissue, fat included."""
+    """Mark the pixels of a slice that lie at least three pixels inside soft tissue, fat included."""
     blurred = ndimage.gaussian_filter(hu, 2.0)
     inside: NDArray[np.bool_] = ndimage.binary_erosion(
         (blurred > SOFT_TISSUE_HU[0]) & (blurred < SOFT_TISSUE_HU[1]), iterations=3

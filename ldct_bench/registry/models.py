@@ -118,12 +118,12 @@ def _what_differs(weights: Path, record: WeightsRecord, kind: type[Denoiser]) ->
     assert record.probe is not None
     job = JobFolder(weights.parent)
     if job.dependencies.exists() and (files := dependencies.changed(job, source_folder(kind), kind.name)):
-        return f"These files have changed since: {', '.join(files)}. To get the result of then, restore them"
+        return f"These files have changed since: {', '.join(files)}. To get the earlier result, restore them"
     if registry.is_built_in(kind) and not kind.definition and record.probe.version != __version__:
-        return f"To get the result of then, install ldct-bench {record.probe.version}"
+        return f"To get the earlier result, install ldct-bench {record.probe.version}"
     return (
         "Its code, a file that it reads or a library differs, unless it follows near ties and needs a rounding_share. "
-        "To get the result of then, restore them"
+        "To get the earlier result, restore them"
     )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, repeat
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -77,7 +78,7 @@ def measured_method(results: Results, job: JobRecord, device: str) -> Denoiser:
     if rms_apart_hu(slices.outputs_hu(slices.scans[0])[number], stored_hu) > max(
         SAME_HU, method.rounding_share * removed_hu
     ):
-        raise RuntimeError("it no longer gives the outputs that the run scored. Use its code of then, or run again")
+        raise RuntimeError("it no longer gives the outputs that the run scored. Restore its code, or run again")
     return method
 
 
@@ -168,23 +169,29 @@ def _needs(job: JobRecord, device: str, machine: Machine) -> Needs:
     return replace(needs, cores=job.threads or default_threads(), fit_length=job.costs.seconds_per_slice or 0)
 
 
+class _Running(NamedTuple):
+    job: JobRecord
+    needs: Needs
+    started: float
+
+
 def measure_jobs(
     run: RunFolder, work: Sequence[tuple[JobRecord, list[float]]], device: str, scratch: Path, display: Display
 ) -> Generator[tuple[JobRecord, str, float]]:
     """Measure each job at its doses, side by side. Yield it as it ends, with the cause of a failure and its seconds."""
     machine = Machine(stated_threads() or physical_cores(), free_host_bytes(), int(device != "cpu"))
     waiting = [(job, doses, _needs(job, device, machine)) for job, doses in work]
-    running: dict[Process, tuple[JobRecord, Needs, float]] = {}
+    running: dict[Process, _Running] = {}
     try:
         while waiting or running:
-            taken = [needs for _, needs, _ in running.values()]
+            taken = [entry.needs for entry in running.values()]
             if (place := machine.next_to_start([needs for *_, needs in waiting], taken)) is not None:
                 job, doses, needs = waiting.pop(place)
                 kind = registry.method(job.registered_name)
                 request = PhysicsRequest(
                     run.path, job.name, source_of(kind, scratch), doses, device_for(kind, device), scratch
                 )
-                running[Process(_work, request, run.job(job).log, needs.cores)] = (job, needs, time.monotonic())
+                running[Process(_work, request, run.job(job).log, needs.cores)] = _Running(job, needs, time.monotonic())
                 continue
             display.show(
                 dict(progress_of(job.card.title, scratch / f"{job.name}.json") for job, *_ in running.values())

@@ -16,6 +16,7 @@ from ldct_bench.core.files import digest, file_hash
 from ldct_bench.core.names import canonical
 from ldct_bench.data.seen import needs_anothers_key
 from ldct_bench.denoisers.denoiser import Context, Denoiser
+from ldct_bench.denoisers.dose_tables import NOISE_COLUMN
 from ldct_bench.registry.choices import Choice, choose
 from ldct_bench.registry.models import load_model
 from ldct_bench.store.cards import method_card, title_of
@@ -73,8 +74,8 @@ class Model:
         card.uses_projections = self.loaded.uses_projections
         card.subjects_unknown |= not fit.header.subjects_are_known
         table = self.loaded.dose_table
-        if card.only_tuned and table is not None and np.isfinite(table[:, 1]).any():
-            card.fitted_noise_hu = (float(np.nanmin(table[:, 1])), float(np.nanmax(table[:, 1])))
+        if card.only_tuned and table is not None and np.isfinite(table[:, NOISE_COLUMN]).any():
+            card.fitted_noise_hu = (float(np.nanmin(table[:, NOISE_COLUMN])), float(np.nanmax(table[:, NOISE_COLUMN])))
         return card
 
 
