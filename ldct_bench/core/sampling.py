@@ -7,6 +7,6 @@ T = TypeVar("T")
 
 
 def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
-    """Return at most `most` items, from the middles of equal parts of the sequence."""
+    """At most `most` items, from the middles of equal parts of the sequence."""
     count = min(most, len(items))
     return [items[(2 * part + 1) * len(items) // (2 * count)] for part in range(count)]

@@ -15,14 +15,14 @@ DOSE_COLUMN, NOISE_COLUMN = 0, 1
 
 
 def added_noise_hu(pairs: Sequence[Pair]) -> float:
-    """Return the standard deviation of low dose minus reference, inside the body where there is one."""
+    """The standard deviation of low dose minus reference, inside the body where there is one."""
     difference = np.concatenate([(pair.low.hu - pair.reference.hu).ravel() for pair in pairs])
     body = np.concatenate([pair.reference.hu.ravel() > BODY_HU for pair in pairs])
     return float((difference[body] if body.any() else difference).std(dtype=np.float64))
 
 
 def dose_table_row(pairs: Sequence[Pair], value: float) -> list[float]:
-    """Return one row of a dose table: the pairs' dose, the noise seen in their uniform regions, and `value`."""
+    """One row of a dose table: the pairs' dose, the noise seen in their uniform regions, and `value`."""
     seen = [noise for pair in pairs if (noise := uniform_noise_hu(pair.low.hu)) is not None]
     return [pairs[0].low.dose or np.nan, float(np.median(seen)) if seen else np.nan, value]
 

@@ -16,7 +16,7 @@ def doses_of(pairs: Sequence[Pair]) -> list[float | None]:
 
 
 def pairs_by_dose(pairs: Sequence[Pair], most: int) -> dict[float | None, list[Pair]]:
-    """Return at most `most` pairs of each dose."""
+    """At most `most` pairs of each dose."""
     doses = doses_of(pairs)
     return {
         dose: [pairs[n] for n in evenly_spaced([n for n, other in enumerate(doses) if other == dose], most)]
@@ -25,16 +25,13 @@ def pairs_by_dose(pairs: Sequence[Pair], most: int) -> dict[float | None, list[P
 
 
 def tuning_pairs_by_dose(train: Sequence[Pair], validation: Sequence[Pair]) -> dict[float | None, list[Pair]]:
-    """Return up to 16 pairs of each training dose, to tune one number on.
-
-    A few validation slices would set it by chance.
-    """
+    """Up to 16 pairs of each training dose, to tune one number on. A few validation slices would set it by chance."""
     validating = pairs_by_dose(validation, most=8)
     return {dose: [*pairs, *validating.get(dose, [])] for dose, pairs in pairs_by_dose(train, most=8).items()}
 
 
 def central_crop(pair: Pair, side_px: int) -> Pair:
-    """Return the square around the body's centre of mass."""
+    """The square around the body's centre of mass."""
     shape = pair.low.hu.shape[1:]
     tissue = np.argwhere(pair.low.hu[0] > BODY_HU)
     centre = tissue.mean(axis=0) if len(tissue) else np.divide(shape, 2)
