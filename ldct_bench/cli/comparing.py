@@ -22,7 +22,6 @@ from ldct_bench.cli.options import (
     Rois,
     Whole,
     arguments,
-    code_files,
     named_folders,
 )
 
@@ -43,11 +42,11 @@ def run(
     executor: Executor = None,
     dry_run: bool = False,
 ) -> int:
-    """Fit, score and report. The same command again resumes it.
+    """Train the methods, score them and write a report. The same command again resumes it.
 
     Args:
         seeds: Repeat every method with this many seeds.
-        train_doses: Fit once per dose, such as 0.5,0.25,all. Default: one fit for all doses.
+        train_doses: Fit once for each of these doses, such as 0.5,0.25,all. Default: one fit for all doses.
         dry_run: Show the jobs and the time, memory and disk that they need, and write nothing.
     """
     settings = arguments(locals() | {"outputs": named_folders(outputs)}, without=["dry_run"])
@@ -60,7 +59,11 @@ def run(
 
 
 def status(run: Path, /, *, json: Json = False) -> None:
-    """Show where a run's jobs stand, here or in SLURM."""
+    """Show where a run's jobs stand, here or in SLURM, and why any has failed.
+
+    Args:
+        run: The run folder.
+    """
     from ldct_bench.cli.output import print_json, print_table
 
     table = ldct_bench.status(run)
@@ -89,18 +92,19 @@ def physics(
     """Measure what a run's methods do to noise, sharpness, HU and faint lesions, and add it to the reports.
 
     Args:
+        run: The run folder.
         methods: Names separated by commas. Default: every fitted method. The controls are always measured.
         doses: `all` for the curve over the run's doses, or fractions such as 0.5,0.25. Default: the one nearest 0.25.
-        crops: Per class and insert, at least. Default: 800. Under 200, no d′ is reported.
+        crops: The least number of phantom crops with and without each insert. Default: 800. A d′ needs 200.
         pixel_mm: The pixel size, for scans that do not state theirs.
         dataset: Which of an evaluation's data sets. Default: the first.
         device: auto (default), cpu, cuda or cuda:N.
         dry_run: Show the time that it needs, and stop.
     """
-    settings = arguments(locals() | {"plugins": code_files(plugins, config)}, without=["config"])
+    settings = arguments(locals())
     from ldct_bench.cli.ranking import print_physics
 
-    results = ldct_bench.measure_physics(**settings)
+    results = ldct_bench.physics(**settings)
     return 0 if dry_run else print_physics(results)
 
 
@@ -108,16 +112,18 @@ def tune(*, trials: Annotated[int, WHOLE] = 10, fit: FitFlags = FitFlags(), spli
     """Search every method's settings on validation slices, with equal budgets, and write a config for `run`.
 
     Args:
-        trials: Per method. The first has the untuned settings.
+        trials: How many settings to try for each method. The first trial has the untuned settings.
     """
     settings = arguments(locals())
-    from ldct_bench.cli.output import number, print_table
+    from ldct_bench.cli.output import print_table
+    from ldct_bench.core.text_tables import number
 
     table, rows = ldct_bench.tune(**settings), []
-    for method, own in table.groupby("method", sort=False):
-        best = own.sort_values("psnr", ascending=False, kind="stable").iloc[0]
-        values = ", ".join(f"{key} = {f'{v:.3g}' if isinstance(v, float) else v}" for key, v in best["values"].items())
-        rows.append((method, values, number(own["psnr"].iloc[0], 2), number(best["psnr"], 2)))
+    for method, tried in table.groupby("method", sort=False):
+        best = tried.sort_values("psnr", ascending=False, kind="stable").iloc[0]
+        values = {key: f"{value:.3g}" if isinstance(value, float) else value for key, value in best["values"].items()}
+        listing = ", ".join(f"{key} = {value}" for key, value in values.items())
+        rows.append((method, listing, number(tried["psnr"].iloc[0], 2), number(best["psnr"], 2)))
     print_table(["method", "best settings", "untuned (dB)", "tuned (dB)"], rows, text_columns=2)
     print(f"\nThose are validation scores. To test, pass this to `ldct-bench run --config`: {table.attrs['config']}")
 
@@ -125,29 +131,31 @@ def tune(*, trials: Annotated[int, WHOLE] = 10, fit: FitFlags = FitFlags(), spli
 def studies(*, json: Json = False) -> None:
     """List the built-in studies. Copy one's file to write your own."""
     from ldct_bench.cli.output import print_json, print_table
-    from ldct_bench.workflows.configs.study_files import built_in, read_study
 
-    found = [{"name": name, "title": read_study(path).title, "file": str(path)} for name, path in built_in().items()]
+    table = ldct_bench.studies()
     if json:
-        print_json(found)
+        print_json(table.to_dict("records"))
     else:
-        print_table(["name", "title", "file"], (study.values() for study in found), text_columns=3)
+        print_table(list(table.columns), table.to_numpy(), text_columns=3)
 
 
-def methods(*, json: Json = False, plugin: Plugins = None, config: Definitions = None) -> None:
+def methods(*, json: Json = False, plugins: Plugins = None, config: Definitions = None) -> None:
     """List the methods, with their parameters at the published size."""
     from ldct_bench import registry
     from ldct_bench.cli.output import print_json, print_table
 
-    found = ldct_bench.list_methods(plugins=code_files(plugin, config)).to_dict("records")
+    methods = ldct_bench.list_methods(plugins=plugins, config=config).to_dict("records")
     if json:
-        print_json(found)
+        print_json(methods)
     else:
-        counts = ["-" if m["parameters"] is None else f"{m['parameters']:,}" for m in found]
-        rows = [(m["name"], m["title"], ", ".join(m["variants"]), n) for m, n in zip(found, counts, strict=True)]
+        counts = ["-" if method["parameters"] is None else f"{method['parameters']:,}" for method in methods]
+        rows = [
+            (method["name"], method["title"], ", ".join(method["variants"]), count)
+            for method, count in zip(methods, counts, strict=True)
+        ]
         print_table(["name", "title", "variants", "parameters"], rows, text_columns=3)
     unavailable = [
-        f"{method['name']} is unavailable: {method['unavailable']}" for method in found if method["unavailable"]
+        f"{method['name']} is unavailable: {method['unavailable']}" for method in methods if method["unavailable"]
     ]
     for note in (*unavailable, *registry.broken.values()):
         print(f"note: {note}", file=sys.stderr)
@@ -157,17 +165,20 @@ def new(name: str, /, *, function: bool = False) -> None:
     """Write NAME.py: a small network that works as it is.
 
     Args:
+        name: The new method's name.
         function: Start from a method that learns nothing instead.
     """
-    from ldct_bench.workflows.plugin import new_plugin
-
-    path = new_plugin(name, function=function)
+    path = ldct_bench.new_plugin(name, function=function)
     print(f"Written: {path}\nTry it with: ldct-bench run --plugin {path} --methods {name},redcnn")
 
 
 def check(file: Path, /) -> int:
-    """Check every method of a plugin file against the contract, on tiny scans."""
-    found = ldct_bench.check_plugin(file)
-    for name, problems in found.items():
+    """Try every method and metric of a plugin on tiny scans, and say what to mend.
+
+    Args:
+        file: The plugin's Python file.
+    """
+    problems_by_name = ldct_bench.check_plugin(file)
+    for name, problems in problems_by_name.items():
         print(*(f"{name}: {line}." for line in problems or ["meets the contract"]), sep="\n")
-    return int(any(found.values()))
+    return int(any(problems_by_name.values()))

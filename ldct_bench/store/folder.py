@@ -1,6 +1,7 @@
-"""Where everything lies in a run folder. docs/run-folder.md describes the format."""
+"""Where everything lies in a run folder. The manual's reference describes the format."""
 
 import json
+import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -46,6 +47,7 @@ _FILES: dict[type[Record], str] = {
 
 
 def read_record(kind: type[R], path: Path, upgraded: Callable[[Any], Any] = dict) -> R:
+    """Read a JSON file. `upgraded` turns an earlier format into the present one."""
     try:
         return kind.model_validate(upgraded(json.loads(path.read_bytes())))
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -62,7 +64,7 @@ def read_array(path: Path) -> Image:
 
 @contextmanager
 def _locked(folder: Path, wait_seconds: float) -> Iterator[None]:
-    """The operating system frees the lock when its holder dies."""
+    """Lock a folder within the block. The operating system frees the lock when its holder dies."""
     try:
         held = FileLock(folder / ".lock").acquire(wait_seconds)
     except Timeout:
@@ -73,6 +75,8 @@ def _locked(folder: Path, wait_seconds: float) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class JobFolder:
+    """The files of one method, fold and seed."""
+
     path: Path
 
     @property
@@ -100,7 +104,7 @@ class JobFolder:
         return self.path / "tensorboard"
 
     def locked(self, wait_seconds: float) -> AbstractContextManager[None]:
-        """Held by the job's process."""
+        """Lock the folder, as the job's process does while it runs."""
         return _locked(self.path, wait_seconds)
 
     def is_running(self, wait_seconds: float = 0) -> bool:
@@ -117,7 +121,7 @@ class JobFolder:
         return self.path / "checkpoints"
 
     def saved_step(self) -> int:
-        """Of the latest checkpoint; zero if there is none."""
+        """Return the step of the latest checkpoint; zero if there is none."""
         latest = max(self.checkpoints.glob("phase*-step*.safetensors"), default=None)
         return int(latest.stem.partition("-step")[2]) if latest else 0
 
@@ -140,9 +144,9 @@ class JobFolder:
         return self.path / "physics" / f"{stamp}-{dose!r}.npz"
 
     def physics_files(self, stamp: str) -> dict[float, Path]:
-        """By falling dose."""
-        found = {float(path.stem.partition("-")[2]): path for path in self.path.glob(f"physics/{stamp}-*.npz")}
-        return dict(sorted(found.items(), reverse=True))
+        """Return the files of one way of measuring, by falling dose."""
+        by_dose = {float(path.stem.partition("-")[2]): path for path in self.path.glob(f"physics/{stamp}-*.npz")}
+        return dict(sorted(by_dose.items(), reverse=True))
 
     def exhibit(self, number: int, suffix: str) -> Path:
         return self.path / "figures" / f"{number}{suffix}"
@@ -164,10 +168,12 @@ class JobFolder:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The files of a run or an evaluation."""
+
     path: Path
 
     @classmethod
-    def existing(cls, path: Path | str) -> "RunFolder":
+    def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
         """Open a run folder, refusing what is none or is of a newer format."""
         try:
             version = int(json.loads((Path(path) / "run.json").read_bytes())["format_version"])
@@ -194,18 +200,21 @@ class RunFolder:
         return JobFolder(self.path / "jobs" / spec.name)
 
     def jobs(self, family: str = "*") -> list[JobRecord]:
+        """Read every job's record, or those of one `JobSpec.family`."""
         files = sorted(self.path.glob(f"jobs/{family}.fold*.seed*/job.json"))
-        found = [JobFolder(file.parent).read() for file in files]
-        for file, job in zip(files, found, strict=True):
+        jobs = [JobFolder(file.parent).read() for file in files]
+        for file, job in zip(files, jobs, strict=True):
             if job.name != file.parent.name:  # a copy would count twice, and a forged name could lead out of the folder
                 raise UsageError(f"{file.parent} holds the job {job.name}: move it out of the run folder")
-        return found
+        return jobs
 
     def weights_of(self, job: JobRecord) -> Product:
+        """Return a job's weights as a product, which knows what it must have been made from."""
         made_from = digest(job.name, job.settings, job.source_hash, job.data_fingerprint, job.start_from)
         return Product(self.job(job).path, "fit", made_from, _RUN_AGAIN, job.format_version < STAMPED_SINCE)
 
     def outputs_of(self, job: JobRecord) -> Product:
+        """Return a job's denoised test slices as a product of its weights."""
         weights = self.weights_of(job)
         return replace(weights, name="test", made_from=digest(weights.made_from, weights.content))
 

@@ -1,8 +1,10 @@
-"""A run folder as reports and Python users read it."""
+"""A run folder's records, tables and pixels, as reports read them."""
 
+import os
 from copy import copy
 from functools import cached_property
-from pathlib import Path
+from numbers import Integral
+from typing import Self
 
 import pandas as pd
 
@@ -20,13 +22,13 @@ KEY_FILE = ".key"
 
 
 class Results:
-    """What `ldct_bench.run` returns. It is also the run folder's path, wherever a path is taken.
+    """A run folder's contents. `ldct_bench.Results` adds the ranking, which a higher layer computes.
 
     Attributes:
         whole: For one of `by_dataset`, the results of all data sets.
     """
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         self.folder = RunFolder.existing(path)
         self.path = self.folder.path
         self.run = self.folder.read(RunRecord)
@@ -44,7 +46,7 @@ class Results:
         return f"Results({str(self.path)!r})"
 
     def keyed_digest(self, *values: object) -> str:
-        """Hash for a file that is passed on. The key stays in the run folder, so no one else can confirm a value.
+        """Hash values for a file that is passed on. The key stays in the run folder, so nobody can confirm one.
 
         Until its first report by this version, a run's key is the hashes of its references' pixels.
         """
@@ -53,11 +55,11 @@ class Results:
 
     @property
     def tag(self) -> str:
-        """For LaTeX labels: it differs between runs, and stays when one is moved or reported on again."""
+        """A code for LaTeX labels, which differs between runs, and stays when one is moved or reported on again."""
         return self.keyed_digest("tag")[:6]
 
     @cached_property
-    def by_dataset(self) -> dict[str, "Results"]:
+    def by_dataset(self) -> dict[str, Self]:
         """The results on each data set alone, by its name. Nothing is ever averaged or tested across them."""
         if len(self.data.datasets) < 2:
             return {self.data.index.selected or self.data.index.dataset: self}
@@ -69,12 +71,12 @@ class Results:
             view.data = self.data.only(dataset)
         return views
 
-    def of_dataset(self, name: str | None = None) -> "Results":
-        """One of `by_dataset`; by default the first."""
-        known = {key.casefold(): view for key, view in self.by_dataset.items()}
-        if name and name.casefold() not in known:
-            raise unknown("data set", name, self.by_dataset)
-        return known[name.casefold()] if name else next(iter(known.values()))
+    def of_dataset(self, name: str | None = None) -> Self:
+        """Return the results on one data set; by default the first."""
+        views = {key.casefold(): view for key, view in self.by_dataset.items()}
+        if not (view := views.get(str(name).casefold()) if name else next(iter(views.values()))):
+            raise unknown("data set", str(name), self.by_dataset)
+        return view
 
     @property
     def is_first_dataset(self) -> bool:
@@ -111,23 +113,23 @@ class Results:
 
     @property
     def failed(self) -> list[JobRecord]:
-        """With their `cause`. One that failed only on the `apply_to` scans keeps its scores."""
+        """The jobs that failed, with their `cause`. One that failed only on `apply_to` keeps its scores."""
         return [job for job in self.jobs if job.cause]
 
     @cached_property
     def impossible(self) -> dict[str, str]:
-        """By job, the cause: those that format 1 let finish although they wrote impossible HU. None is ranked."""
-        found: dict[str, str] = {}
+        """The jobs that format 1 let finish although they wrote impossible HU, with the cause. None is ranked."""
+        causes: dict[str, str] = {}
         for job in (job for job in self.jobs if job.status == "done" and not job.outputs_checked):
             for number in self.data.tested_by(job):
                 if cause := why_impossible(self.output_hu(job, number), read_array(self.folder.input(number))):
-                    found[job.name] = f"on {self.data.index.entries[number].label}, denoise returned {cause}"
+                    causes[job.name] = f"on {self.data.index.entries[number].label}, denoise returned {cause}"
                     break
-        return found
+        return causes
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """One row per job, slice, dose, region, protocol and metric."""
+        """The scores, with one row per job, slice, dose, region, protocol and metric."""
         return self._per_slice("scores.csv")
 
     @cached_property
@@ -142,7 +144,7 @@ class Results:
 
     @cached_property
     def costs(self) -> pd.DataFrame:
-        """One row per job."""
+        """Parameters, operations, time and memory, with one row per job."""
         return upgraded_costs(self._table("costs.csv"))
 
     @cached_property
@@ -152,15 +154,30 @@ class Results:
 
     @cached_property
     def physics(self) -> pd.DataFrame:
-        """What `measure_physics` found: one row per method, dose, measure and condition."""
+        """What `ldct_bench.physics` has measured: one row per method, dose, measure and condition."""
         if not self.physics_record:
             raise UsageError(f"{self.path} has no such measures: run `ldct-bench physics` on it")
         table = self.folder.tables_of(self.jobs, "physics", self.physics_record.measured)
         return read_table(table.checked(self.path / "physics.csv"))
 
+    def _check_pair(self, number: int, tested: list[int], tester: str) -> None:
+        """Refuse a number that is no test pair's. It is most likely a slice's number from the report."""
+        if not isinstance(number, Integral) or number not in tested:
+            raise UsageError(
+                f"{tester} has no test pair {number!r}. That number is a place in data.index.entries. For a slice as "
+                "the report numbers it, call image(METHOD, SUBJECT, SLICE)"
+            )
+
     def reference_hu(self, number: int) -> Image:
-        """The reference of the test pair at this place in `data.index.entries`."""
+        """Read the reference of the test pair at this place in `data.index.entries`. `image` goes by name."""
+        self._check_pair(number, self.whole.data.tested, "this run")
         return read_array(self.folder.reference(self.data.index.entries[number]))
 
     def output_hu(self, job: JobRecord, number: int) -> Image:
+        """Read what one of `jobs` made of the test pair at this place in `data.index.entries`. `image` goes by name."""
+        if not isinstance(job, JobRecord):
+            raise UsageError(f"{job!r} is not one of `jobs`: to name a method, call image(METHOD, SUBJECT, SLICE)")
+        if job.status != "done":
+            raise UsageError(f"{job.name} has no outputs: {job.cause or 'it has not finished'}")
+        self._check_pair(number, self.whole.data.tested_by(job), job.name)
         return self.folder.output_hu(job, number)
