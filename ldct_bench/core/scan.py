@@ -18,7 +18,7 @@ BODY_HU = -500.0
 
 @dataclass(frozen=True)
 class Projections:
-    """Equiangular fan-beam line integrals over a full turn, (slices, views, channels): see `simulation.fanbeam`."""
+    """Equiangular fan-beam line integrals over a full turn, (slices, views, channels): see `FanBeam`."""
 
     line_integrals: Image
     pitch_rad: float
@@ -35,6 +35,10 @@ class Scan:
         dose: As a fraction of the reference's dose.
         kernel: The reconstruction kernel's name.
         projections: What `hu` was reconstructed from, where the data has it and a method of the run uses it.
+
+    Example:
+        >>> Scan(np.zeros((512, 512)), spacing_mm=(0.7, 0.7), dose=0.25).hu.shape
+        (1, 512, 512)
     """
 
     hu: Image
@@ -53,12 +57,14 @@ class Scan:
         object.__setattr__(self, "hu", hu.reshape(-1, *hu.shape[-2:]))
 
     def slices(self) -> Iterator["Scan"]:
-        """Each slice as a scan of its own."""
+        """Yield each slice as a scan of its own."""
         for number in range(len(self.hu)):
-            one, raw = slice(number, number + 1), self.projections
-            raw = raw and replace(raw, line_integrals=raw.line_integrals[one])
+            span, projections = slice(number, number + 1), self.projections
             yield replace(
-                self, hu=self.hu[one], positions_mm=self.positions_mm and self.positions_mm[one], projections=raw
+                self,
+                hu=self.hu[span],
+                positions_mm=self.positions_mm and self.positions_mm[span],
+                projections=projections and replace(projections, line_integrals=projections.line_integrals[span]),
             )
 
 

@@ -1,17 +1,20 @@
 """The contract that every denoiser meets."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import wraps
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, get_type_hints
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ldct_bench.core.citation import Citation
+from ldct_bench.core.errors import UsageError
 from ldct_bench.core.import_scopes import scope_of
 from ldct_bench.core.scan import Image, Pair, Scan
 from ldct_bench.core.settings import Settings, overlay, validated
@@ -63,6 +66,7 @@ class Context:
         fast_paths: Those that `denoise` has taken, by name.
         notes: What to tell the user, such as that a fast path failed the probe.
         rank: This process's number among the `ranks` that share a network's training.
+        denoise_array: Checks a plain array and denoises it as a series, for a method that `load` has returned.
     """
 
     seed: int = 0
@@ -81,10 +85,28 @@ class Context:
     guarded_px: list[int] = field(default_factory=list)
     fast_paths: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
+    denoise_array: Callable[["Denoiser", ArrayLike], Image] | None = None
+
+
+def _taking_arrays(denoise: Callable[..., Image]) -> Callable[..., Image]:
+    """Let a method's `denoise` be called with a plain array, although its own code is only ever given a `Scan`."""
+
+    @wraps(denoise)
+    def of_scan_or_array(self: "Denoiser", scan: Scan | ArrayLike, *arguments: Any, **named: Any) -> Image:
+        if isinstance(scan, Scan):
+            return denoise(self, scan, *arguments, **named)
+        if arguments or named or not self.context.denoise_array:
+            raise UsageError(
+                "this call needs a Scan: write .denoise(Scan(ARRAY)), or ldct_bench.denoise(ARRAY, method=THIS_METHOD)"
+            )
+        return self.context.denoise_array(self, scan)
+
+    vars(of_scan_or_array)["takes_arrays"] = True
+    return of_scan_or_array
 
 
 class Denoiser(ABC):
-    """HU in, HU of the same shape out, at any image size.
+    """The base of every method. It takes HU, and returns HU of the same shape, at any image size.
 
     Only `denoise` is required. Annotate `settings` with a subclass of `Settings` to declare settings.
 
@@ -165,32 +187,41 @@ class Denoiser(ABC):
         self.settings = settings or self.configure()
         self.context = context or Context()
 
+    def __init_subclass__(cls, **named: Any) -> None:
+        super().__init_subclass__(**named)
+        denoise = inspect.getattr_static(cls, "denoise")
+        if inspect.isfunction(denoise) and denoise is not Denoiser.denoise and not hasattr(denoise, "takes_arrays"):
+            cls.denoise = _taking_arrays(denoise)  # type: ignore[method-assign]
+
     @classmethod
     def overrides(cls, name: str) -> bool:
-        """Whether the method defines `name` itself, and does not take it from `Denoiser` or `Network`."""
+        """Tell whether the method defines `name` itself, and does not take it from `Denoiser` or `Network`."""
         owner = next(base for base in cls.__mro__ if name in vars(base))
         return "_is_engine_base" not in vars(owner)
 
     @classmethod
     def has_fit(cls) -> bool:
+        """Tell whether it learns or calibrates anything."""
         return cls.uses_training_loop or cls.overrides("fit")
 
     @classmethod
     def needs_fit(cls) -> bool:
-        """Whether it has to be fitted before it can denoise."""
+        """Tell whether it has to be fitted before it can denoise."""
         return cls.has_fit() and not cls.fit_optional
 
     @classmethod
     def preset(cls, name: str) -> dict[str, Any]:
+        """Return a preset's settings, laid over those of its base classes."""
         return overlay(*(vars(base).get("presets", {}).get(name, {}) for base in reversed(cls.__mro__)))
 
     @classmethod
     def variant_settings(cls, variant: str) -> dict[str, Any]:
+        """Return the settings that a variant sets."""
         return overlay(cls.variants.get(variant, {}), cls.definition.get(variant, {}))
 
     @classmethod
     def configure(cls, *layers: Mapping[str, Any]) -> Settings:
-        """This method's settings: its defaults, with `layers` laid over them in order."""
+        """Return this method's settings: its defaults, with `layers` laid over them in order."""
         with scope_of(cls):
             model: type[Settings] = get_type_hints(cls)["settings"]
         defaults = {
@@ -202,7 +233,10 @@ class Denoiser(ABC):
 
     @abstractmethod
     def denoise(self, scan: Scan) -> Image:
-        """Return unclipped HU in the shape of `scan.hu`, and leave `scan` unchanged."""
+        """Return unclipped HU in the shape of `scan.hu`, and leave `scan` unchanged.
+
+        A method that `load` has returned can also be called with a plain array, as `ldct_bench.denoise` can.
+        """
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:  # noqa: B027
         """Learn or calibrate. Both sequences read their pixels on demand."""
@@ -215,11 +249,11 @@ class Denoiser(ABC):
         return ()
 
     def choose_precision(self, validation: Sequence[Pair]) -> str:
-        """Called after `fit`: go over to a faster precision if that keeps the answer, and name the one in use."""
+        """Switch to a faster precision after `fit`, if that keeps the answer, and name the one in use."""
         return "float32"
 
     def use_precision(self, precision: str) -> str:
-        """Go over to what `choose_precision` had named, and name what that comes to on this device."""
+        """Switch to what `choose_precision` had named, and name what that comes to on this device."""
         return precision
 
     @contextmanager
@@ -232,53 +266,54 @@ class Denoiser(ABC):
             self.as_written = before
 
     def departures(self) -> list[str]:
-        """Every way in which the method, with these settings, differs from its paper."""
+        """List every way in which the method, with these settings, differs from its paper."""
         return []
 
     def labels(self) -> list[str]:
-        """Departures so large that every table prints them beside the name, in a word or two."""
+        """List the departures so large that every table prints them beside the name, in a word or two."""
         return []
 
     def common_departures(self) -> list[str]:
-        """Those that come from a base class of the engine's. They are listed whatever `departures` returns."""
+        """List the departures that come from the engine's base classes. Reports add them to `departures`."""
         return []
 
     def common_labels(self) -> list[str]:
+        """List the labels that come from the engine's base classes."""
         return []
 
     def can_tell_doses(self) -> bool:
-        """Whether `likely_dose` has several doses to choose from, so that slices are worth reading for it."""
+        """Tell whether `likely_dose` has several doses to choose from, so that slices are worth reading for it."""
         return self.overrides("likely_dose") or (self.dose_table is not None and len(self.dose_table) > 1)
 
     def likely_dose(self, hu: Image) -> float | None:
-        """For slices of unstated dose: the fitted dose whose noise is most like theirs, if that can be told."""
+        """Return the fitted dose whose noise is most like that of these slices, if that can be told."""
         return likely_dose(self.dose_table, hu)
 
     def erased_hu(self, hu: Image) -> Image:
         """Return how far each input pixel lies beyond the window that the method can return, if it has one.
 
-        `denoise_files` adds that back, so that a file keeps its air and bone. Scores are of the method's own answer.
+        `ldct_bench.denoise` adds that back, so that a scan keeps its air and bone. A run scores without it.
         """
         return np.zeros_like(hu)
 
     def for_series(self, sample: Callable[[], Scan]) -> Self:
-        """The method as it denoises one series. `sample` reads some of its slices, for one that measures them first."""
+        """Return the method as it denoises one series. `sample` reads some of its slices, to measure them first."""
         return self
 
     def exhibits(self, scan: Scan) -> list[Exhibit]:
-        """Figures of the fitted method's insides, for the report. `scan` is one low-dose test slice."""
+        """Draw figures of the fitted method's insides, for the report. `scan` is one low-dose test slice."""
         return []
 
     def parameters(self) -> int | None:
-        """The number of trained parameters used at inference. By default, a job counts the torch modules that run."""
+        """Count the trained parameters used at inference. By default, a job counts the torch modules that run."""
         return None
 
     def macs(self, scan: Scan) -> int | None:
-        """Multiply-accumulates for denoising `scan`, where they can be counted."""
+        """Count the multiply-accumulates for denoising `scan`, where that can be done."""
         return None
 
     def model_attributes(self) -> dict[str, Any]:
-        """Return all that are set on the object, less the engine's own and those that are `training_only`."""
+        """Return the attributes set on the object, less the engine's own and those that are `training_only`."""
         others = _ENGINE_ATTRIBUTES.union(*(vars(base).get("training_only", ()) for base in type(self).__mro__))
         return {name: value for name, value in sorted(vars(self).items()) if name not in others and value is not None}
 

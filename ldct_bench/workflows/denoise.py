@@ -1,10 +1,14 @@
-"""`ldct-bench denoise`: a file or folder in, the same format out."""
+"""`ldct-bench denoise`: a file, a folder or an array in, the same form out."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_text
@@ -16,111 +20,162 @@ from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.io.output_folder import all_or_nothing, refuse_overwriting
 from ldct_bench.data.io.scans import consecutive, read_scan
 from ldct_bench.data.io.slices import Slice
-from ldct_bench.data.survey import SIMULATED_LABEL, ArrayOptions, survey_path
+from ldct_bench.data.survey import SIMULATED_LABEL, ArrayOptions, array_settings, survey_path
+from ldct_bench.denoisers.applying import denoise_array, denoise_to_keep, kept_notes, settle_series, takes_single_slices
 from ldct_bench.denoisers.denoiser import Denoiser
-from ldct_bench.denoisers.dose_tables import SAMPLE_SLICES, series_noise_hu
+from ldct_bench.denoisers.dose_tables import SAMPLE_SLICES
 from ldct_bench.denoisers.series import SeriesDenoiser
-from ldct_bench.denoisers.tuned import Tuned
-from ldct_bench.registry import require
-from ldct_bench.registry.choices import choose
-from ldct_bench.workflows.weights.models import context_on, load
-
-_KEPT_NOTES = {
-    "beyond": "{:,} pixels lie beyond the window that this network can return, and keep the input's excess over it",
-    "guarded": "{:,} pixels keep their input, since the network would have moved them impossibly far",
-}
-
-
-def _unfitted(name: str, device: str) -> Denoiser:
-    """A method that works without a run."""
-    choice = choose(name)
-    require(choice.kind)
-    if choice.kind.needs_fit():
-        raise UsageError(f"{choice.key} has to be trained first: add --run with a run folder that holds it")
-    return choice.kind(
-        choice.kind.configure(choice.kind.variant_settings(choice.variant)), context_on(device, choice.kind)
-    )
+from ldct_bench.workflows.configs.config import path_argument
+from ldct_bench.workflows.configs.keywords import FilePath, FilePaths, NameList
+from ldct_bench.workflows.pipeline.loading import load
 
 
 def choose_denoiser(
     name: str, fitted_in: Path | None, *, fold: int, seed: int | None, device: str, sigma_hu: float | None
 ) -> Denoiser:
-    """`fitted_in` is a run folder or a weights file."""
-    method = load(fitted_in, name, fold=fold, seed=seed, device=device) if fitted_in else _unfitted(name, device)
-    if sigma_hu is not None:
-        method.settings = method.configure(method.settings.model_dump(), {"sigma_hu": sigma_hu})
-    return method
+    """Load the command's method. `fitted_in` is a run folder or a weights file."""
+    return load(fitted_in, name, fold=fold, seed=seed, device=device, sigma_hu=sigma_hu)
 
 
-def _settled(method: Denoiser, series: Sequence[Slice], dose: float | None, display: Display) -> SeriesDenoiser:
-    """Settle the series' dose and strength, and print the strength of a classical method that was never fitted."""
+def _check_dose(dose: float | None) -> None:
+    if dose is not None and not (isinstance(dose, Real) and 0 < dose <= 1):
+        raise UsageError(f"the dose {dose!r} is no fraction: write 0.25 for a quarter")
+
+
+def _sample(series: Sequence[Slice], dose: float | None) -> Scan:
+    """Read the slices on which a series' noise is measured."""
     alike = [image for image in series if image.shape == series[0].shape]
-    sample = Scan(np.stack([read_hu(image.ref) for image in evenly_spaced(alike, SAMPLE_SLICES)]), dose=dose)
-    denoiser = SeriesDenoiser.settled(method, dose, lambda: sample)
-    if isinstance(denoiser.method, Tuned) and (sigma_hu := denoiser.method.settings.sigma_hu):
-        noise_hu = series_noise_hu(sample.hu)
-        measured = "" if noise_hu is None else f"noise {noise_hu:.1f} HU in uniform tissue, "
-        display.say(f"{series[0].path.parent}: {measured}sigma {sigma_hu:.1f} HU")
-    return denoiser
+    return Scan(np.stack([read_hu(image.ref) for image in evenly_spaced(alike, SAMPLE_SLICES)]), dose=dose)
 
 
 def _denoised(
     denoiser: SeriesDenoiser, series: Sequence[Slice], display: Display, title: str, kept_px: Counter[str]
 ) -> Iterator[Image]:
-    """Yield each slice to write. Pixels that are not the method's own answer are counted in `kept_px`."""
-    method, done = denoiser.method, 0
-    for part in [[one] for one in series] if method.slicewise and not method.neighbours else consecutive(series):
+    """Yield each slice to write."""
+    done = 0
+    for part in [[image] for image in series] if takes_single_slices(denoiser.method) else consecutive(series):
         display.step(title, done, len(series))
-        method.context.guarded_px.clear()
-        scan = read_scan(part)
-        output_hu, erased_hu = denoiser.denoise(scan, list(map(str, part))), method.erased_hu(scan.hu)
-        kept_px.update(beyond=int(np.count_nonzero(erased_hu)), guarded=sum(method.context.guarded_px))
-        yield from output_hu + erased_hu
+        yield from denoise_to_keep(denoiser, read_scan(part), list(map(str, part)), kept_px)
         done += len(part)
 
 
 def denoise_files(
-    source: Path | str,
-    output: Path | str,
+    source: FilePath,
+    output: FilePath,
     method: Denoiser | str,
     *,
     dose: float | None = None,
     settings: ArrayOptions = None,
     quiet: bool = False,
 ) -> list[Path]:
-    """Write every scan under `source` into the folder `output`, under the same names. Nothing is overwritten.
+    """Write every scan under `source` into the folder `output`, under the same names. `denoise` does this for a path.
 
     Args:
         method: What `load` returns, or the name of a method that needs no training.
-        dose: The scans' dose, for a method that was fitted per dose. By default it is told from their noise.
+        dose: The scans' dose, as a fraction. By default it is told from each series' noise.
+        settings: A table with the keys `hu_scale`, `slice_axis` and `array`, which `denoise` explains.
+        quiet: Show no progress and no notes.
 
     Returns:
-        The files written.
+        The files written. Nothing is overwritten.
 
     Raises:
         OutputError: The method returned impossible HU. No file is written.
+
+    Example:
+        >>> files = ldct_bench.denoise_files("low.npy", "blurred", "gaussian")
     """
-    if dose is not None and not 0 < dose <= 1:
-        raise UsageError(f"the dose {dose:g} is no fraction: write 0.25 for a quarter")
-    method = _unfitted(method, "auto") if isinstance(method, str) else method
-    source, output, saturated, kept_px = Path(source), Path(output), 0, Counter[str]()
+    _check_dose(dose)
+    method = method if isinstance(method, Denoiser) else load(method=method)
+    source, output = path_argument(source, "source"), path_argument(output, "output")
+    saturated_px, kept_px = 0, Counter[str]()
     with Display(quiet) as display, all_or_nothing(output, source) as draft:
         survey = survey_path(source, settings)
-        series, names = survey.series(), {one.path: survey.relative(one.path) for one in survey.slices}
+        series, names = survey.series(), {image.path: survey.relative(image.path) for image in survey.slices}
         refuse_overwriting((output / name for name in names.values()), output)
         check_input(series, display.step)
         display.warn(survey.warnings())
         drafts = {path: draft / name for path, name in names.items()}
         for count, slices in enumerate(series, start=1):
-            denoiser = _settled(method, slices, dose, display)
+            denoiser = settle_series(method, _sample(slices, dose), str(slices[0].path.parent), display)
             outputs = _denoised(denoiser, slices, display, f"series {count} of {len(series)}", kept_px)
             writer = SeriesWriter(slices, drafts, f"Denoised with {method.name}")
-            for one, hu in zip(slices, outputs, strict=True):
-                writer.add(one, hu)
-            saturated += writer.saturated
-        for label in {names[one.path].with_name(SIMULATED_LABEL) for one in survey.slices if one.simulated}:
+            for image, hu in zip(slices, outputs, strict=True):
+                writer.add(image, hu)
+            saturated_px += writer.saturated
+        for label in {names[image.path].with_name(SIMULATED_LABEL) for image in survey.slices if image.simulated}:
             if not (output / label).exists():
                 write_text(draft / label, "The scans in this folder were denoised from a simulated low dose.\n")
-        display.warn(saturation_notes(saturated))
-        display.warn([_KEPT_NOTES[cause].format(count) for cause, count in kept_px.items() if count])
+        display.warn(saturation_notes(saturated_px))
+        display.warn(kept_notes(kept_px))
     return [output / name for name in names.values()]
+
+
+def denoise(
+    source: FilePath | ArrayLike | Scan,
+    output: FilePath | None = None,
+    *,
+    method: Denoiser | str = "",
+    run: FilePath | None = None,
+    weights: FilePath | None = None,
+    sigma_hu: float | None = None,
+    dose: float | None = None,
+    fold: int = 0,
+    seed: int | None = None,
+    device: str = "auto",
+    plugins: FilePaths | None = None,
+    config: FilePath | None = None,
+    hu_scale: tuple[float, float] | None = None,
+    slice_axis: int | None = None,
+    array: NameList = (),
+    quiet: bool = False,
+) -> Image | list[Path]:
+    """Denoise an array, or the scans in a file or folder, as `ldct-bench denoise` does.
+
+    An array is checked and denoised as one series, just as a .npy file of it would be.
+
+    Args:
+        source: HU as (rows, columns) or (slices, rows, columns), a `Scan`, or the path of a file or folder.
+        output: For a path: the folder to write into. Nothing in it is overwritten.
+        method: A method's name, or what `load` returns.
+        run: The run folder in which `method` was fitted. A classical method needs none.
+        weights: A weights file or `hub:NAME`, in place of `method` and `run`.
+        sigma_hu: The noise level for a classical method. By default it is measured in each series.
+        dose: The scans' dose, as a fraction. By default it is told from each series' noise.
+        fold: Which fold's fit.
+        seed: Which seed's fit. By default, the lowest.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        plugins: The files that define the method, if it is not built in.
+        config: A config file. Only its `plugins` and its `[define]` tables are used.
+        hu_scale: Slope and intercept for values that are not HU: HU = slope · value + intercept. `(1, 0)` vouches for
+            HU that do not look it, such as a crop of liver.
+        slice_axis: The axis along which a 3-D array stacks its slices.
+        array: Which array of a .mat, .npz or HDF5 file.
+        quiet: Show no progress and no notes.
+
+    Returns:
+        For an array, float32 HU of the same shape. For a path, the files written, in their sources' format and scale.
+
+    Raises:
+        UsageError: The values cannot be HU, or there is no such method.
+        OutputError: The method returned impossible HU. No file is written.
+
+    Example:
+        >>> denoised_hu = ldct_bench.denoise(low_hu, method="redcnn", run="runs/first")
+        >>> files = ldct_bench.denoise("low.npy", "denoised", method="redcnn", run="runs/first")
+    """
+    if isinstance(source, str | os.PathLike) == (output is None):
+        raise UsageError("write denoise(ARRAY, method=...) to get an array back, or denoise(PATH, FOLDER, method=...)")
+    if run and weights:
+        raise UsageError("a method comes from a run folder or from a weights file: give --run or --weights, not both")
+    _check_dose(dose)
+    settings = array_settings({"hu_scale": hu_scale, "slice_axis": slice_axis, "array": array})
+    loading: dict[str, Any] = {"fold": fold, "seed": seed, "sigma_hu": sigma_hu, "plugins": plugins, "config": config}
+    if not isinstance(method, Denoiser):
+        method = load(weights or run, method, device=device, quiet=quiet, **loading)
+    elif run or weights or device != "auto" or seed is not None or any(loading.values()):
+        raise UsageError("this method is loaded already: give its run, seed, device and the like to `load` instead")
+    if isinstance(source, str | os.PathLike):
+        assert output is not None
+        return denoise_files(source, output, method, dose=dose, settings=settings, quiet=quiet)
+    return denoise_array(method, source, dose=dose, settings=settings, quiet=quiet)

@@ -1,32 +1,33 @@
 """`ldct-bench score`: two files, folders or arrays, matched slice by slice."""
 
 import math
+import os
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from ldct_bench.core.errors import UsageError
-from ldct_bench.core.names import listed
+from ldct_bench.core.names import as_list, listed
 from ldct_bench.core.progress import Display
-from ldct_bench.core.scan import PADDING_HU, Image
+from ldct_bench.core.scan import Image, Scan
 from ldct_bench.core.threads import in_threads
-from ldct_bench.data.io import arrays, hounsfield
-from ldct_bench.data.io.images import array_hu, read_hu
+from ldct_bench.data.io.images import read_hu
+from ldct_bench.data.io.in_memory import read_stack
 from ldct_bench.data.io.slices import ImageRef, Side, Slice
 from ldct_bench.data.naming import series_name
 from ldct_bench.data.pairing import Pairing
-from ldct_bench.data.survey import ArrayOptions, ArraySettings, Survey, array_settings, survey_path
+from ldct_bench.data.survey import ArrayOptions, Survey, array_settings, survey_path
 from ldct_bench.metrics import scores
 from ldct_bench.metrics.scores import METRICS
+from ldct_bench.workflows.configs.config import path_argument
+from ldct_bench.workflows.configs.keywords import FilePath, NameList
 
 
 def _by_name(survey: Survey, series: Sequence[list[Slice]]) -> dict[str, list[list[Slice]]]:
-    """Series under their folders and names, without the words for low and full dose."""
+    """Group series by their folders and names, without the words for low and full dose."""
     series_by_name, names = defaultdict(list), survey.names(slices[0] for slices in series)
     for slices in series:
         series_by_name["/".join((*names[slices[0]].folders, series_name(slices[0])))].append(slices)
@@ -34,6 +35,7 @@ def _by_name(survey: Survey, series: Sequence[list[Slice]]) -> dict[str, list[li
 
 
 def _matched(reference: Survey, test: Survey) -> list[tuple[ImageRef, ImageRef]]:
+    """Pair each slice under test with its reference."""
     fulls, lows = reference.series(), test.series()
     if len(reference.slices) == len(test.slices) == 1:
         return [(fulls[0][0].ref, lows[0][0].ref)]
@@ -43,7 +45,7 @@ def _matched(reference: Survey, test: Survey) -> list[tuple[ImageRef, ImageRef]]
     else:
         full_named, low_named = _by_name(reference, fulls), _by_name(test, lows)
         for name in dict.fromkeys((*full_named, *low_named)):
-            if crowded := next((found for found in (full_named[name], low_named[name]) if len(found) > 1), None):
+            if crowded := next((group for group in (full_named[name], low_named[name]) if len(group) > 1), None):
                 raise UsageError(f"{crowded[0][0]} and {crowded[1][0]} are two series in one place: score each alone")
             pairing.add(next(iter(low_named[name]), []), next(iter(full_named[name]), []), "", "", None)
     if pairing.unmatched:
@@ -55,9 +57,9 @@ def _matched(reference: Survey, test: Survey) -> list[tuple[ImageRef, ImageRef]]
     return [(entry.reference, entry.low) for entry in pairing.entries]
 
 
-def _side(path: Path | str, side: Side, settings: ArrayOptions) -> Survey:
+def _side(path: FilePath, side: Side, settings: ArrayOptions) -> Survey:
     """Survey a path. Of a file that holds a pair, only this side is taken."""
-    survey = survey_path(Path(path), settings)
+    survey = survey_path(path_argument(path, "the scans to score"), settings)
     return replace(survey, slices=[image for image in survey.slices if image.side in (None, side)])
 
 
@@ -65,10 +67,11 @@ def _means(
     pair_hu: Callable[[int], tuple[Image, Image]], count: int, protocol: str, metrics: Iterable[str], quiet: bool
 ) -> dict[str, float]:
     """Average over the slices, and count those that a mean leaves out. `pair_hu` gives a reference and its test."""
-    names = list(dict.fromkeys(name.lower() for name in metrics))
+    if not (names := list(dict.fromkeys(name.lower() for name in metrics))):
+        raise UsageError("name at least one metric, or leave `metrics` out")
 
     def score_slice(number: int) -> dict[str, float]:
-        return scores.score(*pair_hu(number), protocol=protocol, metrics=names)
+        return scores.score(*pair_hu(number), protocol=str(protocol), metrics=names)
 
     if set(names) <= set(METRICS):
         with warnings.catch_warnings():  # the readers silence warnings as they go, which threads would leave in force
@@ -85,44 +88,42 @@ def _means(
     return means
 
 
-def _stack_hu(array: ArrayLike, name: str, settings: ArraySettings) -> Image:
-    """Return an array as (slices, rows, columns) of HU in float64, after the checks that a .npy file of it gets."""
-    ref = ImageRef(name, "npy")
-    try:
-        values = np.asarray(array)
-        slices = arrays.cut(ref, values.shape, settings.slice_axis) if values.size else []
-    except UsageError:
-        raise
-    except ValueError as error:
-        raise UsageError(f"cannot score {name}: {error}") from None
-    if not slices or values.dtype.kind not in "biuf":
-        raise UsageError(f"cannot score {name}: give a slice or a stack of real numbers, or files to `score_files`")
-    stack = arrays.as_stack(values, slices[0].ref.slice_axis)
-    scale = hounsfield.scale_to_hu(stack[hounsfield.judged_slices(len(stack))].ravel(), settings.hu_scale, name)
-    padding = array_hu(stack, replace(ref, hu_scale=scale))[1]
-    return np.where(padding, PADDING_HU, stack.astype(np.float64) * scale[0] + scale[1])
+def _score_paths(
+    reference: FilePath, test: FilePath, protocol: str, settings: ArrayOptions, metrics: Iterable[str], quiet: bool
+) -> dict[str, float]:
+    references, tests = _side(reference, "full", settings), _side(test, "low", settings)
+    pairs = _matched(references, tests)
+    Display(quiet).warn(list(references.notes | tests.notes))
+
+    def pair_hu(number: int) -> tuple[Image, Image]:
+        reference_ref, test_ref = pairs[number]
+        return read_hu(reference_ref), read_hu(test_ref)
+
+    return _means(pair_hu, len(pairs), protocol, metrics, quiet)
 
 
 def score(
-    reference: ArrayLike,
-    test: ArrayLike,
+    reference: ArrayLike | Scan | FilePath,
+    test: ArrayLike | Scan | FilePath,
     *,
     protocol: str = "abdomen",
-    metrics: str | Iterable[str] = METRICS,
+    metrics: str | Iterable[str] = tuple(METRICS),
     hu_scale: tuple[float, float] | None = None,
     slice_axis: int | None = None,
+    array: NameList = (),
     quiet: bool = False,
 ) -> dict[str, float]:
-    """Score an array against its reference, slice by slice, as `ldct-bench score` does files.
+    """Score an image against its reference, slice by slice, as `ldct-bench score` does.
 
     Args:
-        reference: Normal dose, (rows, columns) or (slices, rows, columns).
-        test: The image under test, of the same shape.
+        reference: Normal dose, as (rows, columns) or (slices, rows, columns); or the path of a file or folder.
+        test: The image under test, in the same form.
         protocol: The rule for clipping and peak; `abdomen` is [−160, 240] HU.
-        metrics: Which to compute: of the seven, `rmse`, `lpips` and `dists`.
-        hu_scale: Slope and intercept for an array that is not HU. `(1, 0)` vouches for one that only looks so,
-            such as a crop of liver.
+        metrics: Which to compute: of the seven, `rmse`, `lpips` and `dists`. By default, the seven.
+        hu_scale: Slope and intercept for values that are not HU: HU = slope · value + intercept. `(1, 0)` vouches for
+            HU that do not look it, such as a crop of liver.
         slice_axis: The axis along which both arrays stack their slices.
+        array: Which array of a .mat, .npz or HDF5 file; or the low dose's and the reference's, if it holds a pair.
         quiet: Do not say how many slices a mean leaves out.
 
     Returns:
@@ -132,40 +133,43 @@ def score(
         UsageError: An array cannot be HU, or its slices seem to lie last.
 
     Example:
-        >>> round(score(np.zeros((8, 8)), np.full((8, 8), 4.0), hu_scale=(1, 0))["psnr"], 6)
-        40.0
+        >>> scores = ldct_bench.score(reference_hu, reference_hu + 4, metrics="psnr", protocol="full-range")
+        >>> round(scores["psnr"], 1)
+        60.2
     """
-    settings = array_settings({"hu_scale": hu_scale, "slice_axis": slice_axis})
-    reference_hu, test_hu = _stack_hu(reference, "the reference", settings), _stack_hu(test, "the test image", settings)
+    settings = array_settings({"hu_scale": hu_scale, "slice_axis": slice_axis, "array": array})
+    names = listed(as_list(metrics))
+    if isinstance(reference, str | os.PathLike) and isinstance(test, str | os.PathLike):
+        return _score_paths(reference, test, protocol, settings, names, quiet)
+    if isinstance(reference, str | os.PathLike) or isinstance(test, str | os.PathLike):
+        raise UsageError("cannot score an array against a file: give two arrays, or two paths")
+    reference_hu = read_stack(reference, "the reference", settings).hu
+    test_hu = read_stack(test, "the test image", settings).hu
     if reference_hu.shape != test_hu.shape:
         raise UsageError(
             f"cannot score {test_hu.shape} against {reference_hu.shape}: give slices or stacks of one shape"
         )
-    return _means(
-        lambda number: (reference_hu[number], test_hu[number]), len(test_hu), protocol, listed(metrics), quiet
-    )
+    return _means(lambda number: (reference_hu[number], test_hu[number]), len(test_hu), protocol, names, quiet)
 
 
 def score_files(
-    reference: Path | str,
-    test: Path | str,
+    reference: FilePath,
+    test: FilePath,
     protocol: str = "abdomen",
     settings: ArrayOptions = None,
-    metrics: str | Sequence[str] = (),
+    metrics: NameList = (),
     *,
     quiet: bool = False,
 ) -> dict[str, float]:
-    """Return the mean of the seven metrics, and of `metrics`.
+    """Score two files or folders by the seven metrics and by `metrics`, and return their means.
 
-    DICOM and NIfTI slices are matched by position, and arrays by name and number. `settings` has the keys
-    `hu_scale`, `slice_axis` and `array`.
+    DICOM and NIfTI slices are matched by position, and arrays by name and number.
+
+    Args:
+        settings: A table with the keys `hu_scale`, `slice_axis` and `array`, which `score` explains.
+
+    Example:
+        >>> list(ldct_bench.score_files("full.npy", "low.npy", metrics="rmse"))
+        ['psnr', 'ssim', 'gmsd', 'fsim', 'vif', 'vifs', 'nrmse', 'rmse']
     """
-    references, tests = _side(reference, "full", settings), _side(test, "low", settings)
-    pairs = _matched(references, tests)
-    Display(quiet).warn(list(references.notes | tests.notes))
-
-    def pair_hu(number: int) -> tuple[Image, Image]:
-        reference_ref, test_ref = pairs[number]
-        return read_hu(reference_ref), read_hu(test_ref)
-
-    return _means(pair_hu, len(pairs), protocol, (*METRICS, *listed(metrics)), quiet)
+    return _score_paths(reference, test, protocol, settings, (*METRICS, *listed(as_list(metrics))), quiet)

@@ -1,6 +1,5 @@
-"""Finding a fitted method in a run folder or a weights file."""
+"""Finding a method to denoise with: in a run folder, in a weights file, or by its name alone."""
 
-import os
 from pathlib import Path
 
 from ldct_bench import registry
@@ -9,7 +8,7 @@ from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.execution.devices import device_for, resolve_devices
-from ldct_bench.registry.loading import load_plugin
+from ldct_bench.registry.choices import choose
 from ldct_bench.registry.models import load_model
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import JobRecord, method_key
@@ -18,12 +17,12 @@ from ldct_bench.workflows.weights import hub
 
 
 def is_weights_file(source: Path) -> bool:
-    """Whether it is one, or is meant as one, and not as a run folder."""
+    """Tell whether a source is a weights file, or is meant as one, and not as a run folder."""
     return source.is_file() or source.suffix == ".safetensors" or hub.names_a_model(source)
 
 
 def refuse_other_fit(source: Path, header: WeightsRecord, method: str, fold: int, seed: int | None) -> None:
-    """A weights file holds one fit, which must not be taken for another that was asked for."""
+    """Refuse a weights file if the method, fold or seed that was asked for is not the one that it holds."""
     key = method_key(header.method, header.variant)
     dose = header.summary.train_dose if header.summary else method.partition("@")[2]
     if method and canonical(method) not in map(canonical, (header.method, key, f"{key}@{dose}")):
@@ -32,17 +31,19 @@ def refuse_other_fit(source: Path, header: WeightsRecord, method: str, fold: int
         raise UsageError(f"{source} holds one fit, of seed {header.seed}: leave the fold and the seed out")
 
 
-def weights_file(given: Path) -> tuple[Path, list[str]]:
-    """For a file or `hub:NAME`: the file, and what to tell the user about it."""
-    return (hub.weights_of(given), [hub.LICENCE_NOTE]) if hub.names_a_model(given) else (given, [])
+def weights_file(source: Path) -> tuple[Path, list[str]]:
+    """Return the file for a path or `hub:NAME`, and what to tell the user about it."""
+    return (hub.weights_of(source), [hub.LICENCE_NOTE]) if hub.names_a_model(source) else (source, [])
 
 
 def context_on(device: str, kind: type[Denoiser]) -> Context:
-    """For a method that runs in this process. `device` is as the user names it."""
-    return Context(device=device_for(kind, resolve_devices(device, Display().warn, in_this_process=True)[0]))
+    """Make the context of a method that runs in this process. `device` is as the user names it."""
+    devices = resolve_devices(device, Display().warn, in_this_process=True)
+    return Context(device=device_for(kind, devices[0]))
 
 
 def fitted_job(folder: RunFolder, method: str, fold: int, seed: int | None) -> JobRecord:
+    """Find a run's finished job by the method's name. Without a seed, it is that of the lowest."""
     done = [job for job in folder.jobs() if job.status == "done" and not job.is_made_elsewhere]
     if not method:
         raise UsageError(f"name a method of {folder.path}: one of {', '.join(dict.fromkeys(job.key for job in done))}")
@@ -60,34 +61,26 @@ def fitted_job(folder: RunFolder, method: str, fold: int, seed: int | None) -> J
     return job
 
 
-def load(
-    source: str | os.PathLike[str],
-    method: str = "",
-    *,
-    fold: int = 0,
-    seed: int | None = None,
-    device: str = "auto",
-    plugin: str | os.PathLike[str] | None = None,
-) -> Denoiser:
-    """A fitted method.
-
-    Args:
-        source: A run folder, what `ldct_bench.run` returned, a file that `export` or `import_checkpoint` wrote, or
-            `hub:NAME`.
-        method: Which of a run's: `redcnn`, `redcnn:tied` or, for one of several training doses, `redcnn@0.5`.
-        seed: By default, the lowest.
-        plugin: The file that defines the method, if it is not built in. No code is ever taken from `source`.
-    """
-    if plugin:
-        load_plugin(Path(plugin))
-    path = Path(source)
-    if is_weights_file(path):
-        weights, notes = weights_file(path)
-        Display().warn(notes)
-        refuse_other_fit(path, read_header(weights), method, fold, seed)
+def fitted_model(source: Path, method: str, fold: int, seed: int | None, device: str, display: Display) -> Denoiser:
+    """Load a method from a run folder, a weights file or `hub:NAME`."""
+    if is_weights_file(source):
+        weights, notes = weights_file(source)
+        display.warn(notes)
+        refuse_other_fit(source, read_header(weights), method, fold, seed)
     else:
-        folder = RunFolder.existing(path)
+        folder = RunFolder.existing(source)
         weights = folder.weights(fitted_job(folder, method, fold, seed))
     model = load_model(weights, context_on(device, registry.method(read_header(weights).method)))
-    Display().warn(model.context.notes)
+    display.warn(model.context.notes)
     return model
+
+
+def unfitted_model(name: str, device: str) -> Denoiser:
+    """Make a method that works without a fit."""
+    choice = choose(name)
+    registry.require(kind := choice.kind)
+    if kind.needs_fit():
+        raise UsageError(
+            f"{choice.key} has to be trained first: name a run folder that holds it, with --run or as load(RUN, METHOD)"
+        )
+    return kind(kind.configure(kind.variant_settings(choice.variant)), context_on(device, kind))
