@@ -16,7 +16,6 @@ from ldct_bench.cli.options import (
     Rois,
     Whole,
     arguments,
-    code_files,
 )
 
 
@@ -39,13 +38,15 @@ def report(
     """Write a run's reports again, with more protocols, metrics, regions or ratings if asked. Trains nothing.
 
     Args:
+        run: The run folder.
         slices: Test slices for the page's viewer, such as L506:3,L506:7. `none` drops them.
         ratings: CSV files that readers saved.
-        on_conflict: keep or replace a stored grade, if no time tells whether a file's is later. Or, for files of one
-            name that were begun apart: merge them as one reader's, or separate them as two readers'.
+        on_conflict: What to do when ratings conflict. If a file contradicts a stored grade and no time tells which is
+            the later: keep or replace the stored one. If two files of one reader's name were begun apart: merge them
+            as one reader's, or separate them as two readers'.
         device: Where to score: cpu, auto or cuda.
     """
-    settings = arguments(locals() | {"plugins": code_files(plugins, config)}, without=["config"])
+    settings = arguments(locals())
     from ldct_bench.cli.ranking import print_ranking
 
     print_ranking(ldct_bench.report(**settings))
@@ -78,21 +79,21 @@ def paper(
         runs: Run folders that share their test slices.
         out: The folder to write into.
         config: A TOML file of these settings, which flags override.
-        methods: In order, with commas. 2/redcnn is the second run's. Default: all.
-        rename: METHOD=TITLE. Repeatable.
+        methods: The methods to show, in order and with commas. 2/redcnn is the second run's. Default: all.
+        rename: METHOD=TITLE shows a method under another title. Repeatable.
         input: Show the untouched input. Default: yes.
-        metrics: In order, with commas. Default: psnr,ssim.
+        metrics: The metrics to show, in order and with commas. Default: psnr,ssim.
         doses: Fractions with commas, or all. Default: the one nearest 0.25.
-        protocol: One that the runs are scored under. Default: the data's own.
+        protocol: A protocol that the runs are scored under. Default: the data's own.
         dataset: Which of an evaluation's data sets.
         baseline: The method that the others are tested against. Default: the run's, chosen on validation.
         sd: Give the SD over slices. Default: yes.
-        slices: Such as L506:3, or L506:3@0.1 at another dose. Default: that of median input PSNR.
+        slices: The figure's slices, such as L506:3, or L506:3@0.1 at another dose. Default: that of median input PSNR.
         window: LOW,HIGH in HU, or a name such as liver or lung. It changes no score. Default: the protocol's.
         zoom: ROW,COLUMN,SIDE of a box, from its top left corner; or none. Repeatable. Default: the slice's region.
         profile: ROW,COLUMN,ROW,COLUMN: the ends of a line along which HU are plotted.
         differences: Add each image's difference from the reference.
-        columns: Of the figure.
+        columns: How many panels the figure has in a row.
         label: NAME, for the labels tab:NAME and fig:NAME. Default: one that is unique to --out.
     """
     folder = ldct_bench.paper(*runs, **arguments(locals(), without=["runs"]))
@@ -106,7 +107,7 @@ def readers(
     run: Path,
     /,
     *,
-    methods: str = "",
+    methods: str | None = None,
     cases: Whole = None,
     slices: list[str] | None = None,
     dose: float | None = None,
@@ -118,14 +119,15 @@ def readers(
     """Write an offline page on which readers rate a run's images, blinded.
 
     Args:
+        run: The run folder.
         methods: Names separated by commas. Default: all. The input and the reference are always shown.
-        cases: How many test slices. Default: 5.
-        slices: Or which, such as L506:3,L506:7.
-        dose: Which dose. Default: the one nearest 0.25.
+        cases: How many test slices to show. Default: 5.
+        slices: Which test slices to show, such as L506:3,L506:7, in place of --cases.
+        dose: The dose to show, as a fraction. Default: the one nearest 0.25.
         dataset: Which of an evaluation's data sets. Default: the first.
         compare: A,B: a forced choice between two methods, side by side, in place of ratings. Repeatable.
         repeats: The share of images that are shown twice, unannounced, such as 0.1.
         config: A TOML file of these settings and of the criteria, which flags override.
     """
-    page = ldct_bench.write_reader_page(**arguments(locals()))
+    page = ldct_bench.readers(**arguments(locals()))
     print(f"Give readers this file alone: {page}\nAdd what they save with: ldct-bench report RUN --ratings FILE.csv")

@@ -1,17 +1,17 @@
 """`ldct-bench evaluate`: score trained models on one or more data sets. It trains and tunes nothing."""
 
-import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest
 from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
+from ldct_bench.evaluation.results import Results
 from ldct_bench.execution import torchrun
 from ldct_bench.execution.resume import holds_work, refuse_mixing
 from ldct_bench.registry.loading import load_plugins
@@ -19,8 +19,8 @@ from ldct_bench.registry.models import fitted_settings
 from ldct_bench.registry.sources import source_folder, source_hash
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import Costs, DataRecord, JobRecord, ModelSpec
-from ldct_bench.store.results import Results
 from ldct_bench.workflows.configs.config import EvaluationConfig, resolve_evaluation
+from ldct_bench.workflows.configs.keywords import FilePath, FilePaths, NameList, config_keys
 from ldct_bench.workflows.pipeline.evaluation_data import (
     CheckedSet,
     choose_test_pairs,
@@ -32,22 +32,23 @@ from ldct_bench.workflows.pipeline.jobs import Extras, carry_out, choose_devices
 from ldct_bench.workflows.pipeline.run_folder import Workspace, claimable, prepared, working_in
 from ldct_bench.workflows.pipeline.sources import Model, default_controls, find_models
 
-_OneOrMore = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Mapping[str, str | os.PathLike[str]]
+Source: TypeAlias = FilePath
 
 
 def _out(config: EvaluationConfig) -> RunFolder:
+    """Choose the folder to work in. Its default name depends on the data and the sources."""
     same_data = config.model_dump(mode="json", include={"data", "dataset", "test_subjects", "test_slices", "sources"})
     run = claimable(config.out or Path("runs", f"evaluation-{digest(same_data)[:6]}"))
-    if any(given.path and given.path.resolve() == run.path.resolve() for given in config.sources):
-        raise UsageError(f"{run.path} is a source: give another --out")
+    if any(source.path and source.path.resolve() == run.path.resolve() for source in config.sources):
+        raise UsageError(f"{run.path} is a source, and cannot also take the results: give another --out")
     return run
 
 
 def _with_controls(models: list[Model], config: EvaluationConfig, run: RunFolder, scratch: Path) -> list[Model]:
-    """A source run's blur that the folder already holds is not replaced by the default one."""
+    """Add the controls that are missing. A source run's blur that the folder already holds is not replaced."""
     kept = [job.registered_name for job in run.jobs() if job.card.control and job.fitted_on and job.status == "done"]
-    given = [model.loaded.name for model in models if model.is_control]
-    models = [*default_controls([*kept, *given], scratch), *models]
+    among_sources = [model.loaded.name for model in models if model.is_control]
+    models = [*default_controls([*kept, *among_sources], scratch), *models]
     if twice := {canonical(name) for name in config.outputs} & {canonical(model.key) for model in models}:
         raise UsageError(f"both --outputs and a model are called {twice.pop()}: rename one")
     return sorted(models, key=lambda model: not model.is_control)
@@ -56,11 +57,18 @@ def _with_controls(models: list[Model], config: EvaluationConfig, run: RunFolder
 def _jobs(
     model: Model, sets: Sequence[CheckedSet], work: Workspace, config: EvaluationConfig
 ) -> Iterator[tuple[JobRecord, Path]]:
-    """A fold tests the subjects that it has not seen, and has no job if there are none."""
+    """Yield each fit's job and weights. A fold tests the subjects that it has not seen, and has no job if none is."""
     kind, entries = type(model.loaded), work.data.index.entries
     everyone = {(entries[number].dataset, entries[number].subject) for number in work.data.tested}
     seen = [
-        (fit, [(one.name, work.pseudonyms[one.name].get(name, name)) for one in sets for name in one.seen_by(fit)])
+        (
+            fit,
+            [
+                (checked.name, work.pseudonyms[checked.name].get(name, name))
+                for checked in sets
+                for name in checked.seen_by(fit)
+            ],
+        )
         for fit in model.fits
     ]
     testing = [(fit, subjects) for fit, subjects in seen if everyone - set(subjects)]
@@ -91,7 +99,10 @@ def _jobs(
 
 
 def _baseline(models: Sequence[Model]) -> tuple[str, str]:
-    """Test scores play no part. Only the validation scores of one run can be compared."""
+    """Choose the default baseline, and say by which rule.
+
+    Test scores play no part, and validation scores can be compared within one run alone.
+    """
     first = next((model for model in models if not model.is_control), models[0])
     if first.validation_psnr is None:
         return first.key, "the first model that was given"
@@ -101,48 +112,87 @@ def _baseline(models: Sequence[Model]) -> tuple[str, str]:
 
 
 def evaluate(
-    *sources: _OneOrMore,
-    data: _OneOrMore | None = None,
-    config: str | os.PathLike[str] | None = None,
+    sources: Source | Sequence[Source] | Mapping[str, Source] | None = None,
+    *more_sources: Source,
+    data: FilePaths | Mapping[str, FilePath] | None = None,
+    out: FilePath | None = None,
+    config: FilePath | None = None,
+    methods: NameList | None = None,
+    test_subjects: NameList | None = None,
+    unseen_only: bool | None = None,
+    test_slices: int | None = None,
+    keep_suspect_pairs: bool | None = None,
+    preset: str | None = None,
+    dataset: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Mapping[str, Any]] | None = None,
+    plugins: FilePaths | None = None,
+    definitions: FilePaths | None = None,
+    outputs: Mapping[str, FilePath] | None = None,
+    apply_to: FilePath | None = None,
+    rois: FilePath | None = None,
+    protocols: NameList | None = None,
+    metrics: NameList | None = None,
+    cnr: NameList | None = None,
+    baseline: str | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    cores: int | None = None,
+    executor: str | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    checkpoint_seconds: float | None = None,
     quiet: bool = False,
-    **settings: Any,
 ) -> Results:
-    """Score trained models, as `ldct-bench evaluate` does. The same call again resumes it.
+    """Score trained models on any data, as `ldct-bench evaluate` does. The same call again resumes it.
+
+    Each keyword but `config` and `quiet` is a key of a config file. None leaves it to that file, or to its default.
+    Those that are not listed here mean what they do in `run`.
 
     Args:
-        sources: Run folders, weights files, `hub:NAME`, or methods that need no training; also as one list. To name
-            them, write `NAME=SOURCE`, or give a dictionary.
-        data: A path, `"simulated"`, or several, named in the same way.
+        sources: Run folders, weights files, `hub:NAME`, or methods that need no training; one by one, or as a list. To
+            name them, write `NAME=SOURCE`, or give a dictionary.
+        data: A folder or CSV manifest of paired scans, or `"simulated"`; or several, named in the same way.
+        out: The folder to work in. By default, one under runs/.
         config: A TOML file, which the other arguments override.
-        **settings: Any key of that file, such as `out`, `methods`, `test_subjects` or `unseen_only`.
+        methods: Which of the run folders' methods. By default, all.
+        test_subjects: The subjects to test on. A data set that has none of them is tested whole.
+        unseen_only: Leave out the subjects that any model has seen.
+        test_slices: Test on at most so many slices of each data set, drawn at random.
+        preset: Decides the size of the simulated scans.
+        settings: By its name, those of a method that needs no training, such as `{"nlm": {"sigma_hu": 20}}`.
+        baseline: The model that all are tested against. By default, if the first source is a run, its best model on
+            validation slices; and otherwise the first model.
 
     Returns:
-        An ordinary run folder's contents. A job that failed is in `.failed`; it raises nothing.
+        The results, in an ordinary run folder. A job that failed is in `.failed`, and raises nothing.
 
     Raises:
-        UsageError: Bad settings or data, or a test subject that a model has seen.
+        UsageError: The settings or the data are bad, or a model has seen a test subject.
+
+    Example:
+        >>> results = ldct_bench.evaluate("runs/first", "nlm", data={"Mayo": "scans"}, unseen_only=True)
+        >>> ranking = results.table()
     """
-    given = {"sources": sources[0] if len(sources) == 1 else list(sources) or None, "data": data}
-    resolved = resolve_evaluation(config, settings | {key: value for key, value in given.items() if value is not None})
+    keys = config_keys(locals(), without=["more_sources"])
+    resolved = resolve_evaluation(config, keys | ({"sources": [sources, *more_sources]} if more_sources else {}))
     if torchrun.ranks() > 1:
         raise UsageError("`evaluate` trains nothing, so it has no use for torchrun: it takes every GPU without it")
     load_plugins(resolved.code_files)
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
-        out = _out(resolved)
-        models, notes = find_models(resolved, out, Path(scratch), methods_are_stated=bool(settings.get("methods")))
-        baseline = _baseline(models) if models else None
-        models = _with_controls(models, resolved, out, Path(scratch))
+        folder = _out(resolved)
+        models, notes = find_models(resolved, folder, Path(scratch), methods_are_stated=bool(methods))
+        default_baseline = _baseline(models) if models else None
+        models = _with_controls(models, resolved, folder, Path(scratch))
         devices = choose_devices(resolved, [type(model.loaded) for model in models], display)
         extras = Extras.of(resolved, [model.key for model in models])
-        found = find_sets(resolved.data, resolved.preset, resolved.dataset)
-        subjects = named_subjects(found, resolved.test_subjects)
+        datasets = find_sets(resolved.data, resolved.preset, resolved.dataset)
+        subjects = named_subjects(datasets, resolved.test_subjects)
 
-        with working_in(out.path, resolved.executor) as (run, submitted):
+        with working_in(folder.path, resolved.executor) as (run, submitted):
             refuse_mixing(run, in_use=bool(submitted), evaluating=True)
             earlier = run.read(DataRecord) if any(holds_work(run, job) for job in run.jobs()) else None
-            projections = any(m.loaded.uses_projections for m in models)
+            projections = any(model.loaded.uses_projections for model in models)
             projections |= bool(earlier and any(entry.projections for entry in earlier.index.entries))
-            sets = [CheckedSet(one, run.path, projections, display) for one in found]
+            sets = [CheckedSet(opened, run.path, projections, display) for opened in datasets]
             choose_test_pairs(
                 sets, subjects, models, earlier, unseen_only=resolved.unseen_only, most_slices=resolved.test_slices
             )
@@ -152,6 +202,7 @@ def evaluate(
 
             jobs = [job for model in models for job in _jobs(model, sets, work, resolved)]
             warnings = [*registry.broken.values(), *notes]
-            return carry_out(
-                work, jobs, extras, resolved, devices, display, warnings=warnings, default_baseline=baseline
+            results = carry_out(
+                work, jobs, extras, resolved, devices, display, warnings=warnings, default_baseline=default_baseline
             )
+            return Results(results)

@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.files import write_bytes, write_text
-from ldct_bench.core.names import canonical
+from ldct_bench.core.names import as_list, canonical
 from ldct_bench.data.index import Region
 from ldct_bench.data.slice_names import find_slice
 from ldct_bench.evaluation.manuscript import FigureSlice, Manuscript
@@ -22,24 +22,28 @@ from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.pseudonyms import read_pseudonyms
 from ldct_bench.store.records import INPUT, Costs
 from ldct_bench.store.results import Results
+from ldct_bench.workflows.configs.config import path_argument
+from ldct_bench.workflows.configs.keywords import DoseList, FilePath, FilePaths, NameList, config_keys
 from ldct_bench.workflows.configs.paper_config import PaperConfig, resolve_paper
 
 WRITTEN = ".written.json"
 MOST_ZOOMS, PT_PER_MM = 3, 72.27 / 25.4
+_Shapes: TypeAlias = str | Sequence[int] | Sequence[str | Sequence[int]]
 
 
 def _finished(path: Path, dataset: str | None) -> Summary:
+    """Summarise one data set of a run, which must be scored."""
     results = Results(path)
     if len(results.by_dataset) > 1 and not dataset:
         raise UsageError(f"{path} has the data sets {', '.join(results.by_dataset)}: choose one with --dataset")
-    own = results.of_dataset(dataset) if results.data.is_evaluation else results
-    if not (summary := Summary(own)).blocks:
+    of_dataset = results.of_dataset(dataset) if results.data.is_evaluation else results
+    if not (summary := Summary(of_dataset)).blocks:
         raise UsageError(f"{path} is not scored yet: let it finish, or run {report_command(path)}")
     return summary
 
 
 def _metrics(runs: Sequence[Summary], names: Sequence[str]) -> list[str]:
-    """Spell each as the scores do. One that no run has and `report` cannot add is refused."""
+    """Spell each metric as the scores do. One that no run has and `report` cannot add is refused."""
     scored = [metric for run in runs for metric in run.home.metrics]
     known = {canonical(metric): metric for metric in (*scored, *OPTIONAL, CNR)}
     for name in names:
@@ -71,10 +75,13 @@ def _blocks(run: Summary, config: PaperConfig) -> list[Block]:
 
 
 def _pair(run: Summary, blocks: Sequence[Block], name: str) -> int:
-    """Of `SUBJECT:NUMBER`, or of `SUBJECT:NUMBER@DOSE`."""
+    """Find the number of the pair that `SUBJECT:NUMBER` or `SUBJECT:NUMBER@DOSE` names."""
     place, dose = re.fullmatch(r"(.*?)(?:@([\d.]+%?))?", name, re.DOTALL).groups()  # type: ignore[union-attr]
     block = nearest_quarter_dose(blocks)
-    if dose and (block := _at_dose([one for one in run.blocks if one.family == block.family], dose)) not in blocks:
+    if (
+        dose
+        and (block := _at_dose([other for other in run.blocks if other.family == block.family], dose)) not in blocks
+    ):
         raise UsageError(f"{name} is at a dose that the table lacks: add {dose} to --doses")
     numbers = find_slice(place, run.tested, read_pseudonyms(run.results.folder))
     if (entry := run.tested[numbers[0]]).place not in block.gains().index:
@@ -82,19 +89,19 @@ def _pair(run: Summary, blocks: Sequence[Block], name: str) -> int:
     return run.pair_numbers[entry.place, block.dose]
 
 
-def _shapes(run: Summary, given: Sequence[str], form: str, numbers: Sequence[int]) -> dict[int, list[tuple[int, ...]]]:
-    """Zoom boxes or lines by pair. `SUBJECT:NUMBER=` before one keeps it to that slice."""
-    found: dict[int, list[tuple[int, ...]]] = {number: [] for number in numbers}
-    for text in given:
+def _shapes(run: Summary, texts: Sequence[str], form: str, numbers: Sequence[int]) -> dict[int, list[tuple[int, ...]]]:
+    """Read zoom boxes or lines, by pair. `SUBJECT:NUMBER=` before one keeps it to that slice."""
+    shapes: dict[int, list[tuple[int, ...]]] = {number: [] for number in numbers}
+    for text in texts:
         name, _, values = text.rpartition("=")
         if not re.fullmatch(",".join([r"\s*\d+\s*"] * len(form.split(","))), values):
             raise UsageError(f"cannot read {text!r}: write {form} in whole pixels, counted from zero at the top left")
-        own = find_slice(name, run.tested, read_pseudonyms(run.results.folder)) if name else numbers
-        if not set(own) & set(numbers):
+        pairs = find_slice(name, run.tested, read_pseudonyms(run.results.folder)) if name else numbers
+        if not set(pairs) & set(numbers):
             raise UsageError(f"{name} is not in the figure: add it to --slices")
-        for number in set(own) & set(numbers):
-            found[number].append(tuple(map(int, values.split(","))))
-    return found
+        for number in set(pairs) & set(numbers):
+            shapes[number].append(tuple(map(int, values.split(","))))
+    return shapes
 
 
 def _figure_slices(run: Summary, blocks: Sequence[Block], config: PaperConfig) -> list[FigureSlice]:
@@ -103,7 +110,7 @@ def _figure_slices(run: Summary, blocks: Sequence[Block], config: PaperConfig) -
         rules = dict([run.typical_pair(nearest_quarter_dose(blocks))])
     no_zoom = [text.lower() for text in config.zoom] == ["none"]
     boxes = _shapes(run, () if no_zoom else config.zoom, "ROW,COLUMN,SIDE", list(rules))
-    lines, found = _shapes(run, config.profile, "ROW,COLUMN,ROW,COLUMN", list(rules)), []
+    lines, figure_slices = _shapes(run, config.profile, "ROW,COLUMN,ROW,COLUMN", list(rules)), []
     for number, rule in rules.items():
         rows, columns = run.tested[number].shape
         if len(boxes[number]) > MOST_ZOOMS or len(lines[number]) > 1:
@@ -118,12 +125,12 @@ def _figure_slices(run: Summary, blocks: Sequence[Block], config: PaperConfig) -
         if not config.zoom:
             zooms = sorted(run.results.scoring.regions.get(number, ()), key=lambda region: region.name == "uniform")[:1]
         profile = next(((a, b, c, d) for a, b, c, d in lines[number]), None)
-        found.append(FigureSlice(number, rule, zooms, profile))
-    return found
+        figure_slices.append(FigureSlice(number, rule, zooms, profile))
+    return figure_slices
 
 
 def _baseline(runs: Sequence[Summary], selection: Selection, name: str | None) -> Pick:
-    """The user's; else the first run's own; else the best on validation. Test scores play no part."""
+    """Choose the baseline: the user's, or else the first run's, or else the best on validation slices."""
     if name:
         if not (pick := find_shown(name, runs, selection.picks)):
             raise UsageError(f"the baseline {name} is not in the table: add it to --methods")
@@ -134,15 +141,15 @@ def _baseline(runs: Sequence[Summary], selection: Selection, name: str | None) -
     return best_on_validation({pick: selection.method(pick) for pick in models if pick.run == models[0].run})
 
 
-def _label(out: Path, file: str | os.PathLike[str] | None, runs: Sequence[Summary]) -> str:
-    """It differs between outputs. With a config file, it is the same wherever that and the runs are moved."""
+def _label(out: Path, file: FilePath | None, runs: Sequence[Summary]) -> str:
+    """Make a LaTeX label that differs between outputs. With a config file, it survives moving that and the runs."""
     where = [Path(file).name, os.path.relpath(out, Path(file).parent)] if file else [out.resolve()]
     tags = [run.results.tag for run in runs]
     return f"paper-{runs[0].results.keyed_digest([ascii(str(part)) for part in where], tags)[:6]}"
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:
-    """It replaces and removes only what it wrote itself, and has not been edited since."""
+    """Write the files. Only what `paper` wrote, and nobody has edited since, is replaced or removed."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file: give --out a folder")
     try:
@@ -155,9 +162,9 @@ def _write(folder: Path, files: Mapping[str, bytes]) -> None:
         for name in {*files, "profile.csv"}
         if (folder / name).is_file()
     }
-    if theirs := [name for name in files if present.get(name, hashes[name]) not in {*written, hashes[name]}]:
+    if edited := [name for name in files if present.get(name, hashes[name]) not in {*written, hashes[name]}]:
         raise UsageError(
-            f"{folder / theirs[0]} is your own or has been edited, and would be lost: move it away, or "
+            f"{folder / edited[0]} is your own or has been edited, and would be lost: move it away, or "
             "give another --out"
         )
     write_text(folder / WRITTEN, json.dumps(sorted({*hashes.values(), *written & set(present.values())})))
@@ -168,30 +175,73 @@ def _write(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def paper(
-    *runs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
-    config: str | os.PathLike[str] | None = None,
-    **settings: Any,
+    runs: FilePaths | None = None,
+    *more_runs: FilePath,
+    out: FilePath | None = None,
+    config: FilePath | None = None,
+    methods: NameList | None = None,
+    rename: Mapping[str, str] | NameList | None = None,
+    input: bool | None = None,
+    metrics: NameList | None = None,
+    doses: DoseList | None = None,
+    protocol: str | None = None,
+    dataset: str | None = None,
+    baseline: str | None = None,
+    sd: bool | None = None,
+    slices: NameList | None = None,
+    window: str | tuple[float, float] | None = None,
+    zoom: _Shapes | None = None,
+    profile: _Shapes | None = None,
+    differences: bool | None = None,
+    columns: int | None = None,
+    label: str | None = None,
+    column_mm: float | None = None,
+    text_mm: float | None = None,
 ) -> Path:
-    """Write a manuscript's table and figure, as `ldct-bench paper` does. The runs are only read.
+    """Write a manuscript's table, figure, methods paragraph and references, as `ldct-bench paper` does.
+
+    Each keyword but `config` is a key of a config file. None leaves it to that file, or to its default.
 
     Args:
-        runs: Run folders that share their test slices; also as one list.
+        runs: Run folders that share their test slices; one by one, or as a list. They are only read.
+        out: The folder to write into.
         config: A TOML file, which the other arguments override.
-        **settings: Any key of that file, such as `out`, `methods`, `rename`, `metrics`, `slices` or `zoom`.
+        methods: Which to show, in order. `2/redcnn` is the second run's. By default, all.
+        rename: New titles, by method.
+        input: Show the untouched input, as by default.
+        metrics: Which to show, in order. By default, PSNR and SSIM.
+        doses: Fractions, or `"all"`. By default, the one nearest a quarter.
+        protocol: One that the runs are scored under. By default, the data's own.
+        dataset: Which of an evaluation's data sets.
+        baseline: The method that the others are tested against. By default, the run's.
+        sd: Give the SD over slices, as by default.
+        slices: For the figure, such as `L506:3`, or `L506:3@0.1` at another dose. By default, a typical one.
+        window: The figure's lowest and highest HU, or a name such as `liver`. It changes no score.
+        zoom: The row and column of a box's top left corner, and its side; or a list of boxes; or `"none"`.
+        profile: The row and column of each end of a line along which HU are plotted.
+        differences: Add each image's difference from the reference.
+        columns: How many panels the figure has in a row.
+        label: NAME, for the LaTeX labels `tab:NAME` and `fig:NAME`. By default, one that is unique to `out`.
+        column_mm: The width of one column of the manuscript.
+        text_mm: The width of its text.
 
     Returns:
         The folder that holds the files.
 
     Raises:
-        UsageError: Bad settings, or runs that cannot be compared. Nothing is then written.
+        UsageError: The settings are bad, or the runs cannot be compared. Nothing is then written.
+
+    Example:
+        >>> folder = ldct_bench.paper("runs/first", out="manuscript", rename={"redcnn": "Ours"})
     """
-    paths = [Path(path) for given in runs for path in ([given] if isinstance(given, str | os.PathLike) else given)]
-    resolved = resolve_paper(config, settings | {"runs": paths or settings.get("runs")})
+    keys = config_keys(locals(), without=["runs", "more_runs"])
+    folders = [*as_list(runs), *more_runs]
+    resolved = resolve_paper(config, keys | {"runs": [path_argument(folder, "runs") for folder in folders] or None})
     assert resolved.out is not None
     summaries = [_finished(path, resolved.dataset) for path in dict.fromkeys(path.resolve() for path in resolved.runs)]
-    first, metrics = summaries[0], _metrics(summaries, resolved.metrics)
+    first, scored = summaries[0], _metrics(summaries, resolved.metrics)
     blocks = _blocks(first, resolved)
-    selection = Selection.of(summaries, titles_of(summaries, resolved.methods, resolved.rename), blocks, metrics)
+    selection = Selection.of(summaries, titles_of(summaries, resolved.methods, resolved.rename), blocks, scored)
     if not resolved.input:
         selection = selection.without(Pick(0, INPUT))
     manuscript = Manuscript(

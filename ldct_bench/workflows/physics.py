@@ -1,7 +1,6 @@
 """`ldct-bench physics`: which methods and doses to measure, each method's process, and the reports."""
 
 import math
-import os
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import closing
@@ -15,6 +14,7 @@ from ldct_bench.core.progress import Display, duration
 from ldct_bench.core.settings import Settings, validated
 from ldct_bench.data.index import distance_from_quarter, dose_label
 from ldct_bench.evaluation.reporting import write_reports
+from ldct_bench.evaluation.results import Results
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.execution.devices import resolve_devices
 from ldct_bench.imaging.observers import LEAST_CROPS
@@ -23,11 +23,11 @@ from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import INPUT, JobRecord
-from ldct_bench.store.results import Results
 from ldct_bench.task_quality.matching import match_run
 from ldct_bench.task_quality.on_phantoms import Counts
 from ldct_bench.task_quality.worker import anatomy_scans, measure_jobs
-from ldct_bench.workflows.configs.config import Names, Paths, path_argument
+from ldct_bench.workflows.configs.config import Names, path_argument
+from ldct_bench.workflows.configs.keywords import DoseList, FilePath, FilePaths, NameList, code_files, config_keys
 
 CROPS = 800
 REVISION = 1
@@ -37,19 +37,19 @@ FIXED_SECONDS, ANALYSIS_SECONDS, SIMULATING_SECONDS_PER_PX = 30.0, 5.0, 1.2e-6
 
 
 class _Options(Settings):
-    """The arguments of `measure_physics`."""
+    """The arguments of `physics`."""
 
     methods: Names = ()
     doses: Names = ()
     crops: PositiveInt | None = None
     pixel_mm: PositiveFloat | None = None
     dataset: str | None = None
-    plugins: Paths = ()
     device: str = "auto"
     dry_run: bool = False
 
 
 def _obstacle(job: JobRecord) -> str:
+    """Say why a job's method cannot be measured; empty if it can."""
     if job.is_made_elsewhere:
         return "its images were made elsewhere"
     if job.unstored:
@@ -60,7 +60,7 @@ def _obstacle(job: JobRecord) -> str:
 
 
 def _chosen_jobs(results: Results, names: Sequence[str]) -> tuple[list[JobRecord], list[str]]:
-    """The controls' and the named methods' fits of the first fold and lowest seed, and who is left out of `all`."""
+    """Choose the first fit of each control and named method, and note those that are left out of `all`."""
     summary = Summary(results)
     known = {canonical(key): summary.first_job(key) for key in summary.methods}
     asked = [canonical(name) for name in names]
@@ -73,22 +73,22 @@ def _chosen_jobs(results: Results, names: Sequence[str]) -> tuple[list[JobRecord
         raise UsageError(f"{results.path} has no finished run to measure: let `ldct-bench run` end first")
     jobs = [job for name, job in known.items() if job.card.control or name in asked or "all" in asked]
     obstacles = {job.key: obstacle for job in jobs if (obstacle := _obstacle(job))}
-    return [job for job in jobs if job.key not in obstacles], [
-        f"{k} is left out: {why}" for k, why in obstacles.items()
-    ]
+    notes = [f"{key} is left out: {obstacle}" for key, obstacle in obstacles.items()]
+    return [job for job in jobs if job.key not in obstacles], notes
 
 
 def _chosen_doses(record: PhysicsRecord, names: Sequence[str]) -> list[float]:
-    own = [level for level in record.match.levels if level.fraction < 1]
+    levels = [level for level in record.match.levels if level.fraction < 1]
     if not names:
-        return [min(own, key=lambda level: distance_from_quarter(level.dose)).fraction]
-    if any(level.dose is None for level in own):
+        return [min(levels, key=lambda level: distance_from_quarter(level.dose)).fraction]
+    if any(level.dose is None for level in levels):
         raise UsageError("nothing states this data's dose, so there is no curve over doses: leave --doses out")
     doses = []
     for name in names:
         try:
             if name.lower() == "all":  # a single dose gets one on each side
-                doses += [one.fraction * times for one in own for times in ([1] if own[1:] else [0.5, 1, 2])]
+                factors = [1] if len(levels) > 1 else [0.5, 1, 2]
+                doses += [level.fraction * factor for level in levels for factor in factors]
             elif 0.001 <= float(name) < 1:
                 doses.append(float(name))
             else:
@@ -99,7 +99,7 @@ def _chosen_doses(record: PhysicsRecord, names: Sequence[str]) -> list[float]:
 
 
 def _doses_of(job: JobRecord, record: PhysicsRecord, doses: Sequence[float]) -> list[float]:
-    """Unprocessed scans are also measured at the normal dose, and on both sides of the others, for their curve."""
+    """List a job's doses. The input is also measured at the normal dose and around the others, for its curve."""
     if job.key != INPUT:
         return list(doses)
     around = [max(doses) * 2, min(doses) / 2] if all(map(record.stated_dose, doses)) else []
@@ -107,6 +107,7 @@ def _doses_of(job: JobRecord, record: PhysicsRecord, doses: Sequence[float]) -> 
 
 
 def _seconds(results: Results, record: PhysicsRecord, job: JobRecord, doses: Iterable[float]) -> float:
+    """Estimate how long a job's measures take."""
     assert job.costs is not None
     slice_px = math.prod(results.data.index.entries[results.first_fold_test[0]].shape)
     phantom_px = Counts(record.crops).scans * math.prod(phantom_grid(record.match.scanner.pixel_mm).shape)
@@ -116,7 +117,7 @@ def _seconds(results: Results, record: PhysicsRecord, job: JobRecord, doses: Ite
 
 
 def _record(results: Results, crops: int | None, pixel_mm: float | None) -> PhysicsRecord:
-    """The folder's, unless another is asked for, so that methods measured at different times belong together."""
+    """Keep the folder's way of measuring unless another is asked for, so that measures of two days can be compared."""
     earlier, dataset = results.physics_record, results.data.index.selected
     same_way = earlier and (earlier.revision, earlier.dataset) == (REVISION, dataset)
     if earlier and same_way and pixel_mm in (None, earlier.match.scanner.pixel_mm):
@@ -137,37 +138,48 @@ def _introduce(
     display.warn([*notes, *filter(None, [record.match.shortfall()])])
 
 
-def measure_physics(
-    run: str | os.PathLike[str],
-    methods: str | Sequence[str] | None = None,
+def physics(
+    run: FilePath,
+    methods: NameList | None = None,
     *,
-    doses: str | float | Sequence[float] | None = None,
+    doses: DoseList | None = None,
     crops: int | None = None,
     pixel_mm: float | None = None,
     dataset: str | None = None,
-    plugins: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
+    plugins: FilePaths | None = None,
+    config: FilePath | None = None,
     device: str = "auto",
     dry_run: bool = False,
     quiet: bool = False,
 ) -> Results:
-    """Measure task-based image quality, as `ldct-bench physics` does. What is already measured is kept.
+    """Measure what a run's methods do to noise, sharpness, HU and faint lesions, as `ldct-bench physics` does.
+
+    What is already measured is kept, and the reports are written again. `measure_physics` is another name for it.
 
     Args:
-        methods: By default every fitted method. The controls are always measured.
-        doses: Fractions, or `"all"` for the curve. By default, the run's dose nearest a quarter.
-        crops: Per class and insert, at least.
-        pixel_mm: For scans that do not state their pixel size.
-        dataset: Which of an evaluation's the phantom is matched to. By default the one last used, or the first.
+        run: A run folder, or its `Results`.
+        methods: By default, every fitted method. The controls are always measured.
+        doses: Fractions, or `"all"` for the curve over doses. By default, the run's dose nearest a quarter.
+        crops: The least number of phantom crops with and without each insert. By default 800. A d′ needs 200.
+        pixel_mm: The pixel size, for scans that do not state theirs.
+        dataset: Which of an evaluation's data sets the phantom is matched to. By default the last used, or the first.
         plugins: The files that define the run's plugins. No code is ever taken from the run folder.
+        config: A config file. Only its `plugins` and its `[define]` tables are used.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        dry_run: Show the time that it needs, and stop.
+        quiet: Show no progress.
 
     Returns:
-        The run, with the table as `.physics`. A method that failed is in `.physics_record.failures`.
+        The run's results, with the table as `.physics`. A method that failed is in `.physics_record.failures`.
+
+    Example:
+        >>> results = ldct_bench.physics("runs/first", "redcnn", doses=0.25, crops=200)
     """
-    arguments = {key: value for key, value in locals().items() if key in _Options.model_fields and value is not None}
-    options, folder = validated(_Options, arguments, "physics"), RunFolder.existing(path_argument(run, "run"))
+    options = validated(_Options, config_keys(locals(), without=["run", "plugins"]), "physics")
+    folder = RunFolder.existing(path_argument(run, "run"))
     device = resolve_devices(options.device, Display(quiet).warn)[0]
-    for plugin in options.plugins:
-        load_plugin(plugin)
+    for file in code_files(plugins, config):
+        load_plugin(file)
     with folder.locked(), Display(quiet) as display:
         whole = Results(folder.path)
         results = whole.of_dataset(dataset or (whole.physics_record and whole.physics_record.dataset) or None)
@@ -177,7 +189,9 @@ def measure_physics(
         chosen = _chosen_doses(record, options.doses)
         missing = {
             job.key: [
-                d for d in _doses_of(job, record, chosen) if not folder.job(job).physics(record.stamp, d).exists()
+                dose
+                for dose in _doses_of(job, record, chosen)
+                if not folder.job(job).physics(record.stamp, dose).exists()
             ]
             for job in jobs
         }
@@ -202,4 +216,7 @@ def measure_physics(
         finally:
             shutil.rmtree(scratch)
         folder.write(record)
-        return write_reports(folder, display, always=False)
+        return Results(write_reports(folder, display, always=False))
+
+
+measure_physics = physics

@@ -1,6 +1,5 @@
 """`ldct-bench plugin`: `check` tries the contract on tiny scans and explains each breach; `new` writes a start."""
 
-import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -25,6 +24,7 @@ from ldct_bench.registry.choices import Choice
 from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.weights import WeightsRecord
 from ldct_bench.workflows.configs.config import RunConfig, path_argument
+from ldct_bench.workflows.configs.keywords import FilePath
 from ldct_bench.workflows.pipeline.methods import settings_of
 
 SHAPES = ((3, 64, 64), (1, 97, 130))
@@ -36,13 +36,13 @@ def _pairs(seed: int, kind: type[Denoiser], *, references: bool) -> list[Pair]:
     low, full = phantom(seed, (3, 128, 128))
     return [
         Pair(
-            one,
-            reference if references else one,
+            low_slice,
+            reference if references else low_slice,
             around=low if kind.neighbours else None,
             centre=centre if kind.neighbours else 0,
             reference_around=(full if references else low) if kind.is_3d else None,
         )
-        for centre, (one, reference) in enumerate(zip(low.slices(), full.slices(), strict=True))
+        for centre, (low_slice, reference) in enumerate(zip(low.slices(), full.slices(), strict=True))
     ]
 
 
@@ -53,8 +53,8 @@ def _fitted(kind: type[Denoiser]) -> Denoiser:
     return method
 
 
-def _wrong_scale(given: Image, output: Image) -> str | None:
-    air, tissue = (float(np.median(output[np.abs(given - hu) < 100])) for hu in (-1000, 50))
+def _wrong_scale(input_hu: Image, output: Image) -> str | None:
+    air, tissue = (float(np.median(output[np.abs(input_hu - hu) < 100])) for hu in (-1000, 50))
     if abs(air + 1000) < 100 and abs(tissue - 50) < 100:
         return None
     return (
@@ -64,9 +64,9 @@ def _wrong_scale(given: Image, output: Image) -> str | None:
 
 
 def _on_one_scan(method: Denoiser, scan: Scan) -> Iterator[str]:
-    given = replace(scan, hu=scan.hu.copy())
-    output = np.array(method.denoise(given))
-    if not np.array_equal(given.hu, scan.hu):
+    copy = replace(scan, hu=scan.hu.copy())
+    output = np.array(method.denoise(copy))
+    if not np.array_equal(copy.hu, scan.hu):
         yield "changed input: denoise wrote into scan.hu. Work on scan.hu.copy()"
     if output.shape != scan.hu.shape:
         yield f"wrong shape: {output.shape} came back for {scan.hu.shape}. Keep all three axes, and crop any padding"
@@ -94,7 +94,7 @@ def _store(method: Denoiser) -> None:
 
 
 def check_method(kind: type[Denoiser]) -> list[str]:
-    """What is wrong with a method, after a few training steps; empty if nothing is."""
+    """List what is wrong with a method, after a few training steps."""
     problems: dict[str, str] = {}
     doing = "fit"
     try:
@@ -126,8 +126,16 @@ def _check_metric(kind: type[Metric]) -> list[str]:
     return []
 
 
-def check_plugin(file: str | os.PathLike[str]) -> dict[str, list[str]]:
-    """The problems of every method and metric that a file registers."""
+def check_plugin(file: FilePath) -> dict[str, list[str]]:
+    """Check a plugin's methods and metrics against their contract, on tiny scans, as `ldct-bench plugin check` does.
+
+    Returns:
+        By name, what is wrong with each and how to mend it. An empty list means that it meets the contract.
+
+    Example:
+        >>> ldct_bench.check_plugin(ldct_bench.new_plugin("median", function=True))
+        {'median': []}
+    """
     load_plugin(path := path_argument(file, "file"))
     kinds = [kind for kind in registry.methods() if plugin_file(kind) == path.resolve()]
     metrics = [kind for kind in registry.metrics() if plugin_file(kind) == path.resolve()]
@@ -137,7 +145,18 @@ def check_plugin(file: str | os.PathLike[str]) -> dict[str, list[str]]:
 
 
 def new_plugin(name: str, *, function: bool = False) -> Path:
-    """Write NAME.py into the current folder: a small network, or a method that learns nothing."""
+    """Write NAME.py into the current folder, with a small network to start from, as `ldct-bench plugin new` does.
+
+    Args:
+        name: The new method's.
+        function: Start from a method that learns nothing instead.
+
+    Example:
+        >>> ldct_bench.new_plugin("mine").name
+        'mine.py'
+    """
+    if not isinstance(name, str):
+        raise UsageError(f"name = {name!r}: give the new method's name as text")
     registry.check_name(name)
     if any(canonical(kind.name) == canonical(name) for kind in registry.methods()):
         raise UsageError(f"the name '{name}' is taken: choose another")

@@ -1,6 +1,5 @@
 """`ldct-bench readers`: a page on which readers rate a run's images, blinded."""
 
-import os
 import re
 import secrets
 from collections.abc import Mapping, Sequence
@@ -23,24 +22,24 @@ from ldct_bench.store.reader_key import CHOICE_CRITERIA, CRITERIA, REFERENCE, Cr
 from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
 from ldct_bench.workflows.configs.config import Names, command_table, path_argument
+from ldct_bench.workflows.configs.keywords import FilePath, NameList, config_keys
 
 MOST_IMAGES, MOST_CRITERIA, DEFAULT_CASES = 600, 10, 5
 
 
 def _pairs(value: Any) -> Any:
-    """`"a,b"` and `["a", "b"]` are one pair, and a list of either is several."""
-    is_one = isinstance(value, str) or (
-        isinstance(value, list | tuple) and value and all(isinstance(v, str) and "," not in v for v in value)
-    )
-    pairs = (
-        [listed(pair) for pair in ([value] if is_one else value)] if isinstance(value, str | list | tuple) else value
-    )
-    if isinstance(pairs, list) and any(not isinstance(pair, tuple) or len(pair) != 2 for pair in pairs):
+    """Read pairs of methods: `"a,b"` and `["a", "b"]` are one pair, and a list of either is several."""
+    if not isinstance(value, str | list | tuple):
+        return value
+    is_one_pair = isinstance(value, str) or (value and all(isinstance(name, str) and "," not in name for name in value))
+    pairs = [listed(pair) for pair in ([value] if is_one_pair else value)]
+    if any(not isinstance(pair, tuple) or len(pair) != 2 for pair in pairs):
         raise ValueError("name two methods, as A,B")
     return pairs
 
 
 def _column_names(criteria: dict[str, Criterion]) -> dict[str, Criterion]:
+    """Check that each criterion's name can head a column of the readers' files."""
     for name in criteria:
         if (
             not re.fullmatch(r"[A-Za-z][A-Za-z_-]*", name)
@@ -51,15 +50,14 @@ def _column_names(criteria: dict[str, Criterion]) -> dict[str, Criterion]:
                 f"'{name}' is a column of the readers' files: use the letters a to z, and not reader, image, "
                 "reader_code or …time"
             )
-    if len(set(map(heading, criteria))) < len(criteria) or len({one.title for one in criteria.values()}) < len(
-        criteria
-    ):
+    names, titles = set(map(heading, criteria)), {criterion.title for criterion in criteria.values()}
+    if min(len(names), len(titles)) < len(criteria):
         raise ValueError("give each criterion a name and a title of its own")
     return {name.lower(): criterion for name, criterion in criteria.items()}
 
 
 class ReadersConfig(Settings):
-    """docs/readers.md explains each key."""
+    """The keys of a config file's `[readers]` table. `readers` explains each."""
 
     methods: Names = ()
     cases: PositiveInt | None = None
@@ -75,24 +73,21 @@ class ReadersConfig(Settings):
     )
 
 
-def _resolved(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> ReadersConfig:
-    """A flag also sets aside the file's other way of saying the same."""
-    given, stored = (
-        {key: value for key, value in flags.items() if value not in (None, "", (), [])},
-        command_table(file, "readers"),
-    )
+def _resolved(file: FilePath | None, flags: Mapping[str, Any]) -> ReadersConfig:
+    """Lay the flags over the file. A flag also sets aside the file's other way of saying the same."""
+    stated = {key: value for key, value in flags.items() if not isinstance(value, str | list | tuple) or value}
+    stored = command_table(file, "readers")
     validated(ReadersConfig, stored, str(file))
     rivals = {"cases": "slices", "slices": "cases", "methods": "compare", "compare": "methods"}
-    config = validated(
-        ReadersConfig, {key: value for key, value in stored.items() if rivals.get(key) not in given} | given, "readers"
-    )
+    kept = {key: value for key, value in stored.items() if rivals.get(key) not in stated}
+    config = validated(ReadersConfig, kept | stated, "readers")
     if twice := next((key for key, rival in rivals.items() if getattr(config, key) and getattr(config, rival)), None):
         raise UsageError(f"give {twice} or {rivals[twice]}, and not both")
     return config
 
 
 def _what_is_shown(summary: Summary, config: ReadersConfig) -> list[tuple[str, ...]]:
-    """Of every case: single methods, or pairs to choose between."""
+    """List what each case shows: single methods, or pairs to choose between."""
     known = {"reference": REFERENCE} | {canonical(key): key for key in summary.methods}
     if stray := next(
         (name for name in (*config.methods, *sum(config.compare, ())) if canonical(name) not in known), None
@@ -110,14 +105,13 @@ def _what_is_shown(summary: Summary, config: ReadersConfig) -> list[tuple[str, .
 
 
 def _cases(summary: Summary, config: ReadersConfig, key: ReaderKey) -> list[str]:
+    """Choose the test slices, and the scans without a reference, that readers are shown."""
     dose = config.dose or summary.home.dose
     if not (numbers := [number for number, entry in summary.tested.items() if entry.dose == dose]):
         raise unknown("dose", f"{dose:g}", [f"{known:g}" for known in summary.results.data.index.doses if known])
     if config.slices:
-        at_dose, pseudonyms = (
-            {number: summary.tested[number] for number in numbers},
-            read_pseudonyms(summary.results.folder),
-        )
+        at_dose = {number: summary.tested[number] for number in numbers}
+        pseudonyms = read_pseudonyms(summary.results.folder)
         return list(
             dict.fromkeys(
                 f"test {number}" for name in config.slices for number in find_slice(name, at_dose, pseudonyms)
@@ -144,13 +138,13 @@ def _same_scale(earlier: Criterion, later: Criterion) -> bool:
     )
 
 
-def _criteria(key: ReaderKey, given: Mapping[str, Criterion], *, is_choice: bool) -> Mapping[str, Criterion]:
-    """Those given, or else the last page's, which are added to `key`.
+def _criteria(key: ReaderKey, stated: Mapping[str, Criterion], *, is_choice: bool) -> Mapping[str, Criterion]:
+    """Return the stated criteria, or else the last page's, and add them to `key`.
 
     A criterion is known by its name. Its wording may be mended, but its grades must keep their numbers.
     """
     known, last = key.choice_criteria if is_choice else key.criteria, key.latest.get(_design(is_choice=is_choice))
-    criteria = given or (
+    criteria = stated or (
         {name: known[name] for name in last.criteria} if last else CHOICE_CRITERIA if is_choice else CRITERIA
     )
     for name, criterion in criteria.items():
@@ -164,27 +158,47 @@ def _criteria(key: ReaderKey, given: Mapping[str, Criterion], *, is_choice: bool
     return criteria
 
 
-def write_reader_page(
-    run: str | os.PathLike[str],
-    methods: str | Sequence[str] = (),
+def readers(
+    run: FilePath,
+    methods: NameList | None = None,
     cases: int | None = None,
     dose: float | None = None,
     dataset: str | None = None,
     *,
-    config: str | os.PathLike[str] | None = None,
-    **settings: Any,
+    config: FilePath | None = None,
+    slices: NameList | None = None,
+    compare: NameList | Sequence[NameList] | None = None,
+    repeats: float | None = None,
+    title: str | None = None,
+    instructions: str | None = None,
+    criteria: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Path:
-    """Write readers/index.html. The key to its images stays beside that folder, in readers.json.
+    """Write an offline page on which readers rate a run's images, blinded, as `ldct-bench readers` does.
+
+    Each keyword but `config` is a key of a config file. None leaves it to that file, or to its default.
+    `write_reader_page` is another name for this function.
 
     Args:
-        methods: By default all. The input and the reference are always among the images.
+        run: A run folder, or its `Results`.
+        methods: By default, all. The input and the reference are always among the images.
         cases: How many test slices; by default five. Those of earlier pages come first.
-        dose: By default the one nearest a quarter.
-        dataset: Which of an evaluation's. By default the first.
+        dose: By default, the one nearest a quarter.
+        dataset: Which of an evaluation's data sets. By default, the first.
         config: A TOML file, which the other arguments override.
-        **settings: Any key of that file, such as `slices`, `compare`, `repeats` or `criteria`.
+        slices: Which test slices, such as `L506:3`, in place of `cases`.
+        compare: Two methods, or a list of such pairs, for a forced choice in place of ratings.
+        repeats: The share of images that are shown twice, unannounced, such as 0.1.
+        title: The page's title.
+        instructions: What readers are told first.
+        criteria: What they grade, by name, as in a config file. By default, the last page's.
+
+    Returns:
+        The page, readers/index.html. The key to its images stays beside that folder, in readers.json.
+
+    Example:
+        >>> page = ldct_bench.readers("runs/first", "redcnn", cases=2)
     """
-    resolved = _resolved(config, {"methods": methods, "cases": cases, "dose": dose, "dataset": dataset} | settings)
+    resolved = _resolved(config, config_keys(locals(), without=["run"]))
     results = Results(path_argument(run, "run")).of_dataset(resolved.dataset)
     folder = results.folder
     if not (folder.path / "scores.csv").exists() or not (summary := Summary(results)).blocks:
@@ -198,16 +212,19 @@ def write_reader_page(
             )
         key = folder.read(ReaderKey) if folder.has(ReaderKey) else ReaderKey(criteria={})
         key.study = key.study or secrets.token_hex(8)
-        wanted = [(case, some) for case in _cases(summary, resolved, key) for some in shown]
+        wanted = [(case, keys) for case in _cases(summary, resolved, key) for keys in shown]
         if len(wanted) * (1 + resolved.repeats) > MOST_IMAGES:
             raise UsageError(
                 f"that would be over {MOST_IMAGES} images for each reader: ask for fewer cases, methods or repeats"
             )
-        criteria = _criteria(key, resolved.criteria, is_choice=is_choice)
+        graded = _criteria(key, resolved.criteria, is_choice=is_choice)
         codes = design.codes_for(summary, key, wanted)
         codes += design.repeats_for(key, codes, max(1, round(resolved.repeats * len(codes))) if resolved.repeats else 0)
-        key.latest[_design(is_choice=is_choice)] = Page(codes=codes, criteria=list(criteria))
-        page = render_page(summary, key, codes, criteria, resolved.title, resolved.instructions)
+        key.latest[_design(is_choice=is_choice)] = Page(codes=codes, criteria=list(graded))
+        page = render_page(summary, key, codes, graded, resolved.title, resolved.instructions)
         folder.write(key)  # first, so that no page ever has a code without a meaning
         write_text(path := folder.path / "readers" / "index.html", page)
     return path
+
+
+write_reader_page = readers

@@ -1,30 +1,29 @@
 """`ldct-bench report`: score what is not yet scored, and write the reports again."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import get_args
 
 from ldct_bench.core.errors import UsageError, unknown
-from ldct_bench.core.names import listed
+from ldct_bench.core.names import as_list, listed
 from ldct_bench.core.progress import Display
 from ldct_bench.data.slice_names import find_slice
 from ldct_bench.evaluation.reporting import write_reports
+from ldct_bench.evaluation.results import Results
 from ldct_bench.execution.devices import resolve_devices
 from ldct_bench.reader_study.ratings import OnConflict, merged_ratings, store_ratings
 from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import read_pseudonyms
 from ldct_bench.store.records import DataRecord, ScoringRecord
-from ldct_bench.store.results import Results
-from ldct_bench.workflows.configs.config import resolve_config
+from ldct_bench.workflows.configs.config import path_argument, resolve_config
+from ldct_bench.workflows.configs.keywords import FilePath, FilePaths, NameList, code_files
 from ldct_bench.workflows.pipeline.scoring import baseline_key, checked_metrics, score_on, what_to_score
 
 MOST_ADDED_PAIRS = 40
-_File = str | os.PathLike[str]
 
 
 def _viewer_pairs(run: RunFolder, names: Sequence[str]) -> list[int]:
+    """Find the pairs of the slices that the user adds to the page's viewer."""
     if [name.lower() for name in names] == ["none"]:
         return []
     data, pseudonyms = run.read(DataRecord), read_pseudonyms(run)
@@ -38,43 +37,57 @@ def _viewer_pairs(run: RunFolder, names: Sequence[str]) -> list[int]:
 
 
 def report(
-    run: _File,
+    run: FilePath,
     *,
-    rois: _File | None = None,
-    protocols: str | Sequence[str] | None = None,
-    metrics: str | Sequence[str] | None = None,
-    cnr: str | Sequence[str] | None = None,
+    rois: FilePath | None = None,
+    protocols: NameList | None = None,
+    metrics: NameList | None = None,
+    cnr: NameList | None = None,
     baseline: str | None = None,
-    slices: str | Sequence[str] = (),
-    ratings: _File | Sequence[_File] = (),
+    slices: NameList = (),
+    ratings: FilePaths = (),
     on_conflict: OnConflict = "refuse",
-    plugins: _File | Sequence[_File] | None = None,
+    plugins: FilePaths | None = None,
+    config: FilePath | None = None,
     device: str = "cpu",
     quiet: bool = False,
 ) -> Results:
-    """Score what is not yet scored and write the reports again, as `ldct-bench report` does. Trains nothing.
+    """Score what is not yet scored and write the reports again, as `ldct-bench report` does. Nothing is trained.
 
     Args:
-        slices: Such as `L506:3`, for the page's viewer. They replace those that were added before.
-        ratings: Files that readers saved.
-        on_conflict: `keep` or `replace` a stored grade where no time tells the later; `merge` or `separate` files of
-            one name that were begun apart.
+        run: A run folder, or its `Results`.
+        rois: Regions to score, as a CSV or TOML file; or `"auto"`, to pick them anew.
+        protocols: More windows to score under, such as `lung`.
+        metrics: More metrics, such as `rmse`, `lpips` or `dists`. `"none"` drops them.
+        cnr: A signal's region and a background's, for their contrast-to-noise ratio.
+        baseline: The method that all are tested against.
+        slices: Test slices for the page's viewer, such as `L506:3`. They replace those that were added before.
+        ratings: CSV files that readers saved.
+        on_conflict: If a file contradicts a stored grade and no time tells which is the later: `keep` or `replace` the
+            stored one. If two files of one reader's name were begun apart: `merge` or `separate` them.
+        plugins: The files that define the run's own metrics.
+        config: A config file. Only its `plugins` and its `[define]` tables are used.
+        device: Where to score: `cpu`, `auto` or `cuda`.
+        quiet: Show no progress.
+
+    Example:
+        >>> results = ldct_bench.report("runs/first", protocols="lung", metrics="rmse")
     """
     if on_conflict not in get_args(OnConflict):
-        raise unknown("on_conflict", on_conflict, get_args(OnConflict))
-    ratings = [ratings] if isinstance(ratings, str | os.PathLike) else ratings
-    folder = RunFolder.existing(Path(run))
-    given = {"rois": rois, "protocols": protocols, "metrics": metrics, "cnr": cnr, "baseline": baseline}
-    config = resolve_config(None, given | {"plugins": plugins})
-    for path in config.code_files:
-        load_plugin(path)
+        raise unknown("on_conflict", str(on_conflict), get_args(OnConflict))
+    rating_files = [path_argument(file, "ratings") for file in as_list(ratings)]
+    folder = RunFolder.existing(path_argument(run, "run"))
+    keys = {"rois": rois, "protocols": protocols, "metrics": metrics, "cnr": cnr, "baseline": baseline}
+    resolved = resolve_config(None, keys | {"plugins": code_files(plugins, config)})
+    for file in resolved.code_files:
+        load_plugin(file)
     with folder.locked(), Display(quiet) as display:
         devices = [] if device == "cpu" else resolve_devices(device, display.warn)
         chosen, before = baseline_key(baseline, [job.key for job in folder.jobs()]), folder.read(ScoringRecord)
-        scoring = what_to_score(folder, config, read_pseudonyms(folder), chosen, checked_metrics(config))
+        scoring = what_to_score(folder, resolved, read_pseudonyms(folder), chosen, checked_metrics(resolved))
         if names := listed(slices):
             scoring.viewer_pairs = _viewer_pairs(folder, names)
-        merged = merged_ratings(folder, [Path(file) for file in ratings], on_conflict) if ratings else None
+        merged = merged_ratings(folder, rating_files, on_conflict) if rating_files else None
         folder.write(scoring)
         try:
             score_on(folder, devices, display)
@@ -84,4 +97,4 @@ def report(
         if merged:
             store_ratings(folder, merged.ratings)
             display.say(merged.summary)
-        return write_reports(folder, display, always=True)
+        return Results(write_reports(folder, display, always=True))

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from numbers import Integral, Real
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,8 @@ from ldct_bench.data.naming import Named, names_a_low_dose, subjects_of
 from ldct_bench.data.survey import SIMULATED_LABEL, ArrayOptions, Survey, survey_path
 from ldct_bench.imaging.noise_insertion import NoiseModel
 from ldct_bench.store.tables import write_table
+from ldct_bench.workflows.configs.config import path_argument
+from ldct_bench.workflows.configs.keywords import DoseList, FilePath, NameList
 
 _MOST_SLICES_AT_ONCE = 8
 _MANIFEST_COLUMNS = ["subject", "low", "full", "dose", "split", "origin", "slope", "intercept", "slice axis", "array"]
@@ -57,11 +60,12 @@ def _normal_dose(survey: Survey) -> tuple[list[list[Slice]], dict[Slice, Named]]
 
 
 def _model(slices: Sequence[Slice], pixel_mm: float | None, seed: int) -> NoiseModel:
+    """Measure a series' noise, to which the inserted noise is matched."""
     spacing_mm = (pixel_mm, pixel_mm) if pixel_mm else slices[0].spacing_mm
     if spacing_mm is None:
         raise UsageError(f"{slices[0].path} states no pixel size, which the projections need: add --pixel-mm")
     try:
-        model = NoiseModel.measure([read_hu(one.ref) for one in evenly_spaced(slices, 6)], spacing_mm, seed)
+        model = NoiseModel.measure([read_hu(image.ref) for image in evenly_spaced(slices, 6)], spacing_mm, seed)
     except ValueError as error:
         raise UsageError(f"{slices[0].path}: {error}. Check its pixel size, or state --pixel-mm") from None
     if model is None:
@@ -72,23 +76,25 @@ def _model(slices: Sequence[Slice], pixel_mm: float | None, seed: int) -> NoiseM
 def _write_series(
     slices: Sequence[Slice], folders: Sequence[Path], doses: Sequence[float], lowered: Iterable[Iterable[Image]]
 ) -> int:
-    """A copy into the first folder, and each dose into one of the others. Returns how many pixels saturated."""
-    files = dict.fromkeys(one.path for one in slices)
+    """Copy a series into the first folder, write each dose into one of the others, and count saturated pixels."""
+    files = dict.fromkeys(image.path for image in slices)
     clash = len({path.name for path in files}) < len(files)
-    named = {path: f"{n:05d}-{path.name}" if clash else path.name for n, path in enumerate(files)}
-    full, *lows = ({path: folder / name for path, name in named.items()} for folder in folders)
+    names = {path: f"{n:05d}-{path.name}" if clash else path.name for n, path in enumerate(files)}
+    full, *lows = ({path: folder / name for path, name in names.items()} for folder in folders)
     folders[0].mkdir(parents=True)
     if slices[0].ref.format == "itk":  # its pixels may lie in a second file
         copier = SeriesWriter(slices, full, "")
-        for one in slices:
-            copier.add(one, read_hu(one.ref))
+        for image in slices:
+            copier.add(image, read_hu(image.ref))
     else:
         for path, target in full.items():
             shutil.copyfile(path, target)
-    writers = [SeriesWriter(slices, low, f"Simulated {dose_label(d)}") for d, low in zip(doses, lows, strict=True)]
-    for one, images in zip(slices, lowered, strict=True):
-        for writer, hu in zip(writers, images, strict=True):
-            writer.add(one, hu)
+    writers = [
+        SeriesWriter(slices, low, f"Simulated {dose_label(dose)}") for dose, low in zip(doses, lows, strict=True)
+    ]
+    for image, doses_hu in zip(slices, lowered, strict=True):
+        for writer, hu in zip(writers, doses_hu, strict=True):
+            writer.add(image, hu)
     for dose, folder in zip(doses, folders[1:], strict=True):
         write_text(folder / SIMULATED_LABEL, f"The scans in this folder are a simulated {dose_label(dose)}.\n")
     return sum(writer.saturated for writer in writers)
@@ -113,11 +119,11 @@ def _lowered(
         yield from in_threads(lower, list(enumerate(slices_hu, start=first)), lambda *_: None)
 
 
-def _fractions(doses: str | float | Iterable[float]) -> list[float]:
+def _fractions(doses: DoseList) -> list[float]:
     """Return each dose once, from the highest down."""
     try:
         fractions = {float(dose) for dose in listed(doses)}
-    except ValueError:
+    except (ValueError, TypeError):
         raise UsageError(f"cannot read the doses {doses!r}: write fractions, as in --doses 0.5,0.25") from None
     if not fractions or not all(0 < dose < 1 for dose in fractions):
         raise UsageError("doses are fractions between 0 and 1: write --doses 0.5,0.25")
@@ -125,24 +131,27 @@ def _fractions(doses: str | float | Iterable[float]) -> list[float]:
 
 
 def simulate_files(
-    source: Path | str,
-    output: Path | str,
-    doses: str | float | Sequence[float] = 0.25,
+    source: FilePath,
+    output: FilePath,
+    doses: DoseList = 0.25,
     *,
     seed: int = 0,
     pixel_mm: float | None = None,
     settings: ArrayOptions = None,
     quiet: bool = False,
 ) -> Path:
-    """Write copies of the scans, each lower dose in the same format, and a manifest that `run` reads.
+    """Do what `simulate` does, with its `hu_scale`, `slice_axis` and `array` as the keys of one table, `settings`.
 
-    Returns:
-        The manifest.
+    Example:
+        >>> manifest = ldct_bench.simulate_files("full.npy", "lowered", pixel_mm=4, settings={"slice_axis": 0})
     """
-    if seed < 0 or (pixel_mm is not None and not 0 < pixel_mm < math.inf):
-        raise UsageError("--seed cannot be negative, and --pixel-mm must be positive")
-    doses, source, output, saturated = _fractions(doses), Path(source), Path(output), 0
-    tops = ["full", *(f"dose-{dose:g}" for dose in doses)]
+    if not (isinstance(seed, Integral) and seed >= 0):
+        raise UsageError(f"the seed {seed!r} must be a whole number, and cannot be negative")
+    if pixel_mm is not None and not (isinstance(pixel_mm, Real) and 0 < pixel_mm < math.inf):
+        raise UsageError(f"the pixel size {pixel_mm!r} must be positive, in mm")
+    source, output = path_argument(source, "source"), path_argument(output, "output")
+    fractions, saturated = _fractions(doses), 0
+    tops = ["full", *(f"dose-{dose:g}" for dose in fractions)]
     rows = []
 
     with Display(quiet) as display, all_or_nothing(output, source) as draft:
@@ -155,17 +164,52 @@ def simulate_files(
             display.step("measuring the scans' noise", count, len(series))
             models.append(_model(slices, pixel_mm, seed))
         display.warn(survey.warnings())
-        stated = survey.settings
-        how_to_read = [*(stated.hu_scale or (None, None)), stated.slice_axis, as_text(",".join(stated.array))]
+        arrays = survey.settings
+        how_to_read = [*(arrays.hu_scale or (None, None)), arrays.slice_axis, as_text(",".join(arrays.array))]
         for count, (slices, model, subject, named) in enumerate(
             zip(series, models, subjects, names.values(), strict=True), 1
         ):
             folders = [f"{top}/series-{count:03d}" for top in tops]
             progress = partial(display.step, f"series {count} of {len(series)}", total=len(slices))
-            lowered = _lowered(slices, model, doses, (seed, count), progress)
-            saturated += _write_series(slices, [draft / folder for folder in folders], doses, lowered)
-            for dose, folder in zip(doses, folders[1:], strict=True):
+            lowered = _lowered(slices, model, fractions, (seed, count), progress)
+            saturated += _write_series(slices, [draft / folder for folder in folders], fractions, lowered)
+            for dose, folder in zip(fractions, folders[1:], strict=True):
                 rows.append([subject, folder, folders[0], dose, named.role, "simulated here", *how_to_read])
         write_table(draft / "pairs.csv", pd.DataFrame(rows, columns=_MANIFEST_COLUMNS))
         display.warn(saturation_notes(saturated))
     return output / "pairs.csv"
+
+
+def simulate(
+    source: FilePath,
+    output: FilePath,
+    doses: DoseList = 0.25,
+    *,
+    seed: int = 0,
+    pixel_mm: float | None = None,
+    hu_scale: tuple[float, float] | None = None,
+    slice_axis: int | None = None,
+    array: NameList = (),
+    quiet: bool = False,
+) -> Path:
+    """Make lower doses from normal-dose scans, as `ldct-bench simulate` does. The result is a paired set for `run`.
+
+    Args:
+        source: A file or folder of normal-dose scans.
+        output: The folder to write into: a copy of the scans, and each dose in the same format.
+        doses: Fractions of the normal dose.
+        seed: Seeds the inserted noise.
+        pixel_mm: The pixel size, for files that state none.
+        hu_scale: Slope and intercept for values that are not HU: HU = slope · value + intercept.
+        slice_axis: The axis along which a 3-D array stacks its slices.
+        array: Which array of a .mat, .npz or HDF5 file.
+        quiet: Show no progress and no notes.
+
+    Returns:
+        The manifest of the pairs, which `run` takes as its `data`.
+
+    Example:
+        >>> manifest = ldct_bench.simulate("full.npy", "pairs", doses=[0.5, 0.25], pixel_mm=4)
+    """
+    settings = {"hu_scale": hu_scale, "slice_axis": slice_axis, "array": array}
+    return simulate_files(source, output, doses, seed=seed, pixel_mm=pixel_mm, settings=settings, quiet=quiet)

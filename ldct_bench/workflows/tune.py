@@ -1,8 +1,7 @@
 """`ldct-bench tune`: the same number of trials for every method, judged on validation slices alone."""
 
 import math
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import chain, zip_longest
@@ -27,6 +26,7 @@ from ldct_bench.store.records import JobRecord
 from ldct_bench.store.tables import write_table
 from ldct_bench.store.weights import read_header
 from ldct_bench.workflows.configs.config import RunConfig, resolve_config
+from ldct_bench.workflows.configs.keywords import DoseList, FilePath, FilePaths, NameList, config_keys
 from ldct_bench.workflows.configs.tuned_file import write_tuned
 from ldct_bench.workflows.pipeline.fit_data import find_data, workspace
 from ldct_bench.workflows.pipeline.methods import Method, plan_methods, settings_of, swept_settings
@@ -39,7 +39,7 @@ RANDOM_TRIALS = 5
 
 
 def _search_space(method: Method) -> dict[str, Range | Sequence[Any]]:
-    """What a sweep has fixed stays so."""
+    """Return the settings to search, less those that a sweep has fixed."""
     swept = swept_settings(method.choice)
     return {key: values for key, values in method.choice.kind.search_space.items() if key not in swept}
 
@@ -70,7 +70,7 @@ def _trials(
     """
     import optuna
 
-    kind, space = method.choice.kind, {key: _distribution(v) for key, v in _search_space(method).items()}
+    kind, space = method.choice.kind, {key: _distribution(values) for key, values in _search_space(method).items()}
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=config.seed)
     study = optuna.create_study(direction="maximize", sampler=sampler)
@@ -99,7 +99,7 @@ def _trials(
 
 
 def _public_subjects(work: Workspace) -> list[str]:
-    """Return those that methods learn from; none if they are private, or if the only subject is cut into blocks."""
+    """Return the subjects that methods learn from; none if they are private, or if one subject is cut into blocks."""
     index, split = work.data.index, work.data.splits[0]
     fitted = {*split.subjects(index, "train"), *split.subjects(index, "validation")}
     return [name for name in index.subjects if name in fitted and index.public and len(index.subjects) > 1]
@@ -123,28 +123,69 @@ def _write_config(
 
 
 def tune(
-    methods: str | Sequence[str] | None = None,
+    methods: NameList | None = None,
     *,
     trials: int = 10,
-    config: str | os.PathLike[str] | None = None,
+    data: FilePath | None = None,
+    out: FilePath | None = None,
+    config: FilePath | None = None,
+    preset: str | None = None,
+    study: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    seeds: int | None = None,
+    folds: int | None = None,
+    test_subjects: NameList | None = None,
+    validation_subjects: NameList | None = None,
+    validation_from_training: bool | None = None,
+    train_pairs: int | None = None,
+    validation_pairs: int | None = None,
+    test_slices: int | None = None,
+    train_doses: DoseList | None = None,
+    keep_suspect_pairs: bool | None = None,
+    unpaired: FilePath | None = None,
+    start_from: FilePaths | None = None,
+    continue_from: FilePath | None = None,
+    tuned: Mapping[str, Mapping[str, Any]] | None = None,
+    dataset: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Mapping[str, Any]] | None = None,
+    plugins: FilePaths | None = None,
+    definitions: FilePaths | None = None,
+    outputs: Mapping[str, FilePath] | None = None,
+    apply_to: FilePath | None = None,
+    rois: FilePath | None = None,
+    protocols: NameList | None = None,
+    metrics: NameList | None = None,
+    cnr: NameList | None = None,
+    baseline: str | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    cores: int | None = None,
+    executor: str | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    checkpoint_seconds: float | None = None,
     quiet: bool = False,
-    **settings: Any,
 ) -> pd.DataFrame:
-    """Search each method's `search_space`, and write tuned.toml for `run --config`. The same call resumes.
+    """Search each method's settings on validation slices, and write tuned.toml for `run`. The same call resumes it.
+
+    It takes the arguments of `run`. Those that bear on the test alone, such as `metrics`, go into tuned.toml.
 
     Args:
-        trials: Per method. The first has the untuned settings.
-        **settings: As for `ldct_bench.run`.
+        trials: Per method. The first has the untuned settings, and the others come from its `search_space`.
 
     Returns:
         A row per trial. `.attrs["config"]` is the path of tuned.toml.
+
+    Example:
+        >>> trials = ldct_bench.tune("redcnn", data="scans", trials=2, steps=200)
+        >>> results = ldct_bench.run(config=trials.attrs["config"])
     """
+    resolved = resolve_config(config, config_keys(locals(), without=["trials"]))
     try:
         import optuna  # noqa: F401
         import tomli_w  # noqa: F401
     except ImportError:
         raise UsageError("tuning needs the `tune` extra: run `pip install optuna tomli-w`") from None
-    resolved = resolve_config(config, settings | {"methods": methods})
     if not isinstance(trials, Integral) or trials < 1:
         raise UsageError(f"trials = {trials!r}: tuning takes a whole number of trials, at least one")
     if resolved.folds > 1 or len(resolved.train_doses) > 1:
@@ -158,17 +199,20 @@ def tune(
     if not searched:
         raise UsageError("none of these methods has a search_space: declare one, or name a network")
     warnings += [
-        f"{m.choice.key} has no search_space, and stays as it is"
-        for m in planned
-        if m not in searched and not m.choice.kind.control
+        f"{method.choice.key} has no search_space, and stays as it is"
+        for method in planned
+        if method not in searched and not method.choice.kind.control
     ]
     device = devices.resolve_devices(resolved.device, Display(quiet).warn)[0]
 
-    data = find_data(resolved, searched, tuning=True)
-    with Display(quiet) as display, workspace(data, resolved, device, display, tuning=True) as work:
+    fit_data = find_data(resolved, searched, tuning=True)
+    with Display(quiet) as display, workspace(fit_data, resolved, device, display, tuning=True) as work:
         display.warn(warnings)
-        rows: list[list[dict[str, Any]]] = [[] for _ in data.methods]
-        searches = [_trials(m, trials, resolved, work, display, own) for m, own in zip(data.methods, rows, strict=True)]
+        rows: list[list[dict[str, Any]]] = [[] for _ in fit_data.methods]
+        searches = [
+            _trials(method, trials, resolved, work, display, method_rows)
+            for method, method_rows in zip(fit_data.methods, rows, strict=True)
+        ]
         executor = LocalExecutor([device], resolved.checkpoint_seconds, resolved.usable_cores)
         for next_trials in zip_longest(*searches, fillvalue=list[JobRecord]()):  # of all methods, side by side
             executor.execute(work.run, list(chain(*next_trials)), display)
@@ -180,7 +224,9 @@ def tune(
         if hopeless := [str(key) for key, psnr in table.groupby("method")["psnr"] if psnr.isna().all()]:
             raise UsageError(f"every trial of {hopeless[0]} failed: see the logs in {work.run.path / 'jobs'}")
         best = table.loc[table.groupby("method")["psnr"].idxmax()]
-        found = {canonical(key): nested(values) for key, values in zip(best["method"], best["values"], strict=True)}
-        path = _write_config(found, int(trials), resolved, planned, work)
+        best_settings = {
+            canonical(key): nested(values) for key, values in zip(best["method"], best["values"], strict=True)
+        }
+        path = _write_config(best_settings, int(trials), resolved, planned, work)
     table.attrs["config"] = path
     return table
