@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import ldct_bench
-from ldct_bench.cli.options import WHOLE, ArrayFlags, DataFlags, Definitions, Dose, Json, Plugins, Whole, code_files
-from ldct_bench.core.errors import UsageError
+from ldct_bench.cli.options import WHOLE, ArrayFlags, DataFlags, Definitions, Dose, Json, Plugins, Whole, arguments
 
 
 def data(
@@ -63,7 +62,7 @@ def denoise(
     fold: Annotated[int, WHOLE] = 0,
     seed: Whole = None,
     device: str = "auto",
-    plugin: Plugins = None,
+    plugins: Plugins = None,
     config: Definitions = None,
     arrays: ArrayFlags = ArrayFlags(),
 ) -> None:
@@ -78,14 +77,7 @@ def denoise(
         seed: Which seed's fit to use. Default: the lowest.
         device: auto, cpu, cuda or cuda:N.
     """
-    from ldct_bench.registry.loading import load_plugins
-    from ldct_bench.workflows.denoise import choose_denoiser
-
-    if (run and weights) or not (method or weights):
-        raise UsageError("give --method NAME, with --run if it has to be trained, or else --weights FILE")
-    load_plugins(code_files(plugin, config))
-    denoiser = choose_denoiser(method, weights or run, fold=fold, seed=seed, device=device, sigma_hu=sigma_hu)
-    written = ldct_bench.denoise_files(input, output, denoiser, dose=dose, settings=arrays.table())
+    written = ldct_bench.denoise(input, output, **arguments(locals(), without=["input", "output"]))
     print(f"Files written to {output}: {len(written)}")
 
 
@@ -106,5 +98,5 @@ def simulate(
         seed: Seeds the inserted noise.
         pixel_mm: The pixel size, for files that state none.
     """
-    manifest = ldct_bench.simulate_files(path, output, doses, seed=seed, pixel_mm=pixel_mm, settings=arrays.table())
+    manifest = ldct_bench.simulate(path, output, doses, seed=seed, pixel_mm=pixel_mm, **arrays.table())
     print(f"Pairs listed in {manifest}")

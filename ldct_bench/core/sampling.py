@@ -7,6 +7,11 @@ T = TypeVar("T")
 
 
 def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
-    """At most `most` items, from the middles of equal parts of the sequence."""
+    """Choose at most `most` items, from the middles of equal parts of the sequence.
+
+    Example:
+        >>> ldct_bench.evenly_spaced(range(10), 2)
+        [2, 7]
+    """
     count = min(most, len(items))
     return [items[(2 * part + 1) * len(items) // (2 * count)] for part in range(count)]

@@ -15,14 +15,25 @@ DOSE_COLUMN, NOISE_COLUMN = 0, 1
 
 
 def added_noise_hu(pairs: Sequence[Pair]) -> float:
-    """The standard deviation of low dose minus reference, inside the body where there is one."""
+    """Measure the standard deviation of low dose minus reference, inside the body where there is one.
+
+    Example:
+        >>> pairs = [ldct_bench.Pair(ldct_bench.Scan(low_hu, dose=0.25), ldct_bench.Scan(reference_hu))]
+        >>> round(ldct_bench.added_noise_hu(pairs))
+        20
+    """
     difference = np.concatenate([(pair.low.hu - pair.reference.hu).ravel() for pair in pairs])
     body = np.concatenate([pair.reference.hu.ravel() > BODY_HU for pair in pairs])
     return float((difference[body] if body.any() else difference).std(dtype=np.float64))
 
 
 def dose_table_row(pairs: Sequence[Pair], value: float) -> list[float]:
-    """One row of a dose table: the pairs' dose, the noise seen in their uniform regions, and `value`."""
+    """Make one row of a dose table: the pairs' dose, the noise seen in their uniform regions, and `value`.
+
+    Example:
+        >>> pairs = [ldct_bench.Pair(ldct_bench.Scan(low_hu, dose=0.25), ldct_bench.Scan(reference_hu))]
+        >>> dose, noise_hu, value = ldct_bench.dose_table_row(pairs, 1.5)
+    """
     seen = [noise for pair in pairs if (noise := uniform_noise_hu(pair.low.hu)) is not None]
     return [pairs[0].low.dose or np.nan, float(np.median(seen)) if seen else np.nan, value]
 
@@ -46,6 +57,10 @@ def value_at_dose(table: Image, dose: float | None, hu: Image) -> float:
 
     An unseen dose takes the nearest row's value times √(that dose / this dose), as quantum noise scales.
     An unknown dose is the `likely_dose`, or the median one.
+
+    Example:
+        >>> ldct_bench.value_at_dose(np.array([[0.25, 20.0, 8.0]]), 1.0, low_hu)
+        4.0
     """
     return value_at_known_dose(table, dose or likely_dose(table, hu))
 

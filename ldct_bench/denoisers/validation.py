@@ -16,7 +16,13 @@ def doses_of(pairs: Sequence[Pair]) -> list[float | None]:
 
 
 def pairs_by_dose(pairs: Sequence[Pair], most: int) -> dict[float | None, list[Pair]]:
-    """At most `most` pairs of each dose."""
+    """Group pairs by their dose, and keep at most `most` of each.
+
+    Example:
+        >>> pairs = [ldct_bench.Pair(ldct_bench.Scan(low_hu, dose=0.25), ldct_bench.Scan(reference_hu))]
+        >>> list(ldct_bench.pairs_by_dose(pairs, most=8))
+        [0.25]
+    """
     doses = doses_of(pairs)
     return {
         dose: [pairs[n] for n in evenly_spaced([n for n, other in enumerate(doses) if other == dose], most)]
@@ -25,13 +31,25 @@ def pairs_by_dose(pairs: Sequence[Pair], most: int) -> dict[float | None, list[P
 
 
 def tuning_pairs_by_dose(train: Sequence[Pair], validation: Sequence[Pair]) -> dict[float | None, list[Pair]]:
-    """Up to 16 pairs of each training dose, to tune one number on. A few validation slices would set it by chance."""
+    """Choose up to 16 pairs of each training dose, to tune one number on. Validation slices alone are too few.
+
+    Example:
+        >>> pairs = [ldct_bench.Pair(ldct_bench.Scan(low_hu, dose=0.25), ldct_bench.Scan(reference_hu))]
+        >>> list(ldct_bench.tuning_pairs_by_dose(train=pairs, validation=[]))
+        [0.25]
+    """
     validating = pairs_by_dose(validation, most=8)
     return {dose: [*pairs, *validating.get(dose, [])] for dose, pairs in pairs_by_dose(train, most=8).items()}
 
 
 def central_crop(pair: Pair, side_px: int) -> Pair:
-    """The square around the body's centre of mass."""
+    """Crop a pair to the square around the body's centre of mass.
+
+    Example:
+        >>> pairs = [ldct_bench.Pair(ldct_bench.Scan(low_hu, dose=0.25), ldct_bench.Scan(reference_hu))]
+        >>> ldct_bench.central_crop(pairs[0], 32).low.hu.shape
+        (1, 32, 32)
+    """
     shape = pair.low.hu.shape[1:]
     tissue = np.argwhere(pair.low.hu[0] > BODY_HU)
     centre = tissue.mean(axis=0) if len(tissue) else np.divide(shape, 2)
@@ -59,4 +77,10 @@ def validate(denoise: Callable[[Scan], Image], pairs: Sequence[Pair], metrics: S
 
 
 def mean_psnr(denoise: Callable[[Scan], Image], pairs: Sequence[Pair]) -> float:
+    """Score a function by its mean PSNR on pairs, under each pair's protocol.
+
+    Example:
+        >>> pairs = [ldct_bench.Pair(ldct_bench.Scan(low_hu, dose=0.25), ldct_bench.Scan(reference_hu))]
+        >>> input_psnr = ldct_bench.mean_psnr(lambda scan: scan.hu, pairs)
+    """
     return validate(denoise, pairs, ["psnr"])["psnr"]

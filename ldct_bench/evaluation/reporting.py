@@ -6,9 +6,10 @@ import shutil
 from ldct_bench import registry
 from ldct_bench.core.files import write_text
 from ldct_bench.core.progress import Display
+from ldct_bench.evaluation.results import Results
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.physics import PhysicsRecord
-from ldct_bench.store.results import KEY_FILE, Results
+from ldct_bench.store.results import KEY_FILE
 from ldct_bench.store.stamps import Product
 
 

@@ -26,10 +26,22 @@ SOURCE_MM = 595.0
 
 
 def hu_to_attenuation(hu: Image) -> Image:
+    """Convert HU to linear attenuation per mm, which is never negative.
+
+    Example:
+        >>> float(ldct_bench.hu_to_attenuation(np.array(-1024.0)))
+        0.0
+    """
     return np.maximum(WATER_PER_MM * (1 + hu / 1000), 0)
 
 
 def attenuation_to_hu(attenuation_per_mm: Image) -> Image:
+    """Convert linear attenuation per mm to HU.
+
+    Example:
+        >>> float(ldct_bench.attenuation_to_hu(np.array(0.0)))
+        -1000.0
+    """
     return 1000 * (attenuation_per_mm / WATER_PER_MM - 1)
 
 

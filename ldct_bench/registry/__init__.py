@@ -65,7 +65,14 @@ def _yields_to(one: type, other: type) -> bool:
 
 
 def register(name: str) -> Callable[[type[P]], type[P]]:
-    """Class decorator that makes a `Denoiser`, `Network`, `Dataset`, `Metric` or `Report` known under `name`."""
+    """Register a `Denoiser`, `Network`, `Dataset`, `Metric` or `Report` under `name`, as a class decorator.
+
+    Example:
+        >>> @ldct_bench.register("floor")
+        ... class Floor(ldct_bench.Denoiser):
+        ...     def denoise(self, scan):
+        ...         return scan.hu.clip(-1000)
+    """
     check_name(name)
 
     def add(plugin: type[P]) -> type[P]:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ from ldct_bench.registry.loading import load_plugins
 from ldct_bench.store.pseudonyms import pseudonymised
 from ldct_bench.store.tables import write_table
 from ldct_bench.workflows.configs.config import RunConfig, resolve_config, splits_of
+from ldct_bench.workflows.configs.keywords import FilePaths, NameList, config_keys
 from ldct_bench.workflows.pipeline.staging import describe_splits
 
 
@@ -51,14 +52,27 @@ def describe(
     data: str | os.PathLike[str] | None,
     *,
     config: str | os.PathLike[str] | None = None,
+    preset: str | None = None,
+    study: str | None = None,
+    folds: int | None = None,
+    test_subjects: NameList | None = None,
+    validation_subjects: NameList | None = None,
+    validation_from_training: bool | None = None,
+    train_pairs: int | None = None,
+    validation_pairs: int | None = None,
+    test_slices: int | None = None,
+    dataset: Mapping[str, Any] | None = None,
+    plugins: FilePaths | None = None,
     quiet: bool = False,
-    **settings: Any,
 ) -> dict[str, Any]:
-    """What `ldct-bench data --json` prints, given the settings of a run.
+    """Describe a data set and its split, as `ldct-bench data --json` does. The keywords are those of `run`.
 
     It reads every pair. Data that cannot be split is still described, with the reason among its warnings.
+
+    Example:
+        >>> subjects = ldct_bench.describe("scans")["subjects"]
     """
-    resolved = resolve_config(config, settings | {"data": data})
+    resolved = resolve_config(config, config_keys(locals()))
     load_plugins(resolved.code_files)
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
         return _describe(resolved, Path(scratch), display.step)
@@ -116,22 +130,38 @@ def export_split(
     output: str | os.PathLike[str],
     *,
     config: str | os.PathLike[str] | None = None,
+    preset: str | None = None,
+    study: str | None = None,
+    folds: int | None = None,
+    test_subjects: NameList | None = None,
+    validation_subjects: NameList | None = None,
+    validation_from_training: bool | None = None,
+    train_pairs: int | None = None,
+    validation_pairs: int | None = None,
+    test_slices: int | None = None,
+    dataset: Mapping[str, Any] | None = None,
+    plugins: FilePaths | None = None,
     quiet: bool = False,
-    **settings: Any,
 ) -> None:
-    """float32 TIFF in HU, as ROLE/low and ROLE/full. Test references are held back. split.csv lists every pair."""
-    resolved, folder = resolve_config(config, settings | {"data": data}), Path(output)
+    """Write a split as float32 TIFF in HU, as `ldct-bench data --export` does. The keywords are those of `run`.
+
+    The folders are ROLE/low and ROLE/full. Test references are held back. split.csv lists every pair.
+
+    Example:
+        >>> ldct_bench.export_split("scans", "split", test_subjects="L506")
+    """
+    resolved, folder = resolve_config(config, config_keys(locals(), without=["output"])), Path(output)
     load_plugins(resolved.code_files)
     if resolved.folds > 1:
         raise UsageError("folds cannot be exported together: export each with its own --test-subjects")
-    dataset, index, survey = open_dataset(resolved.data, resolved.preset, resolved.dataset)
+    reader, index, survey = open_dataset(resolved.data, resolved.preset, resolved.dataset)
     (split,) = splits_of(index, resolved)
     rows, source = [], resolved.data or Path()
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch, all_or_nothing(folder, source) as draft:
         refuse_overwriting([folder / name for name in (*ROLES, "split.csv")], folder)
-        index = dataset.generate(index, Path(scratch), display.step, False)
+        index = reader.generate(index, Path(scratch), display.step, False)
         inspection = inspect(index.entries, Path(scratch), display.step)
-        Identities(dataset, survey, index, inspection).refuse_one_subject_twice([split])
+        Identities(reader, survey, index, inspection).refuse_one_subject_twice([split])
         entries, sources = pseudonymised(index).entries, dict[Path, ImageRef]()
         for role in ROLES:
             for entry in (entries[number] for number in getattr(split, role)):

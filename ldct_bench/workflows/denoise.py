@@ -30,13 +30,6 @@ from ldct_bench.workflows.configs.keywords import FilePath, FilePaths, NameList
 from ldct_bench.workflows.pipeline.loading import load
 
 
-def choose_denoiser(
-    name: str, fitted_in: Path | None, *, fold: int, seed: int | None, device: str, sigma_hu: float | None
-) -> Denoiser:
-    """Load the command's method. `fitted_in` is a run folder or a weights file."""
-    return load(fitted_in, name, fold=fold, seed=seed, device=device, sigma_hu=sigma_hu)
-
-
 def _check_dose(dose: float | None) -> None:
     if dose is not None and not (isinstance(dose, Real) and 0 < dose <= 1):
         raise UsageError(f"the dose {dose!r} is no fraction: write 0.25 for a quarter")

@@ -31,8 +31,9 @@ from ldct_bench.workflows.pipeline.evaluation_data import (
 from ldct_bench.workflows.pipeline.jobs import Extras, carry_out, choose_devices
 from ldct_bench.workflows.pipeline.run_folder import Workspace, claimable, prepared, working_in
 from ldct_bench.workflows.pipeline.sources import Model, default_controls, find_models
+from ldct_bench.workflows.weights import live
 
-Source: TypeAlias = FilePath
+Source: TypeAlias = FilePath | live.Model
 
 
 def _out(config: EvaluationConfig) -> RunFolder:

@@ -41,6 +41,9 @@ def export(
         method: Which of a run's. A weights file needs none.
         file: The file to write.
         seed: By default, the lowest.
+
+    Example:
+        >>> file = ldct_bench.export("runs/first", "redcnn", "redcnn.safetensors")
     """
     if not file:
         raise UsageError("name the file to write: export(RUN, METHOD, FILE), or export(WEIGHTS, file=FILE)")

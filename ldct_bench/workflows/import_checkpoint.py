@@ -83,7 +83,7 @@ def import_checkpoint(
     Example:
         >>> ldct_bench.import_checkpoint(
         ...     "checkpoint.pth", "mine.safetensors", method="redcnn", hu_range=(-1024, 3072)
-        ... )  # doctest: +SKIP
+        ... )
     """
     source, target = Path(checkpoint), Path(weights)
     stated_scale = {"hu_range": hu_range, "network_range": network_range, "clip": clip, "mean_std": mean_std}
