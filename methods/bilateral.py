@@ -6,7 +6,7 @@ F. Wagner et al., "Ultralow-parameter denoising: trainable bilateral filter laye
 
 from collections.abc import Mapping
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ldct_bench import Citation, Network, NetworkSettings, Recipe, Scaling, register
+from ldct_bench.nn import is_traced
 
 from .layers.peer import RECIPE_DEPARTURE, peer_preset
 
@@ -49,9 +50,18 @@ class Filter(nn.Module):
             nn.Parameter(torch.tensor(start)) for start in (settings.sigma_px, settings.sigma_px, settings.sigma_range)
         )
 
+    def train(self, mode: bool = True) -> Self:
+        """Note the windows' reach on leaving training, since an export cannot read a size from a weight."""
+        if not mode:
+            self.exported_reach_px = int(_reach_px(torch.maximum(self.sigma_x, self.sigma_y)))
+        return super().train(mode)
+
     def _window(self, sigma: Tensor, side_px: int) -> tuple[int, Tensor]:
         """Its reach, and each pixel's weights along that axis, (taps, side). Those outside the image are zero."""
-        reach = self.training_reach_px if self.training else int(_reach_px(sigma))
+        if is_traced(side_px):
+            reach = self.exported_reach_px
+        else:
+            reach = self.training_reach_px if self.training else int(_reach_px(sigma))
         offsets = torch.arange(-reach, reach + 1, device=sigma.device)[:, None]
         places = torch.arange(side_px, device=sigma.device) + offsets
         counts = (places >= 0) & (places < side_px) & (offsets.abs() <= _reach_px(sigma))

@@ -115,7 +115,7 @@ def _retokenise(tokens: Tensor, side: int, dilation: int) -> Tensor:
 def _detokenise(tokens: Tensor, side: int, dilation: int) -> Tensor:
     """Sum 3×3 neighbourhoods back onto the grid as `fold` would, but channels-last, then roll it by −2."""
     width, stacked = tokens.shape[-1] // 9, tokens.unflatten(1, (side - 2 * dilation, -1)).permute(0, 3, 1, 2)
-    grid = tokens.new_zeros(len(tokens), side, side, width)
+    grid = tokens.new_zeros(tokens.shape[0], side, side, width)
     parts = functional.channel_shuffle(stacked, width).chunk(9, dim=1)
     for place, part in zip(_neighbours(grid.permute(0, 3, 1, 2), dilation), parts, strict=True):
         place.add_(part)
@@ -153,7 +153,7 @@ class TokenTransformer(nn.Module):
             nn.init.zeros_(self.decode_29.get_parameter("mlp.3.weight"))
 
     def forward(self, x: Tensor) -> Tensor:
-        tokens_29 = self.encode_29(x.unfold(2, 7, 2).unfold(3, 7, 2).reshape(len(x), 29**2, 49))
+        tokens_29 = self.encode_29(x.unfold(2, 7, 2).unfold(3, 7, 2).reshape(x.shape[0], 29**2, 49))
         tokens_25 = self.encode_25(_retokenise(tokens_29, 29, dilation=2))
         z = self.middle(self.embed(_retokenise(tokens_25, 25, dilation=1)) + self.positions)
         z = self.decode_25(_detokenise(z, 25, dilation=1) + tokens_25)

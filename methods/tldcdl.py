@@ -214,6 +214,7 @@ class TLDCDL(DictionaryNetwork):
         "the skip around the dictionary prior, and SSIM with air at zero."
     )
     channels_last = needs_float64 = replayable = True
+    why_no_onnx = "it solves for each slice's dictionary by a Cholesky factorisation, for which ONNX has no operator"
     presets = {
         "quick": {
             "limit_hu": 800.0,

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, wraps
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from ldct_bench.denoisers.dose_tables import likely_dose
 from ldct_bench.denoisers.intensity import IntensityScale, Scaling
 from ldct_bench.denoisers.tf32 import tf32
 from ldct_bench.nn.fast_paths import Precision, fast_paths, has_bfloat16
-from ldct_bench.nn.tiling import crop_like, in_strips, pad_to, tiled
+from ldct_bench.nn.tiling import crop_like, in_strips, is_traced, pad_to, tiled
 from ldct_bench.nn.transfer import per_patch, to_device
 
 _TABLES = ("dose_table", "dose_scales")
@@ -33,6 +33,13 @@ class PredictorSettings(Settings):
 
     scaling: Scaling = Scaling()
     as_written: bool = False
+
+
+class DenoisedSlice(NamedTuple):
+    """`is_guarded` marks the pixels that kept their input, if the network has a `guard_hu`."""
+
+    hu: Tensor
+    is_guarded: Tensor | None
 
 
 def _padding(predict: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -58,6 +65,7 @@ class Predictor(Denoiser):
         multiple_px: The module takes only sides that are multiples of this. Every `predict` is given such images.
         tile_px: The module takes only this side. It trains on such patches, and denoises in tiles.
         margin_px: How much of each tile's edge is thrown away.
+        why_no_onnx: For a network that cannot be exported to ONNX: the reason, which `export` gives.
         matmul_precision: Of the matrix multiplications in wide layers, in `denoise`.
         dose_scales: After a fit on several doses: rows of `dose_table_row`, with each dose's `scale_factor`.
     """
@@ -67,6 +75,7 @@ class Predictor(Denoiser):
     channels_last: ClassVar[bool] = False
     tile_px: ClassVar[int | None] = None
     margin_px: ClassVar[int] = 8
+    why_no_onnx: ClassVar[str] = ""
     uses_device: ClassVar[bool] = True
     _is_engine_base: ClassVar[bool] = True
     multiple_px: int = 1
@@ -143,17 +152,21 @@ class Predictor(Denoiser):
             return super().likely_dose(hu)
         return likely_dose(self.dose_scales, hu) or self.scale.usual_dose
 
-    def encode(self, hu: Image, low_hu: Image, dose: float | None = None) -> Tensor:
+    def encode(self, hu: Image | Tensor, low_hu: Image | Tensor, dose: float | None = None) -> Tensor:
         """Return slices as the module takes them, on the scale that goes with the low-dose slice `low_hu`."""
         return self.transform(self.scale.to_network(to_device(hu, self.context.device)[:, None], low_hu, dose))
 
-    def _with_neighbours(self, stack_hu: Image, number: int, low_hu: Image, dose: float | None) -> Tensor:
-        """Return slice `number` as the module takes it, (channels, rows, columns)."""
+    def _among_neighbours(self, stack_hu: Image, number: int) -> Image:
+        """Return the 2n + 1 slices that the module is shown for slice `number`."""
         if self.sees_neighbours:
             places = np.pad(np.arange(len(stack_hu)), self.neighbours, mode="reflect")[number:]
         else:
             places = np.full(2 * self.neighbours + 1, number)
-        return self.encode(stack_hu[places[: 2 * self.neighbours + 1]], low_hu, dose).flatten(0, 1)
+        return stack_hu[places[: 2 * self.neighbours + 1]]
+
+    def _with_neighbours(self, stack_hu: Image, number: int, low_hu: Image, dose: float | None) -> Tensor:
+        """Return slice `number` as the module takes it, (channels, rows, columns)."""
+        return self.encode(self._among_neighbours(stack_hu, number), low_hu, dose).flatten(0, 1)
 
     def reach_px(self) -> int | None:
         """Return how far from a pixel the inputs lie that its estimate depends on, if that is bounded.
@@ -166,22 +179,16 @@ class Predictor(Denoiser):
         """For a module that can explode: a pixel that it moves this far keeps its input. The report counts those."""
         return None
 
-    def _guarded(self, output_hu: Image, input_hu: Image) -> Image:
-        if not (guard_hu := self.guard_hu()):
-            return output_hu
-        exploded = ~(np.abs(output_hu - input_hu) < guard_hu)  # NaN too
-        self.context.guarded_px.append(int(exploded.sum()))
-        return np.where(exploded, input_hu, output_hu)
-
     def tile_fill(self, dose: float | None) -> float:
         """Return what tiles hold beyond a slice's edge, in network units: air."""
         return self.scale.air(dose)
 
     def _estimate(self, low: Tensor, dose: float | None) -> Tensor:
         def predict(images: Tensor) -> Tensor:
+            doses = [dose] * (1 if is_traced(images.shape[0]) else len(images))
             if self.is_3d:
-                return self.predict(images[:, None], [dose] * len(images))[:, :, self.neighbours]
-            return self.predict(images, [dose] * len(images))
+                return self.predict(images[:, None], doses)[:, :, self.neighbours]
+            return self.predict(images, doses)
 
         if self.tile_px:
             return tiled(predict, low, self.tile_px, self.margin_px, self.tile_fill(dose))
@@ -206,15 +213,28 @@ class Predictor(Denoiser):
             for layer in training:
                 layer.training = True
 
+    def _denoise_middle(self, slices_hu: Image | Tensor, dose: float | None) -> DenoisedSlice:
+        """Denoise the middle one of 2n + 1 slices. `denoise` gives it an array, and an export traces it on a tensor."""
+        scale = self.scale
+        seen_hu = scale.seen_hu(slices_hu)
+        middle_hu = seen_hu[self.neighbours]
+        estimate = self._estimate(self.encode(seen_hu, middle_hu, dose).flatten(0, 1)[None], dose)
+        estimate_hu = scale.to_hu(self.inverse_transform(estimate)[0, 0], middle_hu, dose).cpu()
+        shown_hu, is_guarded = torch.as_tensor(middle_hu), None
+        if guard_hu := self.guard_hu():
+            is_guarded = ~((estimate_hu - shown_hu).abs() < guard_hu)  # NaN too
+            estimate_hu = torch.where(is_guarded, shown_hu, estimate_hu)
+        return DenoisedSlice(estimate_hu + (torch.as_tensor(slices_hu[self.neighbours]) - shown_hu), is_guarded)
+
     def denoise(self, scan: Scan) -> Image:
-        output_hu, dose, scale = np.empty_like(scan.hu), scan.dose or self.likely_dose(scan.hu), self.scale
-        seen_hu = scale.seen_hu(scan.hu)
+        output_hu, dose = np.empty_like(scan.hu), scan.dose or self.likely_dose(scan.hu)
         with self._evaluating(), self.kernels(self.matmul_precision, self.context.fast_paths):
-            for number, hu in enumerate(seen_hu):
+            for number, hu in enumerate(self.scale.seen_hu(scan.hu)):
                 self.context.noise = np.random.default_rng([self.context.seed, zlib.crc32(hu.tobytes())])
-                estimate = self._estimate(self._with_neighbours(seen_hu, number, hu, dose)[None], dose)
-                estimate_hu = scale.to_hu(self.inverse_transform(estimate)[0, 0], hu, dose).cpu().numpy()
-                output_hu[number] = self._guarded(estimate_hu, hu) + (scan.hu[number] - hu)
+                denoised = self._denoise_middle(self._among_neighbours(scan.hu, number), dose)
+                output_hu[number] = denoised.hu.numpy()
+                if denoised.is_guarded is not None:
+                    self.context.guarded_px.append(int(denoised.is_guarded.sum()))
         return output_hu
 
     def output_range(self) -> tuple[float, float]:

@@ -10,32 +10,50 @@ TILES_ON_A_CPU, TILES_ON_A_GPU = 16, 64
 """Few enough for a CPU's cache, and enough to fill a GPU."""
 
 
+def is_traced(*sides: int) -> bool:
+    """Tell whether any of these sizes is a symbol, as in an export. Code must then not branch on its value."""
+    return any(isinstance(side, torch.SymInt) for side in sides)
+
+
 def pad_to(image: Tensor, *, at_least: int = 1, multiple: int = 1, circular: bool = False) -> Tensor:
     """Extend the bottom and right by repeating the edge, or by wrapping round. Crop the result afterwards."""
-    for axis in (-2, -1):
+    for axis in (-2, -1) if max(at_least, multiple) > 1 else ():
         side = image.shape[axis]
-        wanted = -(-max(side, at_least) // multiple) * multiple
-        if wanted > side:
+        wanted = (torch.sym_max(side, at_least) + multiple - 1) // multiple * multiple
+        if is_traced(side) or wanted > side:
             places = torch.arange(wanted, device=image.device)
-            image = image.index_select(axis, places % side if circular else places.clamp(max=side - 1))
+            places = places % places.new_full((), side) if circular else places.clamp(max=side - 1)
+            image = image.index_select(axis, places)
     return image
 
 
 def crop_like(image: Tensor, original: Tensor) -> Tensor:
-    return image[..., : original.shape[-2], : original.shape[-1]]
+    rows, columns = original.shape[-2:]
+    if is_traced(rows, columns):  # a slice that cuts nothing off at the traced size would be left out of the graph
+        return image.index_select(-2, torch.arange(rows)).index_select(-1, torch.arange(columns))
+    return image[..., :rows, :columns]
 
 
-def tiled(predict: Callable[[Tensor], Tensor], image: Tensor, tile_px: int, margin_px: int, fill: float) -> Tensor:
+def tile_shape(tile_px: int | tuple[int, int]) -> tuple[int, int]:
+    """Return the rows and columns of a tile, which one number makes square."""
+    return (tile_px, tile_px) if isinstance(tile_px, int) else tile_px
+
+
+def tiled(
+    predict: Callable[[Tensor], Tensor], image: Tensor, tile_px: int | tuple[int, int], margin_px: int, fill: float
+) -> Tensor:
     """Predict one (1, channels, rows, columns) image in overlapping tiles, and keep of each all but its margin."""
-    kept_px = tile_px - 2 * margin_px
-    extra_rows, extra_columns = (-side % kept_px for side in image.shape[-2:])
-    borders = (margin_px, margin_px + extra_columns, margin_px, margin_px + extra_rows)
-    tiles = functional.pad(image[0], borders, value=fill).unfold(1, tile_px, kept_px).unfold(2, tile_px, kept_px)
-    rows, columns, kept = tiles.shape[1], tiles.shape[2], slice(margin_px, margin_px + kept_px)
-    groups = tiles.flatten(1, 2).transpose(0, 1).split(TILES_ON_A_CPU if image.is_cpu else TILES_ON_A_GPU)
-    centres = torch.cat([predict(group)[..., kept, kept] for group in groups])
-    mosaic = centres.unflatten(0, (rows, columns)).permute(2, 0, 3, 1, 4)
-    return crop_like(mosaic.reshape(1, -1, rows * kept_px, columns * kept_px), image)
+    (rows, columns), (tile_rows, tile_columns) = image.shape[-2:], tile_shape(tile_px)
+    kept_rows, kept_columns = tile_rows - 2 * margin_px, tile_columns - 2 * margin_px
+    down, across = (rows + kept_rows - 1) // kept_rows, (columns + kept_columns - 1) // kept_columns
+    borders = (margin_px, margin_px + across * kept_columns - columns, margin_px, margin_px + down * kept_rows - rows)
+    padded = functional.pad(image[0], borders, value=fill)
+    tiles = padded.unfold(1, tile_rows, kept_rows).unfold(2, tile_columns, kept_columns).flatten(1, 2).transpose(0, 1)
+    groups = [tiles] if is_traced(rows, columns) else tiles.split(TILES_ON_A_CPU if image.is_cpu else TILES_ON_A_GPU)
+    kept = (..., slice(margin_px, margin_px + kept_rows), slice(margin_px, margin_px + kept_columns))
+    centres = torch.cat([predict(group)[kept] for group in groups])
+    mosaic = centres.unflatten(0, (down, across)).permute(2, 0, 3, 1, 4)
+    return crop_like(mosaic.reshape(1, centres.shape[1], down * kept_rows, across * kept_columns), image)
 
 
 def in_strips(predict: Callable[[Tensor], Tensor], image: Tensor, reach_px: int | None) -> Tensor:

@@ -9,9 +9,9 @@ from ldct_bench.core.memory import free_host_bytes
 from ldct_bench.core.scan import Image
 
 
-def to_device(array: Image, device: str) -> Tensor:
+def to_device(array: Image | Tensor, device: str) -> Tensor:
     """A copy."""
-    tensor = torch.tensor(array)
+    tensor = array.clone() if isinstance(array, Tensor) else torch.tensor(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.startswith("cuda") else tensor.to(device)
 
 

@@ -9,11 +9,13 @@ frame is not tight, so synthesis is not the adjoint of analysis.
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
+
+from ldct_bench.nn import is_traced
 
 SCALES = 3
 BANDS = 15
@@ -36,14 +38,29 @@ class _Plane(NamedTuple):
         return cls(images.shape[-2], images.shape[-1], images.dtype, images.device)
 
     def frequencies(self) -> tuple[Tensor, Tensor]:
-        u = 2 * math.pi * torch.fft.fftfreq(self.rows, dtype=self.dtype, device=self.device)
-        v = 2 * math.pi * torch.fft.rfftfreq(self.columns, dtype=self.dtype, device=self.device)
-        return u[:, None], v
+        """Return those of a real-input DFT, as `fftfreq` and `rfftfreq` would if they could be exported."""
+        down, across = (
+            torch.arange(n, dtype=self.dtype, device=self.device) for n in (self.rows, self.columns // 2 + 1)
+        )
+        down = torch.where(2 * down < self.rows, down, down - self.rows)
+        return 2 * math.pi * (down * (1 / self.rows))[:, None], 2 * math.pi * (across * (1 / self.columns))
+
+
+def _per_plane(responses: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Remember the responses of the latest planes. In an export, a plane has no size to remember them by."""
+    remembered = lru_cache(maxsize=12)(responses)
+
+    def lookup(plane: _Plane, *arguments: Any) -> Tensor:
+        return (responses if is_traced(plane.rows, plane.columns) else remembered)(plane, *arguments)
+
+    return lookup
 
 
 def _filter(image: Tensor, response: Tensor) -> Tensor:
-    filtered: Tensor = torch.fft.irfft2(torch.fft.rfft2(image) * response, s=image.shape[-2:])
-    return filtered
+    """Multiply by a response. An export does so in float64, since ONNX Runtime's float32 DFT is 0.1 HU off."""
+    dtype = torch.float64 if is_traced(*image.shape) else image.dtype
+    filtered: Tensor = torch.fft.irfft2(torch.fft.rfft2(image.to(dtype)) * response.to(dtype), s=image.shape[-2:])
+    return filtered.to(image.dtype)
 
 
 def _f(x: Tensor) -> Tensor:
@@ -54,7 +71,7 @@ def _g(x: Tensor) -> Tensor:
     return 1 + (2 - _B) * x - _B**2 * x**2
 
 
-@lru_cache(maxsize=12)
+@_per_plane
 def _pyramid_responses(plane: _Plane, scale: int, low: _Polynomial, high: _Polynomial) -> Tensor:
     u, v = plane.frequencies()
     p = torch.cos(2**scale * u / 2) ** 2 * torch.cos(2**scale * v / 2) ** 2
@@ -66,8 +83,10 @@ def _pyramid(images: Tensor, scale: int, low: _Polynomial, high: _Polynomial) ->
     """Filter by p·low(q) and by q·high(p), as two channels, with the edge mirrored half a sample out."""
     (rows, columns), reach = images.shape[-2:], 3 * 2**scale  # cubic in p, whose taps lie 2^scale apart
     for axis, side in ((-2, rows), (-1, columns)):
-        places = torch.arange(-reach, next_fast_len(side + 2 * reach, real=True) - reach, device=images.device)
-        images = images.index_select(axis, torch.minimum(places % (2 * side), (-1 - places) % (2 * side)))
+        length = side + 2 * reach if is_traced(side) else next_fast_len(side + 2 * reach, real=True)
+        places = torch.arange(-reach, length - reach, device=images.device)
+        period = places.new_full((), 2 * side)  # the exporter takes no traced size as a modulus
+        images = images.index_select(axis, torch.minimum(places % period, (-1 - places) % period))
     filtered = _filter(images, _pyramid_responses(_Plane.of(images), scale, low, high))
     return filtered[..., reach : reach + rows, reach : reach + columns]
 
@@ -80,7 +99,7 @@ def _synthesis_pair(t: Tensor) -> tuple[Tensor, Tensor]:
     return (1 + t) * (2 - t) / math.sqrt(2), (1 - t) / (2 * math.sqrt(2))
 
 
-@lru_cache(maxsize=12)
+@_per_plane
 def _directions(plane: _Plane, depth: int, split: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Tensor:
     """The 2^depth directional responses: products along the paths of a binary tree of two-way splits."""
     u, v = plane.frequencies()
