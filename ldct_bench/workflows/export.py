@@ -1,16 +1,20 @@
-"""`ldct-bench export`: one fitted method as a weights file that can be passed on."""
+"""`ldct-bench export`: one fitted method as a weights file or an ONNX model that can be passed on."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.progress import Display
 from ldct_bench.data.identity import public_hash
 from ldct_bench.data.seen import PRIVATE_SUBJECTS, as_public, plain_hashes
+from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import DataRecord, JobRecord
 from ldct_bench.store.weights import FitSummary, read_weights, write_weights
 from ldct_bench.workflows.weights.models import fitted_job, is_weights_file, refuse_other_fit, weights_file
+from ldct_bench.workflows.weights.onnx_export import write_onnx
+from ldct_bench.workflows.weights.onnx_import import is_onnx
 from ldct_bench.workflows.weights.passing_on import header_to_pass_on
 
 
@@ -30,6 +34,8 @@ def export(
     *,
     fold: int = 0,
     seed: int | None = None,
+    dose: float | None = None,
+    plugins: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
     quiet: bool = False,
 ) -> Path:
     """Write one fitted method as a safetensors file, for `evaluate`, `load`, `denoise` and `--start-from`.
@@ -39,14 +45,22 @@ def export(
     Args:
         run: A run folder; or a weights file, which is written anew in this way.
         method: Which of a run's. A weights file needs none.
-        file: The file to write.
+        file: The file to write. If it ends in `.onnx`, a network is written as HU in and HU out, for other programs.
         seed: By default, the lowest.
+        dose: For ONNX, of a network whose output depends on it: the dose that the file is for, such as 0.25.
+        plugins: For ONNX: the files that define the network, if it is not built in.
     """
     if not file:
         raise UsageError("name the file to write: export(RUN, METHOD, FILE), or export(WEIGHTS, file=FILE)")
     source, target, display = Path(run), Path(file), Display(quiet)
     if target.exists():
         raise UsageError(f"{target} exists, and nothing is overwritten: name a new file")
+    if is_onnx(source):
+        raise UsageError(f"{source} is an ONNX model: to make a weights file of it, use `ldct-bench import`")
+    if dose is not None and not is_onnx(target):
+        raise UsageError("a weights file serves every dose: leave the dose out, or name a file that ends in .onnx")
+    for plugin in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
+        load_plugin(Path(plugin))
     if is_weights_file(source):
         weights, notes = weights_file(source)
         display.warn(notes)
@@ -55,8 +69,11 @@ def export(
     else:
         folder = RunFolder.existing(source)
         job, data = fitted_job(folder, method, fold, seed), folder.read(DataRecord)
-        header, state = read_weights(folder.weights(job))
+        header, state = read_weights(weights := folder.weights(job))
         header.summary = FitSummary.of(job, data.index.title)
         header.seen = _marked_by_its_run(header.seen, job, data)
-    write_weights(target, state, header_to_pass_on(header, display))
+    if is_onnx(target):
+        write_onnx(weights, header, target, dose, display)
+    else:
+        write_weights(target, state, header_to_pass_on(header, display))
     return target
