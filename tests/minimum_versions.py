@@ -7,7 +7,7 @@ from pathlib import Path
 
 if __name__ == "__main__":
     project = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["project"]
-    extras = [line for name in ("bm3d", "slurm", "tune") for line in project["optional-dependencies"][name]]
+    extras = [line for name in ("bm3d", "onnx", "slurm", "tune") for line in project["optional-dependencies"][name]]
     lowest = [line.replace(">=", "==") for line in (*project["dependencies"], *extras)]
     for_tests = ["grimp", "krippendorff", "piq", "playwright", "pytest", "pytest-xdist", "scikit-learn"]
     subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *lowest, *for_tests, "."], check=True)
