@@ -123,13 +123,27 @@ def import_checkpoint(
     print(f"Written: {ldct_bench.import_checkpoint(**keywords)}")
 
 
-def export(run: Path, file: Path, /, *, method: str = "", fold: Annotated[int, WHOLE] = 0, seed: Whole = None) -> None:
-    """Write a fitted method as one safetensors file, which holds no path and confirms no private patient's ID.
+def export(
+    run: Path,
+    file: Path,
+    /,
+    *,
+    method: str = "",
+    fold: Annotated[int, WHOLE] = 0,
+    seed: Whole = None,
+    dose: float | None = None,
+    plugins: Plugins = None,
+    config: Definitions = None,
+) -> None:
+    """Write a fitted method as one safetensors or ONNX file, which holds no path and confirms no private patient's ID.
 
     Args:
         run: A run folder; or a weights file, which is written anew in this way.
+        file: If it ends in .onnx, a network is written as HU in and HU out, for other programs.
         method: Which of a run's methods.
         fold: Which fold's fit.
         seed: Which seed's fit. Default: the lowest.
+        dose: For ONNX, of a network that depends on it: the dose that the file is for, such as 0.25.
     """
-    print(f"Written: {ldct_bench.export(run, method, file, fold=fold, seed=seed)}")
+    code = code_files(plugins, config)
+    print(f"Written: {ldct_bench.export(run, method, file, fold=fold, seed=seed, dose=dose, plugins=code)}")

@@ -134,6 +134,7 @@ class Denoiser(ABC):
         needs_references: If not, training pairs have the low dose as their reference, and include `--unpaired` scans.
         uses_projections: Its scans carry their projections, where the data has any.
         uses_device: It computes on `context.device`, so its jobs are spread over GPUs. Others run on the CPU.
+        gpu_memory_is_torchs: If not, as in ONNX Runtime, its peak on a GPU cannot be measured.
         needs_float64: On its device. It then takes the CPU in place of Apple's GPU.
         single_threaded: It keeps one core busy, and several copies may run at once, each on other slices.
         rounding_share: By what share of all that it removes its output may move on other hardware. It is above
@@ -169,6 +170,7 @@ class Denoiser(ABC):
     needs_references: ClassVar[bool] = True
     uses_projections: ClassVar[bool] = False
     uses_device: ClassVar[bool] = False
+    gpu_memory_is_torchs: ClassVar[bool] = True
     needs_float64: ClassVar[bool] = False
     single_threaded: ClassVar[bool] = False
     rounding_share: ClassVar[float] = 0.0

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 from pydantic import PositiveFloat
 
 from ldct_bench.core.scan import PADDING_HU, Image
@@ -122,9 +121,9 @@ class IntensityScale:
             return self.scaling.min_max_range[0]
         return max(self.scaling.window[0], self.scaling.air) / self.factor(dose)
 
-    def seen_hu(self, hu: Image) -> Image:
+    def seen_hu(self, hu: "Image | Tensor") -> Any:
         """Return what `denoise` shows the network. The rest of a denser pixel is added to its output."""
-        return np.minimum(hu, self.scaling.limit_hu or math.inf)
+        return hu.clip(None, self.scaling.limit_hu or math.inf)
 
     def erased_hu(self, hu: Image, output_range: tuple[float, float]) -> Image:
         """Return how far each pixel lies beyond a clip, or beyond the network units that a network can return."""

@@ -148,11 +148,18 @@ def manuscript() -> ModuleType:
     return importlib.import_module("ldct_bench.reports.manuscript")
 
 
+def imported_only() -> dict[str, type[Denoiser]]:
+    """Return the built-in methods that are nothing without a weights file, and so are not among `methods`."""
+    from ldct_bench.denoisers.onnx_model import OnnxModel
+
+    return {OnnxModel.name: OnnxModel}
+
+
 def find_method(name: str) -> type[Denoiser] | None:
     """The built-in files are imported only if `name` is not yet known."""
     if canonical(name) not in _registered[Denoiser]:
         methods()
-    return _registered[Denoiser].get(canonical(name))
+    return _registered[Denoiser].get(canonical(name)) or imported_only().get(canonical(name))
 
 
 def method(name: str) -> type[Denoiser]:

@@ -217,6 +217,8 @@ def measure_costs(slices: SlicesToTest, folder: JobFolder, job: JobRecord, metho
     timed = [numbers for numbers in slices.scans if entries[numbers[0]].dataset == entries[tested[0]].dataset]
     costs.seconds_per_slice = _seconds_per_slice(slices, timed)
     costs.peak_memory_mb = max(costs.peak_memory_mb or 0, devices.peak_mb(context.device))
+    if context.device != "cpu" and not method.gpu_memory_is_torchs:
+        costs.peak_memory_mb = None
     costs.device = devices.device_name(context.device if devices.peak_gpu_mb(context.device) else "cpu")
     costs.precision = method.use_precision(costs.precision)
     costs.fast_paths = ", ".join(sorted(context.fast_paths)) or "none"
@@ -228,7 +230,7 @@ def measure_costs(slices: SlicesToTest, folder: JobFolder, job: JobRecord, metho
     # After the peak is taken: counting needs more memory than denoising, and so does a full-size module.
     macs = method.macs(slices.scan(timed[-1][:1]))
     costs.gmacs = None if macs is None else macs / 1e9
-    job.card.size = _size(method, job.model.variant if job.model else job.variant, costs.parameters)
+    job.card.size = job.card.size or _size(method, job.model.variant if job.model else job.variant, costs.parameters)
     has_read_data = any(not name.endswith((".py", ".so", ".pyd")) for name in dependencies.recorded(folder))
     job.card.subjects_unknown |= not method.has_fit() and bool(method.files_read() or has_read_data)
     wants_neighbours = method.neighbours and method.needs_references and method.sees_neighbours
