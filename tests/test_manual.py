@@ -1,11 +1,15 @@
 """The manual's examples, word for word, but on tiny scans, for two steps, and with RED-CNN as the only built-in method.
 
-A block that begins with a file's name is saved under it. Commands that install or test the project are not run.
+A block that begins with a file's name is saved under it. Commands that install, test or document the project are not
+run. Writing reports takes most of a tiny run's time, so only the pages of `SHOWING_REPORTS` write the built-in ones.
 """
 
+import ast
 import json
 import re
+import runpy
 import shlex
+import shutil
 from itertools import pairwise
 from pathlib import Path
 
@@ -23,20 +27,20 @@ from ldct_bench.workflows import evaluate, physics
 from ldct_bench.workflows.configs import config
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = {path.relative_to(ROOT).as_posix(): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
+TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
+WITH_EXAMPLES = [name for name, text in TEXTS.items() if re.search(r"(?m)^```(sh|python|toml|csv)\b", text)]
+SHOWING_REPORTS = ("new-architecture", "more-scores", "reader-study", "python")
 TINY = {"size_px": 64, "doses": [0.5, 0.25], "train_subjects": 1, "validation_subjects": 1, "test_subjects": 1}
 RESOLVE_EVALUATION = evaluate.resolve_evaluation
-STACKED, MATCH_RUN, MATCHES = config._stacked, physics.match_run, []
+STACKED, REPORTS, MATCH_RUN, MATCHES = config._stacked, registry.reports, physics.match_run, []
 
 
 def shrunk(*layers):
     full = STACKED(*layers)
-    own = [
-        name
-        for name in full.methods
-        if name.split(":")[0] in ("mine", "median", "residual", "tv", "ours", "my-gan", "my-diffusion")
-    ]
-    less = {"methods": (*own, "redcnn"), "steps": 2, "preset": "quick", "seeds": 1, "dataset": full.dataset}
+    built_in = {"all", "extended", *(method.name for method in registry.methods() if registry.is_built_in(method))}
+    plugins = [name for name in full.methods if name.split(":")[0] not in built_in]
+    less = {"methods": (*plugins, "redcnn"), "steps": 2, "preset": "quick", "seeds": 1, "dataset": full.dataset}
     return full.model_copy(update=less if full.data else less | {"dataset": TINY})
 
 
@@ -69,7 +73,18 @@ def folder(tmp_path_factory):
     torch.save(foreign.redcnn()[0], folder / "checkpoint.pth")
     ldct_bench.simulate_files(folder / "normal-dose", folder / "other", [0.25], quiet=True)
     ldct_bench.run("redcnn", data=folder / "scans", steps=2, out=folder / "runs/first", quiet=True)
+    ldct_bench.export(folder / "runs/first", "redcnn", folder / "old.safetensors")
     return folder
+
+
+@pytest.fixture
+def in_folder(folder, monkeypatch):
+    """Work there, and leave no new file beside the scans, so that two pages may use one name."""
+    monkeypatch.chdir(folder)
+    before = set(folder.iterdir())
+    yield
+    for path in set(folder.iterdir()) - before:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def rate_everything():
@@ -88,7 +103,7 @@ def run_command(words, cli):
     elif "slurm" in words or "physics" in words:
         words = [*words, "--dry-run"]
     elif Path(words[0]).name != "ldct-bench":
-        assert Path(words[0]).name in ("python3", "pip", "tox", "pytest")
+        assert Path(words[0]).name in ("python3", "source", "pip", "tox", "pytest", "mkdocs") or "tools/" in words[1]
         return
     if "--ratings" in words:
         rate_everything()
@@ -97,22 +112,23 @@ def run_command(words, cli):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("own_registry", "hub_server")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_every_example_runs(page, folder, monkeypatch, cli):
-    monkeypatch.chdir(folder)
+@pytest.mark.usefixtures("own_registry", "hub_server", "archive", "in_folder")
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
+def test_every_example_runs(page, monkeypatch, cli):
     monkeypatch.setattr(config, "_stacked", shrunk)
     monkeypatch.setattr(evaluate, "resolve_evaluation", with_tiny_simulation)
     monkeypatch.setattr(physics, "match_run", matched_once)
-    if page.stem == "long-runs":  # which times its methods in every dry run
+    if PAGES[page].stem not in SHOWING_REPORTS:
+        monkeypatch.setattr(registry, "reports", lambda: [kind for kind in REPORTS() if not registry.is_built_in(kind)])
+    if PAGES[page].stem == "long-runs":  # which times its methods in every dry run
         monkeypatch.setattr("ldct_bench.workflows.pipeline.estimate.time_methods", lambda *_: {})
     low_hu, reference_hu = low_and_full(0)
-    blocks = re.findall(r'(?ms)^```(\w+)(?: title="(\S+)")?\n(.*?)^```', page.read_text(encoding="utf-8"))
-    for language, title, text in blocks:
+    variables = {"low_hu": low_hu, "reference_hu": reference_hu}
+    for language, title, text in re.findall(r'(?ms)^```(\w+)(?: title="(\S+)")?\n(.*?)^```', TEXTS[page]):
         if name := title or ((named := re.match(r"# (\S+\.(?:py|toml))\n", text)) and named[1]):
             Path(name).write_text(text, encoding="utf-8")
         elif language == "python":
-            exec(text, {"low_hu": low_hu, "reference_hu": reference_hu})
+            exec(text, variables)
         elif language == "sh":
             for command in re.split(r"\n|&&", text):
                 if words := shlex.split(command, comments=True):
@@ -123,23 +139,66 @@ def test_every_example_runs(page, folder, monkeypatch, cli):
         else:
             assert language == "text"
     assert not registry.broken
-    if page.stem == "tutorial":
-        assert re.search(r"RED-CNN\S* & .*\nmine\S* & ", Path(text.split()[1]).read_text())
+    if PAGES[page].stem == "new-architecture":
+        table = Path("first/report/tables/scores-abdomen-dose25.tex").read_text(encoding="utf-8")
+        assert {"RED-CNN", "mine", "dose-net", "residual"} <= set(re.findall(r"(?m)^([A-Za-z-]+)\S* & ", table))
         assert cli("plugin", "new", "mine").status == 2
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_a_page_opens_with_an_example_and_its_links_lead_somewhere(page):
-    text = page.read_text(encoding="utf-8")
-    assert "```" in text.partition("\n## ")[0]
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
-            assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], (file, anchor)
+def test_a_guide_opens_with_an_example():
+    guides = [name for name in PAGES if name == "README.md" or name.startswith("docs/how-to/")]
+    assert [name for name in guides if "```" not in TEXTS[name].partition("\n## ")[0]] == []
 
 
-def test_every_public_name_is_in_the_manual():
-    manual = " ".join(page.read_text(encoding="utf-8") for page in PAGES)
-    assert [name for name in ldct_bench.__all__ if not re.search(rf"[`.@]{name}\b", manual)] == ["__version__"]
+def anchors_of(page):
+    """As GitHub makes them. The site's are checked by its build."""
+    prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text(encoding="utf-8"))
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in re.findall(r"(?m)^#+ (.*)", prose)]
+
+
+def test_links_lead_somewhere():
+    for page in [*PAGES.values(), ROOT / "CHANGELOG.md"]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            assert not anchor or anchor in anchors_of(target), (page.name, file, anchor)
+
+
+def test_the_index_lists_every_page():
+    listed = {f"docs/{file}" for file in re.findall(r"\]\(([^)#]+)", TEXTS["docs/index.md"])}
+    assert PAGES.keys() - listed == {"README.md", "docs/index.md"}
+
+
+def source_files():
+    return [
+        file for package in ("ldct_bench", "methods", "datasets", "reports") for file in ROOT.glob(f"{package}/**/*.py")
+    ]
+
+
+def test_the_pages_that_the_source_names_exist():
+    named = {page for file in source_files() for page in re.findall(r"docs/[\w/-]+\.md", file.read_text("utf-8"))}
+    assert named and named <= PAGES.keys()
+
+
+def test_every_message_that_troubleshooting_quotes_is_in_the_source():
+    literals = []
+    for file in source_files():
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        literals += [str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
+    cells = re.findall(r"(?m)^\| (`.*?) \|", TEXTS["docs/how-to/troubleshooting.md"])
+    parts = [part.strip() for quoted in re.findall(r"`(.*?)`", " ".join(cells)) for part in quoted.split("…")]
+    source = "\n".join(literals)
+    assert len(cells) > 30
+    assert [part for part in parts if part not in source] == []
+
+
+@pytest.mark.slow
+def test_the_generated_pages_are_up_to_date():
+    for name, text in runpy.run_path(str(ROOT / "tools/make_reference.py"))["pages"]().items():
+        assert TEXTS[f"docs/reference/{name}"] == text, "run `python tools/make_reference.py`"
+
+
+def test_every_public_name_is_in_the_api_reference():
+    headings = re.findall(r"(?m)^### (\w+)", TEXTS["docs/reference/api.md"])
+    assert set(ldct_bench.__all__) - set(headings) == {"__version__"}

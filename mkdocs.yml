@@ -1,0 +1,82 @@
+site_name: ldct-bench
+site_description: Train and compare low-dose CT denoisers
+site_dir: build/site
+use_directory_urls: false  # so that the site also opens from a folder
+strict: true
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.tabs]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 3 }
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start:
+      - index.md
+      - start/first-run.md
+      - start/read-the-report.md
+  - How-to guides:
+      - how-to/your-scans.md
+      - how-to/download.md
+      - how-to/simulate.md
+      - how-to/bring-your-model.md
+      - how-to/evaluate.md
+      - how-to/denoise.md
+      - how-to/share-weights.md
+      - how-to/other-programs.md
+      - how-to/new-architecture.md
+      - how-to/ablation.md
+      - how-to/advanced-networks.md
+      - how-to/plugins.md
+      - how-to/long-runs.md
+      - how-to/tune.md
+      - how-to/studies.md
+      - how-to/more-scores.md
+      - how-to/physics.md
+      - how-to/reader-study.md
+      - how-to/paper.md
+      - how-to/python.md
+      - how-to/troubleshooting.md
+  - Explanations:
+      - explanation/psnr.md
+      - explanation/statistics.md
+      - explanation/leakage.md
+      - explanation/training.md
+      - explanation/simulation.md
+      - explanation/physics.md
+      - explanation/speed.md
+  - Reference:
+      - reference/cli.md
+      - reference/config.md
+      - reference/api.md
+      - reference/data.md
+      - reference/open-data.md
+      - reference/denoised-files.md
+      - reference/methods.md
+      - reference/plugins.md
+      - reference/weights.md
+      - reference/importing.md
+      - reference/onnx.md
+      - reference/jobs.md
+      - reference/evaluate.md
+      - reference/studies.md
+      - reference/run-folder.md
+      - reference/scores.md
+      - reference/reports.md
+      - reference/physics.md
+      - reference/readers.md
+      - reference/glossary.md
+  - measurements.md
+  - Contributing:
+      - contributing.md
+      - explanation/one-slice.md
