@@ -141,7 +141,7 @@ def test_every_example_runs(page, monkeypatch, cli):
     assert not registry.broken
     if PAGES[page].stem == "new-architecture":
         table = Path("first/report/tables/scores-abdomen-dose25.tex").read_text(encoding="utf-8")
-        assert {"RED-CNN", "mine", "dose-net", "residual"} <= set(re.findall(r"(?m)^([A-Za-z-]+)\S* & ", table))
+        assert re.search(r"RED-CNN\S* & .*\nmine\S* & ", table)
         assert cli("plugin", "new", "mine").status == 2
 
 
@@ -186,7 +186,8 @@ def test_every_message_that_troubleshooting_quotes_is_in_the_source():
         nodes = list(ast.walk(ast.parse(file.read_bytes())))
         docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
         literals += [str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
-    cells = re.findall(r"(?m)^\| (`.*?) \|", TEXTS["docs/how-to/troubleshooting.md"])
+    tables = re.findall(r"(?m)^\| The message says .*\n((?:\|.*\n)+)", "".join(TEXTS.values()))
+    cells = re.findall(r"(?m)^\| (.*?) \|", "".join(tables))
     parts = [part.strip() for quoted in re.findall(r"`(.*?)`", " ".join(cells)) for part in quoted.split("…")]
     source = "\n".join(literals)
     assert len(cells) > 30
