@@ -5,12 +5,12 @@ use_directory_urls: false  # so that the site also opens from a folder
 strict: true
 
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.footer, navigation.tabs]
+  name: readthedocs
+  highlightjs: false  # it would come from another host
+extra_css: [site.css]
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: { noclasses: true }
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 3 }
 

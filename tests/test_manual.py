@@ -180,6 +180,7 @@ def test_the_pages_that_the_source_names_exist():
     assert named and named <= PAGES.keys()
 
 
+@pytest.mark.slow
 def test_every_message_that_troubleshooting_quotes_is_in_the_source():
     literals = []
     for file in source_files():
