@@ -144,8 +144,8 @@ def key_rows(words: Mapping[str, Any]) -> Iterator[list[str]]:
             raise SystemExit(f"Describe {key!r} in {settings.__name__}'s docstring, or in {CONFIG_KEYS}")
         is_unset = field.default in (None, "", (), {}) or isinstance(field.default, BaseModel)
         default = "required" if field.is_required() else "" if is_unset else f"`{as_toml(field.default)}`"
-        flag = f"`{flags[key].name}`" if key in flags else ""
-        yield [f"`{key}`", flag, allowed_values(schemas[key]), default, meaning]
+        flag = f" (`{flags[key].name}`)" if key in flags else ""
+        yield [f"`{key}`{flag}", allowed_values(schemas[key]), default, meaning]
 
 
 def method_rows() -> Iterator[list[str]]:
@@ -165,7 +165,7 @@ def config_page() -> str:
     for words in text["tables"]:
         blocks += [f"{'#' * words.get('level', 2)} {words['heading']}", words.get("introduction", "")]
         if "settings" in words:
-            blocks.append(table(["Key", "Flag", "Values", "Default", "Meaning"], key_rows(words)))
+            blocks.append(table(["Key", "Values", "Default", "Meaning"], key_rows(words)))
         else:
             blocks.append(table(["Method", "Settings"], method_rows()))
     return page("Config files", blocks)
@@ -249,6 +249,10 @@ def api_page() -> str:
     blocks = [
         "These are the public names of `ldct_bench`. For a start, see [Work in Python](../how-to/python.md). Bad\n"
         "input raises `UsageError`. A job that fails raises nothing, and is listed in `Results.failed`.",
+        "Most commands have a function of the same name. The others are `data` (`describe` and `export_split`),\n"
+        "`denoise` (`denoise_files`), `import` (`import_checkpoint`), `methods` (`list_methods`), `physics`\n"
+        "(`measure_physics`), `plugin check` (`check_plugin`), `readers` (`write_reader_page`), `run --dry-run`\n"
+        "(`dry_run`), `score` (`score_files`) and `simulate` (`simulate_files`).",
         *(f"**{title}:** " + ", ".join(f"[`{n}`](#{anchors[n]})" for n in group) for title, group in groups.items()),
     ]
     for title, group in groups.items():
