@@ -1,7 +1,7 @@
 """The manual's examples, word for word, but on tiny scans, for two steps, and with RED-CNN as the only built-in method.
 
 A block that begins with a file's name is saved under it. Commands that install, test or document the project are not
-run. Writing reports takes most of a tiny run's time, so only the pages of `SHOWING_REPORTS` write the built-in ones.
+run. Writing reports takes most of a tiny run's time, so the built-in ones are written only for blocks that use them.
 """
 
 import ast
@@ -10,6 +10,7 @@ import re
 import runpy
 import shlex
 import shutil
+import sys
 from itertools import pairwise
 from pathlib import Path
 
@@ -30,10 +31,18 @@ ROOT = Path(__file__).parent.parent
 PAGES = {path.relative_to(ROOT).as_posix(): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
 WITH_EXAMPLES = [name for name, text in TEXTS.items() if re.search(r"(?m)^```(sh|python|toml|csv)\b", text)]
-SHOWING_REPORTS = ("new-architecture", "more-scores", "reader-study", "python")
 TINY = {"size_px": 64, "doses": [0.5, 0.25], "train_subjects": 1, "validation_subjects": 1, "test_subjects": 1}
 RESOLVE_EVALUATION = evaluate.resolve_evaluation
 STACKED, REPORTS, MATCH_RUN, MATCHES = config._stacked, registry.reports, physics.match_run, []
+
+
+class EmptyReport(ldct_bench.Report):
+    def write(self, results, folder):
+        (folder / "index.html").touch()
+
+
+def without_built_in_reports():
+    return [EmptyReport, *(kind for kind in REPORTS() if not registry.is_built_in(kind))]
 
 
 def shrunk(*layers):
@@ -81,9 +90,12 @@ def folder(tmp_path_factory):
 def in_folder(folder, monkeypatch):
     """Work there, and leave no new file beside the scans, so that two pages may use one name."""
     monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)  # as in a user's script
     before = set(folder.iterdir())
     yield
     for path in set(folder.iterdir()) - before:
+        if path.suffix == ".py":
+            sys.modules.pop(path.stem, None)
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
@@ -118,13 +130,13 @@ def test_every_example_runs(page, monkeypatch, cli):
     monkeypatch.setattr(config, "_stacked", shrunk)
     monkeypatch.setattr(evaluate, "resolve_evaluation", with_tiny_simulation)
     monkeypatch.setattr(physics, "match_run", matched_once)
-    if PAGES[page].stem not in SHOWING_REPORTS:
-        monkeypatch.setattr(registry, "reports", lambda: [kind for kind in REPORTS() if not registry.is_built_in(kind)])
     if PAGES[page].stem == "long-runs":  # which times its methods in every dry run
         monkeypatch.setattr("ldct_bench.workflows.pipeline.estimate.time_methods", lambda *_: {})
     low_hu, reference_hu = low_and_full(0)
     variables = {"low_hu": low_hu, "reference_hu": reference_hu}
     for language, title, text in re.findall(r'(?ms)^```(\w+)(?: title="(\S+)")?\n(.*?)^```', TEXTS[page]):
+        uses_reports = "report/tables" in text or "ldct-bench report" in text
+        monkeypatch.setattr(registry, "reports", REPORTS if uses_reports else without_built_in_reports)
         if name := title or ((named := re.match(r"# (\S+\.(?:py|toml))\n", text)) and named[1]):
             Path(name).write_text(text, encoding="utf-8")
         elif language == "python":
