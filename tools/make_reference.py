@@ -192,7 +192,7 @@ def signature(name: str, parameters: Iterable[griffe.Parameter], returns: object
 
 
 def docstring_blocks(documented: griffe.Object | griffe.Alias) -> Iterator[str]:
-    for section in sections(documented.docstring and documented.docstring.value):
+    for section in sections(documented.docstring.value if documented.docstring else None):
         match section:
             case griffe.DocstringSectionText():
                 yield section.value
@@ -240,19 +240,14 @@ def group_of(target: griffe.Object) -> str:
 def api_page() -> str:
     search_paths = [Path(ldct_bench.__file__).parents[1]]
     package = griffe.load("ldct_bench", search_paths=search_paths, allow_inspection=False)
-    names = sorted(set(ldct_bench.__all__) - {"__version__"}, key=str.lower)
+    names = sorted(set(vars(ldct_bench)["__all__"]) - {"__version__"}, key=str.lower)
     public = {name: package[name].final_target for name in [*names, *(f"nn.{n}" for n in ldct_bench.nn.__all__)]}
     groups = {title: [name for name, target in public.items() if group_of(target) == title] for title in API_GROUPS}
     # Anchors have no capitals, so `Report` would share that of `report`.
     headings = {name: name + " (class)" * (name != name.lower() and name.lower() in public) for name in public}
     anchors = {name: re.sub(r"[^\w ]", "", heading.lower()).replace(" ", "-") for name, heading in headings.items()}
     blocks = [
-        "These are the public names of `ldct_bench`. For a start, see [Work in Python](../how-to/python.md). Bad\n"
-        "input raises `UsageError`. A job that fails raises nothing, and is listed in `Results.failed`.",
-        "Most commands have a function of the same name. The others are `data` (`describe` and `export_split`),\n"
-        "`denoise` (`denoise_files`), `import` (`import_checkpoint`), `methods` (`list_methods`), `physics`\n"
-        "(`measure_physics`), `plugin check` (`check_plugin`), `readers` (`write_reader_page`), `run --dry-run`\n"
-        "(`dry_run`), `score` (`score_files`) and `simulate` (`simulate_files`).",
+        "These are the public names of `ldct_bench`. For a start, see [Work in Python](../how-to/python.md).",
         *(f"**{title}:** " + ", ".join(f"[`{n}`](#{anchors[n]})" for n in group) for title, group in groups.items()),
     ]
     for title, group in groups.items():
