@@ -21,12 +21,13 @@ import torch
 from filelock import FileLock
 from matplotlib.figure import Figure
 from playwright.sync_api import sync_playwright
+from scans import pairs
 
 import ldct_bench
 from ldct_bench import registry
 from ldct_bench.cli.main import main
 from ldct_bench.execution import fork_server, process
-from ldct_bench.workflows.weights import hub
+from ldct_bench.workflows.weights import hub, simulated_trial
 
 AWKWARD_NAMES = ("a_b & <i>50%", "=1+1", "$x$ \\é肝")
 TINY_SIMULATION = {"size_px": 80, "doses": [0.5, 0.25], "train_subjects": 3, "validation_subjects": 1}
@@ -115,6 +116,13 @@ def forgetting_plugins():
         patch.setattr(registry, "broken", {})
         patch.setattr(registry, "_registered", {base: dict(known) for base, known in registry._registered.items()})
         yield
+
+
+@pytest.fixture
+def small_trial(monkeypatch):
+    """`import` tries a model on a tiny slice, and torch is seeded."""
+    torch.manual_seed(0)
+    monkeypatch.setattr(simulated_trial, "simulated_pair", lambda: pairs([1])[0])
 
 
 @pytest.fixture

@@ -4,10 +4,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from ldct_bench.denoisers.stated_scale import StatedScale
-from ldct_bench.store.model_state import contents
-from ldct_bench.store.weights import write_weights
-from ldct_bench.workflows.weights.onnx_import import convert_onnx, declared_scale
+import ldct_bench
+from ldct_bench.workflows.weights.onnx_import import declared_scale
 
 KERNEL = np.array([[1, 2, 0], [2, 6, 3], [0, 1, 1]]) / 16
 """Not symmetric, so that swapped rows and columns show."""
@@ -17,11 +15,9 @@ node = helper.make_node
 
 def imported(path, hu_range=(-1024, 3072), **settings):
     """Import an ONNX file, and return the weights file beside it."""
-    scale = declared_scale(path) or StatedScale(hu_range=hu_range)
-    model = convert_onnx(path, {"scaling": scale.scaling().model_dump(), **settings})
-    header = model.header([], "imported", "The weights of {} were imported.")
-    write_weights(weights := path.with_suffix(".safetensors"), *contents(model.network, header))
-    return weights
+    (weights := path.with_suffix(".safetensors")).unlink(missing_ok=True)
+    hu_range = None if declared_scale(path) else hu_range
+    return ldct_bench.import_checkpoint(path, weights, hu_range=hu_range, settings=settings, quiet=True)
 
 
 def graph(nodes, inputs, weights=None, outputs=("y",), number_type=np.float32):

@@ -90,6 +90,7 @@ def folder(tmp_path_factory):
 def in_folder(folder, monkeypatch):
     """Work there, and leave no new file beside the scans, so that two pages may use one name."""
     monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
     monkeypatch.syspath_prepend(folder)  # as in a user's script
     before = set(folder.iterdir())
     yield

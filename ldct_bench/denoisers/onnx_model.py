@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from ldct_bench.nn.onnx_session import GraphModule
 
-INSTALL_THE_EXTRA = 'ONNX needs more packages: run `pip install "ldct-bench[onnx]"`'
+INSTALL_THE_EXTRA = "ONNX needs more packages: run `pip install onnx onnxruntime onnxscript`"
 Layout = Literal["channels-first", "channels-last"]
 _GRAPH = "graph"
 _LOW_PRECISION_SHARE = 0.2

@@ -198,7 +198,9 @@ class Predictor(Denoiser):
             return self.predict(images, doses)
 
         if self.tile_px:
-            return tiled(predict, low, self.tile_px, self.margin_px, self.tile_fill(dose))
+            # By a slice's own mean and SD, air has no fixed value.
+            fill = float(low.min()) if self.settings.scaling.per_slice == "mean-sd" else self.tile_fill(dose)
+            return tiled(predict, low, self.tile_px, self.margin_px, fill)
         return in_strips(predict, low, self.reach_px())
 
     def kernels(self, precision: Precision, taken: set[str]) -> AbstractContextManager[None]:

@@ -13,15 +13,17 @@ from ldct_bench.core.settings import overlay, validated
 from ldct_bench.core.spreadsheet import within_limits
 from ldct_bench.data.identity import stated_names
 from ldct_bench.denoisers.denoiser import Denoiser
+from ldct_bench.denoisers.onnx_model import OnnxModel
 from ldct_bench.denoisers.plain_module import PlainModule
 from ldct_bench.denoisers.stated_scale import StatedScale, states_scale
-from ldct_bench.registry.choices import choose
+from ldct_bench.registry.choices import Choice, choose
 from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.records import method_key
 from ldct_bench.store.weights import write_weights
 from ldct_bench.workflows.weights.checking import checked
 from ldct_bench.workflows.weights.example import ExampleImage
 from ldct_bench.workflows.weights.importing import convert
+from ldct_bench.workflows.weights.onnx_import import convert_onnx, declared_scale, is_onnx
 from ldct_bench.workflows.weights.passing_on import header_to_pass_on
 
 
@@ -81,7 +83,7 @@ def import_checkpoint(
         UsageError: The file does not fit the network, or the example is not reproduced. Nothing is written.
 
     Example:
-        >>> ldct_bench.import_checkpoint(
+        >>> weights = ldct_bench.import_checkpoint(
         ...     "checkpoint.pth", "mine.safetensors", method="redcnn", hu_range=(-1024, 3072)
         ... )
     """
@@ -92,9 +94,16 @@ def import_checkpoint(
         raise UsageError(f"{target} exists, and nothing is overwritten: name a new file")
     for plugin in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
         load_plugin(Path(plugin))
-    if not method:
+    if is_onnx(source):
+        if method or key:
+            raise UsageError(f"{source} holds its own architecture: leave --method and --key out")
+        choice, read = Choice(OnnxModel), partial(convert_onnx, source)
+        scale = scale if scale.is_stated else declared_scale(source) or scale
+    elif method:
+        choice = choose(method)
+        read = partial(convert, source, choice, key=key)
+    else:
         raise UsageError(f"name the network that {source} is of, such as --method redcnn. Only ONNX files need none")
-    choice = choose(method)
     ending = {} if final_relu is None else _final_relu_setting(choice.kind, final_relu)
     defined = choice.kind.definition.get(choice.variant, {})
     stated = overlay(defined, scale.as_settings() if scale.is_stated else {}, settings, ending)
@@ -106,7 +115,7 @@ def import_checkpoint(
     subjects = stated_names(listed(trained_on))
 
     with Display(quiet) as display:
-        model = checked(partial(convert, source, choice, key=key), stated, example, example_dose, display)
+        model = checked(read, stated, example, example_dose, display)
         provenance = "The weights of {} were imported from another program's checkpoint."
         arrays, header = model.contents(subjects, "imported", provenance)
         display.say(f"Read as {method_key(header.method, header.variant)}.")
@@ -114,7 +123,7 @@ def import_checkpoint(
             display.say(line)
         if subjects:
             display.say(f"It will be refused on {counted(len(subjects), 'subject')}: {', '.join(subjects)}.")
-        else:
+        elif not header.seen_is_complete:
             display.say("Its training subjects are unknown, and every table will say so. To name them: --trained-on.")
         write_weights(target, arrays, header_to_pass_on(header, display))
     return target

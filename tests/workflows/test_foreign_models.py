@@ -16,14 +16,13 @@ from ldct_bench.store.weights import read_header
 
 
 @pytest.fixture
-def imported(tmp_path, cli):
+def imported(tmp_path, cli, small_trial):
     def make(name, state, *flags):
         torch.save(state, tmp_path / f"{name}.pth")
         weights = tmp_path / f"{name}.safetensors"
         assert cli("import", tmp_path / f"{name}.pth", weights, "--method", name, *flags).status == 0
         return weights
 
-    torch.manual_seed(0)
     return make
 
 

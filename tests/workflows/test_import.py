@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from scans import dicom, low_and_full, mayo_tree, pairs, save
+from scans import dicom, low_and_full, mayo_tree, save
 from torch import Tensor
 
 import ldct_bench
@@ -24,6 +24,7 @@ from ldct_bench.workflows.configs.config import RunConfig
 from ldct_bench.workflows.pipeline.methods import plan_methods
 from ldct_bench.workflows.weights import simulated_trial
 
+pytestmark = pytest.mark.usefixtures("small_trial")
 LOW_HU = low_and_full(0)[0]
 SIMULATED_PAIR = simulated_trial.simulated_pair
 MINE = """
@@ -44,12 +45,6 @@ class Mine(Network):
 
 class Options(dict):
     """As a training framework's own container of arguments."""
-
-
-@pytest.fixture(autouse=True)
-def _seeded_and_small(monkeypatch):
-    torch.manual_seed(0)
-    monkeypatch.setattr(simulated_trial, "simulated_pair", lambda: pairs([1])[0])
 
 
 def imported(tmp_path, content, method="redcnn", hu_range=(-1024, 3072), **options):

@@ -18,12 +18,23 @@ from ldct_bench.registry.models import load_model
 from ldct_bench.store.weights import read_header, read_weights, write_weights
 from ldct_bench.workflows.weights.onnx_import import convert_onnx, declared_scale, is_onnx
 
+pytestmark = pytest.mark.usefixtures("small_trial")
 LOW_HU = low_and_full(0, (45, 70))[0]
 UNIT = {"scaling": {"offset_hu": -1024, "scale_hu": 4096}}
 
 
 def blurred(hu):
     return ndimage.correlate(hu, KERNEL, mode="constant", cval=-1024)
+
+
+def test_the_command_needs_no_method_and_an_example_finds_the_scale_and_the_ending(tmp_path, cli):
+    file, windowed_hu = saved(blur(), tmp_path / "net.onnx"), LOW_HU.clip(-300, 300)
+    expected_hu = windowed_hu - ndimage.correlate(windowed_hu + 300, KERNEL, mode="constant")
+    np.save(low := tmp_path / "low.npy", LOW_HU), np.save(output := tmp_path / "output.npy", expected_hu)
+    assert "state the HU that the network saw" in cli("import", file, tmp_path / "w").err
+    assert "leave --method" in cli("import", file, tmp_path / "w", "--method=redcnn").err
+    assert "Verified" in cli("import", file, tmp_path / "w", "--example", low, output).err
+    np.testing.assert_allclose(ldct_bench.load(tmp_path / "w").denoise(Scan(LOW_HU))[0], expected_hu, atol=0.01)
 
 
 @pytest.fixture
@@ -214,7 +225,7 @@ def test_without_the_extra_the_message_says_what_to_install(tmp_path, monkeypatc
         lambda: ldct_bench.load(weights),
         lambda: ldct_bench.export(weights, file=tmp_path / "new.onnx"),
     ):
-        with pytest.raises(UsageError, match=r"pip install .ldct-bench\[onnx\]"):
+        with pytest.raises(UsageError, match="pip install onnx onnxruntime"):
             call()
 
 

@@ -15,9 +15,8 @@ from ldct_bench.core.errors import MethodError
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.noise import uniform_noise_hu
 from ldct_bench.registry.loading import load_plugin
-from ldct_bench.workflows.weights import simulated_trial
 
-pytestmark = pytest.mark.usefixtures("own_registry")
+pytestmark = pytest.mark.usefixtures("own_registry", "small_trial")
 LOW_HU, FULL_HU = (hu.astype(np.float32) for hu in low_and_full(0))
 TOLD = """
 import torch
@@ -37,12 +36,6 @@ class Net(torch.nn.Module):
         assert told.shape == (image.shape if self.axes == "map" else (len(image), 1, 1, 1)[: self.axes])
         return image + self.gain * (told if self.axes == "map" else told.view(-1, 1, 1, 1))
 """
-
-
-@pytest.fixture(autouse=True)
-def _seeded_and_small(monkeypatch):
-    torch.manual_seed(0)
-    monkeypatch.setattr(simulated_trial, "simulated_pair", lambda: pairs([1])[0])
 
 
 @pytest.fixture

@@ -4,12 +4,11 @@ import foreign
 import numpy as np
 import pytest
 import torch
-from scans import dicom, low_and_full, pairs, save
+from scans import dicom, low_and_full, save
 
 import ldct_bench
 from ldct_bench import Scan, UsageError
 from ldct_bench.store.weights import read_header
-from ldct_bench.workflows.weights import simulated_trial
 
 LOW_HU = low_and_full(0, (64, 80))[0].astype(np.float32)
 WINDOWED = LOW_HU.clip(-160, 240)
@@ -39,10 +38,8 @@ class Net(nn.Sequential):
 
 
 @pytest.fixture
-def user(tmp_path, cli, monkeypatch):
+def user(tmp_path, cli, small_trial):
     """A user with a RED-CNN. Calling it imports that, with what their program gives as the example."""
-    monkeypatch.setattr(simulated_trial, "simulated_pair", lambda: pairs([1])[0])
-    torch.manual_seed(0)
     state, forward = foreign.redcnn()
     state["tconv5.weight"] *= 5
     torch.save(state, tmp_path / "c.pth")

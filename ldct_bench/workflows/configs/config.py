@@ -86,7 +86,7 @@ def _two_regions(value: Any) -> Any:
 
 
 class CommonConfig(Settings):
-    """The keys that `run` and `evaluate` share. docs/configuration.md explains each."""
+    """The keys that `run` and `evaluate` share. docs/reference/config.md explains each."""
 
     out: Path | None = None
     preset: Annotated[Literal["quick", "standard", "published"], BeforeValidator(_lower)] = "quick"

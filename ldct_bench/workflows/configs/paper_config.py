@@ -59,7 +59,7 @@ _Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, m
 
 
 class PaperConfig(Settings):
-    """docs/paper.md explains each key."""
+    """docs/reference/config.md explains each key."""
 
     runs: Paths = ()
     out: Path | None = None

@@ -17,6 +17,7 @@ from ldct_bench.data.io import hounsfield
 from ldct_bench.data.io.scans import read_scan
 from ldct_bench.data.survey import survey_path
 from ldct_bench.denoisers.predictor import Predictor
+from ldct_bench.nn.tiling import tile_shape
 from ldct_bench.workflows.weights.customary import CROP_PX, crop_around, middle_output_hu
 
 ExampleImage = str | os.PathLike[str] | ArrayLike
@@ -118,6 +119,8 @@ class Example:
 
     def rough_distance(self, network: Predictor) -> Distance:
         """Measure on the inner part of a crop, which is quick, but misses what a network takes from further away."""
+        if network.tile_px and max(tile_shape(network.tile_px)) > CROP_PX:  # a crop would take a whole tile too
+            return self.distance(network)
         theirs_hu = self.output_hu[self._crop]
         inner = tuple(
             slice(None) if side == whole else slice(side // 4, side - side // 4)

@@ -3,11 +3,15 @@
 An ending is what the network's own program did after the module: a final activation, or adding the input back.
 """
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
+
+import torch
+from torch import Tensor, nn
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.progress import Display
@@ -15,13 +19,14 @@ from ldct_bench.core.settings import overlay
 from ldct_bench.denoisers.plain_module import PlainModule
 from ldct_bench.denoisers.predictor import Predictor
 from ldct_bench.denoisers.stated_scale import StatedScale, states_scale
-from ldct_bench.workflows.weights.customary import CUSTOMARY, scales_of, suits
+from ldct_bench.workflows.weights.customary import COMMONEST, CUSTOMARY, scales_of, suits
 from ldct_bench.workflows.weights.example import TOLERANCE_HU, Distance, Example
 from ldct_bench.workflows.weights.imported import Imported
 
 Reader = Callable[[Mapping[str, Any]], Imported]
 """Reads the user's model under these settings."""
 
+_EXACT_HU = 0.01
 _TRIED_WHOLE = 6
 """How many of the scales that do best on a crop are tried on the whole slice."""
 _PLAIN_ENDINGS: tuple[dict[str, Any], ...] = tuple(
@@ -47,9 +52,25 @@ class Match:
         return overlay(self.scale.as_settings() if self.scale else {}, self.ending)
 
 
+class _Remembering(nn.Module):
+    """Runs a module once for each input, so that trying a further ending costs nothing."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module, self._outputs = module, dict[bytes, Any]()
+
+    def forward(self, *inputs: Tensor | float) -> Any:
+        key = hashlib.sha256(b"".join(torch.as_tensor(value).numpy().tobytes() for value in inputs)).digest()
+        if key not in self._outputs:
+            self._outputs[key] = self.module(*inputs)
+        return self._outputs[key]
+
+
 class _Search:
     def __init__(self, example: Example, network: Predictor, read: Reader, display: Display) -> None:
-        self._example, self.network, self._read, self._display = example, network, read, display
+        self._example, self.network, self._read, self._display = example, network.with_settings(), read, display
+        if isinstance(network, PlainModule):
+            self.network.module = _Remembering(network.module)
 
     def endings(self, fixed: Mapping[str, Any]) -> list[dict[str, Any]]:
         """Return those that leave the `fixed` settings as they are, with the network's present one first."""
@@ -88,11 +109,16 @@ class _Search:
                 scales = [matches[0].scale]  # a final activation may be what clipped the example
         return matches
 
-    def customary_scales(self) -> list[StatedScale | None]:
-        """A clipped output shows its program's window, so that one is tried too."""
+    def nearest_customary(self, endings: Sequence[Mapping[str, Any]]) -> list[Match]:
+        """Try the commonest scales, and all unless one is exact. A clipped output shows a further window to try."""
         low_hu, high_hu = map(round, self._example.window_hu)
-        scales = dict.fromkeys((*CUSTOMARY, *scales_of((low_hu, high_hu))))
-        return [scale for scale in scales if suits(scale, self.network)]
+        shown = scales_of((low_hu, high_hu))
+        first, every = (
+            [scale for scale in dict.fromkeys((*scales, *shown)) if suits(scale, self.network)]
+            for scales in (COMMONEST, CUSTOMARY)
+        )
+        matches = self.nearest(first, endings[:1])
+        return matches if matches[0].distance.everywhere_hu <= _EXACT_HU else self.nearest(every, endings)
 
     def flags(self, match: Match) -> str:
         """Return what to type for it."""
@@ -122,7 +148,7 @@ def _refusal(search: _Search, nearest: Match, *, was_stated: bool) -> UsageError
         endings = search.endings({})
         nearest = search.nearest([None], endings)[0]
         if not nearest.distance.reproduces:
-            nearest = search.nearest(search.customary_scales(), endings)[0]
+            nearest = search.nearest_customary(endings)[0]
         if nearest.distance.reproduces:
             return UsageError(
                 f"{failure}. It would be, to {nearest.distance.in_window_hu:.2f} HU, with {search.flags(nearest)}"
@@ -145,9 +171,10 @@ def reproduce(example: Example, network: Predictor, read: Reader, fixed: Mapping
         UsageError: Nothing that is open reproduces the example. The message says what else would.
     """
     search, has_scale = _Search(example, network, read, display), states_scale(fixed)
-    best, *others = search.nearest([None] if has_scale else search.customary_scales(), search.endings(fixed))
+    endings = search.endings(fixed)
+    best, *others = search.nearest([None], endings) if has_scale else search.nearest_customary(endings)
     if not best.distance.reproduces:
-        raise _refusal(search, best, was_stated=has_scale or len(search.endings(fixed)) < len(search.endings({})))
+        raise _refusal(search, best, was_stated=has_scale or len(endings) < len(search.endings({})))
     lines = [f"From the example: {flags}."] if (flags := search.flags(best)) else []
     if alike := [m.scale.flags() for m in others if m.distance.reproduces and m.scale and m.scale != best.scale]:
         lines.append(f"It cannot rule out {'; '.join(dict.fromkeys(alike))}. If yours is one of those, state it.")
