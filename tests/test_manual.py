@@ -80,6 +80,8 @@ def folder(tmp_path_factory):
         save(normal, folder / f"normal-dose/{number}/1")
     torch.manual_seed(0)
     torch.save(foreign.redcnn()[0], folder / "checkpoint.pth")
+    noise = torch.nn.Sequential(torch.nn.Conv2d(1, 16, 5), torch.nn.ReLU(), torch.nn.Conv2d(16, 1, 5))
+    torch.save(noise.state_dict(prefix="noise."), folder / "net.pth")
     ldct_bench.simulate_files(folder / "normal-dose", folder / "other", [0.25], quiet=True)
     ldct_bench.run("redcnn", data=folder / "scans", steps=2, out=folder / "runs/first", quiet=True)
     ldct_bench.export(folder / "runs/first", "redcnn", folder / "old.safetensors")

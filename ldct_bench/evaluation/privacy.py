@@ -6,7 +6,7 @@ from functools import partial
 from ldct_bench.store.private_paths import is_path, leaves, prose_without_paths
 from ldct_bench.store.records import JobRecord
 
-_DIVERGED = re.compile(r"FloatingPointError: training diverged at step \d+: lower learning_rate")
+_DIVERGED = re.compile(r"FloatingPointError: training diverged at step \d+: lower [a-zN_., ]+")
 
 
 def public_cause(cause: str) -> str:

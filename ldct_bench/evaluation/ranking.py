@@ -113,6 +113,8 @@ def _block_passage(summary: Summary, block: Block, prefix: str) -> Passage:
     if (leads := block.leads(summary.baseline)) and math.isfinite(leads[0].p):
         verdict = "holds" if leads[0].is_significant else "is not established"
         notes.append(f"The lead of 1 over 2 {verdict} (p = {leads[0].p_holm:.2g} after Holm's correction).")
+    elif leads:
+        notes.append(f"With {counted(leads[0].subjects, 'test subject')}, no lead can be tested.")
     return Passage([f"{heading}; test slices: {block.slices}"], header, list(rows.values()), notes)
 
 

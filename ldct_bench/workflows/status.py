@@ -28,7 +28,8 @@ def _state(folder: JobFolder, job: JobRecord, in_slurm: Queued | None) -> tuple[
 def _validation(folder: JobFolder) -> str:
     if not folder.validation.exists():
         return ""
-    return "{psnr:.2f} dB, SSIM {ssim:.4f}, at step {step:,}".format(**json.loads(folder.validation.read_bytes()))
+    scores = json.loads(folder.validation.read_bytes())
+    return "{psnr:.2f} dB, SSIM {ssim:.4f} on crops, at step {step:,}".format(**scores)
 
 
 def status(run: FilePath) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from conftest import forgetting_plugins
 from scans import dicom, low_and_full, save, save_array
 
 import ldct_bench
+from ldct_bench.denoisers.training import loop
 from ldct_bench.evaluation.privacy import public_cause
 from ldct_bench.store.results import KEY_FILE
 
@@ -177,6 +178,7 @@ def test_an_exceptions_message_stays_in_the_log(cause, kind):
     "cause",
     [
         "FloatingPointError: training diverged at step 3: lower learning_rate",
+        f"FloatingPointError: {loop._diverged(3)}",
         "denoise returned shape (1, 3) for a scan of (1, 64, 64)",
         "its process was killed by SIGKILL, perhaps for lack of memory",
     ],

@@ -29,7 +29,7 @@ def test_status_and_tensorboard_show_the_validations(first):
 
     curve = record(first.path, "cnn10")["curve"]
     shown = ldct_bench.status(first).set_index("job").validation
-    assert shown["cnn10.fold0.seed0"] == "{psnr:.2f} dB, SSIM {ssim:.4f}, at step 30".format(**curve[-1])
+    assert shown["cnn10.fold0.seed0"] == "{psnr:.2f} dB, SSIM {ssim:.4f} on crops, at step 30".format(**curve[-1])
     events = EventAccumulator(str(first.path / "jobs/cnn10.fold0.seed0/tensorboard"), {"images": 0}).Reload()
     for tag, key in (("training/loss", "loss"), ("validation/psnr", "psnr")):
         found = [(event.step, event.value) for event in events.Scalars(tag)]

@@ -30,7 +30,9 @@ def _validation_crops(validation: Sequence[Pair], steps: int) -> list[Pair]:
 
 
 def _diverged(step: int) -> FloatingPointError:
-    return FloatingPointError(f"training diverged at step {step}: lower learning_rate")
+    return FloatingPointError(
+        f"training diverged at step {step}: lower training.learning_rate, unless the network or its loss makes a NaN"
+    )
 
 
 def _check_losses(unchecked: list[Tensor], train_state: snapshot.TrainState) -> None:
