@@ -9,6 +9,7 @@ import numpy as np
 
 from ldct_bench.core.citation import Citation
 from ldct_bench.core.scan import Image, Pair, Projections, Scan
+from ldct_bench.data.attribution import Attribution
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.io.slices import ImageRef, natural_order
 
@@ -92,6 +93,7 @@ class Index:
         warnings: What the user should know, such as unmatched slices. They may name files, so they go to the
             terminal and to no report.
         selected: Where it holds several data sets: the one that all but `entries` speaks of.
+        attribution: The data's licence, and whom it says to credit.
     """
 
     dataset: str
@@ -104,6 +106,7 @@ class Index:
     citation: Citation | None = None
     warnings: tuple[str, ...] = ()
     selected: str = ""
+    attribution: Attribution | None = None
 
     def __post_init__(self) -> None:
         datasets = list(dict.fromkeys(entry.dataset for entry in self.entries))

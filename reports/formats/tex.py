@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from ldct_bench.core.citation import Citation
+from ldct_bench.data.attribution import Attribution
 
 from .templating import with_citations
 
@@ -45,11 +46,15 @@ def tex(text: object) -> str:
 def bibtex(citation: Citation) -> str:
     fields = {"author": tex(citation.authors), "title": f"{{{tex(citation.title)}}}", "year": str(citation.year)}
     issue = re.fullmatch(r"(.+) (\d+)(?:\((\d+)\))?:(\S+)", citation.venue)
-    names = ("journal", "volume", "number", "pages") if issue else ("booktitle",)
+    kind, venue_field = (
+        ("misc", "howpublished") if isinstance(citation, Attribution) else ("inproceedings", "booktitle")
+    )
+    names = ("journal", "volume", "number", "pages") if issue else (venue_field,)
     fields |= {name: tex(v) for name, v in zip(names, issue.groups() if issue else [citation.venue], strict=True) if v}
     fields |= {"doi": citation.doi} if citation.doi else {}
+    fields |= {"note": tex(f"The data is {citation.licence}")} if isinstance(citation, Attribution) else {}
     lines = "".join(f"  {name} = {{{value}}},\n" for name, value in fields.items())
-    return f"@{'article' if issue else 'inproceedings'}{{{citation.key},\n{lines}}}\n"
+    return f"@{'article' if issue else kind}{{{citation.key},\n{lines}}}\n"
 
 
 def cited(text: str, references: Sequence[Citation]) -> str:

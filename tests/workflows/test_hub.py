@@ -28,7 +28,7 @@ def test_hub_weights_are_fetched_once_run_on_their_scale_and_know_their_patients
     given = ["evaluate", "hub:RED-CNN", "hub:qae", "--data", data, "--out", tmp_path / "out"]
     assert "has seen L004" in cli(*given).err
     outcome = cli(*given, "--unseen-only")
-    assert (outcome.status, "TCIA's restricted licence" in outcome.err) == (0, True)
+    assert (outcome.status, "no licence statement" in outcome.err) == (0, True)
     assert set(Results(tmp_path / "out").scores.method) == {"input", "gaussian", "hub:redcnn", "hub:qae"}
     assert "eulig2024" in (tmp_path / "out/report/references.bib").read_text()
     assert "are unknown" not in (tmp_path / "out/report/report.tex").read_text()

@@ -35,10 +35,7 @@ CITATION = Citation(
     2024,
     "10.1002/mp.17379",
 )
-LICENCE_NOTE = (
-    "hub weights are ldct-benchmark's (Eulig et al., 2024). They have no licence statement of their own, and their "
-    "training data needs TCIA's restricted licence"
-)
+LICENCE_NOTE = "hub weights are ldct-benchmark's (Eulig et al., 2024). They have no licence statement of their own"
 
 
 def names_a_model(given: str | Path) -> bool:
