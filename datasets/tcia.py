@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ from ldct_bench.core.citation import Citation
 from ldct_bench.data.index import ROLES, Index
 from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.naming import names_disagree, role_in
+from ldct_bench.data.open_data import catalogue
 from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.peer_split import ROLE_OF
 from ldct_bench.data.survey import Survey
@@ -17,6 +19,10 @@ from ldct_bench.data.survey import Survey
 # By the first letter of the patient's ID: body part, dose, protocol.
 _PARTS = {"C": ("chest", 0.1, "lung"), "L": ("abdomen", 0.25, "abdomen"), "N": ("head", 0.25, "brain")}
 PATIENTS_WITH_LOW_DOSE = 150  # the Siemens cases
+_OPEN = catalogue.TCIA.attribution
+_WITH_HEADS = replace(
+    _OPEN, licence=f"under NIH controlled access for heads, and for chests and abdomens it is {_OPEN.licence}"
+)
 
 
 class TCIASettings(Settings):
@@ -65,7 +71,8 @@ class TCIA(Dataset):
                 pairing.add(scan["low"], scan["full"], patient, part, dose, protocol, role)
             else:
                 warnings.append(f"{patient} is left out: it has no low-dose images (only Siemens cases do)")
-        if self.settings.split and (lacking := set(ROLES) - {entry.role for entry in pairing.entries}):
+        roles = {entry.role for entry in pairing.entries}
+        if self.settings.split and roles != {"test"} and (lacking := set(ROLES) - roles):  # `evaluate` needs no others
             raise UsageError(f"{survey.root} has none of ldct-benchmark's {min(lacking)} patients: download some")
         if foreign := sum(not _side(one) for one in survey.slices):
             warnings.append(f"{foreign} slices that are not from this collection are left out")
@@ -85,5 +92,6 @@ class TCIA(Dataset):
                 "Medical Physics 48(2):902–911",
                 2021,
             ),
+            attribution=_WITH_HEADS if any(entry.series == "head" for entry in pairing.entries) else _OPEN,
             warnings=(*pairing.warnings(), *warnings),
         )

@@ -36,7 +36,7 @@ app.command(publishing.readers, group="Presenting a run")
 app.command(models.evaluate, group="Trained models")
 app.command(models.export, group="Trained models")
 app.command(models.import_checkpoint, name="import", group="Trained models")
-for _function in (scans.data, scans.score, scans.denoise, scans.simulate):
+for _function in (scans.download, scans.data, scans.score, scans.denoise, scans.simulate):
     app.command(_function, group="Working with scans")
 app.command(comparing.methods)
 app.command(comparing.studies)
@@ -89,7 +89,9 @@ def _status_of(arguments: Sequence[str] | None) -> int:
             message += ". The disk or your quota is full. Saved work is intact: make room, and the same command resumes"
         return _fail(message, 1)
     except KeyboardInterrupt:
-        return _fail("interrupted. The work of a run so far is saved, and the same command resumes it", 130)
+        return _fail(
+            "interrupted. The work of a run or a download so far is saved, and the same command resumes it", 130
+        )
     return int(status or 0)
 
 

@@ -154,7 +154,7 @@ class FitFlags:
 
     Args:
         methods: `all` (default), `extended` for more baselines, or names with commas, such as redcnn,ecdaw-net.
-        data: A folder or CSV manifest of paired scans. Default: simulated scans.
+        data: A folder or CSV manifest of paired scans, or a name that `download` knows. Default: simulated scans.
         out: The folder to work in. Default: one under runs/, named after the data and the settings.
         steps: Training steps for every network.
         seed: The first training seed. Default: 0.

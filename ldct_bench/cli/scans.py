@@ -8,13 +8,28 @@ from ldct_bench.cli.options import WHOLE, ArrayFlags, DataFlags, Definitions, Do
 from ldct_bench.core.errors import UsageError
 
 
+def download(name: str, /, *, out: Path | None = None, split: str = "", patients: str = "", yes: bool = False) -> None:
+    """Download real patients, with no account. The same command again resumes it.
+
+    Args:
+        name: tcia-sample (338 MB), tcia-abdomen (8.6 GB), tcia-chest (18.2 GB) or tcia (both, 26.8 GB).
+        out: The folder to download into. Default: the cache, where --data NAME looks.
+        split: Only these of train, validation and test, separated by commas.
+        patients: Only these, separated by commas, such as L221,C121.
+        yes: Download over 1 GB without asking.
+    """
+    folder = ldct_bench.download(name, out, split=split, patients=patients, yes=yes)
+    print(f"The scans are in {folder}")
+    print("To use them, give that folder as --data." if out else f"To use them: --data {name}")
+
+
 def data(
     path: Path | None = None, /, *, json: Json = False, export: Path | None = None, split: DataFlags = DataFlags()
 ) -> None:
     """Say what a folder holds, how it would be split, and which pairs look wrong.
 
     Args:
-        path: A folder or CSV manifest. Default: the simulated scans.
+        path: A folder or CSV manifest, or a name that `download` knows. Default: the simulated scans.
         export: Also write the split into this folder, as TIFF in HU, for another program to denoise.
     """
     from ldct_bench.cli.output import print_data, print_json

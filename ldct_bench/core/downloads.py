@@ -25,9 +25,13 @@ def checked(path: Path, sha256: str) -> Path:
     return path
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("LDCT_BENCH_CACHE") or user_cache_path("ldct-bench"))
+
+
 def downloaded(address: str, sha256: str, folder: str) -> Path:
     """The file's path in `folder` of the user's cache."""
-    path = Path(os.environ.get("LDCT_BENCH_CACHE") or user_cache_path("ldct-bench"), folder, address.rpartition("/")[2])
+    path = cache_folder() / folder / address.rpartition("/")[2]
     if path.exists():
         return checked(path, sha256)
     with replacing(path) as temporary, temporary.open("wb") as file:

@@ -28,6 +28,9 @@ MAYO_PATIENTS = ("L067", "L096", "L109", "L143", "L192", "L286", "L291", "L310",
 KNOWN_PUBLIC = frozenset({*ROLE_OF, *MAYO_PATIENTS})
 """The public patients that are known here by name. Another name of that form may be a hospital's own."""
 
+_UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
+"""Archives name files so, and now and then one has a part such as `c121`."""
+
 _GENERIC_NAME = re.compile(r"(?:p|pt|pat|patient|sub|subj|subject|case|id|anon[a-z]*)?[\W_]*\d{1,3}|phantom|test", re.I)
 
 
@@ -89,7 +92,7 @@ class Evidence:
 
     def patient_in_path(self) -> re.Match[str] | None:
         """Return the innermost name of a patient. It alone counts, since outer folders may be called anything."""
-        names = [name for part in self.path.parts for name in PATIENT_NAME.finditer(part)]
+        names = [name for part in self.path.parts for name in PATIENT_NAME.finditer(_UUID.sub("", part))]
         return names[-1] if names else None
 
     def public_name_in_path(self) -> str:

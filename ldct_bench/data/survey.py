@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -251,8 +251,13 @@ def _add(survey: Survey, path: Path) -> str | None:
     return None
 
 
-def survey_path(path: Path, settings: ArrayOptions = None) -> Survey:
-    """Read the headers of a file, or of every file under a folder."""
+def survey_path(
+    path: Path,
+    settings: ArrayOptions = None,
+    subfolders: Sequence[Path] = (),
+    progress: Callable[[str, int, int], None] = lambda *_: None,
+) -> Survey:
+    """Read the headers of a file, or of every file under a folder, or under these `subfolders` of it."""
     if not path.exists():
         raise UsageError(f"{path} does not exist: check the path")
     if path.is_file() and path.name.lower().endswith(_ARCHIVES):
@@ -260,7 +265,10 @@ def survey_path(path: Path, settings: ArrayOptions = None) -> Survey:
     root = Path(os.path.abspath(path))  # noqa: PTH100 (links keep their names, which may state a role)
     survey = Survey(root, validated(ArraySettings, dict(settings or {}), "data"))
     doubtful: dict[Path, UsageError] = {}
-    for file in _files(root, survey.passed_over) if root.is_dir() else [root]:
+    tops = [root / folder for folder in subfolders] or [root]
+    files = [file for top in tops for file in _files(top, survey.passed_over)] if root.is_dir() else [root]
+    for done, file in enumerate(files):
+        progress("reading headers", done, len(files))
         also_for_other_things = arrays.SUFFIXES.get(file.suffix.lower()) in (*arrays.CONTAINERS, "itk", "png")
         if also_for_other_things and file != root and _MASK_NAME.search(file.name):
             survey.passed_over["masks and segmentations"] += 1

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -61,12 +60,12 @@ def describe(
     resolved = resolve_config(config, settings | {"data": data})
     load_plugins(resolved.code_files)
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
-        return _describe(resolved, Path(scratch), display.step)
+        return _describe(resolved, Path(scratch), display)
 
 
-def _describe(config: RunConfig, scratch: Path, progress: Callable[[str, int, int], None]) -> dict[str, Any]:
+def _describe(config: RunConfig, scratch: Path, display: Display) -> dict[str, Any]:
     try:
-        dataset, index, survey = open_dataset(config.data, config.preset, config.dataset)
+        dataset, index, survey = open_dataset(config.data, config.preset, config.dataset, display=display)
     except NoPairsError as error:
         return _unpaired(error.survey, str(error))
     warnings, splits = [*registry.broken.values(), *survey.notes, *index.warnings], []
@@ -78,7 +77,7 @@ def _describe(config: RunConfig, scratch: Path, progress: Callable[[str, int, in
         if config.test_subjects or config.validation_subjects or config.folds > 1:
             raise
         warnings.append(f"a run would stop: {error}")
-    inspection = inspect(dataset.generate(index, scratch, progress, False).entries, scratch, progress)
+    inspection = inspect(dataset.generate(index, scratch, display.step, False).entries, scratch, display.step)
     if "copied" not in inspection.faults:  # those are listed, so that they can be fixed
         Identities(dataset, survey, index, inspection).refuse_one_subject_twice(splits)
     groups: dict[tuple[str, float | None, str], list[float]] = {}
@@ -124,7 +123,8 @@ def export_split(
     load_plugins(resolved.code_files)
     if resolved.folds > 1:
         raise UsageError("folds cannot be exported together: export each with its own --test-subjects")
-    dataset, index, survey = open_dataset(resolved.data, resolved.preset, resolved.dataset)
+    with Display(quiet) as display:
+        dataset, index, survey = open_dataset(resolved.data, resolved.preset, resolved.dataset, display=display)
     (split,) = splits_of(index, resolved)
     rows, source = [], resolved.data or Path()
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch, all_or_nothing(folder, source) as draft:

@@ -14,6 +14,7 @@ from ldct_bench.data.index import ROLES, Pairs
 from ldct_bench.data.inspection import fault_of, inspect
 from ldct_bench.data.splits import make_splits
 from ldct_bench.registry.discovery import open_dataset
+from ldct_bench.reports.formats.tex import bibtex
 
 
 def index_of(path, **settings):
@@ -104,6 +105,8 @@ def test_tcia(tmp_path, by_uid):
     assert subjects_by_role(index) == [[patients[0::3], patients[1::3], patients[2::3]]]
     assert "N999" in index.warnings[0]
     assert index_of(tmp_path, body_part="head").subjects == patients[6:]
+    assert "controlled access" in index.attribution.licence
+    assert index_of(tmp_path, body_part="chest").attribution.licence.startswith("licensed under CC BY 4.0")
 
 
 @pytest.fixture(scope="module")
@@ -142,6 +145,48 @@ def test_piglets_every_sixth_split_is_marked_as_leaking(piglet):
     (split,) = make_splits(index)
     assert split.kind == "leaking"
     assert [index.entries[n].slice for n in split.test if index.entries[n].dose == 0.5] == list(range(20, 140, 6))
+
+
+def piglet_series(root, descriptions, thickness_mm=0.625):
+    """Return the folder that is read for each dose, given each folder's description."""
+    for folder, text in descriptions.items():
+        tags = {"SeriesDescription": text, "SliceThickness": thickness_mm}
+        save(dicom(np.full((8, 8), folder), 0, str(folder), **tags), root / f"DICOM/PA0/ST0/SE{folder}/IM0")
+    pairs = Pairs(index_of(root).entries)
+    return {1: pairs[0].reference.hu.mean()} | {pair.low.dose: pair.low.hu.mean() for pair in pairs}
+
+
+@pytest.mark.parametrize(
+    ("descriptions", "folders"),
+    [
+        (
+            {1: "FBP FULL", 2: "0.625mm 100kV FBP 5", 3: "FBP 25% of full", 4: "ASIR 50% FULL", 9: "50 FBP 150 mAs"},
+            {1: 1, 0.05: 2, 0.25: 3, 0.5: 9},
+        ),
+        ({4: "FBP FULL", 9: "FBP 25%", 14: "FBP 50%"}, {1: 4, 0.25: 9, 0.5: 14}),
+        ({4: "FBP FULL", 5: "FBP FULL", 9: "", 14: "FBP FULL", 30: ""}, {1: 4, 0.5: 9, 0.25: 14}),
+    ],
+)
+def test_piglets_series_are_chosen_by_description_and_else_by_folder(tmp_path, descriptions, folders):
+    assert piglet_series(tmp_path, descriptions) == folders
+
+
+@pytest.mark.parametrize(
+    ("descriptions", "thickness_mm", "message"),
+    [
+        ({4: "FBP FULL", 1: "FBP 50%", 2: "FBP 50%"}, 0.625, "are both described as"),
+        ({4: "FBP FULL", 9: "ASIR 40%"}, 0.625, "is described otherwise"),
+        ({1: "FBP FULL", 2: "FBP 50%"}, 5, "no pairs"),  # somebody else's export
+    ],
+)
+def test_piglets_series_are_not_guessed(tmp_path, descriptions, thickness_mm, message):
+    with pytest.raises(UsageError, match=message):
+        piglet_series(tmp_path, descriptions, thickness_mm)
+
+
+def test_piglets_terms_are_cited(piglet):
+    entry = bibtex(index_of(piglet).attribution)
+    assert entry.startswith("@article{yi2018piglet") and "note = {The data is for non-commercial use only}" in entry
 
 
 def write_volume(path, stack, patient):

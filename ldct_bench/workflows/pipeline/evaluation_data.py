@@ -18,6 +18,7 @@ from ldct_bench.data.index import Entry, Index
 from ldct_bench.data.inspection import Inspection, inspect
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.leakage import Identities
+from ldct_bench.data.open_data.catalogue import OPEN_SETS, names_an_open_set, patients_to_test
 from ldct_bench.data.sampling import limited
 from ldct_bench.data.splits import Split, make_splits
 from ldct_bench.data.survey import ArraySettings, Survey
@@ -58,14 +59,29 @@ def _default_names(found: Sequence[FoundSet]) -> list[FoundSet]:
     return named
 
 
-def find_sets(data: Sequence[Given], preset: str, table: Mapping[str, Any]) -> list[FoundSet]:
-    """`table` is `[dataset]`. A key of it holds for each data set that knows it, and `[dataset.NAME]` for that one."""
+def find_sets(
+    data: Sequence[Given],
+    preset: str,
+    table: Mapping[str, Any],
+    test_subjects: Sequence[str] = (),
+    display: Display | None = None,
+) -> list[FoundSet]:
+    """Index each data set. Of an open set, only the patients to be tested are downloaded and read.
+
+    Args:
+        table: `[dataset]`. A key of it holds for each data set that knows it, and `[dataset.NAME]` for that one.
+    """
     own = {given.name: table[given.name] for given in data if isinstance(table.get(given.name), Mapping)}
     shared, found = {key: value for key, value in table.items() if key not in own}, []
     for given in data:
-        if not given.path and given.what.lower() != SIMULATED:
-            raise UsageError(f"{given.what} does not exist: check the path, or write --data {SIMULATED}")
-        found.append(FoundSet(given.name, *open_dataset(given.path, preset, own.get(given.name, {}), shared)))
+        name, path, patients = given.name, given.path, list[str]()
+        if not path and names_an_open_set(given.what):
+            name, path, patients = name or given.what, Path(given.what), patients_to_test(given.what, test_subjects)
+        elif not path and given.what.lower() != SIMULATED:
+            names = ", ".join(OPEN_SETS)
+            raise UsageError(f"{given.what} does not exist: check the path, or write --data {SIMULATED}, {names}")
+        opened = open_dataset(path, preset, own.get(given.name, {}), shared, patients=patients, display=display)
+        found.append(FoundSet(name, *opened))
     known = [*ArraySettings.model_fields, *(key for one in found for key in type(one.dataset.settings).model_fields)]
     if stray := next((key for key in shared if key not in known), None):
         raise unknown("setting of these data sets", stray, dict.fromkeys(known))
@@ -142,7 +158,7 @@ class CheckedSet:
             some = evenly_spaced([index.entries[n] for n in tested if index.entries[n].dose == dose], 16)
             if measured := [hu for entry in some if (hu := uniform_noise_hu(read_hu(entry.low, self._folder)[None]))]:
                 noises.append((dose, float(np.median(measured))))
-        about = {key: getattr(index, key) for key in ("title", "origin", "public", "citation")}
+        about = {key: getattr(index, key) for key in ("title", "origin", "public", "citation", "attribution")}
         return DatasetRecord(name=self.name, kind=index.dataset, split=self.split.kind, noise_hu=noises, **about)
 
 

@@ -47,7 +47,7 @@ def _unsuited(method: Method, data: DataRecord, config: RunConfig) -> str:
 
 @dataclass(frozen=True)
 class FoundData:
-    """Indexed and split, with no pixel checked and nothing written. `path` is the run folder's.
+    """Indexed and split, with no pixel checked and nothing written to the run folder, which is at `path`.
 
     `methods` are those that the data allows, and `notes` say which it does not.
     """
@@ -61,8 +61,10 @@ class FoundData:
     notes: list[str]
 
 
-def find_data(config: RunConfig, methods: Sequence[Method], *, tuning: bool = False) -> FoundData:
-    dataset, index, survey = open_dataset(config.data, config.preset, config.dataset)
+def find_data(
+    config: RunConfig, methods: Sequence[Method], display: Display | None = None, *, tuning: bool = False
+) -> FoundData:
+    dataset, index, survey = open_dataset(config.data, config.preset, config.dataset, display=display)
     splits, unpaired = splits_of(index, config), Unpaired()
     if config.unpaired:
         root = Path(os.path.normpath(config.unpaired))
