@@ -6,6 +6,8 @@ import shutil
 from ldct_bench import registry
 from ldct_bench.core.files import write_text
 from ldct_bench.core.progress import Display
+from ldct_bench.evaluation.paper_data import departures_from_paper
+from ldct_bench.evaluation.summary import Summary
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.results import KEY_FILE, Results
@@ -20,6 +22,8 @@ def write_reports(run: RunFolder, display: Display, *, always: bool) -> Results:
     if not (run.path / KEY_FILE).exists():
         write_text(run.path / KEY_FILE, secrets.token_hex(16))
     results = Results(run.path)
+    if (study := results.scoring.study) and study.paper and study.paper.parts:
+        display.warn(departures_from_paper(Summary(results)))
     tables = run.tables_of(results.jobs, "tables").content
     inputs = (results.run.versions, results.scoring, results.jobs, results.applied, results.physics_record, tables)
     report = Product(run.path, "report", results.keyed_digest(*inputs))

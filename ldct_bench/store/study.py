@@ -35,6 +35,23 @@ class PublishedCost(Settings):
     seconds: float
 
 
+class PublishedPart(Settings):
+    """A body part of a paper's test split.
+
+    Attributes:
+        protocol: The one that this part is scored under, and that the paper's rows for it state.
+        subjects: All that the paper tested.
+        input_tolerance_db: How far the input's PSNR on the same data may lie from the paper's, as the scoring differs.
+        access: Why its subjects may be missing, as a sentence.
+    """
+
+    name: str
+    protocol: ProtocolName
+    subjects: tuple[str, ...] = Field(min_length=1)
+    input_tolerance_db: float = Field(default=0.05, gt=0)
+    access: str = ""
+
+
 class Paper(Settings):
     """A paper's figures.
 
@@ -43,6 +60,7 @@ class Paper(Settings):
         setup: Its data, sizes and budget, in a sentence or two.
         dose: That of rows which state none, as `protocol` is. A row's own protocol is not added to the run's.
         proposed: The method that it claims is better than each other row, in each of `claim_metrics`.
+        parts: Its test split, against which a run on its `dataset` is checked.
     """
 
     source: str
@@ -53,6 +71,7 @@ class Paper(Settings):
     proposed: str = ""
     claim_metrics: tuple[MetricName, ...] = ("psnr", "ssim")
     rows: tuple[PublishedRow, ...] = ()
+    parts: tuple[PublishedPart, ...] = ()
     cost_note: str = ""
     costs: tuple[PublishedCost, ...] = ()
 

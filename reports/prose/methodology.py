@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from ldct_bench.core.citation import Citation
 from ldct_bench.core.names import counted
-from ldct_bench.data.index import dose_label
+from ldct_bench.data.index import Index, dose_label
+from ldct_bench.evaluation.paper_data import departures_from_paper
 from ldct_bench.evaluation.summary import Method, Summary
 from ldct_bench.metrics.metric import MetricCard
 
@@ -70,10 +71,16 @@ def _metric_citation(name: str, card: MetricCard) -> Citation | None:
 
 def references(summaries: Sequence[Summary], metrics: Sequence[str] = ()) -> list[Citation]:
     cards = [method.card for method in summaries[0].methods.values()]
-    cited = [summary.results.data.index.citation for summary in summaries]
+    indexes = [summary.results.data.index for summary in summaries]
+    cited = [citation for index in indexes for citation in (index.citation, index.attribution)]
     cited += [citation for card in cards for citation in (card.citation, card.weights_citation)]
     cited += [_metric_citation(name, card) for name, card in _shown(summaries[0], metrics).items()]
     return list({citation.key: citation for citation in cited if citation}.values())
+
+
+def _origin_and_licence(index: Index) -> str:
+    licence = f" The data{cite(index.attribution)} is {index.attribution.licence}." if index.attribution else ""
+    return f"{_ORIGINS[index.origin]}.{licence}"
 
 
 def _tested_data(summary: Summary) -> str:
@@ -88,7 +95,8 @@ def _tested_data(summary: Summary) -> str:
     )
     name = "Test data" if summary.results.whole is summary.results else f"Test data “{index.selected}”"
     size = counted(len(split.test), "pair")
-    return f"{name}: {index.title}{cite(index.citation)}; {size} ({who}) at {doses}.{which} {_ORIGINS[index.origin]}."
+    source = f"{name}: {index.title}{cite(index.citation)}"
+    return f"{source}; {size} ({who}) at {doses}.{which} {_origin_and_licence(index)}"
 
 
 def data_paragraph(summary: Summary) -> str:
@@ -122,7 +130,7 @@ def data_paragraph(summary: Summary) -> str:
             sizes += f"; {asked} {role} slices were asked for, and these {held} are all there are"
     source = f"Data: {index.title}{cite(index.citation)}, at {doses} dose."
     untrained = "" if trained else " No method was trained here."
-    return f"{source} {_ORIGINS[index.origin]}. The data was split {how}: {sizes}.{untrained}"
+    return f"{source} {_origin_and_licence(index)} The data was split {how}: {sizes}.{untrained}"
 
 
 def _searches(summary: Summary) -> list[str]:
@@ -213,7 +221,9 @@ def departures(methods: Iterable[Method]) -> str:
 
 def data_of(summaries: Sequence[Summary]) -> str:
     is_evaluation = summaries[0].results.data.is_evaluation
-    return " ".join(map(_tested_data, summaries)) if is_evaluation else data_paragraph(summaries[0])
+    if is_evaluation:
+        return " ".join(map(_tested_data, summaries))
+    return " ".join([data_paragraph(summaries[0]), *departures_from_paper(summaries[0])])
 
 
 def scoring(summary: Summary, protocols: Iterable[str], metrics: Sequence[str] = ()) -> str:

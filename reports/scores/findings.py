@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation.paper_data import checks_against_paper
 from ldct_bench.evaluation.privacy import public_cause
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.paired import Comparison, subjects_needed
@@ -40,6 +41,7 @@ def caveats(summaries: Mapping[str, Summary]) -> list[Text]:
         )
     if simulated := [name for name, index in indexes.items() if index.origin == "simulated here"]:
         found.append(f"The low doses{of(simulated)} are simulated, and may rank methods otherwise than scanned ones.")
+    found += [check.sentence for check in checks_against_paper(summary) if check.is_missing or check.differs]
     if unknown := [method.card.title for method in summary.methods.values() if method.has_unknown_training]:
         found.append(
             f"The training subjects of {', '.join(unknown)} are unknown. If they include test subjects, those scores "

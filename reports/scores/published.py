@@ -4,6 +4,7 @@ import math
 
 from ldct_bench.core.names import canonical
 from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation.paper_data import checks_against_paper
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.study import Paper, PublishedRow
@@ -95,6 +96,7 @@ def _differences(summary: Summary, paper: Paper) -> list[Item]:
     budgets = "; ".join(f"{m.card.title}, {text}" for m in summary.methods.values() if (text := budget(m)))
     ours = f"{data_paragraph(summary)} Preset {results.run.settings['preset']}" + (f": {budgets}." if budgets else ".")
     items: list[Item] = [Text(f"{paper.source}. {paper.setup}", "The paper."), Text(ours, "This run.")]
+    items += [Text(check.sentence, warning=check.is_a_departure) for check in checks_against_paper(summary)]
     limits = []
     if paper.dataset not in ("", results.data.index.dataset):
         limits.append(f"data other than the paper's ({paper.dataset})")
@@ -113,7 +115,13 @@ def published_items(summary: Summary) -> list[Item]:
         return []
     figures: list[Table] = []
     claims: list[Table] = []
+    # Where the paper scores each body part in its own window, an abdomen in the brain's is not its head.
+    of_parts = {check.part.protocol for check in checks_against_paper(summary)}
     for block in summary.blocks:
+        if block.protocol in of_parts and block.protocol != (
+            block.part or next(iter(summary.tested.values())).protocol
+        ):
+            continue
         at_its_dose = [row for row in paper.rows if (row.dose or paper.dose or block.dose) == block.dose]
         if rows := [row for row in at_its_dose if (row.protocol or paper.protocol) == block.protocol]:
             figures.append(_side_by_side(summary, paper, block, rows))

@@ -10,6 +10,9 @@ from scans import dicom, low_and_full, save
 import ldct_bench
 from ldct_bench import UsageError
 from ldct_bench.data.index import ROLES, Entry, Index
+from ldct_bench.data.peer_split import ROLE_OF
+from ldct_bench.evaluation.paper_data import checks_against_paper
+from ldct_bench.evaluation.summary import Summary
 from ldct_bench.workflows.configs.config import RunConfig, resolve_config, splits_of
 from ldct_bench.workflows.configs.study_files import built_in, read_study
 from ldct_bench.workflows.pipeline.methods import plan_methods
@@ -145,3 +148,31 @@ def test_the_peers_study_takes_its_patients_and_sets_each_body_part_beside_its_o
         assert (row["PSNR paper"], row["PSNR ours"]) == pytest.approx((published, psnr[protocol]))
     small = ldct_bench.run("cnn10", dataset=TINY_SIMULATION | {"test_subjects": 1}, out=tmp_path / "small", **options)
     assert [file.name for file in small.path.glob("report/tables/paper-*.csv")] == ["paper-abdomen-50-dose25.csv"]
+
+
+@pytest.mark.slow
+def test_the_peers_study_says_that_heads_are_missing_and_whether_the_data_is_the_papers(tmp_path, cli):
+    paper = read_study(built_in()["ldct-benchmark"]).paper
+    assert {name for part in paper.parts for name in part.subjects} == {p for p in ROLE_OF if ROLE_OF[p] == "test"}
+    for seed, patient in enumerate(["L004", "L014", "C121", *paper.parts[1].subjects]):
+        for description, hu in zip(("Low Dose Images", "Full Dose Images"), low_and_full(seed), strict=True):
+            header = dicom(hu, 0, patient + description, PatientID=patient, SeriesDescription=description)
+            save(header, tmp_path / "tcia" / patient / description / "1.dcm")
+    flags = ("--study", "ldct-benchmark", "--methods", "input", "--protocol", "brain")
+    outcome = cli("run", *flags, "--data", tmp_path / "tcia", "--out", tmp_path / "run")
+    results = ldct_bench.Results(tmp_path / "run")
+    psnr = results.scores.query("method == 'input' and metric == 'psnr' and region == 'whole'")
+    input_db = psnr[psnr.protocol == "abdomen-50"].value.mean()
+    reports = [(results.path / "report" / name).read_text(encoding="utf-8") for name in ("index.html", "methods.tex")]
+    for text in (outcome.err, *reports):
+        assert "head patients are missing" in text
+        assert "The chest test slices are not exactly those" in text
+        assert "The data differs" in text and f"{input_db:.3f} dB PSNR, where the paper has 29.117 dB" in text
+    assert not list(results.path.glob("report/tables/paper-*brain*"))  # an abdomen in that window is no head
+
+    for offset_db, verdict in ((0.04, "The data agrees"), (0.06, "The data differs")):
+        row = paper.rows[8].model_copy(update={"scores": {"psnr": input_db + offset_db}})
+        results.scoring.study = results.scoring.study.model_copy(
+            update={"paper": paper.model_copy(update={"rows": (row,)})}
+        )
+        assert checks_against_paper(Summary(results))[1].sentence.startswith(verdict)
