@@ -322,6 +322,20 @@ def test_a_killed_download_resumes(archive, get_l221, out):
     assert (get_l221().status, archive.fetched, contents(out)) == (0, [key], served(archive, "L221"))
 
 
+def test_an_interrupt_does_not_wait_for_further_attempts(archive, get_l221, monkeypatch):
+    key = max(dicom_files(next(series for series in archive.series if series.patient == "L221")))
+
+    def interrupt(_display, _phase, done, _total):
+        if done == SLICES - 1:
+            raise KeyboardInterrupt
+
+    archive.fault = lambda request, response: request.path.endswith(key) and overload(response)
+    monkeypatch.setattr("ldct_bench.data.open_data.bucket.PAUSES_S", (20,))
+    monkeypatch.setattr("ldct_bench.core.progress.Display.step", interrupt)
+    assert get_l221().status == 130
+    assert archive.fetched.count(key) <= 1
+
+
 def test_a_uuid_in_a_files_name_is_no_patient():
     path = Path("tcia/L221/617474ff-c121-4312-859c-32fee25ce57e.dcm")
     assert "C121" not in identify(Evidence(("L221",), path, "L221")).hashes.values()

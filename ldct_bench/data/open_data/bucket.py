@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-import time
+import threading
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -73,6 +73,7 @@ class Bucket:
 
     def __init__(self) -> None:
         self.endpoint = os.environ.get("LDCT_BENCH_DATA_URL") or ENDPOINT
+        self._given_up = threading.Event()
         # Unsigned, and with region and mode stated, the client asks no cloud's metadata service for anything.
         config = Config(
             signature_version=UNSIGNED,
@@ -93,6 +94,10 @@ class Bucket:
         except ValueError:
             raise UsageError(f"LDCT_BENCH_DATA_URL is {self.endpoint!r}: write an address like {ENDPOINT}") from None
 
+    def give_up(self) -> None:
+        """Let no thread try again, so that an interrupt need not wait for a dead network."""
+        self._given_up.set()
+
     def close(self) -> None:
         self._client.close()
 
@@ -108,13 +113,12 @@ class Bucket:
                 HTTPError,
                 DamagedError,
             ) as error:
-                if not pauses_s:
+                if not pauses_s or self._given_up.wait(pauses_s.pop(0)):
                     cause = " ".join(str(error).split())[:160]
                     raise UsageError(
                         f"cannot download from {self.endpoint} ({cause}): {_advice(error)}. What has arrived is kept, "
                         "and the same command resumes"
                     ) from error
-            time.sleep(pauses_s.pop(0))
 
     def listing(self, folder: str) -> list[ListedObject]:
         """Return the objects under a folder of the bucket, in the order of their keys."""

@@ -133,17 +133,20 @@ class Download:
                 display.say(f"Another command is downloading into {self.folder}. This one takes turns with it.")
             has_waited = True
 
+        def progress(count: int) -> None:
+            display.step("downloading files", arrived + count, total)
+
         with closing(Bucket()) as bucket:
             (self.folder / DRAFTS).mkdir(parents=True, exist_ok=True)
             for series in self.missing:
-                display.step("downloading files", arrived, total)
+                progress(0)
                 with _locked(self._draft(series).with_suffix(".lock"), on_wait):
-                    for count in () if self._has(series) else self._fetch_series(bucket, series):
-                        display.step("downloading files", arrived + count, total)
+                    if not self._has(series):
+                        self._fetch_series(bucket, series, progress)
                 arrived += series.files
 
-    def _fetch_series(self, bucket: "Bucket", series: Series) -> Iterator[int]:
-        """Fill a series' draft, check it, and move it into place. Yield how many of its files have arrived."""
+    def _fetch_series(self, bucket: "Bucket", series: Series, progress: Callable[[int], None]) -> None:
+        """Fill a series' draft, check it, and move it into place. `progress` is told how many files have arrived."""
         from ldct_bench.data.open_data.bucket import CONNECTIONS
 
         listing = [listed for listed in bucket.listing(series.uuid) if listed.key.endswith(".dcm")]
@@ -160,7 +163,10 @@ class Download:
             fetches = [pool.submit(_fetch_file, bucket, listed, path) for path, listed in files.items()]
             for count, fetch in enumerate(as_completed(fetches), start=1):
                 fetch.result()
-                yield count
+                progress(count)
+        except BaseException:
+            bucket.give_up()
+            raise
         finally:
             pool.shutdown(cancel_futures=True)
         for path, listed in files.items():
