@@ -1,7 +1,7 @@
 """Time and memory on a generated download of `tcia`, with all 25,472 pairs: `open_data.py SCRATCH_FOLDER [SIDE_PX]`.
 
-Patients, series and counts are the catalogue's. Slices are 48×48 pixels by default, so that it needs 1 GB of disk and
-not 27: it measures what grows with the number of slices. large_tree.py measures what grows with their pixels.
+Patients, series and counts are the catalogue's. Slices are 48×48 pixels by default, so that it needs 2 GB of disk and
+no more: it measures what grows with the number of slices. large_tree.py measures what grows with their pixels.
 """
 
 import os
