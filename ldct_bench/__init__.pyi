@@ -48,6 +48,7 @@ from .store.results import Results as Results
 from .workflows.data import describe as describe
 from .workflows.data import export_split as export_split
 from .workflows.denoise import denoise_files as denoise_files
+from .workflows.download import download as download
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import export as export
 from .workflows.import_checkpoint import import_checkpoint as import_checkpoint

@@ -1,6 +1,7 @@
 import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # before NumPy and torch read it
+os.environ["LDCT_BENCH_DATA_URL"] = "no server"  # a test that downloads needs the fixture `archive`
 
 import argparse
 import hashlib
@@ -21,6 +22,7 @@ import torch
 from filelock import FileLock
 from matplotlib.figure import Figure
 from playwright.sync_api import sync_playwright
+from s3_server import _filled_archive, archive  # noqa: F401
 
 import ldct_bench
 from ldct_bench import registry

@@ -10,4 +10,5 @@ if __name__ == "__main__":
     extras = [line for name in ("bm3d", "slurm", "tune") for line in project["optional-dependencies"][name]]
     lowest = [line.replace(">=", "==") for line in (*project["dependencies"], *extras)]
     for_tests = ["grimp", "krippendorff", "piq", "playwright", "pytest", "pytest-xdist", "scikit-learn"]
+    for_tests += ["flask", "flask-cors", "moto[s3]"]
     subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *lowest, *for_tests, "."], check=True)
