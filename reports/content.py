@@ -39,13 +39,17 @@ class Content:
 
 
 def _at_every_dose(summary: Summary) -> list[Block]:
-    """The home block, and then the others that differ from it in dose alone."""
-    others = [block for block in summary.blocks if block.family == summary.home.family and block is not summary.home]
-    return [summary.home, *others]
+    """The primary block, and then the others that differ from it in dose alone."""
+    others = [
+        block
+        for block in summary.blocks
+        if block.family == summary.primary_block.family and block is not summary.primary_block
+    ]
+    return [summary.primary_block, *others]
 
 
 def _scores(summary: Summary) -> list[Item]:
-    blocks, first = summary.blocks, summary.blocks.index(summary.home)
+    blocks, first = summary.blocks, summary.blocks.index(summary.primary_block)
     items = tabs([tables.score_table(summary, block, file_name("scores", block)) for block in blocks], first)
     items += tabs(
         [charts.boxplots(summary, b, file_name("boxplots", b)) for b in blocks[:MOST_BOXPLOTS]],
@@ -59,7 +63,7 @@ def _scores(summary: Summary) -> list[Item]:
 
 
 def _statistics(summary: Summary) -> list[Item]:
-    scoring, home = summary.results.scoring, summary.home
+    scoring, home = summary.results.scoring, summary.primary_block
     chosen = "the first method" if summary.results.data.is_evaluation else "the best on validation slices"
     if scoring.baseline == summary.baseline:
         chosen = scoring.baseline_rule
@@ -103,7 +107,7 @@ def _images(summary: Summary, cases: Sequence[Case]) -> list[Item]:
 
 
 def _regions(summary: Summary) -> list[Item]:
-    home = summary.home
+    home = summary.primary_block
     at_home = [b for b in summary.region_blocks if (b.dose, b.family) == (home.dose, home.family)]
     blocks = [*at_home, *(block for block in summary.region_blocks if block not in at_home)]
     if not blocks:
@@ -180,7 +184,7 @@ def _with_caveat(summary: Summary, item: Item, keys: Collection[str] = (), *, ac
 
 
 def _answers(summary: Summary) -> list[Item]:
-    home = summary.home
+    home = summary.primary_block
     others = [findings.answer(summary, block) for block in summary.blocks if block is not home]
     verdicts = [*lesion_verdict(summary), *findings.other_metrics(summary), *reader_verdict(summary)]
     return [findings.answer(summary, home), *verdicts, *others]
@@ -191,15 +195,15 @@ def _protocols(summary: Summary) -> tuple[list[Item], list[Item]]:
     side_by_side, rankings = [], []
     for block in _at_every_dose(summary):
         table, ranked = tables.protocol_tables(summary, block)
-        side_by_side.append(of_block(table, block, summary.home))
-        rankings += [of_block(one, block, summary.home) for one in ranked]
-    first = [table.tab for table in rankings].index(summary.home.protocol)
+        side_by_side.append(of_block(table, block, summary.primary_block))
+        rankings += [of_block(one, block, summary.primary_block) for one in ranked]
+    first = [table.tab for table in rankings].index(summary.primary_block.protocol)
     return [*tabs(side_by_side), tables.shift_table(summary)], [Tabs(rankings, first)]
 
 
 def _costs(summary: Summary) -> list[Item]:
     against_cost = [
-        of_block(figure, block, summary.home)
+        of_block(figure, block, summary.primary_block)
         for block in _at_every_dose(summary)
         if (figure := charts.quality_against_cost(summary, block))
     ]

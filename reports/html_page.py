@@ -64,7 +64,7 @@ class HtmlPage(Report):
             figures=_figures(found),
             exports=_exports(tables, results.tag),
             doses=list(doses),
-            home_dose=dose_label(first.home.dose) if found.cases else "",
+            home_dose=dose_label(first.primary_block.dose) if found.cases else "",
             per_slice=per_slice_data(found.summaries) if found.cases else None,
             viewer_data=Markup(_VIEWER_DATA),
             windows=stage.WINDOWS_HU,

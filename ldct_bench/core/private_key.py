@@ -41,7 +41,7 @@ def existing_key() -> PrivateKey | None:
     return PrivateKey(secret)
 
 
-def own_key() -> PrivateKey:
+def user_key() -> PrivateKey:
     """Return the user's key, which is made on first use."""
     if key := existing_key():
         return key
@@ -56,4 +56,4 @@ def own_key() -> PrivateKey:
         raise UsageError(
             f"cannot keep your private key in {folder}: {error.strerror}. Set LDCT_BENCH_PRIVATE to another folder"
         ) from None
-    return own_key()
+    return user_key()

@@ -11,7 +11,7 @@ Lists are joined by their union, so each entry says in its 16 characters what it
 
 from collections.abc import Callable, Collection, Iterable
 
-from ldct_bench.core.private_key import existing_key, own_key
+from ldct_bench.core.private_key import existing_key, user_key
 
 PRIVATE_SUBJECTS = "private-subjects"
 _PUBLIC, _KEYED, _KEY = "p:", "k:", "key:"
@@ -42,7 +42,7 @@ def to_pass_on(seen: Collection[str]) -> list[str]:
     """Return the list with each private hash keyed. Its owner is guarded as before, and nobody else learns an ID."""
     entries = set(seen)
     if private := {hashed for hashed in plain_hashes(entries) if _entry(_PUBLIC, hashed) not in entries}:
-        key = own_key()
+        key = user_key()
         entries = entries - private | {_entry(_KEYED, key.hash(hashed)) for hashed in private}
         if PRIVATE_SUBJECTS in entries:
             entries.add(_entry(_KEY, key.name))

@@ -80,7 +80,7 @@ def find_blocks(
     return [
         scores
         for scores in blocks
-        if scores.block.family == scores.summary.home.family or scores.block.part == scores.block.protocol
+        if scores.block.family == scores.summary.primary_block.family or scores.block.part == scores.block.protocol
     ]
 
 

@@ -119,8 +119,8 @@ def _block_passage(summary: Summary, block: Block, prefix: str) -> Passage:
 
 
 def _across_datasets(summaries: Mapping[str, Summary]) -> Passage:
-    means = [summary.home.means()["psnr"] for summary in summaries.values()]
-    header = ["model", *(f"{name}, {dose_label(summary.home.dose)}" for name, summary in summaries.items())]
+    means = [summary.primary_block.means()["psnr"] for summary in summaries.values()]
+    header = ["model", *(f"{name}, {dose_label(summary.primary_block.dose)}" for name, summary in summaries.items())]
     rows = [
         [method.card.title, *(f"{psnr[key]:.2f} ({psnr[key] - psnr.get(INPUT, math.nan):+.2f})" for psnr in means)]
         for key, method in next(iter(summaries.values())).methods.items()

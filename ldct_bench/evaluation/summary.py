@@ -326,11 +326,11 @@ class Summary:
 
     @property
     def leader(self) -> str:
-        """The first of the home block's ranking, or the first method if none has a PSNR."""
-        return [*self.home.ranking(), *self.methods][0]
+        """The first of the primary block's ranking, or the first method if none has a PSNR."""
+        return [*self.primary_block.ranking(), *self.methods][0]
 
     @property
-    def home(self) -> Block:
+    def primary_block(self) -> Block:
         """The block that reports lead with: the first protocol, at the dose nearest a quarter."""
         return nearest_quarter_dose(block for block in self.blocks if block.family == self.blocks[0].family)
 

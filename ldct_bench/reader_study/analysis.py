@@ -91,7 +91,7 @@ def unblinded(summary: Summary) -> Unblinded:
     return Unblinded(table, key, outdated, unknown, asked)
 
 
-def once_each(rows: pd.DataFrame) -> pd.DataFrame:
+def one_rating_per_image(rows: pd.DataFrame) -> pd.DataFrame:
     """Keep one rating per reader, image and criterion. A second showing counts only where the first has no rating."""
     return rows.sort_values("is_repeat", kind="stable").drop_duplicates(
         ["reader", "case", "method", "other", "criterion"]

@@ -60,7 +60,7 @@ def render_page(
         deflated = in_threads(partial(_deflated, summary, case, box), list(methods_by_name.values()), lambda *_: None)
         streams = {name: stream for name, stream in zip(methods_by_name, deflated, strict=True) if stream}
         pictures |= {name: stage.packed(stream, max(map(len, streams.values()))) for name, stream in streams.items()}
-        protocol = summary.tested[case_number(case)].protocol if is_test(case) else summary.home.protocol
+        protocol = summary.tested[case_number(case)].protocol if is_test(case) else summary.primary_block.protocol
         cases.append({"box": stage.box_data(box), "window": protocol_named(protocol).display_window_hu})
     data = {
         "study": key.study,

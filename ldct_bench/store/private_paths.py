@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ldct_bench.core.files import write_text
-from ldct_bench.core.private_key import own_key, private_folder
+from ldct_bench.core.private_key import private_folder, user_key
 
 _PLACEHOLDER = re.compile(r"<a path that export left out, ([0-9a-f]{16})>")
 _SUFFIXES = (
@@ -53,7 +53,7 @@ def holds_placeholder(value: Any) -> bool:
 
 
 def _placeholder(path: str) -> str:
-    name = own_key().hash(path)
+    name = user_key().hash(path)
     write_text(private_folder() / "paths" / name, path)
     return f"<a path that export left out, {name}>"
 

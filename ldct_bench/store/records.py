@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from ldct_bench.core.citation import Citation
 from ldct_bench.core.files import digest
 from ldct_bench.core.version import __version__
+from ldct_bench.data.attribution import Attribution
 from ldct_bench.data.index import Entry, Index, Origin, Region
 from ldct_bench.data.splits import Kind, Split
 from ldct_bench.metrics.metric import MetricCard
@@ -63,6 +64,7 @@ class DatasetRecord(Record):
     citation: Citation | None
     split: Kind
     noise_hu: list[tuple[float | None, float]]
+    attribution: Attribution | None = None
 
 
 class DataRecord(Record):
@@ -103,7 +105,7 @@ class DataRecord(Record):
 
     def only(self, dataset: DatasetRecord) -> "DataRecord":
         """As if no other data set were tested. Every pair keeps its number."""
-        about = {key: getattr(dataset, key) for key in ("title", "origin", "public", "citation")}
+        about = {key: getattr(dataset, key) for key in ("title", "origin", "public", "citation", "attribution")}
         index = replace(
             self.index, dataset=dataset.kind, selected=dataset.name, leaks=dataset.split == "leaking", **about
         )

@@ -46,6 +46,9 @@ def download(
 
     Raises:
         UsageError: An unknown name, too little disk, no consent, or a server that fails or has other data.
+
+    Example:
+        >>> folder = ldct_bench.download("tcia-sample", split="test")
     """
     wanted = Download(name, Path(out) if out else None, listed(split or ()), listed(patients or ()))
     wanted.announce(Display(quiet))

@@ -28,8 +28,8 @@ from ldct_bench.workflows.pipeline.evaluation_data import (
     joined,
     named_subjects,
 )
-from ldct_bench.workflows.pipeline.jobs import Extras, carry_out, choose_devices
-from ldct_bench.workflows.pipeline.run_folder import Workspace, claimable, prepared, working_in
+from ldct_bench.workflows.pipeline.jobs import ExtraInputs, choose_devices, execute_jobs
+from ldct_bench.workflows.pipeline.run_folder import Workspace, new_or_existing_run, prepared, working_in
 from ldct_bench.workflows.pipeline.sources import Model, default_controls, find_models
 from ldct_bench.workflows.weights import live
 
@@ -39,7 +39,7 @@ Source: TypeAlias = FilePath | live.Model
 def _out(config: EvaluationConfig) -> RunFolder:
     """Choose the folder to work in. Its default name depends on the data and the sources."""
     same_data = config.model_dump(mode="json", include={"data", "dataset", "test_subjects", "test_slices", "sources"})
-    run = claimable(config.out or Path("runs", f"evaluation-{digest(same_data)[:6]}"))
+    run = new_or_existing_run(config.out or Path("runs", f"evaluation-{digest(same_data)[:6]}"))
     if any(source.path and source.path.resolve() == run.path.resolve() for source in config.sources):
         raise UsageError(f"{run.path} is a source, and cannot also take the results: give another --out")
     return run
@@ -184,8 +184,8 @@ def evaluate(
         default_baseline = _baseline(models) if models else None
         models = _with_controls(models, resolved, folder, Path(scratch))
         devices = choose_devices(resolved, [type(model.loaded) for model in models], display)
-        extras = Extras.of(resolved, [model.key for model in models])
-        datasets = find_sets(resolved.data, resolved.preset, resolved.dataset)
+        extras = ExtraInputs.of(resolved, [model.key for model in models])
+        datasets = find_sets(resolved.data, resolved.preset, resolved.dataset, resolved.test_subjects, display)
         subjects = named_subjects(datasets, resolved.test_subjects)
 
         with working_in(folder.path, resolved.executor) as (run, submitted):
@@ -199,11 +199,12 @@ def evaluate(
             )
             checked = joined(sets, keep_suspect_pairs=resolved.keep_suspect_pairs)
             refuse_mixing(run, in_use=bool(submitted), evaluating=True, data=checked.fingerprints.paired)
-            work = prepared(run, submitted, checked, resolved.model_dump(mode="json"), next(iter(devices), "cpu"))
+            settings = resolved.model_dump(mode="json")
+            work = prepared(run, submitted, checked, settings, next(iter(devices), "cpu"), display)
 
             jobs = [job for model in models for job in _jobs(model, sets, work, resolved)]
             warnings = [*registry.broken.values(), *notes]
-            results = carry_out(
+            results = execute_jobs(
                 work, jobs, extras, resolved, devices, display, warnings=warnings, default_baseline=default_baseline
             )
             return Results(results)

@@ -44,7 +44,7 @@ def _finished(path: Path, dataset: str | None) -> Summary:
 
 def _metrics(runs: Sequence[Summary], names: Sequence[str]) -> list[str]:
     """Spell each metric as the scores do. One that no run has and `report` cannot add is refused."""
-    scored = [metric for run in runs for metric in run.home.metrics]
+    scored = [metric for run in runs for metric in run.primary_block.metrics]
     known = {canonical(metric): metric for metric in (*scored, *OPTIONAL, CNR)}
     for name in names:
         if canonical(name) not in known:
@@ -63,7 +63,7 @@ def _at_dose(blocks: Sequence[Block], dose: str) -> Block:
 
 
 def _blocks(run: Summary, config: PaperConfig) -> list[Block]:
-    protocol = config.protocol or run.home.protocol
+    protocol = config.protocol or run.primary_block.protocol
     if not (scored := [block for block in run.blocks if block.protocol == protocol]):
         path = run.results.path
         raise UsageError(f"{path} is not scored under {protocol}: run {report_command(path, '--protocol', protocol)}")

@@ -106,7 +106,7 @@ def _what_is_shown(summary: Summary, config: ReadersConfig) -> list[tuple[str, .
 
 def _cases(summary: Summary, config: ReadersConfig, key: ReaderKey) -> list[str]:
     """Choose the test slices, and the scans without a reference, that readers are shown."""
-    dose = config.dose or summary.home.dose
+    dose = config.dose or summary.primary_block.dose
     if not (numbers := [number for number, entry in summary.tested.items() if entry.dose == dose]):
         raise unknown("dose", f"{dose:g}", [f"{known:g}" for known in summary.results.data.index.doses if known])
     if config.slices:

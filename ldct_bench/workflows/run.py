@@ -15,9 +15,9 @@ from ldct_bench.workflows.configs.config import resolve_config
 from ldct_bench.workflows.configs.keywords import DoseList, FilePath, FilePaths, NameList, config_keys
 from ldct_bench.workflows.pipeline.estimate import Plan, estimate, show, timings
 from ldct_bench.workflows.pipeline.fit_data import check_data, find_data, workspace
-from ldct_bench.workflows.pipeline.jobs import Extras, carry_out, choose_devices, introduce
+from ldct_bench.workflows.pipeline.jobs import ExtraInputs, announce_data, choose_devices, execute_jobs
 from ldct_bench.workflows.pipeline.methods import plan_methods
-from ldct_bench.workflows.pipeline.run_folder import claimable
+from ldct_bench.workflows.pipeline.run_folder import new_or_existing_run
 
 
 def run(
@@ -126,13 +126,13 @@ def run(
         kinds = [method.choice.kind for method in planned]
         is_rank = group and resolved.executor == "local"
         devices = [group.device] if group and is_rank else choose_devices(resolved, kinds, display)
-        extras = Extras.of(resolved, [key for method in planned for key in method.keys(resolved)])
-        fit_data = find_data(resolved, planned)
+        extras = ExtraInputs.of(resolved, [key for method in planned for key in method.keys(resolved)])
+        fit_data = find_data(resolved, planned, display)
         with workspace(fit_data, resolved, next(iter(devices), "cpu"), display) as work:
             jobs = [job for method in fit_data.methods for job in method.jobs(resolved, work.fingerprints)]
             if resolved.continue_from:
                 continuing.take_over_regions(resolved.continue_from, work.run)
-            return Results(carry_out(work, jobs, extras, resolved, devices, display, warnings=warnings, group=group))
+            return Results(execute_jobs(work, jobs, extras, resolved, devices, display, warnings=warnings, group=group))
 
 
 def dry_run(
@@ -190,15 +190,15 @@ def dry_run(
     resolved = resolve_config(config, config_keys(locals()))
     planned, warnings = plan_methods(resolved)
     devices = choose_devices(resolved, [method.choice.kind for method in planned], Display(quiet), submitting=False)
-    extras = Extras.of(resolved, [key for method in planned for key in method.keys(resolved)])
-    fit_data = find_data(resolved, planned)
-    run = claimable(fit_data.path)
+    extras = ExtraInputs.of(resolved, [key for method in planned for key in method.keys(resolved)])
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
+        fit_data = find_data(resolved, planned, display)
+        run = new_or_existing_run(fit_data.path)
         checked = check_data(fit_data, resolved, run, Path(scratch), display)
         extras.matched(checked.data, Path(scratch))
         jobs = [job for method in fit_data.methods for job, _ in method.jobs(resolved, checked.fingerprints)]
         plan = Plan(run, checked.data, jobs, devices)
-        introduce(checked.data, [*warnings, *checked.notes], display)
+        announce_data(checked.data, [*warnings, *checked.notes], display)
         display.step("timing the methods", 0, 1)
         table = estimate(plan, timings(plan, Path(scratch)))
         show(plan, table, display, with_times=True)

@@ -205,7 +205,8 @@ def tune(
     ]
     device = devices.resolve_devices(resolved.device, Display(quiet).warn)[0]
 
-    fit_data = find_data(resolved, searched, tuning=True)
+    with Display(quiet) as display:
+        fit_data = find_data(resolved, searched, display, tuning=True)
     with Display(quiet) as display, workspace(fit_data, resolved, device, display, tuning=True) as work:
         display.warn(warnings)
         rows: list[list[dict[str, Any]]] = [[] for _ in fit_data.methods]

@@ -34,7 +34,7 @@ def per_slice_data(summaries: Mapping[str, Summary]) -> dict[str, Any]:
     first = next(iter(summaries.values()))
     keys, blocks, tables = list(first.methods), list[dict[str, Any]](), []
     for name, summary in summaries.items():
-        for block in sorted(summary.blocks, key=lambda block: block is not summary.home):
+        for block in sorted(summary.blocks, key=lambda block: block is not summary.primary_block):
             by_method = block.per_slice.unstack("key")
             order = sorted(by_method.index, key=lambda place: summary.pair_numbers[place, block.dose])
             tables.append(by_method.loc[order])
@@ -53,7 +53,7 @@ def per_slice_data(summaries: Mapping[str, Summary]) -> dict[str, Any]:
                 }
             )
     spent = 0
-    for metric in first.home.metrics:
+    for metric in first.primary_block.metrics:
         packed = [_packed(table[metric][keys].to_numpy().T) for table in tables]
         if (spent := spent + sum(map(len, packed))) > BUDGET_BYTES and metric != "psnr":
             break
@@ -77,7 +77,7 @@ def per_slice_data(summaries: Mapping[str, Summary]) -> dict[str, Any]:
                 "higher": about.higher_is_better,
                 "decimals": about.decimals,
             }
-            for metric, about in first.home.metrics.items()
+            for metric, about in first.primary_block.metrics.items()
         },
         "leader": first.leader,
     }

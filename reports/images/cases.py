@@ -60,9 +60,9 @@ def _case_at(summary: Summary, block: Block, place: tuple[str, str, int], rule: 
 
 
 def choose_cases(summary: Summary, most: int = MOST_CASES) -> list[Case]:
-    """The typical and the noisiest slice of the home block; the typical one at other doses; other body parts."""
+    """The typical and the noisiest slice of the primary block; the typical one at other doses; other body parts."""
 
-    home = summary.home
+    home = summary.primary_block
     number, rule = summary.typical_pair(home)
     typical = summary.tested[number].place
     wanted = [(home, typical, rule), (home, home.by_input_psnr()[0], "the test slice of lowest input PSNR")]

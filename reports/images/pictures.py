@@ -76,7 +76,7 @@ def _scores_under(
     summary: Summary, axes: Axes, case: Case, key: str, region: str, lines: Sequence[Sequence[str]]
 ) -> None:
     def shown(metric: str) -> str:
-        value, about = case.scores.get((key, region, metric), math.nan), summary.home.metrics[metric]
+        value, about = case.scores.get((key, region, metric), math.nan), summary.primary_block.metrics[metric]
         return f"{about.title} {value:.{min(3, about.decimals)}f}" if math.isfinite(value) else f"{about.title} n/a"
 
     text = "\n".join("  ".join(map(shown, line)) for line in lines)
@@ -100,7 +100,7 @@ def _footnote(summary: Summary) -> str:
 
 def side_by_side(summary: Summary, case: Case, name: str) -> Figure:
     images = [("Reference", case.reference), *_titled(summary, case.outputs)]
-    added = [metric for metric in summary.home.metrics if metric not in METRICS]
+    added = [metric for metric in summary.primary_block.metrics if metric not in METRICS]
     lines = [["psnr", "ssim"], ["gmsd", "fsim"], ["vif", "vifs"], *(added[n : n + 2] for n in range(0, len(added), 2))]
     cropped = [(title, hu[case.crop]) for title, hu in images]
     drawing, panels = mosaic(cropped, case.window_hu, even_columns(len(images), 5), len(lines))

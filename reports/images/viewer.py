@@ -115,9 +115,9 @@ class Shelf:
 
 
 def _worst(summaries: Sequence[Summary], rank: int) -> Iterator[Wish]:
-    """Those of the home blocks come first."""
+    """Those of the primary blocks come first."""
     blocks = [(summary, block) for summary in summaries for block in summary.blocks]
-    for summary, block in sorted(blocks, key=lambda pair: pair[1] is not pair[0].home):
+    for summary, block in sorted(blocks, key=lambda pair: pair[1] is not pair[0].primary_block):
         by_number = defaultdict(list)
         for key, worst in worst_slices(summary, block):
             if rank < len(worst):

@@ -121,7 +121,7 @@ def tabs(items: Sequence[Table | Figure], first: int = 0) -> list[Item]:
 
 
 def of_block(item: Shown, block: Block, home: Block) -> Shown:
-    """For what print shows of the home block alone, under its plain name."""
+    """For what print shows of the primary block alone, under its plain name."""
     if block.dose == home.dose:
         return replace(item, dose=dose_label(block.dose))
     return replace(item, name=file_name(item.name, block), dose=dose_label(block.dose), printed=False)

@@ -112,7 +112,7 @@ def hu_shifts(physics: Physics, fraction: float) -> list[Figure]:
 
 def detection_against_dose(physics: Physics, observer: str) -> list[Figure]:
     shown = [one for one, found in physics.measured.items() if f"{observer}_dprime" in found.arrays]
-    if not shown or len(physics.fractions) < 2 or physics.record.stated_dose(physics.home) is None:
+    if not shown or len(physics.fractions) < 2 or physics.record.stated_dose(physics.primary_block) is None:
         return []
     drawing, panels = panels_of(3, 4.9, rows=2)
     panels.pop().remove()

@@ -30,7 +30,7 @@ def _values(physics: Physics, measure: str, condition: str) -> dict[MeasuredMeth
 
 
 def _of_input(physics: Physics, measure: str, condition: str) -> float:
-    return physics.get(MeasuredMethod(INPUT, physics.home), measure, condition).value
+    return physics.get(MeasuredMethod(INPUT, physics.primary_block), measure, condition).value
 
 
 def _each(physics: Physics, values: Mapping[MeasuredMethod, float], pattern: str, unit: str = "") -> str:
@@ -70,7 +70,7 @@ def contrast_kept(physics: Physics) -> dict[MeasuredMethod, float]:
             if one.key == key
         }
         if finite := [one for one, share in own.items() if math.isfinite(share)]:
-            nearest = min(finite, key=lambda one: abs(one.fraction - physics.home))
+            nearest = min(finite, key=lambda one: abs(one.fraction - physics.primary_block))
             kept[nearest] = own[nearest]
     return dict(sorted(kept.items(), key=lambda item: item[1]))
 
@@ -78,7 +78,7 @@ def contrast_kept(physics: Physics) -> dict[MeasuredMethod, float]:
 def shares(physics: Physics, kept: Mapping[MeasuredMethod, float]) -> str:
     return ", ".join(
         f"{physics.title(one)} keeps {number(share, '.0%').text}"
-        + ("" if one.fraction == physics.home else f" at {physics.dose_label(one.fraction)}")
+        + ("" if one.fraction == physics.primary_block else f" at {physics.dose_label(one.fraction)}")
         for one, share in kept.items()
     )
 
@@ -101,7 +101,7 @@ def lesions(physics: Physics) -> Text:
         lead = f"Faint lesions survive {who}."
     text = (
         "Of a simulated lesion that is 6 mm wide and 20 HU darker than its tissue, at "
-        f"{physics.dose_label(physics.home)}: "
+        f"{physics.dose_label(physics.primary_block)}: "
         f"{shares(physics, kept)}."
     )
     small = {one: physics.get(one, "contrast_recovery", size_and_contrast(3.0, -20.0)).value for one in kept}
@@ -132,7 +132,7 @@ def false_lesions(physics: Physics) -> list[Text]:
 
 def detection(physics: Physics) -> list[Text]:
     given, normal = (
-        physics.get(MeasuredMethod(INPUT, dose), "cho_dprime", ALL_INSERTS).value for dose in (physics.home, 1)
+        physics.get(MeasuredMethod(INPUT, dose), "cho_dprime", ALL_INSERTS).value for dose in (physics.primary_block, 1)
     )
     if not math.isfinite(given):
         return (

@@ -39,7 +39,7 @@ class Physics:
         self.fractions = sorted({one.fraction for one in self.measured if one.key != INPUT}, reverse=True)
 
     @cached_property
-    def home(self) -> float:
+    def primary_block(self) -> float:
         """The dose that the section leads with: that with the most methods, and of those the nearest a quarter."""
         return min(self.fractions, key=lambda fraction: (-len(self.at(fraction)), distance_from_quarter(fraction)))
 
@@ -60,7 +60,7 @@ class Physics:
     @property
     def processed(self) -> list[MeasuredMethod]:
         """The methods at the leading dose, without the input."""
-        return [one for one in self.at(self.home) if one.key != INPUT]
+        return [one for one in self.at(self.primary_block) if one.key != INPUT]
 
     def having(self, array: str, fraction: float) -> list[MeasuredMethod]:
         """Never the normal dose alone."""

@@ -107,9 +107,9 @@ def physics_items(summary: Summary) -> list[Item]:
     def per_dose(*makers: Callable[["Physics", float], Sequence[Table | Figure]]) -> list[Item]:
         """Print has every dose's tables, and the leading dose's figures."""
         found: list[Table | Figure] = []
-        for fraction in sorted(physics.fractions, key=lambda fraction: fraction != physics.home):
+        for fraction in sorted(physics.fractions, key=lambda fraction: fraction != physics.primary_block):
             for item in (item for make in makers for item in make(physics, fraction)):
-                if isinstance(item, Figure) and fraction != physics.home:
+                if isinstance(item, Figure) and fraction != physics.primary_block:
                     item = replace(item, name=tables.at_dose(item.name, fraction), printed=False)
                 found.append(replace(item, dose=physics.dose_label(fraction)))
         return tabs(found)
@@ -158,7 +158,7 @@ def physics_items(summary: Summary) -> list[Item]:
     opening = Text(
         "These are model observers on simulated phantoms, and simulated lesions of known size and place. They do not "
         "show what a radiologist would see, or that a dose can be lowered. The findings in words are at "
-        f"{physics.dose_label(physics.home)}.",
+        f"{physics.dose_label(physics.primary_block)}.",
         "This is no clinical validation.",
         warning=True,
     )

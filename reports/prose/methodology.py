@@ -62,7 +62,7 @@ def titles(methods: Iterable[Method]) -> str:
 
 
 def _shown(summary: Summary, metrics: Sequence[str]) -> dict[str, MetricCard]:
-    return {name: summary.home.metrics[name] for name in metrics or summary.home.metrics}
+    return {name: summary.primary_block.metrics[name] for name in metrics or summary.primary_block.metrics}
 
 
 def _metric_citation(name: str, card: MetricCard) -> Citation | None:

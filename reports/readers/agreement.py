@@ -33,7 +33,7 @@ def _kappa(grades: pd.DataFrame) -> Cell:
 
 
 def between_readers(rows: pd.DataFrame, criteria: Mapping[str, Criterion], name: str, tab: str) -> list[Table]:
-    readers, first = readers_of(rows), analysis.once_each(rows)
+    readers, first = readers_of(rows), analysis.one_rating_per_image(rows)
     grades = [analysis.by_reader(first[first["criterion"] == criterion]) for criterion in criteria]
     lines: list[Sequence[Cell]] = []
     for shared in zip(*(analysis.reader_pairs(readers, one) for one in grades), strict=True):

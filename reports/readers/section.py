@@ -317,7 +317,7 @@ def _asked(rows: pd.DataFrame, criteria: Mapping[str, Criterion]) -> dict[str, C
 
 
 def _by_dose(rows: pd.DataFrame) -> Iterator[tuple[int, pd.DataFrame]]:
-    ordered = analysis.once_each(rows).sort_values("dose", key=lambda dose: dose == "", kind="stable")
+    ordered = analysis.one_rating_per_image(rows).sort_values("dose", key=lambda dose: dose == "", kind="stable")
     return enumerate((own for _, own in ordered.groupby("dose", sort=False)), start=1)
 
 

@@ -19,14 +19,18 @@ from .tables import by_columns, marked
 
 def _leading_blocks(summary: Summary) -> list[Block]:
     """One for each body part: under its own protocol, at the dose nearest a quarter."""
-    own = [block for block in summary.blocks if block.family == summary.home.family or block.part == block.protocol]
+    own = [
+        block
+        for block in summary.blocks
+        if block.family == summary.primary_block.family or block.part == block.protocol
+    ]
     families = dict.fromkeys(block.family for block in own)
     return [nearest_quarter_dose(block for block in own if block.family == family) for family in families]
 
 
 def _overview(summaries: Mapping[str, Summary], metric: str) -> Table:
     first = next(iter(summaries.values()))
-    about = first.home.metrics[metric]
+    about = first.primary_block.metrics[metric]
     keys, header, columns, details = list(first.methods), ["Model"], [], []
     other_orders = list[str]()
     for name, summary in summaries.items():
@@ -79,7 +83,7 @@ def _who_generalises(summaries: Mapping[str, Summary]) -> Text:
 
 
 def overview(summaries: Mapping[str, Summary]) -> list[Item]:
-    metrics = next(iter(summaries.values())).home.metrics
+    metrics = next(iter(summaries.values())).primary_block.metrics
     return [_who_generalises(summaries), Tabs([_overview(summaries, metric) for metric in metrics])]
 
 

@@ -63,7 +63,7 @@ def _finding(summary: Summary) -> Text:
 
 
 def failure_items(summary: Summary) -> list[Item]:
-    if summary.home.gains().empty:
+    if summary.primary_block.gains().empty:
         return []
     found = [_table(summary, block) for block in summary.blocks]
-    return [_finding(summary), *tabs(found, summary.blocks.index(summary.home))]
+    return [_finding(summary), *tabs(found, summary.blocks.index(summary.primary_block))]

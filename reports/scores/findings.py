@@ -109,7 +109,7 @@ def answer(summary: Summary, block: Block) -> Text:
 
 def other_metrics(summary: Summary) -> list[Text]:
     """Who leads by each metric but PSNR, since the leader often differs."""
-    home, leads = summary.home, dict[str, list[str]]()
+    home, leads = summary.primary_block, dict[str, list[str]]()
     metrics = [metric for metric in home.metrics if metric != "psnr" and home.means()[metric].notna().all()]
     for metric in metrics:
         leads.setdefault(home.ranking(metric)[0], []).append(home.metrics[metric].title)

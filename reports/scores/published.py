@@ -100,7 +100,7 @@ def _differences(summary: Summary, paper: Paper) -> list[Item]:
     limits = []
     if paper.dataset not in ("", results.data.index.dataset):
         limits.append(f"data other than the paper's ({paper.dataset})")
-    if summary.home.subjects == 1:
+    if summary.primary_block.subjects == 1:
         limits.append("one test subject")
     if summary.has_compact:
         limits.append("compact networks")

@@ -145,7 +145,9 @@ def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> 
         f"At {block_label(block)}. Paired differences are averaged within each subject first. {how}"
     )
     tab = ", ".join(filter(None, (about.title, tab_label(summary, block))))
-    return Table(name, caption, header, rows, tab, dose_label(block.dose), block is summary.home or metric == "psnr")
+    return Table(
+        name, caption, header, rows, tab, dose_label(block.dose), block is summary.primary_block or metric == "psnr"
+    )
 
 
 def seed_table(summary: Summary, block: Block, name: str) -> Table:
@@ -196,7 +198,10 @@ def protocol_tables(summary: Summary, home: Block) -> tuple[Table, list[Table]]:
 
 def transfer_table(summary: Summary) -> Table:
     """Training dose by test dose."""
-    blocks, keys = [block for block in summary.blocks if block.family == summary.home.family], list(summary.methods)
+    blocks, keys = (
+        [block for block in summary.blocks if block.family == summary.primary_block.family],
+        list(summary.methods),
+    )
     doses = [summary.first_job(key).train_dose for key in keys]
     trained = [
         Cell(dose_label(float(dose)) if dose != "all" else "all doses" if summary.methods[key].fitted_on else MISSING)
@@ -204,7 +209,7 @@ def transfer_table(summary: Summary) -> Table:
     ]
     columns = [marked([number(block.means()["psnr"][key], ".2f") for key in keys]) for block in blocks]
     caption = "PSNR in dB by training dose and test dose. "
-    caption += f"Means over subjects, under the {protocol_label(summary.home.protocol)}."
+    caption += f"Means over subjects, under the {protocol_label(summary.primary_block.protocol)}."
     header = ["Method", "Trained at", *(f"Tested at\n{dose_label(block.dose)} ↑" for block in blocks)]
     return Table("train-by-test-dose", caption, header, by_columns(summary, keys, [trained, *columns]))
 

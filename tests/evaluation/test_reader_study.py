@@ -192,7 +192,7 @@ def test_bad_ratings_are_named_and_nothing_is_stored(run_copy, text, message):
 
 def test_a_study_of_format_1_is_still_read_and_goes_on(run_copy):
     summary = Summary(Results(run_copy))
-    case = f"test {summary.typical_pair(summary.home)[0]}"
+    case = f"test {summary.typical_pair(summary.primary_block)[0]}"
     sources = {"(reference)": ""} | {key: digest(summary.first_job(key).spec(), "") for key in summary.methods}
     images = {
         f"img-{n:012x}": {"case": case, "method": key, "source": source}

@@ -55,12 +55,12 @@ def test_one_long_scan_does_not_outvote_nine_subjects(simulated_run, capsys):
     alpha = 30 + np.repeat([0.6, -0.35], [120, 27])
     psnr = {"input": np.full(147, 25.0), "alpha": alpha, "beta": np.full(147, 30.0)}
     summary = summary_of(simulated_run, [120] + [3] * 9, psnr, "beta")
-    answer, other = findings.answer(summary, summary.home), "the first two are Alpha and then Beta by PSNR"
+    answer, other = findings.answer(summary, summary.primary_block), "the first two are Alpha and then Beta by PSNR"
     assert answer.lead == "Beta leads at 25% dose with 30.00 dB PSNR."
     assert re.search(r"its lead over Alpha holds after Holm's correction \(\+0\.2[56] dB", answer.text)
     assert other in answer.text
     over_slices = f"30.43 ± {alpha.std(ddof=1):.2f}"
-    for table in (tables.score_table(summary, summary.home, "scores"), manuscript_table(summary)):
+    for table in (tables.score_table(summary, summary.primary_block, "scores"), manuscript_table(summary)):
         assert other in table.caption
         assert "the first figure is the mean over subjects" in table.caption.lower()
         assert re.search(rf"Alpha \| <u>29\.7[45]</u>.* \({over_slices}\)", markdown(table))
@@ -70,9 +70,9 @@ def test_one_long_scan_does_not_outvote_nine_subjects(simulated_run, capsys):
             [29.745, alpha.mean(), alpha.std(ddof=1)]
         )
     assert "the second best holds in PSNR, GMSD." in table.caption
-    assert tables.seed_table(summary, summary.home, "seeds").rows[1][2].value == pytest.approx(29.745)
+    assert tables.seed_table(summary, summary.primary_block, "seeds").rows[1][2].value == pytest.approx(29.745)
     for table, column in (
-        (tables.protocol_tables(summary, summary.home)[0], 1),
+        (tables.protocol_tables(summary, summary.primary_block)[0], 1),
         (tables.transfer_table(summary), 2),
         (datasets.overview({"a": summary, "b": summary})[1].items[0], 2),
     ):
@@ -95,7 +95,7 @@ def test_nothing_contradicts_its_test_over_unbalanced_subjects(simulated_run, ca
             psnr[name] = 30 + scale * (effects[subject] + rng.normal(0, 0.1, (seeds, len(subject))))
             psnr[name][rng.random(psnr[name].shape) < 0.01] = rng.choice([np.inf, np.nan])
         summary = summary_of(simulated_run, slices, psnr, rng.choice(names))
-        block, answer = summary.home, findings.answer(summary, summary.home)
+        block, answer = summary.primary_block, findings.answer(summary, summary.primary_block)
 
         scores = pd.DataFrame({name.title(): seeds.mean(axis=0) for name, seeds in psnr.items()}, subject)
         scores = scores[np.isfinite(scores).all(axis=1)]
@@ -132,7 +132,7 @@ def test_a_slice_that_one_seed_lacks_leaves_every_mean(simulated_run):
         "exact": np.full(3, np.inf),
     }
     summary = summary_of(simulated_run, [3], psnr, "input")
-    block = summary.home
+    block = summary.primary_block
     assert block.means()["psnr"].dropna().to_dict() == {"input": 21, "alpha": 31, "beta": 30}
     assert block.seed_means()["psnr"]["alpha"].tolist() == [31, 31]
     assert block.ranking() == ["alpha", "beta", "input"]
@@ -148,10 +148,10 @@ def test_a_slice_that_one_seed_lacks_leaves_every_mean(simulated_run):
 
 def test_nothing_leads_where_no_slice_is_shared(simulated_run):
     summary = summary_of(simulated_run, [2], {"input": np.array([20, np.inf]), "alpha": np.array([np.inf, 9])}, "input")
-    assert findings.answer(summary, summary.home).lead == "Nothing is ranked at 25% dose."
-    assert marks_of(tables.score_table(summary, summary.home, "scores"), 1) == [[], []]
+    assert findings.answer(summary, summary.primary_block).lead == "Nothing is ranked at 25% dose."
+    assert marks_of(tables.score_table(summary, summary.primary_block, "scores"), 1) == [[], []]
     assert marks_of(manuscript_table(summary), 1) == [[], []]
-    assert not summary.home.comparisons("input")
+    assert not summary.primary_block.comparisons("input")
 
 
 def test_a_sweeps_rows_are_in_the_order_of_its_values(simulated_run):

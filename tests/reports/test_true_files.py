@@ -66,8 +66,8 @@ def test_a_run_that_trains_nothing_says_so_and_the_inputs_bias_is_blamed_on_the_
 @pytest.mark.slow
 def test_a_verdict_names_the_pair_that_was_tested(run_copy):
     summary = Summary(ldct_bench.report(run_copy, baseline="input", quiet=True))
-    leader, second, _ = summary.home.ranking()
-    message = findings.answer(summary, summary.home).text
+    leader, second, _ = summary.primary_block.ranking()
+    message = findings.answer(summary, summary.primary_block).text
     assert "input" not in (leader, second)
     assert "its lead over Input holds" in message
     assert f"its lead over {summary.methods[second].card.title} " in message
@@ -91,7 +91,7 @@ def test_the_cost_chart_has_the_plain_times_of_the_cost_table(simulated_run):
     for fast_paths, plain, expected in (("Winograd", 2.0, [2.0]), ("none", np.nan, [1.0]), ("", np.nan, [])):
         results.costs.loc[own, ["fast_paths", "seconds_per_slice", "plain_seconds_per_slice"]] = [fast_paths, 1, plain]
         summary = Summary(results)
-        table, chart = tables.cost_table(summary), charts.quality_against_cost(summary, summary.home)
+        table, chart = tables.cost_table(summary), charts.quality_against_cost(summary, summary.primary_block)
         cell = table.rows[-1][table.header.index("s/slice without it")]
         timed = [axes for axes in chart.drawing.axes if axes.get_xlabel() == "Seconds per slice"]
         assert [line.get_xdata()[0] for axes in timed for line in axes.lines] == expected

@@ -139,7 +139,7 @@ def test_folds_stay_folds_and_each_tests_only_what_it_has_not_seen(tmp_path):
     pd.testing.assert_series_equal(rows(found.by_dataset["own"]), rows(run))
     on_new = rows(found.by_dataset["new"])["shift"]
     assert (len(on_new), on_new.nunique()) == (4, 4)
-    assert Summary(found.by_dataset["new"]).home.means()["psnr"]["shift"] == pytest.approx(on_new.mean())
+    assert Summary(found.by_dataset["new"]).primary_block.means()["psnr"]["shift"] == pytest.approx(on_new.mean())
     one = ldct_bench.evaluate(run, data=own, test_subjects="p2", out=tmp_path / "one", **options)
     assert [(job.fold, job.seed) for job in Summary(one).methods["shift"].jobs] == [(1, 0), (1, 1)]
 

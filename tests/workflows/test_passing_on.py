@@ -24,7 +24,7 @@ import ldct_bench
 from ldct_bench import Scan, UsageError
 from ldct_bench.cli.main import main
 from ldct_bench.core.files import digest
-from ldct_bench.core.private_key import own_key, private_folder
+from ldct_bench.core.private_key import private_folder, user_key
 from ldct_bench.data.naming import same_name
 from ldct_bench.data.seen import plain_hashes
 from ldct_bench.store.private_paths import is_path, prose_without_paths
@@ -48,11 +48,11 @@ class Mine(Network):
 
     def build(self):
         file = self.settings.offset_file
-        self.offset, self.home = float(file.read_text()) if file else 0.0, str(Path(__file__).parent)
+        self.offset, self.primary_block = float(file.read_text()) if file else 0.0, str(Path(__file__).parent)
         return torch.nn.Conv2d(1, 1, 1)
 
     def predict(self, low, doses):
-        return low + self.module(low) / 100 + self.offset * bool(self.home)
+        return low + self.module(low) / 100 + self.offset * bool(self.primary_block)
 
     def departures(self):
         return [f"It reads {self.settings.offset_file}, beside {__file__}."]
@@ -289,13 +289,13 @@ def test_tuned_settings_name_nobody_and_still_feed_a_run(run, tmp_path, cli, bec
 
 
 def test_the_key_is_random_kept_and_the_owners_alone(become_receiver):
-    first = own_key()
+    first = user_key()
     become_receiver()
-    assert own_key() == own_key() != first
+    assert user_key() == user_key() != first
     assert sys.platform == "win32" or stat.S_IMODE((private_folder() / "key").stat().st_mode) == 0o600
     (private_folder() / "key").write_text("")
     with pytest.raises(UsageError, match="is damaged"):
-        own_key()
+        user_key()
 
 
 def test_what_is_taken_for_a_path():

@@ -16,6 +16,7 @@ from ldct_bench.core.settings import Settings, overlay, validated, without
 from ldct_bench.core.spreadsheet import read_toml
 from ldct_bench.core.threads import default_threads, physical_cores, stated_threads
 from ldct_bench.data.index import Index
+from ldct_bench.data.open_data.catalogue import names_an_open_set
 from ldct_bench.data.sampling import limited, validating_on_training_subjects
 from ldct_bench.data.splits import Split, make_splits
 from ldct_bench.execution.slurm_settings import SlurmSettings
@@ -152,7 +153,7 @@ class RunConfig(CommonConfig):
     tuned: dict[str, Tuning] = {}
 
 
-class Given(Settings):
+class NamedSource(Settings):
     """`[NAME=]WHAT` on a command line. `path` is set if WHAT is a file or folder, and `live` if it is a `Model`."""
 
     name: str
@@ -165,7 +166,7 @@ class Given(Settings):
         return digest(str(self.path.resolve()) if self.path else canonical(self.what))
 
     @classmethod
-    def of(cls, item: object, name: str, start: Path) -> "Given":
+    def of(cls, item: object, name: str, start: Path) -> "NamedSource":
         """Read a text, a path or a `Model`, under the `name` that a dictionary may give it."""
         if isinstance(item, Model):
             return cls(name=name or item.name, what=item.title, path=None, live=item)
@@ -176,7 +177,7 @@ class Given(Settings):
         raise UsageError(f"cannot evaluate with {item!r}: write a path or a name, or a list of them")
 
     @classmethod
-    def parse(cls, text: str, start: Path) -> "Given":
+    def parse(cls, text: str, start: Path) -> "NamedSource":
         def existing(what: str) -> Path | None:
             path = start / Path(what).expanduser()
             return path.absolute() if what and path.exists() else None
@@ -190,8 +191,8 @@ class Given(Settings):
 class EvaluationConfig(CommonConfig):
     """The keys of an evaluation's config file, and the arguments of `ldct_bench.evaluate`."""
 
-    sources: tuple[Given, ...] = ()
-    data: tuple[Given, ...] = ()
+    sources: tuple[NamedSource, ...] = ()
+    data: tuple[NamedSource, ...] = ()
     methods: Names = ()
     unseen_only: bool = False
 
@@ -210,7 +211,10 @@ def _absolute(config: CommonConfig, start: Path) -> dict[str, Any]:
             return (start / value.expanduser()).absolute()
         return value
 
-    return {key: anchored(getattr(config, key)) for key in config.model_fields_set}
+    values = {key: anchored(getattr(config, key)) for key in config.model_fields_set}
+    if isinstance(config, RunConfig) and names_an_open_set(config.data) and not values["data"].exists():
+        values["data"] = config.data
+    return values
 
 
 def _layer(values: Mapping[str, Any], source: Path | None, kind: type[CommonConfig] = RunConfig) -> dict[str, Any]:
@@ -293,7 +297,7 @@ def _with_given(values: Mapping[str, Any], start: Path) -> dict[str, Any]:
             item if isinstance(item, Mapping) else {"": item}
             for item in (items if isinstance(items, list | tuple) else [items])
         ]
-        parsed[key] = [Given.of(item, str(name), start) for table in tables for name, item in table.items()]
+        parsed[key] = [NamedSource.of(item, str(name), start) for table in tables for name, item in table.items()]
     return parsed
 
 

@@ -26,7 +26,7 @@ from ldct_bench.metrics.noise import uniform_noise_hu
 from ldct_bench.registry.discovery import open_dataset
 from ldct_bench.store.pseudonyms import pseudonymised, pseudonyms_of
 from ldct_bench.store.records import DataRecord, DatasetRecord
-from ldct_bench.workflows.configs.config import Given
+from ldct_bench.workflows.configs.config import NamedSource
 from ldct_bench.workflows.pipeline.run_folder import CheckedData, Fingerprints
 from ldct_bench.workflows.pipeline.sources import Fit, Model
 from ldct_bench.workflows.pipeline.staging import refuse_suspect_pairs
@@ -60,7 +60,7 @@ def _default_names(found: Sequence[FoundSet]) -> list[FoundSet]:
 
 
 def find_sets(
-    data: Sequence[Given],
+    data: Sequence[NamedSource],
     preset: str,
     table: Mapping[str, Any],
     test_subjects: Sequence[str] = (),

@@ -158,4 +158,4 @@ def workspace(
     with working_in(found.path, config.executor) as (run, submitted):
         checked = check_data(found, config, run, run.path, display, tuning=tuning, in_use=bool(submitted))
         dataset = found.dataset.settings.model_dump(mode="json") | config.dataset
-        yield prepared(run, submitted, checked, config.model_dump(mode="json") | {"dataset": dataset}, device)
+        yield prepared(run, submitted, checked, config.model_dump(mode="json") | {"dataset": dataset}, device, display)

@@ -40,7 +40,7 @@ def choose_devices(
 
 
 @dataclass(frozen=True)
-class Extras:
+class ExtraInputs:
     """What is taken in beside pairs and methods, found and checked."""
 
     to_apply: list[list[Slice]] | None
@@ -49,7 +49,7 @@ class Extras:
     metrics: dict[str, MetricCard]
 
     @classmethod
-    def of(cls, config: CommonConfig, keys: Iterable[str]) -> "Extras":
+    def of(cls, config: CommonConfig, keys: Iterable[str]) -> "ExtraInputs":
         arrays = array_settings(config.dataset)
         to_apply = survey_path(config.apply_to, arrays).series() if config.apply_to else None
         elsewhere = {name: (path, outside.find_outputs(name, path, arrays)) for name, path in config.outputs.items()}
@@ -64,7 +64,7 @@ class Extras:
         }
 
 
-def introduce(data: DataRecord, notes: Sequence[str], display: Display) -> None:
+def announce_data(data: DataRecord, notes: Sequence[str], display: Display) -> None:
     for dataset in data.datasets:
         dataset_data = data.only(dataset)
         subjects = dataset_data.splits[0].subjects(dataset_data.index, "test")
@@ -84,10 +84,10 @@ def _refuse_changing(work: Workspace, jobs: Sequence[JobRecord]) -> None:
         raise UsageError(f"{next(iter(stale))} is in SLURM with other settings or code: wait for it, or run `{fix}`")
 
 
-def carry_out(
+def execute_jobs(
     work: Workspace,
     planned: Sequence[tuple[JobRecord, Path | None]],
-    extras: Extras,
+    extras: ExtraInputs,
     config: CommonConfig,
     devices: Sequence[str],
     display: Display,
@@ -114,7 +114,7 @@ def carry_out(
     if extras.to_apply:
         staging.stage_applied(run, extras.to_apply, in_use=bool(work.submitted))
 
-    introduce(work.data, [*warnings, *work.notes], display)
+    announce_data(work.data, [*warnings, *work.notes], display)
     plan = Plan(run, work.data, jobs, devices)
     show(plan, estimate(plan, timed={}), display, with_times=False)
     waiting = [job for job in jobs if job.name in work.submitted]

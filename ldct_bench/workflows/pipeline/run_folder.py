@@ -10,6 +10,7 @@ from typing import Any
 
 from ldct_bench.core.errors import BusyError, UsageError
 from ldct_bench.core.files import remove_leftovers
+from ldct_bench.core.progress import Display
 from ldct_bench.execution import devices, resume, slurm
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import Pseudonyms
@@ -19,7 +20,7 @@ from ldct_bench.workflows.pipeline import staging
 MARKER = ".ldct-bench"  # claims a folder before there is a run.json to write
 
 
-def claimable(path: Path) -> RunFolder:
+def new_or_existing_run(path: Path) -> RunFolder:
     """Return a new, empty or existing run folder. Any other folder is refused."""
     if (path / "run.json").exists():
         return RunFolder.existing(path)
@@ -29,7 +30,7 @@ def claimable(path: Path) -> RunFolder:
 
 
 def _claim(path: Path) -> RunFolder:
-    run = claimable(path)
+    run = new_or_existing_run(path)
     try:
         path.mkdir(parents=True, exist_ok=True)
         (path / MARKER).touch()
@@ -93,7 +94,12 @@ def working_in(path: Path, executor: str) -> Iterator[tuple[RunFolder, dict[str,
 
 
 def prepared(
-    run: RunFolder, submitted: dict[str, slurm.Queued], checked: CheckedData, settings: dict[str, Any], device: str
+    run: RunFolder,
+    submitted: dict[str, slurm.Queued],
+    checked: CheckedData,
+    settings: dict[str, Any],
+    device: str,
+    display: Display,
 ) -> Workspace:
     """Write run.json, data.json and the test images."""
     resume.discard_other_data(run, checked.fingerprints.paired)
@@ -107,5 +113,5 @@ def prepared(
             suspect_pairs=dict(Counter(checked.faults)),
         )
     )
-    staging.stage_pairs(run, checked.data, checked.pseudonyms, checked.fingerprints.paired)
+    staging.stage_pairs(run, checked.data, checked.pseudonyms, checked.fingerprints.paired, display)
     return Workspace(**vars(checked), run=run, submitted=submitted)

@@ -24,7 +24,7 @@ from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.model_state import contents
 from ldct_bench.store.records import INPUT, DataRecord, JobRecord, MethodCard, method_key
 from ldct_bench.store.weights import FitSummary, WeightsRecord, read_header, write_weights
-from ldct_bench.workflows.configs.config import EvaluationConfig, Given
+from ldct_bench.workflows.configs.config import EvaluationConfig, NamedSource
 from ldct_bench.workflows.weights import hub
 
 
@@ -55,7 +55,7 @@ class Model:
     title: str
     fits: Sequence[Fit]
     loaded: Denoiser
-    source: Given
+    source: NamedSource
     validation_psnr: float | None = None
 
     @property
@@ -87,7 +87,7 @@ def _loaded(weights: Path, what: str) -> Denoiser:
     return load_model(weights, Context())
 
 
-def _model_from_file(weights: Path, source: Given) -> Model:
+def _model_from_file(weights: Path, source: NamedSource) -> Model:
     header, method = read_header(weights), _loaded(weights, source.what)
     summary = header.summary
     if summary is None:  # exported before format 3, or taken from a job's folder
@@ -98,7 +98,7 @@ def _model_from_file(weights: Path, source: Given) -> Model:
     return Model(header.method, header.variant, summary.card.title, [fit], method, source)
 
 
-def _untrained(choice: Choice, settings: Mapping[str, Any], source: Given, scratch: Path) -> Model:
+def _untrained(choice: Choice, settings: Mapping[str, Any], source: NamedSource, scratch: Path) -> Model:
     kind = choice.kind
     registry.require(kind)
     if kind.needs_fit():
@@ -131,7 +131,7 @@ def _is_picked(key: str, name: str) -> bool:
 
 
 class _SourceRun:
-    def __init__(self, source: Given) -> None:
+    def __init__(self, source: NamedSource) -> None:
         assert source.path is not None
         self._source, self._folder = source, RunFolder.existing(source.path)
         self._data = self._folder.read(DataRecord)
@@ -314,4 +314,4 @@ def find_models(
 def default_controls(present: Sequence[str], scratch: Path) -> list[Model]:
     """Return the controls whose registered names are not `present`, at their default settings."""
     kinds = [kind for kind in registry.methods() if kind.control and kind.name not in present]
-    return [_untrained(Choice(kind), {}, Given(name="", what=kind.name, path=None), scratch) for kind in kinds]
+    return [_untrained(Choice(kind), {}, NamedSource(name="", what=kind.name, path=None), scratch) for kind in kinds]

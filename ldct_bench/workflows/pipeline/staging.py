@@ -1,10 +1,12 @@
 """Putting a run's data into its folder: checks, pseudonyms, and the test images that jobs and reports read."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest, write_array
+from ldct_bench.core.progress import Display
 from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.data.index import ROLES, Index
 from ldct_bench.data.inspection import FAULTS, Inspection
@@ -38,7 +40,7 @@ def describe_splits(index: Index, splits: Sequence[Split]) -> list[dict[str, Any
     ]
 
 
-def stage_pairs(run: RunFolder, data: DataRecord, pseudonyms: Pseudonyms, fingerprint: str) -> None:
+def stage_pairs(run: RunFolder, data: DataRecord, pseudonyms: Pseudonyms, fingerprint: str, display: Display) -> None:
     run.write(data)
     write_pseudonyms(run, pseudonyms)
     if (images := Product(run.path, "images", fingerprint)).is_current():
@@ -46,7 +48,7 @@ def stage_pairs(run: RunFolder, data: DataRecord, pseudonyms: Pseudonyms, finger
     entries = {number: data.index.entries[number] for number in data.tested}
     sources = {run.input(number): entry.low for number, entry in entries.items()}
     sources |= {run.reference(entry): entry.reference for entry in entries.values()}
-    copy_as_hu(write_array, sources, run.path)
+    copy_as_hu(write_array, sources, run.path, partial(display.step, "copying test slices"))
     images.stamp(sources)
 
 
