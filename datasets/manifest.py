@@ -34,7 +34,7 @@ _COLUMNS = {
 
 
 def _manifests(root: Path) -> list[Path]:
-    """A file that the user names is a manifest. In a folder, so is any table with a low and a full column."""
+    """Return the file that the user names or, in a folder, every table with a low and a full column."""
     tables = [
         path
         for path in (sorted(root.iterdir()) if root.is_dir() else [root])
@@ -42,7 +42,7 @@ def _manifests(root: Path) -> list[Path]:
     ]
     if not root.is_dir():
         return tables
-    found = []
+    manifests = []
     for path in (path for path in tables if not path.name.startswith(".")):
         try:
             first = read_rows(path, _COLUMNS, (), ("low", "full"))[0]
@@ -52,15 +52,15 @@ def _manifests(root: Path) -> list[Path]:
             continue
         is_a_table_of_results = re.fullmatch(r"[-+\d.,eE]*", first["low"]) and not (root / first["low"]).exists()
         if not is_a_table_of_results:
-            found.append(path)
-    return found
+            manifests.append(path)
+    return manifests
 
 
 def _dose(row: Row) -> float | None:
     if not row["dose"]:
         return None
-    found = re.fullmatch(r"(\d*[.,]?\d+(?:[eE]-?\d+)?)\s*(%?)", row["dose"])
-    dose = round(float(found[1].replace(",", ".")) / (100 if found[2] else 1), 9) if found else 0
+    match = re.fullmatch(r"(\d*[.,]?\d+(?:[eE]-?\d+)?)\s*(%?)", row["dose"])
+    dose = round(float(match[1].replace(",", ".")) / (100 if match[2] else 1), 9) if match else 0
     if not 0 < dose < 1:
         raise UsageError(f"{row.where}: the dose {row['dose']!r} is unclear. Write a fraction (0.25) or 25%")
     return dose
@@ -88,9 +88,9 @@ def _slices(row: Row, side: str, folder: Path, survey: Survey) -> list[Slice]:
         stated["slice_axis"] = int(axis[0]) if re.fullmatch(r"[012]([.,]0+)?", axis) else axis
     try:
         settings = validated(ArraySettings, survey.settings.model_dump() | stated, "how to read it")
-        found = survey_path(folder / row[side].replace("\\", "/"), settings)
-        series = [slices for slices in found.series() if slices[0].side in (None, side)]
-        survey.notes |= found.notes
+        cell_survey = survey_path(folder / row[side].replace("\\", "/"), settings)
+        series = [slices for slices in cell_survey.series() if slices[0].side in (None, side)]
+        survey.notes |= cell_survey.notes
     except UsageError as error:
         raise UsageError(f"{row.where}: {error}") from None
     if len(series) > 1:
@@ -135,10 +135,10 @@ class Manifest(Dataset):
             count[subject] += 1
             groups = scans[subject, series_id]
             # Ranks must be the same at every dose, so each dose is matched against all references.
-            references = list(dict.fromkeys(one for _, fulls in groups.values() for one in fulls))
+            references = list(dict.fromkeys(image for _, fulls in groups.values() for image in fulls))
             for (dose, role), (lows, _) in groups.items():
                 pairing.add(lows, references, subject, str(count[subject]), dose, self.settings.protocol, role)
         used = {entry.reference for entry in pairing.entries}
-        pairing.unmatched = [one for one in pairing.unmatched if one.ref not in used]
+        pairing.unmatched = [image for image in pairing.unmatched if image.ref not in used]
         origin: Origin = "simulated here" if pairing.simulated else _origin(rows, self.settings.origin)
         return Index(self.name, "The user's pairs", origin, tuple(pairing.entries), warnings=pairing.warnings())

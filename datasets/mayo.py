@@ -40,15 +40,15 @@ class MayoSettings(Settings):
     kernel: Annotated[Literal["B30", "D45"], BeforeValidator(lambda name: str(name).upper().rstrip("F"))] | None = None
 
 
-def _named(one: Slice) -> re.Match[str] | None:
-    if one.ref.format != "dicom" or one.made_here:
+def _named(image: Slice) -> re.Match[str] | None:
+    if image.ref.format != "dicom" or image.made_here:
         return None
-    return _NAME.match(one.patient_name) or _NAME.match(one.path.name)
+    return _NAME.match(image.patient_name) or _NAME.match(image.path.name)
 
 
 def stated_doses(survey: Survey) -> dict[Path, float]:
-    """What the headers say of each file that has Mayo's."""
-    named = {survey.relative(one.path): name for one in survey.slices if (name := _named(one))}
+    """Return the dose that the headers state, for each file that has Mayo's headers."""
+    named = {survey.relative(image.path): name for image in survey.slices if (name := _named(image))}
     return {path: 0.25 if name[2].upper() == "QD" else 1.0 for path, name in named.items()}
 
 
@@ -58,7 +58,10 @@ class Mayo(Dataset):
 
     @classmethod
     def recognises(cls, survey: Survey) -> bool:
-        """Not if the folders tell of other pairs: those are a user's own low doses in borrowed headers."""
+        """Tell whether the files have Mayo's headers, and folder names that agree with them.
+
+        If the folders tell of other pairs, those are a user's own low doses in borrowed headers.
+        """
         doses = stated_doses(survey)
         return bool(doses) and not names_disagree(doses)
 
@@ -72,25 +75,30 @@ class Mayo(Dataset):
 
     def index(self, survey: Survey) -> Index:
         scans: dict[tuple[int, str], dict[tuple[str, str], list[Slice]]] = defaultdict(lambda: defaultdict(list))
-        for one in survey.slices:
-            if name := _named(one):
-                sharp = one.kernel.upper().startswith("D45") if one.kernel else name[4]
-                scans[int(name[3]), "D45" if sharp else "B30"][name[1].upper(), name[2].upper()].append(one)
+        for image in survey.slices:
+            if name := _named(image):
+                sharp = image.kernel.upper().startswith("D45") if image.kernel else name[4]
+                scans[int(name[3]), "D45" if sharp else "B30"][name[1].upper(), name[2].upper()].append(image)
         paired = [
-            kind for kind, found in scans.items() if any((patient, "QD") in found for patient, d in found if d == "FD")
+            kind for kind, sides in scans.items() if any((patient, "QD") in sides for patient, d in sides if d == "FD")
         ]
         thickness_mm, kernel = chosen = self._choose(sorted(paired or scans))
-        pairing, found = Pairing(), scans[chosen]
-        for patient in sorted({patient for patient, _ in found}):
-            role = role_in(survey.relative((found[patient, "QD"] or found[patient, "FD"])[0].path).parent)
+        pairing, chosen_scans = Pairing(), scans[chosen]
+        for patient in sorted({patient for patient, _ in chosen_scans}):
+            role = role_in(survey.relative((chosen_scans[patient, "QD"] or chosen_scans[patient, "FD"])[0].path).parent)
             pairing.add(
-                found[patient, "QD"], found[patient, "FD"], patient, f"{thickness_mm}mm-{kernel}", 0.25, role=role
+                chosen_scans[patient, "QD"],
+                chosen_scans[patient, "FD"],
+                patient,
+                f"{thickness_mm}mm-{kernel}",
+                0.25,
+                role=role,
             )
 
         warnings = list(pairing.warnings())
         if others := ", ".join(f"{mm} mm {k}" for mm, k in sorted(scans) if (mm, k) != chosen):
             warnings.append(f"using {thickness_mm} mm {kernel}; --thickness and --kernel choose {others}")
-        if foreign := sum(not _named(one) for one in survey.slices):
+        if foreign := sum(not _named(image) for image in survey.slices):
             warnings.append(f"{foreign} slices that are not Mayo's own DICOM are left out")
         count, whole = len(pairing.entries), PAIRS_BY_THICKNESS[thickness_mm]
         subset = f" (a subset: {count:,} of its {whole:,} pairs)" if count < whole else ""

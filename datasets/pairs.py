@@ -37,13 +37,13 @@ class _Scan:
     fulls: dict[float | None, list[Slice]] = field(default_factory=lambda: defaultdict(list))
 
     def slices(self) -> list[Slice]:
-        return [one for side in (self.lows, self.fulls) for some in side.values() for one in some]
+        return [image for side in (self.lows, self.fulls) for series in side.values() for image in series]
 
 
 def _scans(named: dict[Slice, Named]) -> list[_Scan]:
     groups = defaultdict(list)
-    for one, names in named.items():
-        groups[names, series_name(one) or ("" if names.folders else patient_of(one))].append(one)
+    for image, names in named.items():
+        groups[names, series_name(image) or ("" if names.folders else patient_of(image))].append(image)
     subjects = subjects_of([(slices[0], names) for (names, _), slices in groups.items()])
     scans: dict[tuple[str, str], _Scan] = {}
     for ((names, name), slices), subject in zip(groups.items(), subjects, strict=True):
@@ -53,12 +53,12 @@ def _scans(named: dict[Slice, Named]) -> list[_Scan]:
 
 
 def _join_halves(scans: list[_Scan]) -> list[_Scan]:
-    """Exports name inner folders as they please: pair a subject's only low-dose scan with its only reference."""
+    """Pair a subject's only low-dose scan with its only reference, since exports name inner folders freely."""
     halves = defaultdict(list)
     for scan in scans:
-        if not (scan.lows and scan.fulls) and all(one.position_mm is not None for one in scan.slices()):
+        if not (scan.lows and scan.fulls) and all(image.position_mm is not None for image in scan.slices()):
             halves[scan.subject, scan.role].append(scan)
-    for first, second in (found for found in halves.values() if len(found) == 2):
+    for first, second in (group for group in halves.values() if len(group) == 2):
         if bool(first.lows) != bool(second.lows):
             first.lows, first.fulls = first.lows | second.lows, first.fulls | second.fulls
             scans = [scan for scan in scans if scan is not second]
@@ -66,21 +66,26 @@ def _join_halves(scans: list[_Scan]) -> list[_Scan]:
 
 
 def _one_series(survey: Survey, slices: list[Slice]) -> list[Slice]:
-    if len(found := by_series(slices)) > 1:
+    if len(series := by_series(slices)) > 1:
         raise UsageError(
-            f"{found[0][0]} and {found[1][0]} are two series on one side of a pair: give each series a folder of "
+            f"{series[0][0]} and {series[1][0]} are two series on one side of a pair: give each series a folder of "
             "its own, or list the pairs in a CSV manifest"
         )
     return survey.in_hu(slices) if slices else []
 
 
 def _refuse_slices_numbered_as_doses(names: dict[Slice, Named]) -> None:
-    """`low_dose_10` is a tenth of the dose, unless it lies beside `low_dose_9`."""
-    counting = {one.path.parent: one for one in names if re.search(r"dose[ _-]?[1-46-9]\.\D", one.path.name, re.I)}
-    for one, named in names.items():
-        if named.dose and one.path.parent in counting and re.search(r"dose[ _-]?\d+\.\D", one.path.name, re.I):
+    """Refuse names whose number may be a dose or a slice.
+
+    `low_dose_10` is a tenth of the dose, unless it lies beside `low_dose_9`.
+    """
+    counting = {
+        image.path.parent: image for image in names if re.search(r"dose[ _-]?[1-46-9]\.\D", image.path.name, re.I)
+    }
+    for image, named in names.items():
+        if named.dose and image.path.parent in counting and re.search(r"dose[ _-]?\d+\.\D", image.path.name, re.I):
             raise UsageError(
-                f"{one.path} names a dose, or else a slice as {counting[one.path.parent].path.name} does: take "
+                f"{image.path} names a dose, or else a slice as {counting[image.path.parent].path.name} does: take "
                 "'dose' out of the names, or list the pairs in a CSV manifest"
             )
 
@@ -93,26 +98,26 @@ class NamedPairs(Dataset):
     @classmethod
     def recognises(cls, survey: Survey) -> bool:
         names = survey.names(survey.slices)
-        return {"low", "full"} <= {named.side for named in names.values()} | {one.side for one in survey.slices}
+        return {"low", "full"} <= {named.side for named in names.values()} | {image.side for image in survey.slices}
 
     def index(self, survey: Survey) -> Index:
         names = survey.names(survey.slices)
-        names |= {one: replace(names[one], side=one.side) for one in survey.slices if one.side}
+        names |= {image: replace(names[image], side=image.side) for image in survey.slices if image.side}
         _refuse_slices_numbered_as_doses(names)
-        scans = _scans({one: named for one, named in names.items() if named.side})
-        pairing = Pairing(unmatched=[one for one, named in names.items() if not named.side])
+        scans = _scans({image: named for image, named in names.items() if named.side})
+        pairing = Pairing(unmatched=[image for image, named in names.items() if not named.side])
         if mayo.stated_doses(survey) or tcia.stated_doses(survey):
             pairing.notes.append("the names and the public collection's headers disagree on the dose: the names count")
         # RED-CNN's script names its arrays after Mayo's patients.
         is_mayo = all(scan.subject in mayo.PATIENTS for scan in scans) and all(
-            re.fullmatch(r"L\d{3}_\d+_(input|target)\.npy", one.path.name) for one in names
+            re.fullmatch(r"L\d{3}_\d+_(input|target)\.npy", image.path.name) for image in names
         )
         decode_side_by_side(image for image, named in names.items() if named.side)
         series_count: Counter[str] = Counter()
         for scan in scans:
             series_count[scan.subject] += 1
             for dose, low in scan.lows.items() or [(None, [])]:
-                full = scan.fulls.get(dose) or [one for some in scan.fulls.values() for one in some]
+                full = scan.fulls.get(dose) or [image for series in scan.fulls.values() for image in series]
                 sides = _one_series(survey, low), _one_series(survey, full)
                 stated = dose or self.settings.dose or (0.25 if is_mayo else None)
                 pairing.add(
@@ -121,7 +126,7 @@ class NamedPairs(Dataset):
 
         subjects = {entry.subject for entry in pairing.entries}
         lone_slices = len({entry.place for entry in pairing.entries}) == len(subjects) > 1
-        from_file_names = not any(named.folders or patient_of(one) for one, named in names.items())
+        from_file_names = not any(named.folders or patient_of(image) for image, named in names.items())
         if lone_slices and from_file_names and all(map(named_by_guess, subjects)):
             raise UsageError(
                 f"names such as {survey.slices[0].path.name} do not tell which slices are of one patient: give each "

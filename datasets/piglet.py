@@ -59,7 +59,10 @@ def _described_dose(description: str) -> float | None:
 
 
 def _fbp_folders(folders: Mapping[str, Sequence[Slice]]) -> dict[float, list[str]]:
-    """By dose, the folders that are described as its FBP series. The download's own settles a tie, or fills a gap."""
+    """Return, by dose, the folders that are described as its FBP series.
+
+    The folder that the download uses for a dose settles a tie, or fills a gap.
+    """
     described = {folder: _described_dose(slices[0].description) for folder, slices in folders.items()}
     chosen = {}
     for customary, dose in _FBP_DOSES.items():
@@ -86,11 +89,13 @@ def _check_choice(dose: float, candidates: Sequence[Slice]) -> None:
 
 
 def _every_sixth(entries: list[Entry], references: list[Slice]) -> list[Entry]:
-    """Of slices 21 to 870 by rising SliceLocation, every sixth is for testing; every 24th validates."""
-    kept = sorted(references, key=lambda one: (one.position_mm if one.location_mm is None else one.location_mm) or 0)
+    """Split slices 21 to 870, by rising SliceLocation: every sixth is for testing, and every 24th validates."""
+    kept = sorted(
+        references, key=lambda image: (image.position_mm if image.location_mm is None else image.location_mm) or 0
+    )
     roles: dict[object, Role] = {
-        one.ref: "test" if n % 6 == 0 else "validation" if n % 24 == 3 else "train"
-        for n, one in enumerate(kept[20:870])
+        image.ref: "test" if n % 6 == 0 else "validation" if n % 24 == 3 else "train"
+        for n, image in enumerate(kept[20:870])
     }
     if len(set(roles.values())) < 3:
         raise UsageError(f"the every-sixth split starts at slice 21, and there are {len(kept)}: use blocks")
@@ -103,7 +108,10 @@ class Piglet(Dataset):
 
     @classmethod
     def recognises(cls, survey: Survey) -> bool:
-        """Any GE export has such folders, so the reference must say FBP, and lie in SE4 or be as thin as Piglet's."""
+        """Tell whether these files are the Piglet data.
+
+        Any GE export has such folders, so the reference must say FBP, and lie in SE4 or be as thin as Piglet's.
+        """
         folders = _series_folders(survey)
         if len(chosen := _fbp_folders(folders)) < 2 or 1.0 not in chosen:
             return False

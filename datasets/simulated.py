@@ -80,14 +80,17 @@ class Simulated(Dataset):
         return Index(self.name, title, "simulated here", tuple(entries), public=True)
 
     def _fan(self) -> fanbeam.FanBeam:
-        """The Mayo scanner's, with channels and views binned as the pixels are."""
+        """Return the Mayo scanner's geometry, with channels and views binned as the pixels are."""
         scanner, binning = fanbeam.FanBeam(), 512 / self.settings.size_px
         return fanbeam.FanBeam(
             round(scanner.channels / binning), scanner.pitch_rad * binning, round(scanner.views / binning)
         )
 
     def scan(self, subject: int, number: int) -> tuple[dict[float, Image], list[Region], dict[float, Image]]:
-        """One slice in HU at full dose and every lower one, the boxes around its lesions, and its sinograms."""
+        """Simulate one slice.
+
+        Return it in HU at full dose and every lower one, the boxes around its lesions, and its sinograms.
+        """
         settings, side = self.settings, self.settings.size_px
         grid, fine = (fanbeam.Grid((n, n), (FIELD_OF_VIEW_MM / n,) * 2) for n in (side, 2 * side))
         fan, binning = self._fan(), 512 / side

@@ -32,15 +32,17 @@ class TCIASettings(Settings):
     body_part: Literal["chest", "abdomen", "head"] | None = None
 
 
-def _side(one: Slice) -> str | None:
-    found = re.search(r"(full|low)[ _]dose[ _]images", one.description.lower())
-    return found[1] if found and not one.made_here and re.fullmatch(r"[CLN]\d{3}", one.patient_id) else None
+def _side(image: Slice) -> str | None:
+    match = re.search(r"(full|low)[ _]dose[ _]images", image.description.lower())
+    return match[1] if match and not image.made_here and re.fullmatch(r"[CLN]\d{3}", image.patient_id) else None
 
 
 def stated_doses(survey: Survey) -> dict[Path, float]:
-    """What the headers say of each file that has this collection's."""
-    sides = {one: side for one in survey.slices if (side := _side(one))}
-    return {survey.relative(one.path): _PARTS[one.patient_id[0]][1] if s == "low" else 1.0 for one, s in sides.items()}
+    """Return the dose that the headers state, for each file that has this collection's headers."""
+    sides = {image: side for image in survey.slices if (side := _side(image))}
+    return {
+        survey.relative(image.path): _PARTS[image.patient_id[0]][1] if s == "low" else 1.0 for image, s in sides.items()
+    }
 
 
 @register("tcia")
@@ -54,9 +56,9 @@ class TCIA(Dataset):
 
     def index(self, survey: Survey) -> Index:
         scans: dict[str, dict[str, list[Slice]]] = defaultdict(lambda: {"low": [], "full": []})
-        for one in survey.slices:
-            if (side := _side(one)) and self.settings.body_part in (None, _PARTS[one.patient_id[0]][0]):
-                scans[one.patient_id][side].append(one)
+        for image in survey.slices:
+            if (side := _side(image)) and self.settings.body_part in (None, _PARTS[image.patient_id[0]][0]):
+                scans[image.patient_id][side].append(image)
         if not scans:
             raise UsageError(f"{survey.root} holds no {self.settings.body_part} scans: choose another body_part")
         pairing, warnings = Pairing(), []
@@ -74,7 +76,7 @@ class TCIA(Dataset):
         roles = {entry.role for entry in pairing.entries}
         if self.settings.split and roles != {"test"} and (lacking := set(ROLES) - roles):  # `evaluate` needs no others
             raise UsageError(f"{survey.root} has none of ldct-benchmark's {min(lacking)} patients: download some")
-        if foreign := sum(not _side(one) for one in survey.slices):
+        if foreign := sum(not _side(image) for image in survey.slices):
             warnings.append(f"{foreign} slices that are not from this collection are left out")
         parts = ", ".join(sorted({entry.series for entry in pairing.entries}))
         if (patients := len({entry.subject for entry in pairing.entries})) < PATIENTS_WITH_LOW_DOSE:

@@ -36,7 +36,7 @@ class BilateralSettings(NetworkSettings):
 
 
 def _reach_px(sigma: Tensor) -> Tensor:
-    """Of a window of ⌈5σ⌉ pixels, raised to an odd number and to at least 5."""
+    """Return the reach of a window of ⌈5σ⌉ pixels, a width that is raised to an odd number and to at least 5."""
     return (torch.ceil(5 * sigma.detach()) / 2).floor().clamp(min=2)
 
 
@@ -57,7 +57,10 @@ class Filter(nn.Module):
         return super().train(mode)
 
     def _window(self, sigma: Tensor, side_px: int) -> tuple[int, Tensor]:
-        """Its reach, and each pixel's weights along that axis, (taps, side). Those outside the image are zero."""
+        """Return the window's reach, and each pixel's weights along that axis, (taps, side).
+
+        Weights outside the image are zero.
+        """
         if is_traced(side_px):
             reach = self.exported_reach_px
         else:
@@ -122,9 +125,9 @@ class Bilateral(Network):
 
     def departures(self) -> list[str]:
         ours = self.settings
-        own = {
+        departures = {
             "Slices are filtered alone, so each filter's third spatial width is left out.": True,
             f"In training, a window is at most {2 * ours.training_reach_px + 1} pixels wide.": True,
             RECIPE_DEPARTURE: ours.training.schedule == "constant",
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

@@ -42,7 +42,7 @@ class BM3D(Tuned):
     rounding_share = 0.05
 
     def tuning_pairs(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
-        """Crops, since a whole slice takes it many seconds."""
+        """Return crops, since BM3D takes many seconds for a whole slice."""
         return [central_crop(pair, max(64, min(pair.low.hu.shape[1:]) * 3 // 8)) for pair in evenly_spaced(pairs, 4)]
 
     def denoise_slice(self, scan: Scan, sigma_hu: float) -> Image:

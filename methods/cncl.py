@@ -103,7 +103,7 @@ class Generator(nn.Module):
                 nn.init.zeros_(net.head.get_parameter("1.weight"))
 
     def content_and_noise(self, image: Tensor) -> Tensor:
-        """G = (ŷ, n), as two channels."""
+        """Return G = (ŷ, n), as two channels."""
         x = pad_to(image, at_least=2 * self.multiple_px, multiple=self.multiple_px)
         noise = self.noise(x)
         fused = self.fusion(torch.cat([self.content(x), x - noise], dim=1))
@@ -114,7 +114,7 @@ class Generator(nn.Module):
 
 
 def patch_discriminator(channels: int) -> nn.Sequential:
-    """Scores (content, noise, x) at a sixteenth of their resolution."""
+    """Build the discriminator, which scores (content, noise, x) at a sixteenth of their resolution."""
     layers: list[nn.Module] = [nn.Conv2d(3, channels, 4, 2, 1), nn.LeakyReLU(0.2)]
     for width in (channels, 2 * channels, 4 * channels):
         layers += [nn.Conv2d(width, 2 * width, 4, 2, 1), nn.InstanceNorm2d(2 * width), nn.LeakyReLU(0.2)]
@@ -184,7 +184,7 @@ class CNCL(Network):
         return [self.adam(self.module.parameters()), self.adam(self.discriminator.parameters())]
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
-        """Least-squares GAN losses: the generator's, then the discriminator's on the same, detached G."""
+        """Return the least-squares GAN losses: the generator's, then the discriminator's on the same, detached G."""
         x = batch.low
         generated = self.module.content_and_noise(x)
         true = torch.cat([batch.reference, x - batch.reference], dim=1)
@@ -198,10 +198,10 @@ class CNCL(Network):
 
     def departures(self) -> list[str]:
         ours = self.settings
-        own = {
+        departures = {
             "The 384 batch-norm parameters that its authors declare but never apply are left out.": True,
             "Batch norm uses running statistics at inference, not each slice's own.": not ours.slice_statistics,
             "Starts as the identity: both heads at zero, both fusion weights at one.": ours.identity_start
             and self.starts_fresh,
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

@@ -56,11 +56,11 @@ class CNN10(Network):
         return 7
 
     def departures(self) -> list[str]:
-        own = {
+        departures = {
             "Its layers are padded, and trained by Adam, as in ldct-benchmark.": True,
             RECIPE_DEPARTURE: not self.settings.identity_start,
             "Starts as the identity: two channels carry the image through.": (
                 self.settings.identity_start and self.starts_fresh
             ),
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

@@ -49,7 +49,9 @@ class CoreDiffSettings(NetworkSettings):
 
 def _convolutions(inputs: int, width: int, depth: int) -> nn.Sequential:
     widths = pairwise((inputs, *[width] * depth))
-    return nn.Sequential(*(one for a, b in widths for one in (nn.Conv2d(a, b, 3, padding=1), nn.ReLU(inplace=True))))
+    return nn.Sequential(
+        *(layer for a, b in widths for layer in (nn.Conv2d(a, b, 3, padding=1), nn.ReLU(inplace=True)))
+    )
 
 
 class Stage(nn.Module):
@@ -109,7 +111,7 @@ def _middle(slices: Tensor) -> Tensor:
 
 
 def _between(z: Tensor, low: Tensor) -> Tensor:
-    """The state in the middle slice's place."""
+    """Return the input stack with the state in the middle slice's place."""
     return z if low.shape[1] == 1 else torch.cat([low[:, :1], z, low[:, 2:]], dim=1)
 
 
@@ -171,7 +173,7 @@ class CoreDiff(Network):
         return Restorer(self.settings)
 
     def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
-        """All steps. Each moves the state towards the latest estimate p."""
+        """Run all sampling steps. Each moves the state towards the latest estimate p."""
         padded, alphas = pad_to(low, at_least=8, multiple=4), self.module.alphas
         x = z = _middle(padded)
         p: Tensor = self.module(padded, len(alphas) - 1)
@@ -181,7 +183,7 @@ class CoreDiff(Network):
         return crop_like(p.clamp(*self.settings.scaling.window) if self.settings.scaling.clip else p, low)
 
     def loss(self, batch: Batch) -> Tensor:
-        """½·MSE of a plain call at one random step, plus ½·MSE of the modulated call that follows it."""
+        """Return ½·MSE of a plain call at one random step, plus ½·MSE of the modulated call that follows it."""
         low, y = (pad_to(images, at_least=8, multiple=4) for images in (batch.low, batch.reference))
         x, alphas = _middle(low), self.module.alphas
         t = int(np.random.default_rng([self.context.seed, batch.step]).integers(len(alphas)))
@@ -195,7 +197,7 @@ class CoreDiff(Network):
 
     def departures(self) -> list[str]:
         ours = self.settings
-        own = {
+        departures = {
             "It sees one slice, as the other methods do. Its authors also show it both neighbours.": (
                 not ours.three_slices
             ),
@@ -208,4 +210,4 @@ class CoreDiff(Network):
             "The result is not clamped.": not ours.scaling.clip,
             "The last layer starts at zero.": ours.identity_start and self.starts_fresh,
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

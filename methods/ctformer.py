@@ -57,7 +57,7 @@ class Performer(nn.Module):
         self.register_buffer("features", nn.init.orthogonal_(torch.empty(count, outputs), math.sqrt(count)))
 
     def phi(self, z: Tensor) -> Tensor:
-        """exp(Wz − ‖z‖²/2) / √m, for m random features W."""
+        """Return exp(Wz − ‖z‖²/2) / √m, for m random features W."""
         squares = torch.linalg.vector_norm(z, dim=-1, keepdim=True).square()
         exponent: Tensor = functional.linear(z, self.features) - (squares + math.log(len(self.features))) / 2
         return exponent.exp_()
@@ -236,10 +236,10 @@ class CTformer(Network):
         return 100 * functional.mse_loss(self.module(batch.low), batch.reference) + 1e-4
 
     def departures(self) -> list[str]:
-        own = {
+        departures = {
             "The class token and classifier that its authors keep but never use (65,064 parameters) are left "
             "out, and dropout is off at inference.": True,
             "Every patch is its own crop; its authors pair each crop with one flipped or rotated copy.": True,
             "The last performer's output starts at zero.": self.settings.identity_start and self.starts_fresh,
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

@@ -142,7 +142,7 @@ class Discriminator(nn.Module):
 
 
 def edge_map(image: Tensor) -> Tensor:
-    """S = √(g_x² + g_y² + 10⁻⁴), with g a quarter of Sobel's responses and zeros outside."""
+    """Return S = √(g_x² + g_y² + 10⁻⁴), with g a quarter of Sobel's responses and zeros outside."""
     v = functional.pad(image, (1, 1, 1, 1))
     down, across = v[..., 2:, :] - v[..., :-2, :], v[..., 2:] - v[..., :-2]
     g_y = (down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:]) / 4
@@ -151,12 +151,12 @@ def edge_map(image: Tensor) -> Tensor:
 
 
 def _distance(scores: Sequence[Tensor], label: float) -> Tensor:
-    """A(v, t)."""
+    """Return A(v, t): the mean squared distance of both scores from the label, summed."""
     return (scores[0] - label).square().mean() + (scores[1] - label).square().mean()
 
 
 def _cutmix_mask(like: Tensor, rng: np.random.Generator) -> Tensor:
-    """Zero within one box, and one outside."""
+    """Return a mask that is zero within one random box, and one outside."""
     sides, mask = np.array(like.shape[-2:]), torch.ones_like(like)
     centre, half = rng.random(2) * sides, np.sqrt(rng.random()) * sides / 2
     (top, left), (bottom, right) = np.clip(np.round([centre - half, centre + half]), 0, sides).astype(int).tolist()
@@ -237,15 +237,15 @@ class DUGAN(Network):
 
     @cached_property
     def discriminators(self) -> nn.Module:
-        """Of images and of edges. They start alike."""
+        """The discriminators of images and of edges. They start alike."""
         first = Discriminator(self.settings.discriminator_widths)
         return self.place(nn.ModuleList([first, deepcopy(first)]))
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
-        own = [self.adam(one.parameters()) for one in self.discriminators.children()]
-        for optimizer in own:
+        discriminator_optimizers = [self.adam(network.parameters()) for network in self.discriminators.children()]
+        for optimizer in discriminator_optimizers:
             optimizer.param_groups[0]["lr"] = self.settings.discriminator_rate
-        return [self.adam(self.module.parameters()), *own]
+        return [self.adam(self.module.parameters()), *discriminator_optimizers]
 
     def updates(self) -> Sequence[int]:
         return 1, 2, 0
@@ -280,7 +280,7 @@ class DUGAN(Network):
 
     def departures(self) -> list[str]:
         ours = self.settings
-        own = {
+        departures = {
             "The trained weights are scored; its authors score a moving average too.": not ours.training.average_decay,
             "Patches that are mostly air are kept.": not ours.training.inside_body,
             "The loss weights are its authors' for 600 HU a unit.": ours.scaling.scale_hu != 600
@@ -291,4 +291,4 @@ class DUGAN(Network):
                 ours.identity_start and self.starts_fresh
             ),
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

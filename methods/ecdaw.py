@@ -83,13 +83,16 @@ class WindowedDictionary(nn.Module):
         return self.kappa * self.windows() * self.d
 
     def forward(self, z: Tensor) -> Tensor:
-        """𝒟Z = Σᵢ D̃ᵢ ⊗ Zᵢ (7), summed over the atoms' rows, since a convolution to one channel is slow."""
+        """Return 𝒟Z = Σᵢ D̃ᵢ ⊗ Zᵢ (7), summed over the atoms' rows, since a convolution to one channel is slow."""
         by_row = functional.conv2d(z, self.atoms().transpose(0, 2).contiguous(), padding=self.padding)
         rows = [plane[:, :, row : row + z.shape[2]] for row, plane in enumerate(by_row.split(1, dim=1))]
         return torch.stack(rows).sum(dim=0)
 
     def adjoint(self, image: Tensor) -> Tensor:
-        """𝒟ᵀ: the convolution with the same atoms, mirrored. It goes by rows too, for its gradient has one channel."""
+        """Apply 𝒟ᵀ: the convolution with the same atoms, mirrored.
+
+        It goes by rows too, for its gradient has one channel.
+        """
         padded = functional.pad(image, (0, 0, self.padding, self.padding))
         rows = joined(*(padded[:, :, row : row + image.shape[2]] for row in range(2 * self.padding + 1)))
         return functional.conv2d(rows, self.atoms().flip(2, 3).permute(1, 2, 0, 3), padding=(0, self.padding))
@@ -173,7 +176,7 @@ class UnrolledNetwork(nn.Module):
             yield (last := stage(x, last, self.dictionary))
 
     def forward(self, x: Tensor) -> tuple[Iterate, Iterate]:
-        """The start and the last iterate."""
+        """Return the start and the last iterate."""
         iterates = self.iterates(x)
         first = last = next(iterates)
         for iterate in iterates:  # one at a time, since each holds all feature maps
@@ -182,13 +185,13 @@ class UnrolledNetwork(nn.Module):
 
 
 def local_energy(image: Tensor) -> Tensor:
-    """E(I)(n) = ⅛ Σ (I(n) − I(n′))² over the eight neighbours n′, with the border repeated (18)."""
+    """Return E(I)(n) = ⅛ Σ (I(n) − I(n′))² over the eight neighbours n′, with the border repeated (18)."""
     neighbourhoods = functional.unfold(functional.pad(image, (1, 1, 1, 1), mode="replicate"), 3)
     return (image.flatten(2) - neighbourhoods).square().sum(dim=1).view_as(image) / 8
 
 
 def compound_loss(target: Tensor, estimate: Tensor, tau: float) -> Tensor:
-    """ℓ = MSE + τ·mean|E(target) − E(estimate)| (16, 17)."""
+    """Return ℓ = MSE + τ·mean|E(target) − E(estimate)| (16, 17)."""
     energy = functional.l1_loss(local_energy(estimate), local_energy(target))
     return functional.mse_loss(estimate, target) + tau * energy
 
@@ -253,7 +256,7 @@ class ECDAWNet(Network):
         return last.y
 
     def loss(self, batch: Batch) -> Tensor:
-        """L = 0.1·ℓ(Y, Y⁰) + 0.9·ℓ(Y, Yˢ) + ℓ(X − Y, μˢ) (19)."""
+        """Return L = 0.1·ℓ(Y, Y⁰) + 0.9·ℓ(Y, Yˢ) + ℓ(X − Y, μˢ) (19)."""
         x, y, tau = batch.low, batch.reference, self.settings.energy_weight
         start, last = self.module(x)
         return (
@@ -277,7 +280,7 @@ class ECDAWNet(Network):
 
     def departures(self) -> list[str]:
         ours = self.settings
-        own = {
+        departures = {
             f"The dictionary is scaled by κ = {ours.dictionary_gain:g}, since the printed initialisation "
             "diverges. The step sizes η₁ and η₂ are learned per stage, from the printed values.": True,
             "The window has as many taps as an atom, where equation 4 gives one more. The local-energy loss is "
@@ -290,4 +293,4 @@ class ECDAWNet(Network):
             "Ablation: plain 3×3 layers in place of the hybrid dilated ones.": not ours.dilation,
             "Ablation: no edge module.": not ours.edges,
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

@@ -117,7 +117,7 @@ class EDCNN(Network):
 
     @cached_property
     def perceptual(self) -> nn.Module:
-        """Kept outside `module`, so that it stays in evaluation mode and is neither stored nor counted."""
+        """The perceptual loss. Outside `module`, it stays in evaluation mode and is neither stored nor counted."""
         return self.place(PerceptualLoss())
 
     def loss(self, batch: Batch) -> Tensor:
@@ -132,7 +132,7 @@ class EDCNN(Network):
 
     def departures(self) -> list[str]:
         ours = self.settings
-        own = {
+        departures = {
             "Trained with MSE alone, without the perceptual loss.": not ours.perceptual_weight,
             "No final LeakyReLU, since the data has negative values.": not ours.final_activation,
             "The last layer starts at zero.": ours.identity_start and self.starts_fresh,
@@ -140,4 +140,4 @@ class EDCNN(Network):
                 ours.final_activation
             ),
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

@@ -26,7 +26,7 @@ class KSVDSettings(TunedSettings):
 
 
 def overcomplete_dct() -> Image:
-    """The initial dictionary: (256 atoms, 64 pixels)."""
+    """Return the initial dictionary: (256 atoms, 64 pixels)."""
     waves = np.cos(np.pi * np.outer(np.arange(2 * SIDE_PX), np.arange(SIDE_PX)) / (2 * SIDE_PX))
     waves[1:] -= waves[1:].mean(axis=1, keepdims=True)
     waves /= np.linalg.norm(waves, axis=1, keepdims=True)
@@ -34,7 +34,7 @@ def overcomplete_dct() -> Image:
 
 
 def sweep(dictionary: Image, patches: Image, error: float, max_atoms: int, rng: np.random.Generator) -> None:
-    """One K-SVD iteration, in place: code the patches, update each atom, replace the useless ones."""
+    """Run one K-SVD iteration, in place: code the patches, update each atom, replace the useless ones."""
     codes = omp(dictionary, patches, error, max_atoms).tocsc()
     residual = patches - codes @ dictionary
     spare = np.einsum("in,in->i", patches, patches) > 1e-6  # air and padding make no atom

@@ -54,18 +54,18 @@ class MBIRSettings(TunedSettings):
 
 
 def gradient(image: Image) -> Image:
-    """Forward differences, zero at the far edge."""
+    """Return forward differences, zero at the far edge."""
     return np.stack([np.diff(image, axis=0, append=image[-1:]), np.diff(image, axis=1, append=image[:, -1:])])
 
 
 def divergence(field: Image) -> Image:
-    """−∇ᵀ, for a field that is zero at the far edge."""
+    """Apply −∇ᵀ, for a field that is zero at the far edge."""
     total: Image = np.diff(field[0], axis=0, prepend=0) + np.diff(field[1], axis=1, prepend=0)
     return total
 
 
 def prox_tv(r: Image, theta: float, phi: Image, iterations: int) -> Image:
-    """argmin over z of ½‖z − r‖² + θ·TV(z). The dual field `phi` is a warm start, and is updated in place."""
+    """Return argmin over z of ½‖z − r‖² + θ·TV(z). The dual field `phi` is a warm start, and is updated in place."""
     for _ in range(iterations):
         e = gradient(divergence(phi) - r / theta) / 8
         phi[:] = (phi + e) / (1 + np.sqrt(e[0] ** 2 + e[1] ** 2))
@@ -99,7 +99,7 @@ def admm(normal: Callable[[Image], Image], start: Image, misfit: Image, weight: 
 
 
 def kernel_of(hu: Image, unfiltered_hu: Image, grid: Grid) -> Callable[[Image], Image]:
-    """The kernel that a slice was reconstructed with, by cycles per mm, given the plain ramp's FBP of its projections.
+    """Estimate a slice's reconstruction kernel, by cycles per mm, given the plain ramp's FBP of its projections.
 
     Both hold the same noise, so the least-squares ratio of their spectra is unbiased. Air is left out: it is clipped.
     """
@@ -139,7 +139,7 @@ class MBIRTV(Tuned):
     reprojected: bool | None = None  # until it is fitted
 
     def tuning_pairs(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
-        """Whole slices, since a crop has no projections."""
+        """Return whole slices, since a crop has no projections."""
         return evenly_spaced(pairs, self.settings.tuning_slices)
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
@@ -180,10 +180,20 @@ class MBIRTV(Tuned):
         return ["re-projected"] if self.reprojected else []
 
     def departures(self) -> list[str]:
-        data = "The data has no projections, so the low-dose image is re-projected: this is no true reconstruction."
-        own = "It uses the data's own projections."
+        without_projections = (
+            "The data has no projections, so the low-dose image is re-projected: this is no true reconstruction."
+        )
+        with_projections = "It uses the data's own projections."
         if self.settings.match_kernel:
-            own += " Its result is shown through the scan's own kernel, so that it is as sharp as the reference."
+            with_projections += (
+                " Its result is shown through the scan's own kernel, so that it is as sharp as the reference."
+            )
         if self.reprojected is None:
-            own += " Where the data has none, the low-dose image is re-projected, which is no true reconstruction."
-        return [data if self.reprojected else own, f"λ is {self.strength_rule()}.", *self.changes()]
+            with_projections += (
+                " Where the data has none, the low-dose image is re-projected, which is no true reconstruction."
+            )
+        return [
+            without_projections if self.reprojected else with_projections,
+            f"λ is {self.strength_rule()}.",
+            *self.changes(),
+        ]

@@ -117,13 +117,13 @@ class NAFNet(Network):
         return Residual(nn.Conv2d(1, c, 3, padding=1), Level(c, self.settings.encoder_blocks, self.settings), last)
 
     def loss(self, batch: Batch) -> Tensor:
-        """Minus the mean PSNR, for a peak of one."""
+        """Return minus the mean PSNR, for a peak of one."""
         squared_error = (self.predict(batch.low, batch.doses) - batch.reference).square().mean(dim=(1, 2, 3))
         return 10 * torch.log10(squared_error + 1e-8).mean()
 
     def departures(self) -> list[str]:
         ours = self.settings
-        own = {
+        departures = {
             "Made for photographs: here it has one channel, and our intensity scale.": True,
             "The cosine schedule has a warm-up, and ends at zero in place of 1e-7.": ours.training.schedule == "cosine",
             f"The gradient's norm is clipped to {ours.training.gradient_norm:g}, where its authors' code clips it to "
@@ -134,4 +134,4 @@ class NAFNet(Network):
             "A side that is no multiple of 16 is padded by repeating its edge, where its authors pad with zeros.": True,
             "The last layer starts at zero.": ours.identity_start and self.starts_fresh,
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

@@ -92,16 +92,16 @@ class Noise2Sim(Network):
         return net
 
     def predict(self, low: Tensor, doses: Sequence[float | None]) -> Tensor:
-        """Only training needs the neighbours."""
+        """Denoise the middle slice. Only training needs the neighbours."""
         return super().predict(low[:, REACH : REACH + 1], doses)
 
     def loss(self, batch: Batch) -> Tensor:
-        """mean |m ⊙ (f(xᵢ) − xⱼ)|, for a random neighbour j and the mask m of similar pixels."""
-        low, own = batch.low, batch.low[:, REACH : REACH + 1]
+        """Return mean |m ⊙ (f(xᵢ) − xⱼ)|, for a random neighbour j and the mask m of similar pixels."""
+        low, middle = batch.low, batch.low[:, REACH : REACH + 1]
         # At a scan's end the stack is mirrored, and may hold the slice itself, which is no target.
-        others = (low != own).flatten(2).any(dim=2) + 1e-9
+        others = (low != middle).flatten(2).any(dim=2) + 1e-9
         target = low.take_along_dim(torch.multinomial(others, 1)[..., None, None], dim=1)
-        mean_gap = functional.avg_pool2d(own - target, PATCH_PX, 1, PATCH_PX // 2, count_include_pad=False)
+        mean_gap = functional.avg_pool2d(middle - target, PATCH_PX, 1, PATCH_PX // 2, count_include_pad=False)
         scale_hu = self.settings.scaling.scale_hu * self.scale_factors(low, batch.doses)
         similar = mean_gap.abs() * scale_hu <= self.settings.threshold_hu
         return (similar * (self.predict(low, batch.doses) - target).abs()).mean()
@@ -111,7 +111,7 @@ class Noise2Sim(Network):
 
     def departures(self) -> list[str]:
         ours = self.settings
-        own = {
+        departures = {
             "The learning rate follows a cosine, where its authors' code ramps it up and down.": (
                 ours.training.schedule == "cosine"
             ),
@@ -122,4 +122,4 @@ class Noise2Sim(Network):
             "maps with zeros.": True,
             "The last layer starts at zero.": ours.identity_start and self.starts_fresh,
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

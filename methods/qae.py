@@ -137,7 +137,7 @@ class QAE(Network):
         return super().predict(held, doses) + (low - held)
 
     def guard_hu(self) -> float | None:
-        """Weights that were trained with neither saturation nor a clip give their own answer, unless it explodes."""
+        """Guard weights trained with neither saturation nor a clip: their answer stands unless it explodes."""
         return None if self.settings.saturation or self.settings.scaling.clip else EXPLODED_HU
 
     def reach_px(self) -> int:
@@ -145,7 +145,7 @@ class QAE(Network):
 
     def departures(self) -> list[str]:
         ours = self.settings
-        own = {
+        departures = {
             "Kernels are 3×3 and W_g starts at zero, as in its authors' code.": self.starts_fresh,
             f"The network sees HU up to {ours.limit_hu:g}, and the rest of a denser pixel is added back.": (
                 not (ours.scaling.clip or self.guard_hu())
@@ -156,4 +156,4 @@ class QAE(Network):
             "No final ReLU, since the data has negative values.": not ours.final_relu,
             "The last layer starts at zero.": ours.identity_start and self.starts_fresh,
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

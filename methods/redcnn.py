@@ -110,7 +110,7 @@ class REDCNN(Network):
 
     def departures(self) -> list[str]:
         ours = self.settings
-        own = {
+        departures = {
             "The published recipe is a widely used port's (SSinyu/RED-CNN), with the paper's initial weights.": (
                 ours.final_relu and self.starts_fresh
             ),
@@ -120,4 +120,4 @@ class REDCNN(Network):
             ),
             "Layers 2–5 share their weights, and so do layers 6–9.": ours.tied,
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

@@ -89,9 +89,9 @@ class ResNet(Network):
         return 5 + 2 * self.settings.blocks
 
     def departures(self) -> list[str]:
-        own = {
+        departures = {
             "The network follows ldct-benchmark's port, and is unchecked against the paper.": True,
             RECIPE_DEPARTURE: not self.settings.identity_start,
             "The last layer starts at zero.": self.settings.identity_start and self.starts_fresh,
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

@@ -211,7 +211,7 @@ class Restormer(Network):
         return functional.l1_loss(self.predict(batch.low, batch.doses), batch.reference)
 
     def departures(self) -> list[str]:
-        own = {
+        departures = {
             "Made for photographs: here it has one channel, and patches of one size.": True,
             "The published recipe is Restore-RWKV's for CT, with a warm-up, and a cosine that ends at zero.": (
                 not self.settings.identity_start
@@ -219,4 +219,4 @@ class Restormer(Network):
             "An odd side is padded by repeating its edge, where its authors mirror it.": True,
             "The last layer starts at zero.": self.settings.identity_start and self.starts_fresh,
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

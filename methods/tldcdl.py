@@ -120,7 +120,7 @@ class UnrolledDictionary(nn.Module):
                 nn.init.orthogonal_(weight)
 
     def forward(self, image: Tensor, sigma: Tensor) -> list[Tensor]:
-        """Every stage's estimate, for images and their noise levels (batch, 1) in network units."""
+        """Return every stage's estimate, for images and their noise levels (batch, 1) in network units."""
         y = pad_to(image, at_least=self.atom_px, multiple=self.multiple_px, circular=True)
         maps = self.head(_with_plane(y, sigma[..., None, None]))
         atoms = y.new_zeros(len(y), self.atoms, self.atom_px, self.atom_px)
@@ -141,7 +141,7 @@ class UnrolledDictionary(nn.Module):
 
 
 def ssim(a: Tensor, b: Tensor) -> Tensor:
-    """Mean SSIM for a data range of 1, over fully contained 11×11 Gaussian windows of σ = 1.5."""
+    """Return the mean SSIM for a data range of 1, over fully contained 11×11 Gaussian windows of σ = 1.5."""
 
     def window_matrix(side: int) -> Tensor:
         offsets = (torch.arange(side, device=a.device) - torch.arange(5, side - 5, device=a.device)[:, None]).to(a)
@@ -157,7 +157,7 @@ def ssim(a: Tensor, b: Tensor) -> Tensor:
 
 
 def over_stages(losses: Iterable[Tensor]) -> Tensor:
-    """The last stage's loss, plus the mean of the earlier stages'."""
+    """Return the last stage's loss, plus the mean of the earlier stages'."""
     *earlier, last = losses
     return last + torch.stack(earlier).mean() if earlier else last
 
@@ -247,7 +247,7 @@ class TLDCDL(DictionaryNetwork):
     dose_table: Image
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
-        """σ is one constant per dose, from training pairs: taken from a test pair it would leak."""
+        """Train with σ as one constant per dose, from training pairs: taken from a test pair it would leak."""
         doses = pairs_by_dose(train, most=16).values()
         self.dose_table = np.array([dose_table_row(pairs, added_noise_hu(pairs)) for pairs in doses])
         if self.settings.pretrain:
@@ -294,7 +294,7 @@ class TLDCDL(DictionaryNetwork):
         return self.stages(low, doses)[-1]
 
     def loss(self, batch: Batch) -> Tensor:
-        """½·L1 + ½·(1 − SSIM)."""
+        """Return ½·L1 + ½·(1 − SSIM)."""
         # SSIM's luminance term needs values that are not negative.
         air = self.settings.scaling.air / self.scale_factors(batch.low, batch.doses)
         return over_stages(
@@ -308,14 +308,19 @@ class TLDCDL(DictionaryNetwork):
     def departures(self) -> list[str]:
         images = "the user's natural images" if self.settings.pretrain_images else "ten photographs from scikit-image"
         steps = self.settings.pretrain_steps or "as many"
-        own = f"Pre-trained on {images} for {steps} steps more, with the batches and schedule of the CT training."
-        found = [*super().departures(), own if self.settings.pretrain else "Trained on CT alone, with no pre-training."]
+        pretraining = (
+            f"Pre-trained on {images} for {steps} steps more, with the batches and schedule of the CT training."
+        )
+        departures = [
+            *super().departures(),
+            pretraining if self.settings.pretrain else "Trained on CT alone, with no pre-training.",
+        ]
         if self.settings.identity_start:
-            found.append(
+            departures.append(
                 "Starts as the identity if untrained: the image stands in for its own least-squares fit, and only "
                 "what the dictionary prior changes is synthesised. That prior's last layer learns at a rate that falls "
                 f"with its width beyond {FULL_RATE_WIDTH} channels."
             )
         if limit_hu := self.settings.limit_hu:
-            found.append(f"The network sees HU up to {limit_hu:g}, and the rest of a denser pixel is added back.")
-        return found
+            departures.append(f"The network sees HU up to {limit_hu:g}, and the rest of a denser pixel is added back.")
+        return departures

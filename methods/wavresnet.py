@@ -162,7 +162,7 @@ class WavResNet(Network):
 
     def departures(self) -> list[str]:
         ours = self.settings
-        own = {
+        departures = {
             "Slices are denoised whole, not as averaged 55×55 tiles, and gradients pass through the "
             "concatenation, where its authors' code loses them.": True,
             "As in its authors' code the update is clipped, not the gradient; patches come from the whole "
@@ -177,4 +177,4 @@ class WavResNet(Network):
             "Negative attenuation is kept, not set to zero.": not ours.clamp_negative,
             "AAPM-Net: only the low-pass band is learned as a residual.": ours.residual == "low-pass",
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

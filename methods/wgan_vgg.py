@@ -110,7 +110,7 @@ class WGANVGG(Network):
         layers = [nn.Conv2d(a, b, 3, padding=1) for a, b in pairwise((1, *[self.settings.channels] * 7, 1))]
         if self.settings.identity_start:
             start_as_identity(layers)
-        chain = nn.Sequential(*(one for layer in layers for one in (layer, nn.ReLU(inplace=True))))
+        chain = nn.Sequential(*(module for layer in layers for module in (layer, nn.ReLU(inplace=True))))
         return chain if self.settings.final_relu else chain[:-1]
 
     def reach_px(self) -> int:
@@ -151,7 +151,7 @@ class WGANVGG(Network):
 
     def departures(self) -> list[str]:
         ours = self.settings
-        own = {
+        departures = {
             "The generator has biases and padding, as the PyTorch ports do.": True,
             "It starts as PyTorch sets it, not by Glorot's rule.": self.starts_fresh,
             "Patches that are mostly air are kept.": not ours.training.inside_body,
@@ -165,4 +165,4 @@ class WGANVGG(Network):
             "No final ReLU, since the data has negative values.": not ours.final_relu,
             "Two channels start by carrying the image through.": ours.identity_start and self.starts_fresh,
         }
-        return super().departures() + [text for text, holds in own.items() if holds]
+        return super().departures() + [text for text, holds in departures.items() if holds]

@@ -47,7 +47,7 @@ app.command(plugin)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0 success, 1 some job failed, 2 bad usage or input."""
+    """Run the command line. The exit status is 0 for success, 1 if some job failed, and 2 for bad usage or input."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -77,7 +77,7 @@ def code_files(plugins: list[Path] | None, config: Path | None) -> list[Path]:
 
 
 def named_folders(outputs: list[str] | None) -> dict[str, str] | None:
-    folders = {name: folder for name, _, folder in (given.rpartition("=") for given in outputs or ())}
+    folders = {name: folder for name, _, folder in (text.rpartition("=") for text in outputs or ())}
     if len(folders) < len(outputs or ()):
         raise UsageError("write --outputs NAME=FOLDER, with each name once")
     return folders or None
@@ -99,7 +99,7 @@ class ArrayFlags:
     array: str | None = None
 
     def table(self) -> dict[str, Any]:
-        """As keys of the `[dataset]` table."""
+        """Return the flags as keys of the `[dataset]` table."""
         return arguments(vars(self) | {"hu_scale": self.hu_scale and self.hu_scale.split(",")})
 
 
@@ -143,7 +143,7 @@ class DataFlags:
     dataset: DatasetFlags = DatasetFlags()
 
     def settings(self) -> dict[str, Any]:
-        """As arguments of `ldct_bench.run`."""
+        """Return the flags as arguments of `ldct_bench.run`."""
         return arguments(vars(self))
 
 

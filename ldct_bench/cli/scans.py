@@ -33,10 +33,10 @@ def data(
     """
     from ldct_bench.cli.output import print_data, print_json
 
-    found = ldct_bench.describe(path, **split.settings())
+    description = ldct_bench.describe(path, **split.settings())
     if export:
         ldct_bench.export_split(path, export, **split.settings())
-    (print_json if json else print_data)(found)
+    (print_json if json else print_data)(description)
 
 
 def score(

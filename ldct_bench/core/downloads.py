@@ -30,7 +30,7 @@ def cache_folder() -> Path:
 
 
 def downloaded(address: str, sha256: str, folder: str) -> Path:
-    """The file's path in `folder` of the user's cache."""
+    """Return the file's path in `folder` of the user's cache, and download it first if need be."""
     path = cache_folder() / folder / address.rpartition("/")[2]
     if path.exists():
         return checked(path, sha256)
@@ -57,7 +57,7 @@ class Pretrained:
     sha256: str
 
     def fetch(self, need: str, otherwise: str = "") -> Path:
-        """The file's path in Hugging Face's cache.
+        """Return the file's path in Hugging Face's cache, and download it first if need be.
 
         Args:
             need: How the error begins if it cannot be downloaded, such as "the loss needs timm/vgg16.tv_in1k".

@@ -35,7 +35,7 @@ class Dataset(ABC):
     @classmethod
     @abstractmethod
     def recognises(cls, survey: "Survey") -> bool:
-        """Whether these files are this data set. Without `--data`, `survey.root` is None."""
+        """Tell whether these files are this data set. Without `--data`, `survey.root` is None."""
 
     @abstractmethod
     def index(self, survey: "Survey") -> Index:
@@ -44,7 +44,7 @@ class Dataset(ABC):
     def generate(
         self, index: Index, folder: Path, progress: Callable[[str, int, int], None], projections: bool
     ) -> Index:
-        """For data that is made, not found: write the files that the index names relative to `folder`.
+        """Write the files that the index names relative to `folder`, for data that is made and not found.
 
         With `projections`, some method of the run would use them.
         """

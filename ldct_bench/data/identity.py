@@ -113,12 +113,15 @@ def _local(name: str) -> Identity:
 
 
 def stated_hash(name: str) -> str:
-    """Of a training subject that a user names. Unlike a data set's own `p01`, it counts in any data set."""
+    """Hash a training subject that a user names. Unlike a data set's own `p01`, it counts in any data set."""
     return digest("stated", same_name(name))
 
 
 def stated_names(texts: Iterable[str]) -> list[str]:
-    """Commas, semicolons and new lines part names, and so do spaces between words that each hold a digit."""
+    """Split a user's list of names.
+
+    Commas, semicolons and new lines part names, and so do spaces between words that each hold a digit.
+    """
     names: list[str] = []
     for name in filter(None, (part.strip() for text in texts for part in re.split(r"[,;\n]", text))):
         words = name.split()
@@ -151,31 +154,33 @@ def names_public_patients(seen: Iterable[str]) -> bool:
 
 
 def identify(evidence: Evidence, shared_names: Iterable[str] = ()) -> Identity:
-    """The hashes of a series. `shared_names` are names that all subjects of its data set share."""
-    found, shared_names = Identity(), set(shared_names)
+    """Return the hashes of a series. `shared_names` are names that all subjects of its data set share."""
+    identity, shared_names = Identity(), set(shared_names)
     header = [text for text in (evidence.patient_id, evidence.patient_name) if not is_anonymous(text)]
     public = [name[0] for text in header if (name := PUBLIC_NAME.match(text))]
     public += [name[0] for label in evidence.labels if (name := PUBLIC_NAME.search(label))]
     for text in (*public, *{evidence.public_name_in_path()} - {"", *shared_names - set(evidence.path.parts)}):
-        found |= _public(text)
+        identity |= _public(text)
     # Two people may share a name, so it counts only where the ID says nothing.
     if patient := next((text for text in header if text not in shared_names), ""):
         hashed = {digest("header", same_name(patient)): patient}
-        found |= Identity(here=hashed) if _GENERIC_NAME.fullmatch(patient) else Identity(hashed)
+        identity |= Identity(here=hashed) if _GENERIC_NAME.fullmatch(patient) else Identity(hashed)
     for label in evidence.labels:
-        found |= _local(label)
+        identity |= _local(label)
         name = PATIENT_NAME.match(label)
         if name and not re.match(_GOES_ON, label[name.end() :], re.IGNORECASE):  # `p01_sharp` is p01
-            found |= _local(name[0])
-    return found
+            identity |= _local(name[0])
+    return identity
 
 
 def shared_by_all(evidence: Mapping[str, Sequence[Evidence]]) -> set[str]:
-    """The header texts and path names that every one of several subjects has, and that so tell none apart."""
+    """Return the header texts and path names that every one of several subjects has, and that so tell none apart."""
     counts = Counter(
         text
-        for some in evidence.values()
-        for text in {text for one in some for text in (one.patient_id, one.patient_name, one.public_name_in_path())}
+        for clues in evidence.values()
+        for text in {
+            text for clue in clues for text in (clue.patient_id, clue.patient_name, clue.public_name_in_path())
+        }
     )
     return {text for text, count in counts.items() if count == len(evidence) > 1}
 
@@ -183,12 +188,12 @@ def shared_by_all(evidence: Mapping[str, Sequence[Evidence]]) -> set[str]:
 def identify_subjects(
     series: Iterable[tuple[str, ImageRef]], root: Path | None
 ) -> tuple[dict[str, Identity], set[str]]:
-    """Given a file of each series under its subject's label: each subject's identity, and `shared_by_all`."""
+    """Return each subject's identity, and `shared_by_all`, given a file of each series under its subject's label."""
     evidence = defaultdict(list)
     for subject, ref in series:
         evidence[subject].append(Evidence.of([subject], ref, root))
-    shared_names, found = shared_by_all(evidence), dict.fromkeys(evidence, Identity())
-    for subject, some in evidence.items():
-        for one in some:
-            found[subject] |= identify(one, shared_names)
-    return found, shared_names
+    shared_names, identities = shared_by_all(evidence), dict.fromkeys(evidence, Identity())
+    for subject, clues in evidence.items():
+        for clue in clues:
+            identities[subject] |= identify(clue, shared_names)
+    return identities, shared_names

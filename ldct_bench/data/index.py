@@ -66,7 +66,7 @@ class Entry:
 
     @property
     def place(self) -> tuple[str, str, int]:
-        """The same for every dose of a slice."""
+        """The subject, series and slice number, which are the same for every dose of a slice."""
         return self.subject, self.series, self.slice
 
     @property
@@ -134,12 +134,12 @@ def dose_label(dose: float | None) -> str:
 
 
 def distance_from_quarter(dose: float | None) -> float:
-    """A sort key. Where one dose has to stand for all, it is the one nearest the customary quarter."""
+    """Return a sort key. Where one dose has to stand for all, it is the one nearest the customary quarter."""
     return abs((dose or 0.25) - 0.25)
 
 
 def as_scan(entries: Sequence[Entry], slices_hu: Sequence[Image], folder: Path) -> Scan:
-    """Consecutive slices with what the index knows about them."""
+    """Return consecutive slices with what the index knows about them."""
     first = entries[0]
     positions = tuple(entry.position_mm for entry in entries if entry.position_mm is not None)
     sinograms = [np.load(folder / entry.projections[0]) for entry in entries if entry.projections]
@@ -148,7 +148,7 @@ def as_scan(entries: Sequence[Entry], slices_hu: Sequence[Image], folder: Path) 
 
 
 def with_neighbours(entries: Sequence[Entry], first: int, last: int, reach: int) -> range:
-    """Places `first` to `last`, and up to `reach` more on each side, for as long as the slices are consecutive."""
+    """Return places `first` to `last`, and up to `reach` more on each side while the slices are consecutive."""
     for _ in range(reach):
         first -= entries[first].follows
         last += last + 1 < len(entries) and entries[last + 1].follows
@@ -194,12 +194,12 @@ class Pairs(Sequence[Pair]):
         number = self._numbers[which]
         self._on_read()
         entry, near = self._entries[number], with_neighbours(self._entries, number, number, self._neighbours)
-        some = self._entries[near.start : near.stop]
-        around = as_scan(some, [read_hu(one.low, self._folder) for one in some], self._folder)
+        stack = self._entries[near.start : near.stop]
+        around = as_scan(stack, [read_hu(member.low, self._folder) for member in stack], self._folder)
         low = list(around.slices())[centre := number - near.start]
         full = replace(low, hu=read_hu(entry.reference, self._folder), dose=1.0, projections=None)
         pair = Pair(low, full, entry.subject, entry.protocol, around if self._neighbours else None, centre)
         if not self._with_depth:
             return pair
-        references_hu = np.stack([read_hu(one.reference, self._folder) for one in some])
+        references_hu = np.stack([read_hu(member.reference, self._folder) for member in stack])
         return replace(pair, reference_around=replace(around, hu=references_hu, dose=1.0, projections=None))

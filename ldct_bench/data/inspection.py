@@ -39,19 +39,19 @@ def _block_means(hu: Image) -> Image:
 
 
 def _coarse(hu: Image) -> Image:
-    """With less noise, where there are pixels to spare."""
+    """Return the image's block means, which have less noise, if it has pixels to spare."""
     return _block_means(hu) if min(hu.shape) >= 64 else hu
 
 
-def belongs_to(low: Image, own: Image, other: Image) -> bool:
-    """Whether a low dose shows the reference `other`, and not its `own`.
+def belongs_to(low: Image, paired: Image, other: Image) -> bool:
+    """Tell whether a low dose shows the reference `other`, and not the one that it is `paired` with.
 
-    It is projected onto the line from `own`, at 0, to `other`, at 1. Its noise lies across that line, so this holds
+    It is projected onto the line from `paired`, at 0, to `other`, at 1. Its noise lies across that line, so this holds
     however little the two differ. A separate scan that fell between two slices lies near ½, and passes.
     """
-    if own.shape != other.shape:
+    if paired.shape != other.shape:
         return False
-    step, offset = (other - own).ravel(), (low - own).ravel()
+    step, offset = (other - paired).ravel(), (low - paired).ravel()
     if not (length := float(np.square(step).sum(dtype=np.float64))):
         return False
     along = float((offset * step).sum(dtype=np.float64)) / length
@@ -61,7 +61,10 @@ def belongs_to(low: Image, own: Image, other: Image) -> bool:
 
 
 def fault_of(low: Image, reference: Image) -> Fault | None:
-    """In a true pair the difference is noise: small once averaged, and no larger at edges than elsewhere."""
+    """Return what is wrong with a pair, if anything.
+
+    In a true pair the difference is noise: small once averaged, and no larger at edges than elsewhere.
+    """
     if np.array_equal(low, reference):
         return "identical" if np.ptp(reference) else None
     if min(reference.shape) < 32:
@@ -121,19 +124,19 @@ def _examine(folder: Path, entries: Sequence[Entry], numbers: range) -> list[_Ex
     def in_one_scan(a: Entry, b: Entry) -> bool:
         return (a.subject, a.series, a.dose) == (b.subject, b.series, b.dose)
 
-    found = []
+    examined = []
     for number in numbers:
         entry, low = entries[number], read_hu(entries[number].low, folder)
         sides: dict[int, Fault] = {number - 1: "a slice behind", number + 1: "a slice ahead"}
         near = [n for n in (number - 1, number, number + 1) if 0 <= n < len(entries) and in_one_scan(entries[n], entry)]
         references = {n: reference_of(n) for n in near}
-        (reference, own), coarse = references.pop(number), _coarse(low)
-        shift = next((sides[n] for n, (_, other) in references.items() if belongs_to(coarse, own, other)), None)
+        (reference, paired), coarse = references.pop(number), _coarse(low)
+        shift = next((sides[n] for n, (_, other) in references.items() if belongs_to(coarse, paired, other)), None)
         protocol, hashes = protocol_named(entry.protocol), (pixel_hash(low), pixel_hash(reference))
         decibels = psnr(protocol.grey(reference, reference))(protocol.grey(low, reference))
         marks = (hashes[0] if tells_a_subject(low) else "", hashes[1] if tells_a_subject(reference) else "")
-        found.append(_Examined("".join(hashes), marks, decibels, shift or fault_of(low, reference)))
-    return found
+        examined.append(_Examined("".join(hashes), marks, decibels, shift or fault_of(low, reference)))
+    return examined
 
 
 def inspect(
@@ -149,7 +152,7 @@ def inspect(
             parts,
             lambda count, _: progress("checking pairs", parts[count - 1].stop, len(entries)),
         )
-    examined = [one for part in done for one in part]
+    examined = [pair for part in done for pair in part]
     for entry, (pixels, (of_low, of_reference), decibels, fault) in zip(entries, examined, strict=True):
         digest.update(repr((entry.place, entry.dose, entry.protocol, entry.follows, entry.spacing_mm)).encode())
         digest.update(pixels.encode())

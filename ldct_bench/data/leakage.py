@@ -45,7 +45,7 @@ class Unpaired:
         return digest([pixels for pixels, _ in self.hashes]) if self.series else ""
 
     def evidence(self) -> Iterator[Evidence]:
-        """No data set has named their subjects, so any folder's name may be one's."""
+        """Yield what identifies each series. No data set has named their subjects, so any folder may name one."""
         for image in (slices[0] for slices in self.series):
             evidence = Evidence.of((), image.ref, self.root)
             named, patient = read_names([evidence.path])[evidence.path], evidence.patient_in_path()
@@ -82,7 +82,10 @@ class Identities:
         return {self._inspection.digests[number], self._inspection.low_digests[number]} - {""}
 
     def _labelled(self, number: int) -> str:
-        """The same slice under the same name shows that two data sets are one, whatever their paths."""
+        """Hash a slice together with its subject's names.
+
+        The same slice under the same name shows that two data sets are one, whatever their paths.
+        """
         subject = self._identities[self._index.entries[number].subject]
         return digest(sorted(subject.here), self._inspection.digests[number] or self._home)
 
@@ -118,8 +121,8 @@ class Identities:
         return {self._home, *map(self._labelled, range(len(self._index.entries)))}
 
     def seen_subjects(self, seen: Set[str], split: Split, *, same_data: bool = False) -> dict[str, str]:
-        """The test subjects that have one of the hashes `seen`, each with what the user's files call it."""
-        entries, found, is_seen = self._index.entries, dict[str, str](), lookup(seen)
+        """Return the test subjects that have one of the hashes `seen`, each with what the user's files call it."""
+        entries, leaked, is_seen = self._index.entries, dict[str, str](), lookup(seen)
         same_data = same_data or any(map(is_seen, self._of_this_data_set))
         # The only subject is cut into blocks. A fit on the same blocks has seen none of the test slices.
         same_blocks = is_seen(self._held_out(split))
@@ -129,27 +132,27 @@ class Identities:
             hashes = identity.anywhere | (identity.here if same_data else {})
             hashes |= {stated_hash(name): name for name in identity.hashes.values()}
             if name := next((name for hashed, name in hashes.items() if is_seen(hashed)), None):
-                found[subject] = self._called(subject, name)
+                leaked[subject] = self._called(subject, name)
         if same_blocks or len(self._identities) == 1:
             numbers = list(split.test)
         else:
             numbers = [number for number, entry in enumerate(entries) if entry.subject in subjects]
         for number in numbers:
             if any(map(is_seen, self._pixels(number))):
-                found.setdefault(entries[number].subject, self._called(entries[number].subject))
-        return found
+                leaked.setdefault(entries[number].subject, self._called(entries[number].subject))
+        return leaked
 
     def tested_among(self, seen: Set[str], splits: Iterable[Split], *, same_data: bool = False) -> str | None:
-        """The first of `seen_subjects` in any split."""
+        """Return the first of `seen_subjects` in any split."""
         names = (name for split in splits for name in self.seen_subjects(seen, split, same_data=same_data).values())
         return next(names, None)
 
     def refuse_one_subject_twice(self, splits: Iterable[Split]) -> None:
-        """One patient under two names would leak from one part of a split into another, or count twice in a test."""
+        """Refuse one patient under two names, who would leak between the parts of a split, or count twice in a test."""
         owners: dict[str, dict[str, str]] = {}
         for number, entry in enumerate(self._index.entries):
-            found = self._identities[entry.subject]
-            for hashed, name in (found.anywhere | found.here | dict.fromkeys(self._pixels(number), "")).items():
+            identity = self._identities[entry.subject]
+            for hashed, name in (identity.anywhere | identity.here | dict.fromkeys(self._pixels(number), "")).items():
                 owners.setdefault(hashed, {})[entry.subject] = name
         twins = [names for names in owners.values() if len(names) > 1]
         for split in splits:

@@ -37,36 +37,36 @@ def _tidy(name: str) -> str:
 
 
 def _bare(name: str) -> str:
-    """`p1_low`, `p1-full` and `test_p1_25%` are all `p1`."""
+    """Strip side, dose and split from a name: `p1_low`, `p1-full` and `test_p1_25%` are all `p1`."""
     return _tidy(_SIDE.sub("", _ROLE.sub("", DOSE_IN_NAME.sub("", name))))
 
 
-def series_name(one: Slice) -> str:
-    """What an array's file name says beside side, dose, split and slice number. DICOM names say nothing."""
-    if one.ref.format == "dicom":
+def series_name(image: Slice) -> str:
+    """Return what an array's file name says beside side, dose, split and slice number. DICOM names say nothing."""
+    if image.ref.format == "dicom":
         return ""
-    name = arrays.stem(one.path) if one.series_id == one.ref.path else Path(one.series_id).name
+    name = arrays.stem(image.path) if image.series_id == image.ref.path else Path(image.series_id).name
     return _tidy(_bare(name.replace("_#_img", "_0_img")).replace("_0_img", "_img").replace("#", ""))
 
 
 def _dose_in(part: str) -> float | None:
-    if found := DOSE_IN_NAME.search(part):
-        dose = float(found[1] or found[2] or found[3])
-        return round(dose / 100 if found[1] or dose >= 1 else dose, 9)
+    if match := DOSE_IN_NAME.search(part):
+        dose = float(match[1] or match[2] or match[3])
+        return round(dose / 100 if match[1] or dose >= 1 else dose, 9)
     return next(
-        (_DOSE_WORDS[word] for found in _SIDE.finditer(part) if (word := found[1].lower()) in _DOSE_WORDS), None
+        (_DOSE_WORDS[word] for match in _SIDE.finditer(part) if (word := match[1].lower()) in _DOSE_WORDS), None
     )
 
 
 def _side_in(part: str) -> Side | None:
-    sides: set[Side] = {"low" if found[1].lower() in LOW_WORDS else "full" for found in _SIDE.finditer(part)}
+    sides: set[Side] = {"low" if match[1].lower() in LOW_WORDS else "full" for match in _SIDE.finditer(part)}
     if not sides and (dose := _dose_in(part)):
         return "low" if dose < 1 else "full"
     return sides.pop() if len(sides) == 1 else None
 
 
 def role_in(relative: Path) -> Role | None:
-    return next((ROLE_WORDS[found[1].lower()] for part in relative.parts if (found := _ROLE.search(part))), None)
+    return next((ROLE_WORDS[match[1].lower()] for part in relative.parts if (match := _ROLE.search(part))), None)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,10 @@ class Named:
 
 
 def read_names(relatives: Iterable[Path]) -> dict[Path, Named]:
-    """The side is read at the depth where most paths name one and both occur, so `low/normal_01` is low dose."""
+    """Read what each path's names say of its file.
+
+    The side is read at the depth where most paths name one and both occur, so `low/normal_01` is low dose.
+    """
     paths = list(dict.fromkeys(relatives))
     at_depth: dict[int, list[Side]] = defaultdict(list)
     for path in paths:
@@ -99,7 +102,10 @@ def read_names(relatives: Iterable[Path]) -> dict[Path, Named]:
 
 
 def names_a_low_dose(name: str) -> bool:
-    """Beyond doubt: `quarter_3mm`, `low` and `25%` do. `LDCT` may be a whole project, and `ASIR 40%` is no dose."""
+    """Tell whether a name means a low dose beyond doubt, as `quarter_3mm`, `low` and `25%` do.
+
+    `LDCT` may be a whole project, and `ASIR 40%` is no dose.
+    """
     if re.fullmatch(r"(low|noisy)([ _-]?dose)?", name, re.IGNORECASE):
         return True
     about_dose = not _bare(name) or re.search(r"(?<![a-z])(dose|low|quarter|qd)(?![a-z])", name, re.IGNORECASE)
@@ -107,7 +113,7 @@ def names_a_low_dose(name: str) -> bool:
 
 
 def names_disagree(doses: Mapping[Path, float]) -> bool:
-    """Whether the names of these files, whose headers state `doses`, tell pairs of another dose or side."""
+    """Tell whether the names of these files, whose headers state `doses`, give pairs another dose or side."""
     names = read_names(doses)
     return {"low", "full"} <= {named.side for named in names.values()} and any(
         (named.side == "low" and (doses[path] == 1 or named.dose not in (None, doses[path])))
@@ -120,16 +126,16 @@ def is_anonymous(header_text: str) -> bool:
     return bool(re.fullmatch(r"anon[a-z]*|unknown|none|[\W0]*", header_text, flags=re.IGNORECASE))
 
 
-def patient_of(one: Slice) -> str:
-    """Identity a DICOM header says the patient is; empty if it is anonymous."""
-    for name in (one.patient_id, one.patient_name):
+def patient_of(image: Slice) -> str:
+    """Return who a DICOM header says the patient is; empty if it is anonymous."""
+    for name in (image.patient_id, image.patient_name):
         if not is_anonymous(name):
             return re.sub(r"^(L\d{3})_[FQ]D_.*", r"\1", name)  # Mayo appends dose, thickness and kernel
     return ""
 
 
 def same_name(name: str) -> str:
-    """The form in which subjects are compared: `P01`, `p1` and `p_1` are one, and so are `7` and `7.0`."""
+    """Return the form in which subjects are compared: `P01`, `p1` and `p_1` are one, and so are `7` and `7.0`."""
     parts = re.sub(r"(?<=\d)[ _-]+(?=\d)", "/", name.casefold())  # `01-012` is not `11-002`
     return re.sub(r"[ _-]|(?<!\d)0+(?=\d)|\.0+$", "", parts)
 
@@ -149,7 +155,7 @@ def _numbers_count_files(scans: Sequence[tuple[Slice, Named]]) -> bool:
 
 
 def subjects_of(scans: Sequence[tuple[Slice, Named]]) -> list[str]:
-    """The subject of each scan, given by its first slice. In doubt two scans are one subject's, which cannot leak.
+    """Return each scan's subject, from its first slice. In doubt two scans are one subject's, which cannot leak.
 
     It is the first name like `p01`, `patient_3` or `L067` in the path; else the outermost folder that does not just
     wrap the data; else DICOM's patient; else an array's name up to its first number. Subjects that share a DICOM
@@ -158,16 +164,16 @@ def subjects_of(scans: Sequence[tuple[Slice, Named]]) -> list[str]:
     if _numbers_count_files(scans):
         return [str(named.role) for _, named in scans]
     paths, shared = {named.folders for _, named in scans}, 0
-    stacks = len({series_name(one) for one, _ in scans}) > 1
+    stacks = len({series_name(image) for image, _ in scans}) > 1
     while all(len(path) > shared + (not stacks) for path in paths) and len({path[shared] for path in paths}) == 1:
         if PATIENT_NAME.search(next(iter(paths))[shared]):
             break
         shared += 1
-    patients = [patient_of(one) for one, _ in scans]
+    patients = [patient_of(image) for image, _ in scans]
     spelling: dict[str, str] = {}
     subjects = []
-    for (one, named), patient in zip(scans, patients, strict=True):
-        folders, name = named.folders[shared:], series_name(one)
+    for (image, named), patient in zip(scans, patients, strict=True):
+        folders, name = named.folders[shared:], series_name(image)
         like_a_patient = PATIENT_NAME.search("/".join((*folders, name)))
         numbered = re.match(r"\D+\d+", name)
         guesses = (

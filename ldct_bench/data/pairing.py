@@ -14,7 +14,7 @@ SAME_POSITION_MM = 0.1
 
 
 def _check_geometry(low: Slice, full: Slice) -> None:
-    """Pixels of a pair must show the same points of the patient."""
+    """Refuse a pair whose pixels do not show the same points of the patient."""
     half_px_mm = min(full.spacing_mm or (1.0,)) / 2
     checks = (
         ("size", low.shape, full.shape, 0.0),
@@ -28,14 +28,14 @@ def _check_geometry(low: Slice, full: Slice) -> None:
 
 
 def _is_repeat(a: Slice, b: Slice) -> bool:
-    """For neighbours in an ordered series."""
+    """Tell whether two neighbours in an ordered series lie at the same position."""
     if a.position_mm is None or b.position_mm is None:
         return False
     return b.position_mm - a.position_mm < a.at_most_mm(SAME_POSITION_MM / 10, 0.1)
 
 
 def without_seams(series: Sequence[Slice]) -> tuple[list[Slice], list[Slice]]:
-    """The series in order, less the slices that repeat a position where two acquisitions meet; and those slices.
+    """Return the series in order, less the slices that repeat a position where acquisitions meet; and those slices.
 
     The one acquired first stays. If nothing tells which that is, the other dose might keep the other, so both go.
     """
@@ -43,22 +43,22 @@ def without_seams(series: Sequence[Slice]) -> tuple[list[Slice], list[Slice]]:
     for a, b in pairwise(ordered):
         if _is_repeat(a, b) and a.series_id == b.series_id:
             undecided = a.acquired == b.acquired and a.instance_uid != b.instance_uid
-            repeats += [a, b] if undecided else [max(b, a, key=lambda one: one.acquired)]
+            repeats += [a, b] if undecided else [max(b, a, key=lambda image: image.acquired)]
     if 2 * len(repeats) >= len(ordered):  # no seam, but a second copy or a second phase
         return ordered, []
     left_out = dict.fromkeys(repeats)
-    return [one for one in ordered if one not in left_out], list(left_out)
+    return [image for image in ordered if image not in left_out], list(left_out)
 
 
 def match(low: Sequence[Slice], full: Sequence[Slice]) -> list[tuple[Slice, int]]:
-    """Each low-dose slice that has a partner, in order, with the partner's place in the ordered `full`."""
+    """Return each low-dose slice that has a partner, in order, with the partner's place in the ordered `full`."""
     low, full = in_order(low), in_order(full)
-    if all(one.position_mm is not None for one in (*low, *full)):
-        places = [np.array([one.position_mm for one in series]) for series in (low, full)]
-    elif any(one.position_mm is not None for one in (*low, *full)) and len(low) + len(full) > 2:
+    if all(image.position_mm is not None for image in (*low, *full)):
+        places = [np.array([image.position_mm for image in series]) for series in (low, full)]
+    elif any(image.position_mm is not None for image in (*low, *full)) and len(low) + len(full) > 2:
         raise UsageError(f"only one of {low[0]} and {full[0]} states positions: save both in one format")
     else:
-        places = [np.array([one.number or 0 for one in series]) for series in (low, full)]
+        places = [np.array([image.number or 0 for image in series]) for series in (low, full)]
     for series, place in zip((low, full), places, strict=True):
         for (a, b), step in zip(pairwise(series), np.diff(place), strict=True):
             if step < a.at_most_mm(SAME_POSITION_MM / 10, 0.1):
@@ -81,11 +81,11 @@ def match(low: Sequence[Slice], full: Sequence[Slice]) -> list[tuple[Slice, int]
         raise UsageError(f"the slices from {low[0]} on are offset by {by} against those from {full[0]} on: {fix}")
     tolerance = min(SAME_POSITION_MM, *(np.diff(place).min(initial=1) / 3 for place in places))
     matches = []
-    for one, place in zip(low, places[0], strict=True):
+    for image, place in zip(low, places[0], strict=True):
         nearest = int(np.abs(places[1] - place).argmin())
         if abs(places[1][nearest] - place) <= tolerance:
-            _check_geometry(one, full[nearest])
-            matches.append((one, nearest))
+            _check_geometry(image, full[nearest])
+            matches.append((image, nearest))
     return matches
 
 
@@ -109,11 +109,11 @@ class Pairing:
         role: Role | None = None,
     ) -> None:
         (low, low_repeats), (full, full_repeats) = without_seams(low), without_seams(full)
-        self.notes += [f"slice at a repeated position, left out: {one}" for one in (*low_repeats, *full_repeats)]
-        self.simulated |= any(one.simulated for one in low)
+        self.notes += [f"slice at a repeated position, left out: {image}" for image in (*low_repeats, *full_repeats)]
+        self.simulated |= any(image.simulated for image in low)
         matches = match(low, full) if low and full else []
-        paired = {one for one, _ in matches} | {full[rank] for _, rank in matches}
-        self.unmatched += [one for one in (*low, *full) if one not in paired]
+        paired = {image for image, _ in matches} | {full[rank] for _, rank in matches}
+        self.unmatched += [image for image in (*low, *full) if image not in paired]
         for what in ("thickness_mm", "kernel") if matches else ():
             if getattr(matches[0][0], what) != getattr(full[0], what):
                 self.notes.append(
@@ -122,7 +122,7 @@ class Pairing:
         adjacent, previous = follows(full), None
         # A number far beyond any count of these slices may be a patient's ID, and reports would show it.
         is_count = max((image.number or 0 for image in full), default=0) < max(10_000, 10 * len(full))
-        for one, rank in matches:
+        for low_slice, rank in matches:
             reference = full[rank]
             self.entries.append(
                 Entry(
@@ -130,12 +130,12 @@ class Pairing:
                     series,
                     reference.number if is_count and reference.number is not None else rank,
                     dose,
-                    one.ref,
+                    low_slice.ref,
                     reference.ref,
-                    one.shape,
+                    low_slice.shape,
                     reference.spacing_mm,
                     reference.position_mm,
-                    one.kernel or None,
+                    low_slice.kernel or None,
                     adjacent[rank] and previous == rank - 1,
                     protocol,
                     role,
@@ -146,5 +146,5 @@ class Pairing:
     def warnings(self) -> tuple[str, ...]:
         return (
             *dict.fromkeys(self.notes),
-            *(f"unmatched slice, left out: {one}" for one in dict.fromkeys(self.unmatched)),
+            *(f"unmatched slice, left out: {image}" for image in dict.fromkeys(self.unmatched)),
         )

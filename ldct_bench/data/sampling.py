@@ -10,7 +10,7 @@ from ldct_bench.data.splits import Split
 
 
 def _drawn(index: Index, numbers: Sequence[int], most: int | None) -> tuple[int, ...]:
-    """The pairs of at most `most` slices, drawn at random, and the same for every seed and method."""
+    """Return the pairs of at most `most` slices, drawn at random, and the same for every seed and method."""
     places = list(dict.fromkeys(index.entries[number].place for number in numbers))
     kept = {places[n] for n in np.random.default_rng(0).permutation(len(places))[:most]}
     return tuple(number for number in numbers if index.entries[number].place in kept)
@@ -27,7 +27,7 @@ def validating_on_training_subjects(index: Index, split: Split) -> Split:
 
 
 def limited(index: Index, split: Split, train: int | None, validation: int | None, test: int | None) -> Split:
-    """At most so many slices in each part; None keeps all."""
+    """Return the split with at most so many slices in each part; None keeps all."""
     most = {"train": train, "validation": validation, "test": test}
     parts = {role: _drawn(index, getattr(split, role), count) for role, count in most.items()}
     return replace(split, train=parts["train"], validation=parts["validation"], test=parts["test"])

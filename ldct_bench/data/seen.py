@@ -56,6 +56,6 @@ def lookup(seen: Collection[str]) -> Callable[[str], bool]:
 
 
 def needs_anothers_key(seen: Iterable[str]) -> bool:
-    """Whether it holds private subjects that this user can tell by their exact pixels alone."""
+    """Tell whether `seen` holds private subjects that this user can recognise by their exact pixels alone."""
     names = {entry for entry in seen if entry.startswith(_KEY)}
     return bool(names) and not ((key := existing_key()) and names == {_entry(_KEY, key.name)})

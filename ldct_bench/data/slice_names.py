@@ -8,7 +8,7 @@ from ldct_bench.data.index import Entry
 
 
 def slice_names(entries: Sequence[Entry]) -> dict[tuple[str, str, int], str]:
-    """By `Entry.place`: the shortest name that tells it from the other slices."""
+    """Return, by `Entry.place`, the shortest name that tells a slice from the others."""
     series: dict[str, set[str]] = {}
     for entry in entries:
         series.setdefault(entry.subject, set()).add(entry.series)
@@ -19,22 +19,22 @@ def slice_names(entries: Sequence[Entry]) -> dict[tuple[str, str, int], str]:
 
 
 def own_subject_names(pseudonyms: Mapping[str, Mapping[str, str]]) -> dict[tuple[str, str], str]:
-    """By `Entry.dataset` and pseudonym."""
-    return {(dataset, ours): theirs for dataset, names in pseudonyms.items() for theirs, ours in names.items()}
+    """Return each subject's name in the user's files, by `Entry.dataset` and pseudonym."""
+    return {(dataset, pseudonym): name for dataset, names in pseudonyms.items() for name, pseudonym in names.items()}
 
 
 def find_slice(name: str, tested: Mapping[int, Entry], pseudonyms: Mapping[str, Mapping[str, str]]) -> list[int]:
-    """The numbers of its pairs, at every dose. A subject may have its own name or that of the reports."""
+    """Return the numbers of a slice's pairs, at every dose. A subject may have its own name or that of the reports."""
     own_names = own_subject_names(pseudonyms)
-    given, found = re.fullmatch(r"\s*(.+?)\s*:\s*(\d+)\s*", name), {}
-    for number, entry in tested.items() if given else ():
+    parsed, matches = re.fullmatch(r"\s*(.+?)\s*:\s*(\d+)\s*", name), {}
+    for number, entry in tested.items() if parsed else ():
         subjects = (entry.subject, own_names.get((entry.dataset, entry.subject), entry.subject))
-        spellings = [text.casefold() for one in subjects for text in (one, f"{one}:{entry.series}")]
-        if given and entry.slice == int(given[2]) and given[1].casefold() in spellings:
-            found[number] = entry
-    if not found:
+        spellings = [text.casefold() for subject in subjects for text in (subject, f"{subject}:{entry.series}")]
+        if parsed and entry.slice == int(parsed[2]) and parsed[1].casefold() in spellings:
+            matches[number] = entry
+    if not matches:
         names = list(slice_names(list(tested.values())).values())
         raise UsageError(f"{name!r} is no test slice: write SUBJECT:NUMBER, from {names[0]} to {names[-1]}")
-    if len(series := sorted({entry.series for entry in found.values()})) > 1:
+    if len(series := sorted({entry.series for entry in matches.values()})) > 1:
         raise UsageError(f"{name!r} is in several series: write SUBJECT:SERIES:NUMBER, with one of {', '.join(series)}")
-    return list(found)
+    return list(matches)

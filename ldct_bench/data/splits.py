@@ -26,7 +26,7 @@ Kind = Literal["subjects", "test subjects", "blocks", "leaking", "as given"]
 
 @dataclass(frozen=True)
 class Split:
-    """Places in `Index.entries`."""
+    """The pairs for training, validation and testing, as places in `Index.entries`."""
 
     kind: Kind
     train: tuple[int, ...]
@@ -38,7 +38,7 @@ class Split:
 
 
 def _split(kind: Kind, roles: Sequence[Role | None]) -> Split:
-    train, validation, test = (tuple(n for n, given in enumerate(roles) if given == role) for role in ROLES)
+    train, validation, test = (tuple(n for n, assigned in enumerate(roles) if assigned == role) for role in ROLES)
     return Split(kind, train, validation, test)
 
 
@@ -59,7 +59,7 @@ def _blocks(entries: Sequence[Entry]) -> Split:
 
 
 def _named(index: Index, names: Iterable[str], role: Role) -> list[str]:
-    """The subjects that the user names for a role, or else those that the data set gives it."""
+    """Return the subjects that the user names for a role, or else those that the data set gives it."""
     folded = {subject.casefold(): subject for subject in index.subjects}
     chosen = []
     for name in names:
@@ -78,7 +78,7 @@ def _by_body_part(index: Index, among: Sequence[str]) -> list[list[str]]:
 
 
 def _last(index: Index, among: Sequence[str], share: float, leave: int) -> list[str]:
-    """The last subjects of each body part that can spare them, or else the very last."""
+    """Return the last subjects of each body part that can spare them, or else the very last."""
     groups = [group for group in _by_body_part(index, among) if len(group) > leave]
     return [s for group in groups for s in group[-max(1, round(share * len(group))) :]] or list(among[-1:])
 
@@ -98,7 +98,10 @@ def _by_subject(index: Index, test: Sequence[str], validation: Sequence[str]) ->
 
 
 def _as_stated(index: Index, stated: dict[str, Role]) -> Split | None:
-    """For parts that hold one subject each, or name none. The last training slices validate, if no part does."""
+    """Return the split that the data states, if its parts hold one subject each, or name none.
+
+    The last training slices validate, if no part does.
+    """
     unnamed = all(subject == role for subject, role in stated.items())
     two_parts = sorted(stated.values()) == ["test", "train"]
     if len(stated) < len(index.subjects) or not (two_parts or (unnamed and len(stated) == 3)):
@@ -116,7 +119,7 @@ def _as_stated(index: Index, stated: dict[str, Role]) -> Split | None:
 def make_splits(
     index: Index, test_subjects: Sequence[str] = (), validation_subjects: Sequence[str] = (), folds: int = 1
 ) -> list[Split]:
-    """One split per fold. No subject is ever in two parts of a split, unless it is the only one."""
+    """Return one split per fold. No subject is ever in two parts of a split, unless it is the only one."""
     subjects = index.subjects
     if folds > 1:
         if test_subjects or validation_subjects:

@@ -88,16 +88,16 @@ class Survey:
         return [*([f"passed over {self.strays()}"] if self.passed_over else []), *self.notes]
 
     def series(self) -> list[list[Slice]]:
-        """Every series in order, with arrays scaled to HU."""
+        """Return every series in order, with arrays scaled to HU."""
         if not self.slices:
             if self.passed_over["archives"]:
                 raise UsageError(f"{self.root} holds archives and no images: unpack this first")
-            found = f"only other files ({self.strays()})" if self.passed_over else "nothing"
+            contents = f"only other files ({self.strays()})" if self.passed_over else "nothing"
             raise UsageError(
-                f"{self.root} holds {found}: name a folder of CT DICOM, or of {', '.join(arrays.SUFFIXES)} files"
+                f"{self.root} holds {contents}: name a folder of CT DICOM, or of {', '.join(arrays.SUFFIXES)} files"
             )
         decode_side_by_side(self.slices)
-        return [self.in_hu(one) for one in by_series(self.slices)]
+        return [self.in_hu(series) for series in by_series(self.slices)]
 
     def in_hu(self, series: list[Slice]) -> list[Slice]:
         """Return the series with its scale set: as stated, or else checked to be HU already. Never guessed."""
@@ -142,7 +142,10 @@ def _check_dicom_values(slices: list[Slice], *, vouched_for: bool) -> None:
 
 
 def _is_redcnn_scaled(values: np.ndarray) -> bool:
-    """RED-CNN's script saves (HU + 1024)/4096 of whole HU: a grid that other scales do not fill."""
+    """Tell whether the values are (HU + 1024)/4096 of whole HU, as RED-CNN's script saves them.
+
+    Other scales do not fill that grid.
+    """
     steps = values * _REDCNN_SCALE[0]
     on_grid = np.abs(steps - steps.round()).max() < 1e-3 and (steps.round() % 2).any()
     return bool(on_grid and 0 <= values.min() < 0.05 and values.max() < 2)
@@ -150,13 +153,13 @@ def _is_redcnn_scaled(values: np.ndarray) -> bool:
 
 def by_series(slices: Iterable[Slice]) -> list[list[Slice]]:
     groups = defaultdict(list)
-    for one in slices:
-        groups[one.series_id, one.side].append(one)
+    for image in slices:
+        groups[image.series_id, image.side].append(image)
     return [in_order(group) for group in groups.values()]
 
 
 def _holds_projections(folder: Path, names: list[str]) -> bool:
-    """Whether a folder is one projection series, whose tens of thousands of files need not be opened."""
+    """Tell whether a folder is one projection series, whose tens of thousands of files need not be opened."""
     if _PROJECTION_FOLDER.search(folder.name):
         return True
     first = next((folder / name for name in names if name.endswith(".dcm") and name[0] != "."), None)
@@ -199,20 +202,20 @@ def _is_labelled(path: Path) -> bool:
 
 
 def _join_lone_slices(survey: Survey) -> None:
-    """Some exports give every slice a series UID of its own. Those of one folder that are alike are one series."""
-    sizes, alike = Counter(one.series_id for one in survey.slices), defaultdict(list)
-    lone = [one for one in survey.slices if one.ref.format == "dicom" and sizes[one.series_id] == 1]
-    names = read_names(Path(one.path.name) for one in lone)
-    for one in lone:
-        patient = (one.patient_id, one.patient_name, *PATIENT_NAME.findall(one.path.name))
-        grid = (one.shape, one.spacing_mm, one.axes, one.thickness_mm, one.kernel, one.description)
-        alike[one.path.parent, names[Path(one.path.name)], patient, grid].append(one)
+    """Join lone slices of one folder that are alike into a series. Some exports give each its own series UID."""
+    sizes, alike = Counter(image.series_id for image in survey.slices), defaultdict(list)
+    lone = [image for image in survey.slices if image.ref.format == "dicom" and sizes[image.series_id] == 1]
+    names = read_names(Path(image.path.name) for image in lone)
+    for image in lone:
+        patient = (image.patient_id, image.patient_name, *PATIENT_NAME.findall(image.path.name))
+        grid = (image.shape, image.spacing_mm, image.axes, image.thickness_mm, image.kernel, image.description)
+        alike[image.path.parent, names[Path(image.path.name)], patient, grid].append(image)
     joined: dict[Slice, Slice] = {}
     for slices in alike.values():
-        if 2 * len({(one.position_mm, one.number) for one in slices}) > len(slices) > 1:  # a seam may repeat one
-            joined |= {one: replace(one, series_id=slices[0].series_id) for one in slices}
+        if 2 * len({(image.position_mm, image.number) for image in slices}) > len(slices) > 1:  # a seam may repeat one
+            joined |= {image: replace(image, series_id=slices[0].series_id) for image in slices}
             survey.notes["some slices have a series UID each: those alike in one folder are taken as one series"] = None
-    survey.slices = [joined.get(one, one) for one in survey.slices] if joined else survey.slices
+    survey.slices = [joined.get(image, image) for image in survey.slices] if joined else survey.slices
 
 
 def _add(survey: Survey, path: Path) -> str | None:
@@ -237,11 +240,11 @@ def _add(survey: Survey, path: Path) -> str | None:
     elif kind := arrays.array_format(path):
         if kind == "png" and arrays.is_picture(path):
             return "PNG pictures of 8 bits or in colour, which hold no HU"
-        found = arrays.slices_of(path, kind, survey.settings.slice_axis, survey.settings.array)
-        survey.slices += [replace(one, simulated=True) for one in found] if _is_labelled(path) else found
-        if found and found[0].ref.as_stored:
-            survey.notes[f"{path} is cut along its axis {found[0].ref.slice_axis}, not its header's axial one"] = None
-        return None if found else "arrays that are no images"
+        slices = arrays.slices_of(path, kind, survey.settings.slice_axis, survey.settings.array)
+        survey.slices += [replace(image, simulated=True) for image in slices] if _is_labelled(path) else slices
+        if slices and slices[0].ref.as_stored:
+            survey.notes[f"{path} is cut along its axis {slices[0].ref.slice_axis}, not its header's axial one"] = None
+        return None if slices else "arrays that are no images"
     elif path.suffix.lower() in (".dcm", ".ima") or (
         re.fullmatch(r"[A-Z]*\d+", path.name) and path.stat().st_size < 132
     ):
@@ -282,7 +285,7 @@ def survey_path(
                 raise
             doubtful[file] = error
     # Beside scans in another format, such a file is more likely a model's weights or a set of patches than a scan.
-    formats = {one.ref.format for one in survey.slices}
+    formats = {image.ref.format for image in survey.slices}
     for file, refusal in doubtful.items():
         if not formats or arrays.SUFFIXES[file.suffix.lower()] in formats:
             raise refusal
@@ -292,5 +295,5 @@ def survey_path(
 
 
 def array_settings(values: Mapping[str, Any]) -> ArraySettings:
-    given = {key: value for key, value in values.items() if key in ArraySettings.model_fields}
-    return validated(ArraySettings, given, "data")
+    array_values = {key: value for key, value in values.items() if key in ArraySettings.model_fields}
+    return validated(ArraySettings, array_values, "data")

@@ -183,7 +183,10 @@ class Predictor(Denoiser):
         return None
 
     def guard_hu(self) -> float | None:
-        """For a module that can explode: a pixel that it moves this far keeps its input. The report counts those."""
+        """Return how far a pixel may move before it keeps its input, for a module that can explode.
+
+        The report counts those pixels.
+        """
         return None
 
     def tile_fill(self, dose: float | None) -> float:

@@ -39,7 +39,7 @@ Bounds = tuple[float, float]
 
 
 def states_scale(settings: Mapping[str, Any]) -> bool:
-    """Whether a layer of a network's settings says what it sees in place of HU."""
+    """Tell whether a layer of a network's settings says what it sees in place of HU."""
     return not {"offset_hu", "scale_hu", "per_slice"}.isdisjoint(settings.get("scaling", ()))
 
 

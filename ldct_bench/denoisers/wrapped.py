@@ -48,7 +48,7 @@ class Wrapped(PlainModule, Network):
         return built
 
     def fit(self, train: Sequence[Pair], validation: Sequence[Pair]) -> None:
-        """A module that is told the dose or the noise first gets a table of the noise at each dose."""
+        """Train the module. One that is told the dose or the noise first gets a table of the noise at each dose."""
         if isinstance(self.settings.second_input, str):
             rows = np.array([dose_table_row(pairs, np.nan) for pairs in pairs_by_dose(train, most=8).values()])
             self.dose_table = rows[:, [0, 1, 1]]

@@ -159,7 +159,7 @@ class _FastPaths(TorchFunctionMode):
         groups: int = 1,
         dilation: Any = 1,
     ) -> Tensor | None:
-        """With a stride of one, it equals a convolution by the mirrored kernels."""
+        """Run a transposed convolution as a convolution by the mirrored kernels, which it equals at a stride of one."""
         pad, spread = _on_both_axes(padding), _on_both_axes(dilation)
         is_plain = (_on_both_axes(stride), _on_both_axes(output_padding), groups) == (1, 0, 1)
         if not (is_plain and spread and _is_ordinary(input)) or pad is None:

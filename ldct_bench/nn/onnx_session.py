@@ -32,7 +32,7 @@ _UNCOUNTED = ("Attention", "ConvInteger", "DeformConv", "Einsum", "GRU", "LSTM",
 
 
 def open_session(model: ModelProto, device: str) -> Any:
-    """Open one with torch's number of threads, which is the job's. It takes a GPU only if the runtime has CUDA."""
+    """Open a session with torch's thread count, which is the job's. It takes a GPU only if the runtime has CUDA."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), _FATAL_ONLY
     options.add_session_config_entry("session.load_model_format", "ONNX")

@@ -7,7 +7,10 @@ from torch import Tensor, nn
 
 
 def gradient_penalty(critic: Callable[[Tensor], Tensor], real: Tensor, generated: Tensor) -> Tensor:
-    """mean (‖∇D(z)‖₂ − 1)², at one point z per patch, drawn evenly between the two (Gulrajani et al., 2017)."""
+    """Return mean (‖∇D(z)‖₂ − 1)² (Gulrajani et al., 2017).
+
+    There is one point z per patch, drawn evenly between the real and the generated one.
+    """
     share = torch.rand(len(real), *[1] * (real.ndim - 1), device=real.device)
     between = torch.lerp(generated, real, share).detach().requires_grad_()
     (gradient,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
@@ -17,7 +20,7 @@ def gradient_penalty(critic: Callable[[Tensor], Tensor], real: Tensor, generated
 
 @torch.no_grad()
 def start_as_identity(layers: Sequence[nn.Conv2d]) -> None:
-    """For a chain of convolutions with ReLUs between and no skip: two channels carry +x and −x to its end."""
+    """Make two channels carry +x and −x to the end of a chain of convolutions, with ReLUs between and no skip."""
     for layer in layers:
         layer.weight[:2] = 0
         if layer.bias is not None:

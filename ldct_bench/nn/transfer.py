@@ -10,13 +10,13 @@ from ldct_bench.core.scan import Image
 
 
 def to_device(array: Image | Tensor, device: str) -> Tensor:
-    """A copy."""
+    """Return a copy on the device."""
     tensor = array.clone() if isinstance(array, Tensor) else torch.tensor(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.startswith("cuda") else tensor.to(device)
 
 
 def per_patch(patches: Tensor, values: Sequence[float]) -> Tensor:
-    """One value for each of the patches, (patches, 1, 1, …), where those lie."""
+    """Return one value for each of the patches, (patches, 1, 1, …), on their device."""
     column = patches.new_full((len(values), *[1] * (patches.ndim - 1)), values[0])
     for place, value in enumerate(values):
         if value != values[0]:
@@ -25,5 +25,5 @@ def per_patch(patches: Tensor, values: Sequence[float]) -> Tensor:
 
 
 def free_bytes(device: str) -> int:
-    """Apple's GPU shares the host's memory."""
+    """Return the device's free memory. Apple's GPU shares the host's."""
     return torch.cuda.mem_get_info(device)[0] if device.startswith("cuda") else free_host_bytes()

@@ -46,21 +46,27 @@ def is_built_in(plugin: type) -> bool:
     return plugin.__module__.startswith("ldct_bench.")
 
 
-def own_folders() -> list[Path]:
-    """Where the engine and all that is built in lie. In a checkout, these are several."""
+def built_in_folders() -> list[Path]:
+    """Return the folders of the engine and of all that is built in. In a checkout, these are several."""
     homes = [Path(folder) for folder in sys.modules["ldct_bench"].__path__]
     return [homes[0], *(home / name for home in homes[1:] for name in _FOLDERS.values())]
 
 
 def _definition(plugin: type) -> tuple[str, str]:
-    """Two plugins' `model.Net` are two classes, and one file imported under two names defines the same ones."""
+    """Return the file and the name that identify a plugin's class.
+
+    Two plugins' `model.Net` are two classes, and one file imported under two names defines the same ones.
+    """
     with import_scopes.scope_of(plugin):
         return getattr(sys.modules.get(plugin.__module__), "__file__", None) or plugin.__module__, plugin.__qualname__
 
 
-def _yields_to(one: type, other: type) -> bool:
-    """A later built-in method leaves its name to a plugin, since runs that hold that plugin must still open."""
-    is_later = is_built_in(one) and getattr(one, "name", "") in BUILT_IN_SINCE_3
+def _yields_to(kind: type, other: type) -> bool:
+    """Tell whether `kind` is a later built-in method that leaves its name to the plugin `other`.
+
+    Runs that hold that plugin must still open.
+    """
+    is_later = is_built_in(kind) and getattr(kind, "name", "") in BUILT_IN_SINCE_3
     return is_later and not is_built_in(other) and not getattr(other, "definition", None)
 
 
@@ -100,7 +106,7 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
 
 @contextmanager
 def noting_failure(source: str) -> Iterator[None]:
-    """A plugin that fails to import goes into `broken`, and breaks no other."""
+    """Record in `broken` a plugin that fails to import, so that it breaks no other."""
     broken.pop(source, None)
     try:
         yield
@@ -126,7 +132,7 @@ def _with_installed(base: type, group: str) -> list[Any]:
 
 
 def methods() -> list[type[Denoiser]]:
-    """Every built-in method and every loaded plugin, by name."""
+    """Return every built-in method and every loaded plugin, by name."""
     return _all(Denoiser)
 
 
@@ -139,12 +145,12 @@ def reports() -> list[type[Report]]:
 
 
 def metrics() -> list[type[Metric]]:
-    """Those that can be added to the seven."""
+    """Return the metrics that can be added to the seven standard ones."""
     return _with_installed(Metric, "ldct_bench.metrics")
 
 
 def manuscript() -> ModuleType:
-    """The report that `paper` writes. It takes a selection from runs, and so is not among `reports`."""
+    """Return the report that `paper` writes. It takes a selection from runs, and so is not among `reports`."""
     return importlib.import_module("ldct_bench.reports.manuscript")
 
 
@@ -156,21 +162,21 @@ def imported_only() -> dict[str, type[Denoiser]]:
 
 
 def find_method(name: str) -> type[Denoiser] | None:
-    """The built-in files are imported only if `name` is not yet known."""
+    """Return the method of that name, or None. The built-in files are imported only if `name` is not yet known."""
     if canonical(name) not in _registered[Denoiser]:
         methods()
     return _registered[Denoiser].get(canonical(name)) or imported_only().get(canonical(name))
 
 
 def method(name: str) -> type[Denoiser]:
-    if found := find_method(name):
-        return found
+    if method_class := find_method(name):
+        return method_class
     advice = f"{unknown('method', name, (kind.name for kind in methods()))}. Your own needs its --plugin or --config"
     raise UsageError("; ".join([*broken.values(), advice]))
 
 
 def missing_requirement(plugin: type[Denoiser]) -> str | None:
-    """What to tell the user if `plugin` needs a package that is not installed."""
+    """Return what to tell the user if `plugin` needs a package that is not installed."""
     return next((fix for name, fix in plugin.requires.items() if not importlib.util.find_spec(name)), None)
 
 

@@ -36,7 +36,7 @@ def changed(folder: JobFolder, source_folder: str, method: str) -> list[str]:
 
 @cache
 def _is_ours(file: str) -> bool:
-    return any(Path(file).resolve().is_relative_to(folder.resolve()) for folder in registry.own_folders())
+    return any(Path(file).resolve().is_relative_to(folder.resolve()) for folder in registry.built_in_folders())
 
 
 def record(folder: JobFolder, job: JobRecord, package: str) -> None:

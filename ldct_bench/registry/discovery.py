@@ -51,16 +51,16 @@ def open_dataset(
     survey = _survey(path, array_settings({**shared, **values}), patients, display) if path else Survey()
     kinds = registry.datasets()
     for precedence in sorted({kind.precedence for kind in kinds}, reverse=True):
-        if found := [kind for kind in kinds if kind.precedence == precedence and _recognises(kind, survey)]:
+        if matches := [kind for kind in kinds if kind.precedence == precedence and _recognises(kind, survey)]:
             break
     else:
         survey.series()  # names the cause if there are no images at all
         raise NoPairsError(survey, "no folder or file names tell low from normal dose")
-    if len(found) > 1:
-        raise UsageError(f"{path} holds both {found[0].name} and {found[1].name} data: name the folder of one")
-    own = {key: value for key, value in values.items() if key not in ArraySettings.model_fields}
-    known = get_type_hints(found[0])["settings"].model_fields
-    dataset = found[0](preset, **{key: value for key, value in shared.items() if key in known} | own)
+    if len(matches) > 1:
+        raise UsageError(f"{path} holds both {matches[0].name} and {matches[1].name} data: name the folder of one")
+    dataset_values = {key: value for key, value in values.items() if key not in ArraySettings.model_fields}
+    known = get_type_hints(matches[0])["settings"].model_fields
+    dataset = matches[0](preset, **{key: value for key, value in shared.items() if key in known} | dataset_values)
     index = dataset.index(survey)
     if not index.entries:
         raise NoPairsError(survey, "no low-dose slice has a reference at its position")

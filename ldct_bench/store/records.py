@@ -21,7 +21,10 @@ INPUT = "input"
 
 
 def method_key(method: str, variant: str, train_dose: str = "all") -> str:
-    """A method as the user names it: `redcnn`, `redcnn:tied`, or `redcnn@0.5` if trained at that dose alone."""
+    """Return a method as the user names it.
+
+    That is `redcnn`, `redcnn:tied`, or `redcnn@0.5` if it was trained at that dose alone.
+    """
     key = f"{method}:{variant}" if variant else method
     return key if train_dose == "all" else f"{key}@{train_dose}"
 
@@ -104,10 +107,10 @@ class DataRecord(Record):
         return [n for n in self.splits[0].test if (entries[n].dataset, entries[n].subject) not in seen]
 
     def only(self, dataset: DatasetRecord) -> "DataRecord":
-        """As if no other data set were tested. Every pair keeps its number."""
-        about = {key: getattr(dataset, key) for key in ("title", "origin", "public", "citation", "attribution")}
+        """Return this record as if no other data set were tested. Every pair keeps its number."""
+        description = {key: getattr(dataset, key) for key in ("title", "origin", "public", "citation", "attribution")}
         index = replace(
-            self.index, dataset=dataset.kind, selected=dataset.name, leaks=dataset.split == "leaking", **about
+            self.index, dataset=dataset.kind, selected=dataset.name, leaks=dataset.split == "leaking", **description
         )
         test = tuple(number for number in self.splits[0].test if index.entries[number].dataset == dataset.name)
         split = Split(dataset.split, (), (), test)
@@ -313,7 +316,10 @@ class JobRecord(JobSpec):
         return not (self.validation_psnr or self.model)
 
     def spec(self) -> dict[str, Any]:
-        """A reader study tells its images by a hash of this, so a fit's stays as format 1 had it."""
+        """Return the job's `JobSpec` fields.
+
+        A reader study tells its images by a hash of this, so a fit's stays as format 1 had it.
+        """
         return self.model_dump(
             mode="json", include=set(JobSpec.model_fields), exclude=None if self.model else {"model"}
         )

@@ -169,7 +169,7 @@ def export_split(
                 refs = {"low": entry.low} if role == "test" else {"low": entry.low, "full": entry.reference}
                 files = {side: f"{role}/{side}/{exchange_name(entry)}.tif" for side in refs}
                 sources |= {draft / files[side]: ref for side, ref in refs.items()}
-                about = {"subject": entry.subject, "series": entry.series, "slice": entry.slice, "dose": entry.dose}
-                rows.append({"split": role} | about | {"pixel_mm": entry.spacing_mm and entry.spacing_mm[0]} | files)
+                columns = {"subject": entry.subject, "series": entry.series, "slice": entry.slice, "dose": entry.dose}
+                rows.append({"split": role} | columns | {"pixel_mm": entry.spacing_mm and entry.spacing_mm[0]} | files)
         copy_as_hu(write_tiff, sources, Path(scratch), partial(display.step, "exporting slices"))
         write_table(draft / "split.csv", pd.DataFrame(rows))

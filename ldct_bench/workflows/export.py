@@ -19,7 +19,7 @@ from ldct_bench.workflows.weights.passing_on import header_to_pass_on
 
 
 def _marked_by_its_run(seen: list[str], job: JobRecord, data: DataRecord) -> list[str]:
-    """Earlier versions did not mark which hashes are public. The run folder knows that of some."""
+    """Mark the hashes that the run folder knows to be public. Earlier versions did not mark any."""
     names = map(public_hash, data.index.subjects) if data.index.public else ()
     entries = {*seen, *as_public({*data.digests, *names}.intersection(seen))}
     if data.index.public and data.seen and plain_hashes(seen) <= set(data.seen[job.fold]):

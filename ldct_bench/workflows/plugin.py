@@ -88,9 +88,11 @@ def _on_hard_scans(method: Denoiser) -> Iterator[str]:
 
 def _store(method: Denoiser) -> None:
     settings = method.settings.model_dump(mode="json")
-    about = WeightsRecord(method=method.name, variant="", seed=0, settings=settings, seen=[])
+    record = WeightsRecord(method=method.name, variant="", seed=0, settings=settings, seen=[])
     with tempfile.TemporaryDirectory() as folder:
-        store_and_load(method, _pairs(2, type(method), references=True)[:1], Path(folder, "weights.safetensors"), about)
+        store_and_load(
+            method, _pairs(2, type(method), references=True)[:1], Path(folder, "weights.safetensors"), record
+        )
 
 
 def check_method(kind: type[Denoiser]) -> list[str]:

@@ -101,7 +101,7 @@ def _synthesis_pair(t: Tensor) -> tuple[Tensor, Tensor]:
 
 @_per_plane
 def _directions(plane: _Plane, depth: int, split: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Tensor:
-    """The 2^depth directional responses: products along the paths of a binary tree of two-way splits."""
+    """Return the 2^depth directional responses: products along the paths of a binary tree of two-way splits."""
     u, v = plane.frequencies()
     rising, falling = torch.cos(2 * u - 2 * v), torch.cos(2 * u + 2 * v)
     down, across = torch.cos(2 * u), torch.cos(2 * v)
@@ -117,7 +117,7 @@ def _directions(plane: _Plane, depth: int, split: Callable[[Tensor], tuple[Tenso
 
 
 def analyse(image: Tensor) -> Tensor:
-    """(batch, 1, rows, columns) → (batch, 15, rows, columns)."""
+    """Split an image into its bands: (batch, 1, rows, columns) → (batch, 15, rows, columns)."""
     bands: list[Tensor] = []
     for scale in range(SCALES):
         image, detail = _pyramid(image, scale, _f, _g).split(1, dim=1)
@@ -126,7 +126,7 @@ def analyse(image: Tensor) -> Tensor:
 
 
 def synthesise(bands: Tensor) -> Tensor:
-    """(batch, 15, rows, columns) → (batch, 1, rows, columns)."""
+    """Rebuild an image from its bands: (batch, 15, rows, columns) → (batch, 1, rows, columns)."""
     image: Tensor
     image, *scales = bands.split([1, 2, 4, 8], dim=1)
     for depth, directions in enumerate(scales, start=1):

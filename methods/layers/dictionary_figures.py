@@ -15,7 +15,7 @@ FLOOR_DB = -60
 
 
 def _grid(rows: Mapping[str, tuple[Sequence[Image], str, float, float]], titles: Sequence[str]) -> Figure:
-    """A row per entry of (images, colour map, lowest value, highest value), each with its colour bar."""
+    """Draw a row per entry of (images, colour map, lowest value, highest value), each with its colour bar."""
     side_in = min(1.9, (WIDTH_IN - 1) / len(titles))
     figure = Figure((WIDTH_IN, len(rows) * max(0.75, side_in + 0.08) + 0.25), layout="constrained")
     panels = figure.subplots(len(rows), len(titles), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
@@ -35,22 +35,22 @@ def _signed(images: Image) -> tuple[Sequence[Image], str, float, float]:
 
 
 def power_spectra(atoms: Image) -> Image:
-    """Each atom's, zero-padded and centred, as a share of its own peak."""
+    """Return each atom's power spectrum, zero-padded and centred, as a share of its own peak."""
     power = np.abs(np.fft.fftshift(np.fft.fft2(atoms, (FFT_PX, FFT_PX)), axes=(1, 2))) ** 2
     relative: Image = power / power.max(axis=(1, 2), keepdims=True)
     return relative
 
 
 def dictionary_exhibits(bare: Image, windows: Image) -> list[Exhibit]:
-    """From the atoms D and their windows, both (atoms, k, k)."""
+    """Draw the atoms D, their windows and their spectra. Both arguments are (atoms, k, k)."""
     titles = [str(n + 1) for n in range(min(MOST_ATOMS, len(bare)))]
-    some = slice(len(titles))
+    shown = slice(len(titles))
     which = f"The first {len(titles)} of {len(bare)} atoms" if len(bare) > len(titles) else f"All {len(bare)} atoms"
     rows = {"Atom D": bare, "Window w": windows, "w ⊙ D": bare * windows}
-    atoms = _grid({label: _signed(images[some]) for label, images in rows.items()}, titles)
+    atoms = _grid({label: _signed(images[shown]) for label, images in rows.items()}, titles)
 
     spectra = {"No window": power_spectra(bare), "Windowed": power_spectra(bare * windows)}
-    decibels = {label: 10 * np.log10(power[some] + 1e-12) for label, power in spectra.items()}
+    decibels = {label: 10 * np.log10(power[shown] + 1e-12) for label, power in spectra.items()}
     maps = _grid({f"{label} (dB)": (list(db), "magma", FLOOR_DB, 0) for label, db in decibels.items()}, titles)
 
     frequencies = np.fft.fftshift(np.fft.fftfreq(FFT_PX))
@@ -79,7 +79,7 @@ def dictionary_exhibits(bare: Image, windows: Image) -> list[Exhibit]:
 
 
 def stage_exhibit(low_hu: Image, estimates_hu: Sequence[Image], noise_hu: Sequence[Image]) -> Exhibit:
-    """At most five iterates, from the start to the last."""
+    """Draw at most five iterates, from the start to the last."""
     stages = np.unique(np.linspace(0, len(estimates_hu) - 1, 5).round().astype(int))
     rows: dict[str, tuple[Sequence[Image], str, float, float]] = {
         "Estimate Y (HU)": ([estimates_hu[t] for t in stages], "gray", -160.0, 240.0),

@@ -8,7 +8,7 @@ RECIPE_DEPARTURE = "The published recipe is ldct-benchmark's, but it keeps the w
 
 
 def peer_preset(rate: float, batch: int, patch_px: int, steps: int) -> dict[str, Any]:
-    """Adam at a constant rate, on standardised HU."""
+    """Return a preset that trains by Adam at a constant rate, on standardised HU."""
     training = {"learning_rate": rate, "batch": batch, "patch_px": patch_px, "steps": steps}
     return {
         "scaling": {"offset_hu": 481.45419786099086 - 1024, "scale_hu": 502.18507379395044},

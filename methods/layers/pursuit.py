@@ -11,7 +11,7 @@ SIGNALS_AT_ONCE = 2048
 
 @njit(cache=True, fastmath=True)
 def _pursue(gram: Image, correlations: Image, excess: Image, support: np.ndarray, values: Image) -> None:
-    """Batch-OMP: each signal's row of `support` and `values` is filled until its `excess` error is used up.
+    """Fill each signal's row of `support` and `values` by Batch-OMP, until its `excess` error is used up.
 
     The chosen atoms are kept orthonormalised (D_I = QR), and no residual is formed. Row k of `overlaps` holds the
     correlations of Q's k-th column with every atom, so its entries at the support are row k of R.
@@ -49,7 +49,7 @@ def _pursue(gram: Image, correlations: Image, excess: Image, support: np.ndarray
 
 
 def omp(dictionary: Image, signals: Image, max_squared_error: float, max_atoms: int) -> sparse.csr_array:
-    """Sparse codes Γ with ‖signal − Γ·dictionary‖² ≤ `max_squared_error`, or with `max_atoms` atoms.
+    """Return sparse codes Γ with ‖signal − Γ·dictionary‖² ≤ `max_squared_error`, or with `max_atoms` atoms.
 
     A signal that is already within the error takes no atom.
 
@@ -72,7 +72,7 @@ def omp(dictionary: Image, signals: Image, max_squared_error: float, max_atoms: 
 
 @njit(cache=True, fastmath=True)
 def update_atom(atom: Image, users: np.ndarray, weights: Image, residual: Image, misfit: Image) -> None:
-    """d ← Eg/‖Eg‖ and g ← Eᵀd, where E is the users' residuals with the atom's own share added back.
+    """Set d ← Eg/‖Eg‖ and g ← Eᵀd, where E is the users' residuals with the atom's own share added back.
 
     The atom, the residuals and their squared norms `misfit` change in place.
     """

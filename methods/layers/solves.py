@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 def _waves(side: int, count: int, offsets: Tensor) -> Tensor:
-    """exp(−2πi·f·offset/side) for the first `count` frequencies f, (count, offsets)."""
+    """Return exp(−2πi·f·offset/side) for the first `count` frequencies f, (count, offsets)."""
     turns = torch.outer(torch.arange(count, device=offsets.device), offsets) % side
     return torch.exp(-2j * torch.pi / side * turns.double())
 
@@ -21,14 +21,14 @@ def _offsets(reach: int, like: Tensor) -> Tensor:
 
 
 def atom_spectra(atoms: Tensor, rows: int, columns: int) -> Tensor:
-    """d̂: the real-input DFT of each atom, zero-padded with its centre at the origin."""
+    """Return d̂: the real-input DFT of each atom, zero-padded with its centre at the origin."""
     offsets, dtype = _offsets(atoms.shape[-1] // 2, atoms), atoms.dtype.to_complex()
     down, across = _waves(rows, rows, offsets).to(dtype), _waves(columns, columns // 2 + 1, offsets).to(dtype)
     return down @ atoms.to(dtype) @ across.T
 
 
 def synthesise(atoms: Tensor, maps: Tensor) -> Tensor:
-    """d ⋆ X, as a sum over taps of shifted channel mixtures."""
+    """Return d ⋆ X, as a sum over taps of shifted channel mixtures."""
     reach = atoms.shape[-1] // 2
     mixtures = (atoms.flatten(2).mT @ maps.flatten(2)).unflatten(-1, maps.shape[-2:])
     taps = zip(mixtures.split(1, dim=1), product(range(-reach, reach + 1), repeat=2), strict=True)
@@ -36,7 +36,7 @@ def synthesise(atoms: Tensor, maps: Tensor) -> Tensor:
 
 
 def solve_maps(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> Tensor:
-    """argmin over X′ of ‖d ⋆ X′ − y‖² + weight·‖X′ − X‖². `weight` is (batch, 1, 1, 1)."""
+    """Return argmin over X′ of ‖d ⋆ X′ − y‖² + weight·‖X′ − X‖². `weight` is (batch, 1, 1, 1)."""
     size = image.shape[-2:]
     spectra = atom_spectra(atoms, *size)
     power = (spectra.real.square() + spectra.imag.square()).sum(dim=1, keepdim=True)
@@ -46,14 +46,14 @@ def solve_maps(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> Te
 
 
 def _correlate(image: Tensor, maps: Tensor, side: int) -> Tensor:
-    """The adjoint of `synthesise` in the atoms: Σₙ y(n)·X_c(n + a), in their shape."""
+    """Apply the adjoint of `synthesise` in the atoms: Σₙ y(n)·X_c(n + a), in their shape."""
     taps = product(range(-(side // 2), side // 2 + 1), repeat=2)
     shifted = torch.cat([image.roll(tap, dims=(2, 3)) for tap in taps], dim=1)
     return (maps.flatten(2) @ shifted.flatten(2).mT).reshape(*maps.shape[:2], side, side)
 
 
 def _gram(maps: Tensor, side: int) -> Tensor:
-    """G[(c, a), (c′, a′)] = Σₙ X_c(n + a)·X_c′(n + a′), which depends on the taps through the lag a′ − a alone.
+    """Return G[(c, a), (c′, a′)] = Σₙ X_c(n + a)·X_c′(n + a′), which depends on the taps through the lag a′ − a alone.
 
     Lags along a row are taken from its spectrum, and those down the columns by shifting.
     """
@@ -69,7 +69,7 @@ def _gram(maps: Tensor, side: int) -> Tensor:
 
 
 def solve_atoms(maps: Tensor, atoms: Tensor, image: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """argmin over d′ of ‖d′ ⋆ X − y‖² + weight·‖d′ − d‖², by Cholesky on (G + weight·I)d′ = r + weight·d.
+    """Find argmin over d′ of ‖d′ ⋆ X − y‖² + weight·‖d′ − d‖², by Cholesky on (G + weight·I)d′ = r + weight·d.
 
     Returns:
         The atoms, and for how many images the factorisation failed. Those keep d.

@@ -62,24 +62,27 @@ def stem(path: Path) -> str:
 
 
 def is_picture(path: Path) -> bool:
-    """A PNG of 8 bits or in colour has been through a window, and no scale brings its HU back."""
+    """Tell whether a PNG has 8 bits or colour. It has then been through a window, and no scale brings its HU back."""
     with Image.open(path) as image:
         return not image.mode.startswith("I")
 
 
 def as_stack(array: np.ndarray, slice_axis: int) -> np.ndarray:
-    """A view of (slices, rows, columns)."""
+    """Return a view of (slices, rows, columns)."""
     array = array.squeeze() if array.ndim > 2 else array
     return array[None] if array.ndim == 2 else np.moveaxis(array, slice_axis, 0)
 
 
 def _numbered(ref: ImageRef, shape: tuple[int, ...]) -> Slice:
-    """Slices whose names differ only in their last number share a series. A patient's or a dose's number is not it."""
+    """Return a file's one slice, numbered by the file's name.
+
+    Slices whose names differ only in their last number share a series. A patient's or a dose's number is not it.
+    """
     path = Path(ref.path)
     name = stem(path)
-    taken = [found.span() for pattern in (PATIENT_NAME, DOSE_IN_NAME) for found in pattern.finditer(name)]
+    taken = [match.span() for pattern in (PATIENT_NAME, DOSE_IN_NAME) for match in pattern.finditer(name)]
     numbers = [n for n in re.finditer(r"\d+(?![\d.]* ?mm)", name) if not any(a <= n.start() < b for a, b in taken)]
-    patients_end = max((found.end() for found in PATIENT_NAME.finditer(name)), default=0)
+    patients_end = max((match.end() for match in PATIENT_NAME.finditer(name)), default=0)
     if not numbers or numbers[-1].start() < patients_end:
         return Slice(ref, (shape[0], shape[1]), str(path.parent / name))
     last = numbers[-1]
@@ -138,9 +141,9 @@ def _named_arrays(path: Path, kind: Format, slice_axis: int | None, wanted: Sequ
         )
     sides: list[Side | None] = ["low", "full"] if len(chosen) == 2 else [None]
     return [
-        replace(one, side=side)
+        replace(image, side=side)
         for name, side in zip(chosen or shapes, sides, strict=False)
-        for one in cut(
+        for image in cut(
             ImageRef(str(path), kind, array=name),
             shapes[name],
             2 if kind == "mat" and matlab.is_stack(name) else slice_axis,
@@ -149,15 +152,15 @@ def _named_arrays(path: Path, kind: Format, slice_axis: int | None, wanted: Sequ
 
 
 def slices_of(path: Path, kind: Format, slice_axis: int | None, wanted: Sequence[str] = ()) -> list[Slice]:
-    """The file's slices. `wanted` names the arrays to take from a file that has several."""
+    """Return the file's slices. `wanted` names the arrays to take from a file that has several."""
     ref = ImageRef(str(path), kind)
     if kind in CONTAINERS:
         return _named_arrays(path, kind, slice_axis, wanted)
     if kind in VOLUMES:
         from ldct_bench.data.io import volumes
 
-        found = volumes.slices_of(path, kind, slice_axis)
-        return found if len(found) > 1 else [_numbered(found[0].ref, found[0].shape)]
+        slices = volumes.slices_of(path, kind, slice_axis)
+        return slices if len(slices) > 1 else [_numbered(slices[0].ref, slices[0].shape)]
     if kind == "png":
         with Image.open(path) as image:
             return [_numbered(ref, (image.height, image.width))]
@@ -233,6 +236,6 @@ class StoredSlice:
 
 
 def read_values(path: Path, ref: ImageRef) -> np.ndarray:
-    """One slice as stored, (rows, columns). A NIfTI header's own scaling is applied."""
+    """Read one slice as stored, (rows, columns). A NIfTI header's own scaling is applied."""
     stored = StoredSlice(path, ref)
     return stored.values(decoded.read_plane(stored.array, stored.axis, stored.index))

@@ -36,7 +36,10 @@ _STALE = (
 
 
 def _copied(original: Dataset, encodings: str | list[str] | None) -> Dataset:
-    """All but what is stale. A value that does not fit its VR, as in some vendors' tags, is kept as bytes, in UN."""
+    """Copy all of a header but what is stale.
+
+    A value that does not fit its VR, as in some vendors' tags, is kept as bytes, in UN.
+    """
     copy, encodings = Dataset(), original.get("SpecificCharacterSet") or encodings
     for tag in list(original.keys()):
         if tag.group < 8 or not tag.element or keyword_for_tag(tag) in _STALE:  # element 0 is a group's length
@@ -152,7 +155,7 @@ class DerivedSeries:
             header.SourceImageSequence = source
 
     def write(self, source: Path, target: Path, new: dict[ImageRef, Image]) -> int:
-        """Returns how many pixels saturated."""
+        """Write a copy of `source` with the `new` pixels, and return how many of them saturated."""
         with warnings.catch_warnings(action="ignore"):  # the original's breaches of the rules are not ours to fix
             original = dicom.read_file(source)
             header = _copied(original, None)

@@ -33,7 +33,7 @@ _UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
 def is_dicom(path: Path) -> bool:
-    """By content: the marker after the preamble, or, without one, a first tag of group 0008."""
+    """Recognise DICOM by content: the marker after the preamble, or, without one, a first tag of group 0008."""
     with path.open("rb") as file:
         start = file.read(132)
     return start[128:] == b"DICM" or (start[:2] == b"\x08\x00" and start[3:4] == b"\x00")
@@ -49,7 +49,7 @@ def read_file(path: Path, *, pixels: bool = True) -> pydicom.FileDataset:
 
 
 def frame_value(header: pydicom.Dataset, frame: int, group: str, keyword: str) -> Any:
-    """A tag from the frame's functional group, the shared one or the top level; None if it is nowhere."""
+    """Return a tag from the frame's functional group, the shared one or the top level; None if it is nowhere."""
     if "SharedFunctionalGroupsSequence" in header or "PerFrameFunctionalGroupsSequence" in header:
         per_frame = header.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]
         for groups in (*per_frame, *header.get("SharedFunctionalGroupsSequence", [])):
@@ -66,7 +66,10 @@ def sop_class_of(header: pydicom.FileDataset) -> uid.UID:
 
 
 def is_capture(header: pydicom.FileDataset) -> bool:
-    """A CT slice saved as Secondary Capture. A dose report or a screen has no geometry, or no HU."""
+    """Tell whether this is a CT slice saved as Secondary Capture.
+
+    A dose report or a screen has no geometry, or no HU.
+    """
     placed = header.get("ImagePositionPatient") or header.get("PixelSpacing")
     in_hu = (
         header.get("RescaleSlope") and header.get("BitsAllocated") == 16 and header.get("BurnedInAnnotation") != "YES"
@@ -94,7 +97,7 @@ def _is_a_map(header: pydicom.Dataset) -> bool:
 
 
 def why_no_slice(header: pydicom.FileDataset) -> str | None:
-    """The kind of stray file that this is, or None for a CT image.
+    """Return the kind of stray file that this is, or None for a CT image.
 
     Raises:
         EOFError: The file is cut short.
@@ -129,7 +132,7 @@ def _numbers(values: Any) -> tuple[float, ...] | None:
 
 
 def whole_number(header: pydicom.Dataset, keyword: str) -> int:
-    """Zero if it is missing, or is no number."""
+    """Return a tag's value as an integer, or zero if it is missing or is no number."""
     try:
         return int(header.get(keyword) or 0)
     except (ValueError, TypeError):
@@ -183,7 +186,7 @@ def _slice(path: Path, header: pydicom.Dataset, frame: int) -> Slice:
 
 
 def rescale(header: pydicom.Dataset, frame: int) -> tuple[float, float]:
-    """Slope and intercept, from stored values to HU."""
+    """Return the slope and intercept that lead from stored values to HU."""
     slope, intercept = (
         frame_value(header, frame, "PixelValueTransformationSequence", keyword)
         for keyword in ("RescaleSlope", "RescaleIntercept")
@@ -196,8 +199,11 @@ def rescale(header: pydicom.Dataset, frame: int) -> tuple[float, float]:
 
 
 def declared_padding(header: pydicom.Dataset) -> dict[str, int]:
-    """The padding tags, with their bits read as the pixels' are: −2000 is often stored as the unsigned 63536."""
-    bits, signed, found = header.get("BitsStored") or 16, bool(header.get("PixelRepresentation")), {}
+    """Return the padding tags, with their bits read as the pixels' are.
+
+    −2000 is often stored as the unsigned 63536.
+    """
+    bits, signed, padding = header.get("BitsStored") or 16, bool(header.get("PixelRepresentation")), {}
     for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit"):
         if (raw := header.get_item(keyword)) is None or (value := raw.value) in (None, b""):
             break
@@ -207,12 +213,12 @@ def declared_padding(header: pydicom.Dataset) -> dict[str, int]:
         if signed and value >= 2**15:
             value -= 2**16
         # In unsigned pixels, a reader drops the bits above the stored ones.
-        found[keyword] = value if signed else value % 2**bits
-    return found
+        padding[keyword] = value if signed else value % 2**bits
+    return padding
 
 
 def _at_the_border(candidates: np.ndarray) -> np.ndarray:
-    """The large connected parts of a mask that touch the image's edge."""
+    """Return the large connected parts of a mask that touch the image's edge."""
     labels, _ = ndimage.label(candidates)
     touching = np.unique(np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]]))
     large = np.bincount(labels.ravel())[touching] >= min(labels.shape) // 2
@@ -220,7 +226,7 @@ def _at_the_border(candidates: np.ndarray) -> np.ndarray:
 
 
 def decode(header: pydicom.Dataset, frame: int, stored: np.ndarray) -> tuple[Image, np.ndarray]:
-    """HU, and which pixels are padding.
+    """Return the HU, and which pixels are padding.
 
     Padding is whatever lies far below the noise of air, since scanners store −2000 outside the scan circle whatever the
     tag says, and what the header declares. A declared value that air or tissue could have may be stale, so it counts

@@ -53,10 +53,10 @@ class _DicomCopy:
 
 def check_input(series: Sequence[Sequence[Slice]], progress: Callable[[str, int, int], None]) -> None:
     """Read every slice, so that a bad one stops the command before hours of work and not after."""
-    slices = [one for some in series for one in some]
-    if both := next((one for one in slices if one.side), None):
+    slices = [image for scan in series for image in scan]
+    if both := next((image for image in slices if image.side), None):
         raise UsageError(f"--array names two arrays of {both.path}, and one can be written back: name one")
-    in_threads(lambda one: read_hu(one.ref).shape, slices, partial(progress, "checking slices"))
+    in_threads(lambda image: read_hu(image.ref).shape, slices, partial(progress, "checking slices"))
 
 
 def saturation_notes(count: int) -> list[str]:

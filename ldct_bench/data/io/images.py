@@ -33,7 +33,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def array_hu(values: np.ndarray, ref: ImageRef) -> tuple[Image, np.ndarray]:
-    """HU of an array's slice, and which pixels are padding."""
+    """Return the HU of an array's slice, and which pixels are padding."""
     hu = (values.astype(np.float64) * ref.hu_scale[0] + ref.hu_scale[1]).astype(np.float32)
     if not np.isfinite(hu).all():
         raise UsageError(f"{ref.path} holds NaN or infinite values: replace them, with −1024 HU outside the scan")
@@ -43,7 +43,7 @@ def array_hu(values: np.ndarray, ref: ImageRef) -> tuple[Image, np.ndarray]:
 
 
 def read_hu(ref: ImageRef, folder: Path = Path()) -> Image:
-    """float32 HU, (rows, columns), with padding at −1024. A relative path starts at `folder`."""
+    """Read a slice as float32 HU, (rows, columns), with padding at −1024. A relative path starts at `folder`."""
     path = folder / ref.path
     with reading(path):
         if ref.format == "dicom":
@@ -78,10 +78,10 @@ def copy_as_hu(
 
 
 def tells_a_subject(hu: Image) -> bool:
-    """Whether its pixels are one subject's alone. Anybody may have a slice of air and padding."""
+    """Tell whether a slice's pixels are one subject's alone. Anybody may have a slice of air and padding."""
     return bool(((hu > hu.min()) & (hu < hu.max())).any())
 
 
 def pixel_hash(hu: Image) -> str:
-    """The same for the same HU, whatever file they came from."""
+    """Return a hash that is the same for the same HU, whatever file they came from."""
     return hashlib.sha256(np.ascontiguousarray(hu).data).hexdigest()[:16]

@@ -37,7 +37,7 @@ class _Array(NamedTuple):
 
 
 def is_matlab(path: Path) -> bool:
-    """Other programs, such as FSL, save text under the same suffix."""
+    """Tell whether a file is MATLAB's. Other programs, such as FSL, save text under the same suffix."""
     with path.open("rb") as file:
         return file.read(6) == b"MATLAB" or h5py.is_hdf5(path)
 
@@ -57,7 +57,10 @@ def _check_members(path: object, name: str, count: int) -> None:
 
 
 def _hdf5_arrays(name: str, item: Any, visited: set[Any]) -> Iterator[tuple[str, _Array]]:
-    """A struct is a group. A cell is a data set of references, and so is a struct array's field, but with no class."""
+    """Yield the numeric arrays within an HDF5 item, each with its name.
+
+    A struct is a group. A cell is a data set of references, and so is a struct array's field, but with no class.
+    """
     if item.id in visited:
         return
     visited.add(item.id)

@@ -23,7 +23,7 @@ def refuse_overwriting(targets: Iterable[Path], output: Path) -> None:
 
 
 def is_half_moved(folder: Path, subfolders: Iterable[str]) -> bool:
-    """Whether a command was killed while it moved its files into `folder`."""
+    """Tell whether a command was killed while it moved its files into `folder`."""
     return any((folder / name / _MOVING).exists() for name in subfolders if name.startswith(_DRAFT_PREFIX))
 
 
@@ -52,7 +52,7 @@ def _move_into_place(draft: Path, output: Path) -> None:
 
 @contextmanager
 def all_or_nothing(output: Path, source: Path) -> Iterator[Path]:
-    """A hidden folder to write into, whose files move into `output` if the block succeeds.
+    """Yield a hidden folder to write into, whose files move into `output` if the block succeeds.
 
     What a killed command with the same `source` left there is cleared first.
     """

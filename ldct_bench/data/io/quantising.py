@@ -4,7 +4,7 @@ import numpy as np
 
 
 def quantised(values: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """Rounded if `dtype` holds whole numbers; and which values lay beyond its range, and were set to its ends."""
+    """Return the values, rounded if `dtype` holds whole numbers; and which were clipped to the ends of its range."""
     if not np.isfinite(values).all():
         raise ValueError("NaN or infinity cannot be written as a pixel")
     if dtype.kind == "f":

@@ -10,16 +10,16 @@ from ldct_bench.data.io.slices import Slice, follows
 
 
 def consecutive(series: Sequence[Slice]) -> list[list[Slice]]:
-    """An ordered series, cut at its gaps."""
+    """Cut an ordered series at its gaps."""
     parts: list[list[Slice]] = []
-    for one, adjacent in zip(series, follows(series), strict=True):
+    for image, adjacent in zip(series, follows(series), strict=True):
         if not adjacent:
             parts.append([])
-        parts[-1].append(one)
+        parts[-1].append(image)
     return parts
 
 
 def read_scan(slices: Sequence[Slice]) -> Scan:
-    positions = tuple(one.position_mm for one in slices if one.position_mm is not None)
-    hu = np.stack([read_hu(one.ref) for one in slices])
+    positions = tuple(image.position_mm for image in slices if image.position_mm is not None)
+    hu = np.stack([read_hu(image.ref) for image in slices])
     return Scan(hu, slices[0].spacing_mm, positions or None, None, slices[0].kernel or None)

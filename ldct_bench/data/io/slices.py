@@ -93,7 +93,7 @@ class Slice:
         return Path(self.ref.path)
 
     def at_most_mm(self, limit_mm: float, pixels: float) -> float:
-        """A tolerance for a clinical scan, or so many pixels where that is less, as in micro-CT."""
+        """Return a tolerance for a clinical scan, or so many pixels where that is less, as in micro-CT."""
         return min(limit_mm, pixels * min(self.spacing_mm)) if self.spacing_mm and min(self.spacing_mm) else limit_mm
 
     def __str__(self) -> str:
@@ -121,29 +121,30 @@ def check_declared_size(name: object, count: int, shape: Sequence[int]) -> None:
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:
-    """A sort key under which `s2` comes before `s10`."""
+    """Return a sort key under which `s2` comes before `s10`."""
     return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", name)]
 
 
 def in_order(slices: Sequence[Slice]) -> list[Slice]:
-    """By rising position, or by number where there are no positions."""
+    """Sort slices by rising position, or by number where there are no positions."""
     return sorted(
-        slices, key=lambda one: (one.position_mm or 0.0, one.number or 0, one.acquired, natural_order(str(one)))
+        slices,
+        key=lambda image: (image.position_mm or 0.0, image.number or 0, image.acquired, natural_order(str(image))),
     )
 
 
 def follows(series: Sequence[Slice]) -> list[bool]:
-    """For each slice of an ordered series, whether it lies directly after the previous one.
+    """Tell, for each slice of an ordered series, whether it lies directly after the previous one.
 
     A step is a gap if it is half as long again as the series' shortest, or leaves more than a slice's
     thickness unseen.
     """
-    places = [one.number if one.position_mm is None else one.position_mm for one in series]
+    places = [image.number if image.position_mm is None else image.position_mm for image in series]
     steps = [0.0 if a is None or b is None else b - a for a, b in pairwise(places)]
     same_mm = series[0].at_most_mm(1e-3, 0.01) if series else 0.0
     shortest = min((step for step in steps if step > same_mm), default=0.0)
     return [False] + [
-        same_mm < step < 1.5 * min(shortest, 1 if one.position_mm is None else one.thickness_mm or shortest)
-        and one.shape == previous.shape
-        for step, (previous, one) in zip(steps, pairwise(series), strict=True)
+        same_mm < step < 1.5 * min(shortest, 1 if image.position_mm is None else image.thickness_mm or shortest)
+        and image.shape == previous.shape
+        for step, (previous, image) in zip(steps, pairwise(series), strict=True)
     ]

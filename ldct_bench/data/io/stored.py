@@ -26,7 +26,7 @@ def along(axis: int, part: int | slice) -> tuple[int | slice, ...]:
 
 
 class StoredArray(ABC):
-    """It has three axes. A *plane* lies across one of them, and a *slab* is a run of planes across `slab_axis`.
+    """A file's array of three axes. A *plane* lies across one, and a *slab* is a run of planes across `slab_axis`.
 
     Attributes:
         path: The file of its values, which may not be that of its header.

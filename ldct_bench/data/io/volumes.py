@@ -29,7 +29,7 @@ class Geometry:
 
     @cached_property
     def turn(self) -> np.ndarray:
-        """Of the stored axes to left, posterior and superior: the way DICOM shows a slice."""
+        """The turn of the stored axes to left, posterior and superior: the way DICOM shows a slice."""
         turn: np.ndarray = ornt_transform(io_orientation(self.affine), axcodes2ornt("LPS"))
         return turn
 
@@ -40,7 +40,7 @@ class Geometry:
 
     @property
     def is_unplaced(self) -> bool:
-        """It has no origin and no turn, as when a script saves a bare array."""
+        """Whether it has no origin and no turn, as when a script saves a bare array."""
         turned = (self.affine[:3, :3] - np.diag(np.diag(self.affine)[:3])).any()
         return not (self.stated and (turned or set(np.abs(self.affine[:3, 3])) - {0, 1}))  # MATLAB counts from one
 

@@ -30,19 +30,25 @@ SLAB = 48
 
 @lru_cache(maxsize=256)
 def _tiles(batch: int, rows: int, columns: int, kept: int, dilation: int) -> np.ndarray:
-    """(image, row, column) of each tile's first output. A dilated layer is a plain one on each of its lattices."""
+    """Return (image, row, column) of each tile's first output.
+
+    A dilated layer is a plain one on each of its lattices.
+    """
     starts = ([at for at in range(side) if at % (kept * dilation) < dilation] for side in (rows, columns))
     return np.stack(np.meshgrid(np.arange(batch), *starts, indexing="ij"), axis=-1).reshape(-1, 3)
 
 
 def _cost(side: int, tiles: int, inputs: int, outputs: int) -> float:
-    """In multiply-accumulates of the direct sum, as measured: the products, the tiles' transforms, the kernels'."""
+    """Estimate the cost of the products, the tiles' transforms and the kernels'.
+
+    It is in multiply-accumulates of the direct sum, as measured.
+    """
     return side**2 * (tiles * (inputs * outputs + 16 * (inputs + outputs)) + 10 * inputs * outputs) + 1e7
 
 
 @lru_cache(maxsize=1024)
 def _cheapest(size: tuple[int, int, int], weight: torch.Size, pad: int, dilation: int) -> tuple[Layout, np.ndarray]:
-    """The layout and the tiles for outputs of (batch, rows, columns)."""
+    """Return the cheapest layout, and its tiles, for outputs of (batch, rows, columns)."""
     outputs, inputs, taps, _ = weight
     if min(inputs, outputs) < FEWEST_CHANNELS:
         raise ValueError(f"Winograd's loops need {FEWEST_CHANNELS} channels in and out")
@@ -56,7 +62,7 @@ def _cheapest(size: tuple[int, int, int], weight: torch.Size, pad: int, dilation
 
 @cache
 def _workers(process: int, count: int) -> ThreadPoolExecutor:
-    """A forked process needs its own."""
+    """Return a process's thread pool. A forked process needs its own."""
     return ThreadPoolExecutor(count)
 
 
@@ -66,13 +72,16 @@ def _on_all_cores(work: Callable[[np.ndarray, np.ndarray], T], shares: Sequence[
 
 
 def _shares(cut: Layout, tiles: np.ndarray, outputs: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each thread's tiles and slabs of outputs (first, end). A deep layer with few tiles is split by outputs."""
+    """Return each thread's tiles and slabs of outputs (first, end).
+
+    A deep layer with few tiles is split by outputs.
+    """
     threads = torch.get_num_threads()
     firsts = np.arange(0, outputs - FEWEST_CHANNELS + 1, outputs if outputs <= cut.outputs else SLAB)
     slabs = np.stack([firsts, np.append(firsts[1:], outputs)], axis=1)
     if len(slabs) > 1 and len(tiles) < threads * cut.tiles:
-        return [(tiles, some) for some in np.array_split(slabs, min(threads, len(slabs)))]
-    return [(some, slabs) for some in np.array_split(tiles, min(threads, len(tiles)))]
+        return [(tiles, share) for share in np.array_split(slabs, min(threads, len(slabs)))]
+    return [(share, slabs) for share in np.array_split(tiles, min(threads, len(tiles)))]
 
 
 def _pixels(images: Tensor) -> Image:
@@ -85,15 +94,15 @@ def _output_size(images: Tensor, taps: int, pad: int, dilation: int) -> tuple[in
 
 
 def _convolve(images: Tensor, weight: Tensor, bias: Tensor | None, pad: int, dilation: int, *, turn: bool) -> Tensor:
-    """With `turn`, the kernels are turned by 180°."""
+    """Convolve the images with the kernels, which `turn` first turns by 180°."""
     outputs, size = len(weight), _output_size(images, weight.shape[2], pad, dilation)
     cut, tiles = _cheapest(size, weight.shape, pad, dilation)
     shift = np.zeros(outputs, np.float32) if bias is None else bias.detach().contiguous().numpy()
     out = torch.empty(size[0], outputs, *size[1:], dtype=torch.float32, memory_format=torch.channels_last)
-    given, target = _pixels(images), _pixels(out)
+    source, target = _pixels(images), _pixels(out)
     kernels = weight.detach().flatten(2).mT.numpy()[:, :: -1 if turn else 1]
     _on_all_cores(
-        lambda some, slabs: loops.convolve(given, some, cut, kernels, shift, target, slabs),
+        lambda share, slabs: loops.convolve(source, share, cut, kernels, shift, target, slabs),
         _shares(cut, tiles, outputs),
     )
     return out
@@ -101,13 +110,13 @@ def _convolve(images: Tensor, weight: Tensor, bias: Tensor | None, pad: int, dil
 
 def _weight_gradient(images: Tensor, errors: Tensor, shape: torch.Size, pad: int, dilation: int) -> Tensor:
     outputs, inputs, taps, _ = shape
-    given, spread = _pixels(images), _pixels(errors)
+    source, spread = _pixels(images), _pixels(errors)
     cut, tiles = _cheapest(spread.shape[:3], shape, pad, dilation)
     shared = np.zeros((outputs, taps**2, inputs), np.float32)
 
-    def over(some: np.ndarray, slabs: np.ndarray) -> Image:
-        gradient = shared if len(some) == len(tiles) else np.zeros_like(shared)
-        loops.add_weight_gradient(given, some, cut, spread, gradient, slabs)
+    def over(share: np.ndarray, slabs: np.ndarray) -> Image:
+        gradient = shared if len(share) == len(tiles) else np.zeros_like(shared)
+        loops.add_weight_gradient(source, share, cut, spread, gradient, slabs)
         return gradient
 
     parts = _on_all_cores(over, _shares(cut, tiles, outputs))
@@ -143,7 +152,7 @@ class Convolution(torch.autograd.Function):
 
 
 def pays(images: Tensor, weight: Tensor, pad: int, dilation: int) -> bool:
-    """Whether it beats the direct sum here. Shapes alone decide, never a clock, so that results repeat."""
+    """Tell whether Winograd beats the direct sum here. Shapes alone decide, never a clock, so that results repeat."""
     outputs, inputs, taps, across = weight.shape
     size = _output_size(images, taps, pad, dilation)
     if taps != across or taps not in (3, 5) or min(size) < 1 or min(inputs, outputs) < FEWEST_CHANNELS:

@@ -43,7 +43,7 @@ class Layout(NamedTuple):
 
 @njit(nogil=True, cache=True)
 def _matrices(cut: Layout, rows: int, columns: int) -> tuple[Image, np.ndarray, int]:
-    """Room for a matrix at each point, where each begins, and the step between rows.
+    """Return room for a matrix at each point, where each begins, and the step between rows.
 
     Neither step is a large power of two, which would crowd a few lines of the cache. No vector straddles two lines.
     """
@@ -77,7 +77,7 @@ def _analyse(images: Image, tiles: np.ndarray, cut: Layout, data: Image, points:
 
 @njit(nogil=True, cache=True)
 def _gather(weight: Image, taps: Image, places: np.ndarray) -> None:
-    """Each tap as (groups of outputs, inputs, `LANES` outputs), read in the order in which the weights lie."""
+    """Copy each tap as (groups of outputs, inputs, `LANES` outputs), reading the weights in the order they lie."""
     outputs, inputs = weight.shape[0], np.uint64(weight.shape[2])
     for tap in range(weight.shape[1]):
         for group in range(0, outputs, LANES):
@@ -96,7 +96,7 @@ def _gather(weight: Image, taps: Image, places: np.ndarray) -> None:
 def convolve(
     images: Image, tiles: np.ndarray, cut: Layout, weight: Image, bias: Image, out: Image, slabs: np.ndarray
 ) -> None:
-    """Aᵀ[Σ over inputs of (GgGᵀ) ⊙ (BᵀdB)]A, into these tiles of `out` and its channels from each of `slabs` on."""
+    """Write Aᵀ[Σ over inputs of (GgGᵀ) ⊙ (BᵀdB)]A into these tiles of `out`, for the channels in `slabs`."""
     inputs, flat, kept = images.shape[3], out.ravel(), cut.side + 1 - cut.taps
     data, data_at, data_width = _matrices(cut, cut.tiles, inputs)
     sums, sums_at, width = _matrices(cut, cut.tiles, cut.outputs)
@@ -104,8 +104,8 @@ def convolve(
     taps, places = np.zeros(kernels_at[cut.taps**2], np.float32), np.empty(LARGEST_SIDE**2, np.intp)
     is_whole = len(slabs) == 1 and cut.inputs == inputs
     for start in range(0, len(tiles), cut.tiles):
-        some = tiles[start : start + cut.tiles]
-        _analyse(images, some, cut, data, data_at, data_width)
+        block = tiles[start : start + cut.tiles]
+        _analyse(images, block, cut, data, data_at, data_width)
         for slab in slabs:
             for first in range(0, inputs, cut.inputs):
                 part = weight[slab[0] : slab[1], :, first : first + cut.inputs]
@@ -117,13 +117,13 @@ def convolve(
                 for point in range(cut.side**2):
                     left, right = (data_at[point] + first, data_width, 1), (kernels_at[point], LANES, depth * LANES)
                     at = (sums_at[point], width)
-                    product((len(some), depth, outputs), sums, at, data, left, kernels, right, first > 0)
+                    product((len(block), depth, outputs), sums, at, data, left, kernels, right, first > 0)
             shift = bias[slab[0] : slab[1]]
-            for tile in range(len(some)):
+            for tile in range(len(block)):
                 at_one = sums[sums_at[cut.side + 1] + tile * width :]  # the point (1, 1) reaches all outputs alike
                 for channel in range(len(shift)):
                     at_one[channel] += shift[channel]
-                _locate(places, out, some[tile], kept, 0, cut.dilation)
+                _locate(places, out, block[tile], kept, 0, cut.dilation)
                 points_to_outputs(cut.plan, len(shift), flat, slab[0], places, sums, tile * width, sums_at)
 
 
@@ -131,7 +131,7 @@ def convolve(
 def add_weight_gradient(
     images: Image, tiles: np.ndarray, cut: Layout, errors: Image, gradient: Image, slabs: np.ndarray
 ) -> None:
-    """Gᵀ[Σ over tiles of (AeAᵀ) ⊙ (BᵀdB)]G, for the outputs in `slabs`."""
+    """Add Gᵀ[Σ over tiles of (AeAᵀ) ⊙ (BᵀdB)]G to `gradient`, for the outputs in `slabs`."""
     inputs, flat, kept, skipped = images.shape[3], errors.ravel(), cut.side + 1 - cut.taps, slabs[0, 0]
     outputs = slabs[-1, 1] - skipped
     data, data_at, data_width = _matrices(cut, cut.tiles, inputs)
@@ -140,14 +140,14 @@ def add_weight_gradient(
     taps, places = np.empty(cut.taps**2 * width, np.float32), np.empty(LARGEST_SIDE**2, np.intp)
     taps_at, is_whole = np.arange(cut.taps**2) * width, len(slabs) == 1 and cut.inputs == inputs
     for start in range(0, len(tiles), cut.tiles):
-        some = tiles[start : start + cut.tiles]
-        _analyse(images, some, cut, data, data_at, data_width)
-        for tile in range(len(some)):
-            _locate(places, errors, some[tile], kept, 0, cut.dilation)
+        block = tiles[start : start + cut.tiles]
+        _analyse(images, block, cut, data, data_at, data_width)
+        for tile in range(len(block)):
+            _locate(places, errors, block[tile], kept, 0, cut.dilation)
             errors_to_points(cut.plan, outputs, spread, tile * spread_width, spread_at, flat, skipped, places)
         for slab in slabs:
             for first in range(0, inputs, cut.inputs):
-                shape = (slab[1] - slab[0], len(some), min(cut.inputs, inputs - first))
+                shape = (slab[1] - slab[0], len(block), min(cut.inputs, inputs - first))
                 for point in range(cut.side**2):
                     left = (spread_at[point] + slab[0] - skipped, 1, spread_width)
                     at, right = (sums_at[point], width), (data_at[point] + first, data_width, LANES)

@@ -76,7 +76,7 @@ def product(
     b_at: tuple[int, int, int],
     add: bool,
 ) -> None:
-    """out = a·b, or out += a·b, on matrices that lie within flat arrays. No bounds are checked.
+    """Compute out = a·b, or out += a·b, on matrices that lie within flat arrays. No bounds are checked.
 
     Args:
         shape: Rows, inner length and columns. Rows are rounded up to `ROWS`, and columns to `LANES`.

@@ -37,9 +37,9 @@ def _weighted_sum(builder: Any, weights: Image, vectors: Sequence[Any]) -> Any:
     return total
 
 
-def _times(builder: Any, matrix: Image, given: Sequence[Any], *, to_points: bool) -> list[Any]:
-    """matrix·given. The points are the matrix's rows if `to_points`, and otherwise its columns."""
-    by_point, vectors = (matrix if to_points else matrix.T).copy(), list(given)
+def _times(builder: Any, matrix: Image, operands: Sequence[Any], *, to_points: bool) -> list[Any]:
+    """Emit matrix·operands. The points are the matrix's rows if `to_points`, and otherwise its columns."""
+    by_point, vectors = (matrix if to_points else matrix.T).copy(), list(operands)
     opposite = range(1, len(by_point) - 1, 2)
     for at in opposite:
         plus, minus = by_point[at : at + 2]
@@ -52,7 +52,7 @@ def _times(builder: Any, matrix: Image, given: Sequence[Any], *, to_points: bool
 
 
 def _transform(matrix_of: Callable[[int, int], Image], *, to_points: bool) -> Any:
-    """Compiles `transform(plan, channels, out, at, places, source, at, places)`, which is M·source·Mᵀ in each channel.
+    """Compile `transform(plan, channels, out, at, places, source, at, places)`, which is M·source·Mᵀ in each channel.
 
     `out` and `source` are flat. A square's element n, row by row, has its channels from `at + places[n]` on.
     """
@@ -72,21 +72,21 @@ def _transform(matrix_of: Callable[[int, int], Image], *, to_points: bool) -> An
 
             def address(operand: int, number: Any, channel: Any, outside: Any) -> Any:
                 place = builder.load(builder.gep(data[operand + 2], [number]))
-                found = builder.gep(builder.gep(data[operand], [builder.add(values[operand + 1], channel)]), [place])
+                pointer = builder.gep(builder.gep(data[operand], [builder.add(values[operand + 1], channel)]), [place])
                 is_outside = builder.icmp_signed("==", place, whole(OUTSIDE))
-                return builder.select(is_outside, outside, builder.bitcast(found, _VECTOR.as_pointer()))
+                return builder.select(is_outside, outside, builder.bitcast(pointer, _VECTOR.as_pointer()))
 
             def emit(matrix: Image, channel: Any) -> None:
                 rows, columns = matrix.shape
                 with cgutils.for_range(builder, whole(columns)) as loop:
                     places = (element(whole(row), columns, loop.index) for row in range(columns))
-                    given = [builder.load(address(5, place, channel, zeros), align=4) for place in places]
-                    for row, value in enumerate(_times(builder, matrix, given, to_points=to_points)):
+                    vectors = [builder.load(address(5, place, channel, zeros), align=4) for place in places]
+                    for row, value in enumerate(_times(builder, matrix, vectors, to_points=to_points)):
                         builder.store(value, builder.gep(half, [element(whole(row), columns, loop.index)]))
                 with cgutils.for_range(builder, whole(rows)) as loop:
                     places = (element(loop.index, columns, whole(column)) for column in range(columns))
-                    given = [builder.load(builder.gep(half, [place])) for place in places]
-                    for column, value in enumerate(_times(builder, matrix, given, to_points=to_points)):
+                    vectors = [builder.load(builder.gep(half, [place])) for place in places]
+                    for column, value in enumerate(_times(builder, matrix, vectors, to_points=to_points)):
                         target = address(2, element(loop.index, rows, whole(column)), channel, spare)
                         builder.store(value, target, align=4)
 

@@ -198,7 +198,7 @@ class EvaluationConfig(CommonConfig):
 
 
 def _absolute(config: CommonConfig, start: Path) -> dict[str, Any]:
-    """The keys that were given, with paths taken from `start`."""
+    """Return the keys that were given, with paths taken from `start`."""
 
     def anchored(value: Any) -> Any:
         if isinstance(value, SlurmSettings):
@@ -236,7 +236,10 @@ def _layer(values: Mapping[str, Any], source: Path | None, kind: type[CommonConf
 
 
 def _stacked(*layers: Mapping[str, Any]) -> RunConfig:
-    """A layer's `steps` overrules the methods' own in the layers below it, and not those beside it."""
+    """Merge layers of settings, each over those before it.
+
+    A layer's `steps` overrules the methods' own in the layers below it, and not those beside it.
+    """
     merged: dict[str, Any] = {}
     for layer in layers:
         if layer.get("steps"):
@@ -248,14 +251,14 @@ def _stacked(*layers: Mapping[str, Any]) -> RunConfig:
 
 
 def _only_for_its_methods(config: RunConfig) -> RunConfig:
-    """The tables of an earlier run's other methods would need their plugins."""
+    """Drop the tables of an earlier run's other methods, which would need their plugins."""
     named = {canonical(name.partition(":")[0]) for name in config.methods}
     kept = {name: table for name, table in config.settings.items() if canonical(name.partition(":")[0]) in named}
     return config if named & {"all", "extended"} else config.model_copy(update={"settings": kept})
 
 
 def code_files_of(config: str | os.PathLike[str] | None) -> tuple[Path, ...]:
-    """For a command that takes nothing else from a config file."""
+    """Return the code files that a config file names, for a command that takes nothing else from it."""
     if not config:
         return ()
     values = {key: value for key, value in read_config(Path(config)).items() if key in ("plugins", "define")}
@@ -263,13 +266,16 @@ def code_files_of(config: str | os.PathLike[str] | None) -> tuple[Path, ...]:
 
 
 def command_table(file: str | os.PathLike[str] | None, command: str) -> dict[str, Any]:
-    """A config file's table for one of `COMMAND_TABLES`, or the whole file if it has no such table."""
+    """Return a config file's table for one of `COMMAND_TABLES`, or the whole file if it has no such table."""
     values = read_toml(path_argument(file, "config")) if file else {}
     return dict(values[command]) if isinstance(values.get(command), dict) else values
 
 
 def resolve_config(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> RunConfig:
-    """The study, then the file, then the flags. Paths in a file start at its folder. A flag of None is not given."""
+    """Merge the study, then the file, then the flags.
+
+    Paths in a file start at its folder. A flag of None is not given.
+    """
     path = path_argument(file, "config") if file else None
     layers = [_layer(read_config(path, needs_data=not flags.get("data")), path)] if path else []
     layers.append(_layer({key: value for key, value in flags.items() if value is not None}, None))
@@ -288,8 +294,8 @@ def resolve_config(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]
     return _stacked(*below, *layers)
 
 
-def _with_given(values: Mapping[str, Any], start: Path) -> dict[str, Any]:
-    """`sources` and `data` may each be one text or path, a list of them, or a table of them by name."""
+def _with_named_sources(values: Mapping[str, Any], start: Path) -> dict[str, Any]:
+    """Parse `sources` and `data`. Each may be one text or path, a list of them, or a table of them by name."""
     parsed = {key: value for key, value in values.items() if value is not None}
     for key in parsed.keys() & {"sources", "data"}:
         items = parsed[key]
@@ -302,12 +308,12 @@ def _with_given(values: Mapping[str, Any], start: Path) -> dict[str, Any]:
 
 
 def resolve_evaluation(file: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> EvaluationConfig:
-    """The file, then the flags."""
+    """Merge the file, then the flags."""
     layers = []
     if file:
         path = path_argument(file, "config")
-        layers.append(_layer(_with_given(read_toml(path), path.parent), path, EvaluationConfig))
-    layers.append(_layer(_with_given(flags, Path()), None, EvaluationConfig))
+        layers.append(_layer(_with_named_sources(read_toml(path), path.parent), path, EvaluationConfig))
+    layers.append(_layer(_with_named_sources(flags, Path()), None, EvaluationConfig))
     config = validated(EvaluationConfig, overlay(*layers), "evaluate")
     if not config.data or not (config.sources or config.outputs):
         raise UsageError("name what to score and on what: `evaluate SOURCE... --data PATH`, or `--data simulated`")

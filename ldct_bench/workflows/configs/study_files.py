@@ -13,7 +13,7 @@ def built_in() -> dict[str, Path]:
 
 
 def study_file(name: str) -> Path:
-    """A built-in study by name, or a user's by path."""
+    """Return the file of a built-in study by name, or of a user's by path."""
     if name.lower().endswith(".toml"):
         return Path(name)
     if name.lower() not in built_in():

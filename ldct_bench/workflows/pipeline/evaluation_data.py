@@ -36,8 +36,8 @@ SIMULATED = "simulated"
 
 
 @dataclass(frozen=True)
-class FoundSet:
-    """Indexed, with no pixel read."""
+class IndexedSet:
+    """A data set that is indexed, with no pixel read."""
 
     name: str
     dataset: Dataset
@@ -45,16 +45,23 @@ class FoundSet:
     survey: Survey
 
 
-def _default_names(found: Sequence[FoundSet]) -> list[FoundSet]:
-    """No folder's name reaches a report. So a data set is called by its kind; or its title, or a number, if need be."""
-    kinds = Counter(one.name or one.index.dataset for one in found)
-    titles = Counter(one.index.title.partition(" (")[0] for one in found)
+def _default_names(sets: Sequence[IndexedSet]) -> list[IndexedSet]:
+    """Name each unnamed data set by its kind; or its title, or a number, if need be.
+
+    No folder's name reaches a report.
+    """
+    kinds = Counter(dataset.name or dataset.index.dataset for dataset in sets)
+    titles = Counter(dataset.index.title.partition(" (")[0] for dataset in sets)
     named = []
-    for number, one in enumerate(found, start=1):
-        kind, title = one.index.dataset, one.index.title.partition(" (")[0]
-        name = kind if kinds[kind] == 1 else title if one.index.public and titles[title] == 1 else f"{kind}-{number}"
-        named.append(replace(one, name=one.name or name))
-    if twice := next((name for name, n in Counter(one.name.casefold() for one in named).items() if n > 1), None):
+    for number, dataset in enumerate(sets, start=1):
+        kind, title = dataset.index.dataset, dataset.index.title.partition(" (")[0]
+        name = (
+            kind if kinds[kind] == 1 else title if dataset.index.public and titles[title] == 1 else f"{kind}-{number}"
+        )
+        named.append(replace(dataset, name=dataset.name or name))
+    if twice := next(
+        (name for name, n in Counter(dataset.name.casefold() for dataset in named).items() if n > 1), None
+    ):
         raise UsageError(f"two data sets are called {twice}: give each its own name, as --data NAME=PATH")
     return named
 
@@ -65,49 +72,56 @@ def find_sets(
     table: Mapping[str, Any],
     test_subjects: Sequence[str] = (),
     display: Display | None = None,
-) -> list[FoundSet]:
+) -> list[IndexedSet]:
     """Index each data set. Of an open set, only the patients to be tested are downloaded and read.
 
     Args:
         table: `[dataset]`. A key of it holds for each data set that knows it, and `[dataset.NAME]` for that one.
     """
-    own = {given.name: table[given.name] for given in data if isinstance(table.get(given.name), Mapping)}
-    shared, found = {key: value for key, value in table.items() if key not in own}, []
-    for given in data:
-        name, path, patients = given.name, given.path, list[str]()
-        if not path and names_an_open_set(given.what):
-            name, path, patients = name or given.what, Path(given.what), patients_to_test(given.what, test_subjects)
-        elif not path and given.what.lower() != SIMULATED:
+    tables = {source.name: table[source.name] for source in data if isinstance(table.get(source.name), Mapping)}
+    shared, sets = {key: value for key, value in table.items() if key not in tables}, []
+    for source in data:
+        name, path, patients = source.name, source.path, list[str]()
+        if not path and names_an_open_set(source.what):
+            name, path, patients = name or source.what, Path(source.what), patients_to_test(source.what, test_subjects)
+        elif not path and source.what.lower() != SIMULATED:
             names = ", ".join(OPEN_SETS)
-            raise UsageError(f"{given.what} does not exist: check the path, or write --data {SIMULATED}, {names}")
-        opened = open_dataset(path, preset, own.get(given.name, {}), shared, patients=patients, display=display)
-        found.append(FoundSet(name, *opened))
-    known = [*ArraySettings.model_fields, *(key for one in found for key in type(one.dataset.settings).model_fields)]
+            raise UsageError(f"{source.what} does not exist: check the path, or write --data {SIMULATED}, {names}")
+        opened = open_dataset(path, preset, tables.get(source.name, {}), shared, patients=patients, display=display)
+        sets.append(IndexedSet(name, *opened))
+    known = [
+        *ArraySettings.model_fields,
+        *(key for indexed in sets for key in type(indexed.dataset.settings).model_fields),
+    ]
     if stray := next((key for key in shared if key not in known), None):
         raise unknown("setting of these data sets", stray, dict.fromkeys(known))
-    return _default_names(found)
+    return _default_names(sets)
 
 
-def named_subjects(found: Sequence[FoundSet], names: Sequence[str]) -> dict[str, list[str]]:
-    """By data set, its subjects among `names`; or all of them, if it has none of these."""
-    everyone, wanted = [subject for one in found for subject in one.index.subjects], set(map(str.casefold, names))
+def named_subjects(sets: Sequence[IndexedSet], names: Sequence[str]) -> dict[str, list[str]]:
+    """Return, by data set, its subjects among `names`; or all of them, if it has none of these."""
+    everyone, wanted = (
+        [subject for dataset in sets for subject in dataset.index.subjects],
+        set(map(str.casefold, names)),
+    )
     if stray := next((name for name in names if name.casefold() not in map(str.casefold, everyone)), None):
         raise unknown("test subject", stray, dict.fromkeys(everyone))
     return {
-        one.name: [subject for subject in one.index.subjects if subject.casefold() in wanted] or one.index.subjects
-        for one in found
+        dataset.name: [subject for subject in dataset.index.subjects if subject.casefold() in wanted]
+        or dataset.index.subjects
+        for dataset in sets
     }
 
 
 class CheckedSet:
     """A data set whose pixels have been read, and what is tested of it. Generated scans go into `folder`."""
 
-    def __init__(self, found: FoundSet, folder: Path, projections: bool, display: Display) -> None:
-        self.name, self._folder = found.name, folder
-        self.index = found.dataset.generate(found.index, folder, display.step, projections)
+    def __init__(self, indexed: IndexedSet, folder: Path, projections: bool, display: Display) -> None:
+        self.name, self._folder = indexed.name, folder
+        self.index = indexed.dataset.generate(indexed.index, folder, display.step, projections)
         self.inspection: Inspection = inspect(self.index.entries, folder, display.step)
-        self.identities = Identities(found.dataset, found.survey, self.index, self.inspection)
-        self.notes = [*found.survey.warnings(), *self.index.warnings, *self.inspection.warnings(self.index.entries)]
+        self.identities = Identities(indexed.dataset, indexed.survey, self.index, self.inspection)
+        self.notes = [*indexed.survey.warnings(), *self.index.warnings, *self.inspection.warnings(self.index.entries)]
         self.split = self.of_subjects(self.index.subjects)
         self.most_slices: int | None = None
 
@@ -127,19 +141,22 @@ class CheckedSet:
         return self.identities.seen_subjects(set(fit.header.seen), split or self.split)
 
     def leaks(self, models: Sequence[Model], split: Split | None = None) -> dict[str, tuple[Model, str]]:
-        """The subjects that some seed of a model has seen in all its folds, each with that model and its own name."""
-        found: dict[str, tuple[Model, str]] = {}
+        """Return the subjects that some seed of a model has seen in all its folds.
+
+        Each comes with that model and its own name.
+        """
+        leaks: dict[str, tuple[Model, str]] = {}
         for model in models:
             for seed in {fit.seed for fit in model.fits}:
                 first, *others = (self.seen_by(fit, split) for fit in model.fits if fit.seed == seed)
                 leaking = {
                     subject: (model, name) for subject, name in first.items() if all(subject in o for o in others)
                 }
-                found = leaking | found
-        return found
+                leaks = leaking | leaks
+        return leaks
 
     def keep_to_held_out_slices(self, models: Sequence[Model], *, did_before: bool) -> None:
-        """A run cuts an only subject into blocks. Its models are tested on the blocks that it held out."""
+        """Keep to the blocks that a run held out, if it had only this subject and so cut it into blocks."""
         if len(self.index.subjects) > 1 or not (did_before or self.leaks(models)):
             return
         try:
@@ -155,33 +172,35 @@ class CheckedSet:
     def record(self) -> DatasetRecord:
         index, tested, noises = self.index, self.drawn.test, []
         for dose in index.doses:
-            some = evenly_spaced([index.entries[n] for n in tested if index.entries[n].dose == dose], 16)
-            if measured := [hu for entry in some if (hu := uniform_noise_hu(read_hu(entry.low, self._folder)[None]))]:
+            sample = evenly_spaced([index.entries[n] for n in tested if index.entries[n].dose == dose], 16)
+            if measured := [hu for entry in sample if (hu := uniform_noise_hu(read_hu(entry.low, self._folder)[None]))]:
                 noises.append((dose, float(np.median(measured))))
-        about = {key: getattr(index, key) for key in ("title", "origin", "public", "citation", "attribution")}
-        return DatasetRecord(name=self.name, kind=index.dataset, split=self.split.kind, noise_hu=noises, **about)
+        description = {key: getattr(index, key) for key in ("title", "origin", "public", "citation", "attribution")}
+        return DatasetRecord(name=self.name, kind=index.dataset, split=self.split.kind, noise_hu=noises, **description)
 
 
 def _refusal(sets: Sequence[CheckedSet], models: Sequence[Model]) -> LeakageError:
-    leaking = [one for one in sets if one.leaks(models)]
-    seen = {one.name: one.leaks(models, one.of_subjects(one.index.subjects)) for one in sets}
+    leaking = [dataset for dataset in sets if dataset.leaks(models)]
+    seen = {dataset.name: dataset.leaks(models, dataset.of_subjects(dataset.index.subjects)) for dataset in sets}
     unseen = {
-        one.name: [s for s in one.subjects if s not in seen[one.name] or one not in leaking]
-        or [s for s in one.index.subjects if s not in seen[one.name]]
-        for one in sets
+        dataset.name: [s for s in dataset.subjects if s not in seen[dataset.name] or dataset not in leaking]
+        or [s for s in dataset.index.subjects if s not in seen[dataset.name]]
+        for dataset in sets
     }
-    first = next((one for one in leaking if not unseen[one.name]), leaking[0])
+    first = next((dataset for dataset in leaking if not unseen[dataset.name]), leaking[0])
     model, _ = next(iter((leaks := first.leaks(models)).values()))
     names = ", ".join(name for other, name in leaks.values() if other is model)
     fault = f"{model.key} from {model.source.what} has seen {names} of {first.name}, in training, validation or tuning"
     if not unseen[first.name]:
         return LeakageError(f"{fault}, and no subject there is unseen: leave that data set or that model out")
-    narrowed = [one for one in sets if one in leaking or one.subjects != one.index.subjects]
-    listed = {subject for one in narrowed for subject in unseen[one.name]}
-    listed |= {subject for one in sets if listed & set(one.index.subjects) for subject in unseen[one.name]}
-    if any(listed & set(seen[one.name]) for one in leaking):  # another data set has an unseen subject of that name
+    narrowed = [dataset for dataset in sets if dataset in leaking or dataset.subjects != dataset.index.subjects]
+    listed = {subject for dataset in narrowed for subject in unseen[dataset.name]}
+    listed |= {subject for dataset in sets if listed & set(dataset.index.subjects) for subject in unseen[dataset.name]}
+    if any(
+        listed & set(seen[dataset.name]) for dataset in leaking
+    ):  # another data set has an unseen subject of that name
         return LeakageError(f"{fault}. To test only the unseen: --unseen-only, without --test-subjects")
-    flag = shlex.quote(",".join(dict.fromkeys(s for one in sets for s in unseen[one.name] if s in listed)))
+    flag = shlex.quote(",".join(dict.fromkeys(s for dataset in sets for s in unseen[dataset.name] if s in listed)))
     return LeakageError(f"{fault}. To test only the unseen: --test-subjects {flag} (or --unseen-only alone)")
 
 
@@ -197,40 +216,48 @@ def choose_test_pairs(
     """Set each data set's `split`, or raise `LeakageError`. What a folder's `earlier` models left out stays out."""
     models = sorted(models, key=lambda model: model.is_control)  # a refusal names the model that the user asked for
     before = {record.name: earlier.only(record) for record in earlier.datasets} if earlier else {}
-    for one in sets:
-        chosen, then = subjects[one.name], before.get(one.name)
-        if then and unseen_only and most_slices is None:
-            tested, names = then.splits[0].subjects(then.index, "test"), pseudonyms_of(one.index)
+    for dataset in sets:
+        chosen, earlier_data = subjects[dataset.name], before.get(dataset.name)
+        if earlier_data and unseen_only and most_slices is None:
+            tested, names = earlier_data.splits[0].subjects(earlier_data.index, "test"), pseudonyms_of(dataset.index)
             chosen = [subject for subject in chosen if names.get(subject, subject) in tested] or chosen
-        one.split, one.most_slices = one.of_subjects(chosen), most_slices
-        one.keep_to_held_out_slices(models, did_before=bool(then and then.splits[0].kind != "subjects"))
-    leaks = {one.name: one.leaks(models) for one in sets}
-    if any(leaks.values()) and not (unseen_only and all(set(one.subjects) - set(leaks[one.name]) for one in sets)):
+        dataset.split, dataset.most_slices = dataset.of_subjects(chosen), most_slices
+        dataset.keep_to_held_out_slices(
+            models, did_before=bool(earlier_data and earlier_data.splits[0].kind != "subjects")
+        )
+    leaks = {dataset.name: dataset.leaks(models) for dataset in sets}
+    if any(leaks.values()) and not (
+        unseen_only and all(set(dataset.subjects) - set(leaks[dataset.name]) for dataset in sets)
+    ):
         raise _refusal(sets, models)
-    for one in sets:
-        if leaks[one.name]:
-            one.notes.append(f"left out of {one.name}, since a model has seen them: {', '.join(leaks[one.name])}")
-            one.split = one.of_subjects([subject for subject in one.subjects if subject not in leaks[one.name]])
-        one.identities.refuse_one_subject_twice([one.split])
+    for dataset in sets:
+        if leaks[dataset.name]:
+            dataset.notes.append(
+                f"left out of {dataset.name}, since a model has seen them: {', '.join(leaks[dataset.name])}"
+            )
+            dataset.split = dataset.of_subjects(
+                [subject for subject in dataset.subjects if subject not in leaks[dataset.name]]
+            )
+        dataset.identities.refuse_one_subject_twice([dataset.split])
 
 
 def joined(sets: Sequence[CheckedSet], *, keep_suspect_pairs: bool) -> CheckedData:
     entries, tested, digests, faults = list[Entry](), list[int](), [], []
-    for one in sets:
+    for dataset in sets:
         if not keep_suspect_pairs:
-            refuse_suspect_pairs(one.index, one.inspection, one.drawn.test)
-        tested += [len(entries) + number for number in one.drawn.test]
-        entries += [replace(entry, dataset=one.name) for entry in pseudonymised(one.index).entries]
-        digests += one.inspection.digests
-        faults += [fault for number in one.drawn.test if (fault := one.inspection.faults[number])]
-    records = [one.record() for one in sets]
+            refuse_suspect_pairs(dataset.index, dataset.inspection, dataset.drawn.test)
+        tested += [len(entries) + number for number in dataset.drawn.test]
+        entries += [replace(entry, dataset=dataset.name) for entry in pseudonymised(dataset.index).entries]
+        digests += dataset.inspection.digests
+        faults += [fault for number in dataset.drawn.test if (fault := dataset.inspection.faults[number])]
+    records = [dataset.record() for dataset in sets]
     title = "; ".join(dict.fromkeys(record.title for record in records))
     index = Index("several", title, "of unstated origin", tuple(entries))
     data = DataRecord(index=index, splits=[Split("subjects", (), (), tuple(tested))], digests=digests, datasets=records)
     return CheckedData(
         data if len(sets) > 1 else data.only(records[0]),
-        {one.name: pseudonyms_of(one.index) for one in sets},
-        Fingerprints(digest([(one.name, one.inspection.fingerprint, one.drawn) for one in sets]), ""),
+        {dataset.name: pseudonyms_of(dataset.index) for dataset in sets},
+        Fingerprints(digest([(dataset.name, dataset.inspection.fingerprint, dataset.drawn) for dataset in sets]), ""),
         faults,
-        [note for one in sets for note in one.notes],
+        [note for dataset in sets for note in dataset.notes],
     )

@@ -32,7 +32,7 @@ _OF_UNPAIRED_SCANS = ("unpaired", "unpaired_fingerprint", "seen_unpaired")
 
 
 def _unsuited(method: Method, data: DataRecord, config: RunConfig) -> str:
-    """Why the data does not allow the method, if it does not."""
+    """Say why the data does not allow the method, if it does not."""
     kind = method.choice.kind
     in_training = all(any(data.index.entries[n].follows for n in split.train) for split in data.splits)
     if kind.neighbours and not kind.needs_references and not (in_training or any(e.follows for e in data.unpaired)):
@@ -46,8 +46,8 @@ def _unsuited(method: Method, data: DataRecord, config: RunConfig) -> str:
 
 
 @dataclass(frozen=True)
-class FoundData:
-    """Indexed and split, with no pixel checked and nothing written to the run folder, which is at `path`.
+class IndexedData:
+    """A run's data, indexed and split. No pixel is checked yet, and nothing is written to the run folder at `path`.
 
     `methods` are those that the data allows, and `notes` say which it does not.
     """
@@ -63,7 +63,7 @@ class FoundData:
 
 def find_data(
     config: RunConfig, methods: Sequence[Method], display: Display | None = None, *, tuning: bool = False
-) -> FoundData:
+) -> IndexedData:
     dataset, index, survey = open_dataset(config.data, config.preset, config.dataset, display=display)
     splits, unpaired = splits_of(index, config), Unpaired()
     if config.unpaired:
@@ -82,7 +82,7 @@ def find_data(
     name = Path(config.study).stem if config.study else index.dataset
     path = config.out or Path("runs", f"{prefix}{name}-{config.preset}-{identity}")
     allowed = [method for method, reason in reasons if not reason]
-    return FoundData(
+    return IndexedData(
         dataset, survey, planned, unpaired, path, allowed, [f"left out: {why}" for _, why in reasons if why]
     )
 
@@ -101,7 +101,7 @@ def _refuse_leakage(
 
 
 def check_data(
-    found: FoundData,
+    indexed: IndexedData,
     config: RunConfig,
     run: RunFolder,
     folder: Path,
@@ -110,21 +110,21 @@ def check_data(
     tuning: bool = False,
     in_use: bool = False,
 ) -> CheckedData:
-    """Every refusal that takes the pixels, for a run and a dry run alike. Generated scans go into `folder`.
+    """Make every check that needs the pixels, for a run and a dry run alike. Generated scans go into `folder`.
 
     For `tuning`, the splits lose their test part, so no job can be scored on one.
     """
     resume.refuse_mixing(run, in_use=in_use, preset=config.preset, steps=config.steps)
     earlier = run.read(DataRecord) if run.has(DataRecord) else None
     # Jobs that this command does not name stay in the folder, and keep the data that they had.
-    projections = any(method.choice.kind.uses_projections for method in found.methods)
+    projections = any(method.choice.kind.uses_projections for method in indexed.methods)
     projections |= bool(earlier and any(entry.projections for entry in earlier.index.entries))
-    index, splits = found.dataset.generate(found.data.index, folder, display.step, projections), found.data.splits
+    index, splits = indexed.dataset.generate(indexed.data.index, folder, display.step, projections), indexed.data.splits
     inspection = inspect(index.entries, folder, display.step)
     if not config.keep_suspect_pairs:
         staging.refuse_suspect_pairs(index, inspection, range(len(index.entries)))
-    identities = Identities(found.dataset, found.survey, index, inspection)
-    _refuse_leakage(identities, config, found.methods, splits, found.unpaired)
+    identities = Identities(indexed.dataset, indexed.survey, index, inspection)
+    _refuse_leakage(identities, config, indexed.methods, splits, indexed.unpaired)
 
     seen = [identities.seen_in(split) for split in splits]
     splits = [replace(split, test=()) for split in splits] if tuning else splits
@@ -133,29 +133,29 @@ def check_data(
         index=pseudonymised(index),
         splits=splits,
         digests=inspection.digests,
-        unpaired=found.unpaired.entries,
-        unpaired_fingerprint=found.unpaired.fingerprint,
+        unpaired=indexed.unpaired.entries,
+        unpaired_fingerprint=indexed.unpaired.fingerprint,
         seen=seen,
-        seen_unpaired=identities.seen_unpaired(found.unpaired),
+        seen_unpaired=identities.seen_unpaired(indexed.unpaired),
         seen_in_tuning=sorted(in_tuning | marked(earlier.seen_in_tuning if earlier else ())),
     )
     if earlier and not data.unpaired:
         data = data.model_copy(update={key: getattr(earlier, key) for key in _OF_UNPAIRED_SCANS})
         data.seen_unpaired = sorted(marked(data.seen_unpaired))
-    fingerprints = Fingerprints(digest(inspection.fingerprint, splits), found.unpaired.fingerprint)
+    fingerprints = Fingerprints(digest(inspection.fingerprint, splits), indexed.unpaired.fingerprint)
     described = staging.describe_splits(data.index, splits)
     resume.refuse_mixing(run, in_use=in_use, split=described, data=fingerprints.paired)
-    notes = [*found.notes, *found.survey.warnings(), *index.warnings, *inspection.warnings(index.entries)]
+    notes = [*indexed.notes, *indexed.survey.warnings(), *index.warnings, *inspection.warnings(index.entries)]
     faults = [fault for fault in inspection.faults if fault]
     return CheckedData(data, {"": pseudonyms_of(index)}, fingerprints, faults, notes)
 
 
 @contextmanager
 def workspace(
-    found: FoundData, config: RunConfig, device: str, display: Display, *, tuning: bool = False
+    indexed: IndexedData, config: RunConfig, device: str, display: Display, *, tuning: bool = False
 ) -> Iterator[Workspace]:
-    """Holds the folder's lock."""
-    with working_in(found.path, config.executor) as (run, submitted):
-        checked = check_data(found, config, run, run.path, display, tuning=tuning, in_use=bool(submitted))
-        dataset = found.dataset.settings.model_dump(mode="json") | config.dataset
+    """Check the data and yield the prepared workspace, holding the folder's lock."""
+    with working_in(indexed.path, config.executor) as (run, submitted):
+        checked = check_data(indexed, config, run, run.path, display, tuning=tuning, in_use=bool(submitted))
+        dataset = indexed.dataset.settings.model_dump(mode="json") | config.dataset
         yield prepared(run, submitted, checked, config.model_dump(mode="json") | {"dataset": dataset}, device, display)

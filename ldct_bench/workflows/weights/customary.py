@@ -56,7 +56,10 @@ COMMONEST = (
 
 
 def suits(scale: StatedScale, network: Predictor) -> bool:
-    """Whether the network can run under it. One that is told the noise level needs one scale for all slices."""
+    """Tell whether the network can run under a scale.
+
+    One that is told the noise level needs one scale for all slices.
+    """
     return not (scale.scaling().per_slice and getattr(network.settings, "second_input", None) == "noise")
 
 

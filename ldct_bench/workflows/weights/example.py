@@ -68,7 +68,7 @@ class Example:
 
     @classmethod
     def read(cls, low: ExampleImage, output: ExampleImage, dose: float, neighbours: int) -> Self:
-        """Of a stack, the middle slice is taken."""
+        """Read and check an example's input and output. Of a stack, the middle slice is taken."""
         low_hu, output_hu = _slices_hu(low, "input"), _slices_hu(output, "output")
         is_a_middle_slice = len(output_hu) == 1 and len(low_hu) % 2
         if low_hu.shape[1:] != output_hu.shape[1:] or not (len(output_hu) == len(low_hu) or is_a_middle_slice):

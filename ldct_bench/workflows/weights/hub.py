@@ -38,21 +38,21 @@ CITATION = Citation(
 LICENCE_NOTE = "hub weights are ldct-benchmark's (Eulig et al., 2024). They have no licence statement of their own"
 
 
-def names_a_model(given: str | Path) -> bool:
-    return str(given).lower().startswith(PREFIX)
+def names_a_model(source: str | Path) -> bool:
+    return str(source).lower().startswith(PREFIX)
 
 
-def name_in(given: str | Path) -> str:
-    if (name := canonical(str(given)[len(PREFIX) :])) not in SHA256:
-        raise unknown("hub model", str(given), [PREFIX + known for known in SHA256])
+def name_in(source: str | Path) -> str:
+    if (name := canonical(str(source)[len(PREFIX) :])) not in SHA256:
+        raise unknown("hub model", str(source), [PREFIX + known for known in SHA256])
     return name
 
 
-def weights_of(given: str | Path) -> Path:
-    """A weights file in the cache, made anew from the checked checkpoint."""
+def weights_of(source: str | Path) -> Path:
+    """Return a weights file in the cache, made anew from the checked checkpoint."""
     from ldct_bench.workflows.weights.importing import convert
 
-    name = name_in(given)
+    name = name_in(source)
     address = f"{os.environ.get('LDCT_BENCH_HUB_URL', ADDRESS).rstrip('/')}/{name}.pt"
     checkpoint = downloaded(address, SHA256[name], "hub")
     scaling = {"offset_hu": MEAN_STORED - 1024, "scale_hu": SD_STORED, "by_dose": False}

@@ -61,7 +61,7 @@ def _other_scales(network: Predictor, pair: Pair, stated_db: float) -> Iterator[
 
 
 def try_on_simulated_slice(network: Predictor) -> Trial:
-    """The scale is in doubt if the slice comes out worse than it went in."""
+    """Denoise a simulated slice. The scale is in doubt if the slice comes out worse than it went in."""
     pair = simulated_pair()
     output_hu, reference_hu = middle_output_hu(network, pair.low), pair.reference.hu[0]
     before_db, after_db = (_psnr_db(reference_hu, hu) for hu in (pair.low.hu[0], output_hu))
