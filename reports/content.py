@@ -29,7 +29,7 @@ TITLE = "Low-dose CT denoisers compared"
 
 @dataclass(frozen=True)
 class Content:
-    """`summaries` are by data set. `rankings` is for the page alone."""
+    """All that the report's formats show. `summaries` are by data set. `rankings` is for the page alone."""
 
     summaries: Mapping[str, Summary]
     document: Document
@@ -39,7 +39,7 @@ class Content:
 
 
 def _at_every_dose(summary: Summary) -> list[Block]:
-    """The primary block, and then the others that differ from it in dose alone."""
+    """Return the primary block, and then the others that differ from it in dose alone."""
     others = [
         block
         for block in summary.blocks
@@ -59,11 +59,17 @@ def _scores(summary: Summary) -> list[Item]:
         items.append(tables.transfer_table(summary))
     families = {b.family: [other for other in blocks if other.family == b.family and other.dose] for b in blocks}
     names = {family: "-".join(("dose", *filter(None, family))) for family in families}
-    return items + tabs([charts.dose_curves(summary, some, names[f]) for f, some in families.items() if len(some) > 1])
+    return items + tabs(
+        [
+            charts.dose_curves(summary, at_doses, names[family])
+            for family, at_doses in families.items()
+            if len(at_doses) > 1
+        ]
+    )
 
 
 def _statistics(summary: Summary) -> list[Item]:
-    scoring, home = summary.results.scoring, summary.primary_block
+    scoring, primary_block = summary.results.scoring, summary.primary_block
     chosen = "the first method" if summary.results.data.is_evaluation else "the best on validation slices"
     if scoring.baseline == summary.baseline:
         chosen = scoring.baseline_rule
@@ -80,15 +86,16 @@ def _statistics(summary: Summary) -> list[Item]:
     )
     if len(summary.results.data.splits) > 1:
         intro += " Folds share training data, so their tests are somewhat optimistic."
-    found = [
+    comparisons = [
         tables.comparison_table(summary, block, metric, file_name(f"differences-{metric.replace('_', '-')}", block))
-        for block in sorted(summary.blocks, key=lambda block: block is not home)
+        for block in sorted(summary.blocks, key=lambda block: block is not primary_block)
         for metric in block.metrics
     ]
-    items = [Text(intro), *tabs([table for table in found if table.rows])]
+    items = [Text(intro), *tabs([table for table in comparisons if table.rows])]
     if seeded:
         items += tabs(
-            [tables.seed_table(summary, b, file_name("seeds", b)) for b in summary.blocks], summary.blocks.index(home)
+            [tables.seed_table(summary, b, file_name("seeds", b)) for b in summary.blocks],
+            summary.blocks.index(primary_block),
         )
     return items
 
@@ -107,24 +114,26 @@ def _images(summary: Summary, cases: Sequence[Case]) -> list[Item]:
 
 
 def _regions(summary: Summary) -> list[Item]:
-    home = summary.primary_block
-    at_home = [b for b in summary.region_blocks if (b.dose, b.family) == (home.dose, home.family)]
-    blocks = [*at_home, *(block for block in summary.region_blocks if block not in at_home)]
+    primary_block = summary.primary_block
+    primary_regions = [
+        b for b in summary.region_blocks if (b.dose, b.family) == (primary_block.dose, primary_block.family)
+    ]
+    blocks = [*primary_regions, *(block for block in summary.region_blocks if block not in primary_regions)]
     if not blocks:
         return []
     numbers = {region: n for n, region in enumerate(dict.fromkeys(block.region for block in blocks), start=1)}
     rule = summary.results.scoring.region_rule
     if len(blocks) > MOST_REGION_TABLES:
         rule += f" Of {len(blocks)} tables the first {MOST_REGION_TABLES} are shown; scores.csv has all the scores."
-    found = [
+    score_tables = [
         tables.score_table(summary, b, file_name(f"region{numbers[b.region]}", b)) for b in blocks[:MOST_REGION_TABLES]
     ]
     figures = [
-        of_block(charts.region_means(summary, own), block, home)
+        of_block(charts.region_means(summary, region_blocks), block, primary_block)
         for block in _at_every_dose(summary)
-        if (own := [b for b in blocks if (b.dose, b.family) == (block.dose, block.family)])
+        if (region_blocks := [b for b in blocks if (b.dose, b.family) == (block.dose, block.family)])
     ]
-    return [Text(rule), *tabs(figures), *tabs(found)]
+    return [Text(rule), *tabs(figures), *tabs(score_tables)]
 
 
 def _applied(summary: Summary, case: Case) -> list[Item]:
@@ -137,7 +146,7 @@ def _applied(summary: Summary, case: Case) -> list[Item]:
 
 
 def _exhibits(summary: Summary) -> list[Item]:
-    """The figures that methods offer of themselves; like ones side by side, up to a bound on the page's size."""
+    """Collect the figures that methods offer of themselves, like ones in tabs, up to a bound on the page's size."""
     by_name = defaultdict(list)
     offering = [key for key in summary.methods if summary.first_job(key).exhibits]
     for count, key in enumerate(offering[:MOST_EXHIBITORS], start=1):
@@ -171,10 +180,10 @@ def _methods(summary: Summary, paragraph: str) -> list[Item]:
 
 
 def _with_caveat(summary: Summary, item: Item, keys: Collection[str] = (), *, across_datasets: bool = False) -> Item:
-    """A table or figure whose caption says what it must, if it is taken out of the report."""
+    """Add the run's caveats to the caption of a table or figure, since it may be taken out of the report."""
     if isinstance(item, Tabs):
-        inner = [_with_caveat(summary, one, keys, across_datasets=across_datasets) for one in item.items]
-        return replace(item, items=[one for one in inner if isinstance(one, Table | Figure)])
+        inner = [_with_caveat(summary, tab, keys, across_datasets=across_datasets) for tab in item.items]
+        return replace(item, items=[tab for tab in inner if isinstance(tab, Table | Figure)])
     if isinstance(item, Text | Heading):
         return item
     text = caveat(
@@ -184,19 +193,19 @@ def _with_caveat(summary: Summary, item: Item, keys: Collection[str] = (), *, ac
 
 
 def _answers(summary: Summary) -> list[Item]:
-    home = summary.primary_block
-    others = [findings.answer(summary, block) for block in summary.blocks if block is not home]
+    primary_block = summary.primary_block
+    others = [findings.answer(summary, block) for block in summary.blocks if block is not primary_block]
     verdicts = [*lesion_verdict(summary), *findings.other_metrics(summary), *reader_verdict(summary)]
-    return [findings.answer(summary, home), *verdicts, *others]
+    return [findings.answer(summary, primary_block), *verdicts, *others]
 
 
 def _protocols(summary: Summary) -> tuple[list[Item], list[Item]]:
-    """The section's items, and the rankings."""
+    """Return the items of the section on protocols, and the rankings that only the page shows."""
     side_by_side, rankings = [], []
     for block in _at_every_dose(summary):
         table, ranked = tables.protocol_tables(summary, block)
         side_by_side.append(of_block(table, block, summary.primary_block))
-        rankings += [of_block(one, block, summary.primary_block) for one in ranked]
+        rankings += [of_block(ranking, block, summary.primary_block) for ranking in ranked]
     first = [table.tab for table in rankings].index(summary.primary_block.protocol)
     return [*tabs(side_by_side), tables.shift_table(summary)], [Tabs(rankings, first)]
 
@@ -212,8 +221,8 @@ def _costs(summary: Summary) -> list[Item]:
 
 @lru_cache(maxsize=1)
 def content(results: Results) -> Content:
-    """Made once, however many formats ask for it."""
-    summaries = {name: Summary(own) for name, own in results.by_dataset.items()}
+    """Assemble the report. It is made once, however many formats ask for it."""
+    summaries = {name: Summary(view) for name, view in results.by_dataset.items()}
     first, subtitle = next(iter(summaries.values())), results.data.index.title
     title = results.scoring.study.title if results.scoring.study else TITLE
     if not first.blocks:
@@ -238,9 +247,9 @@ def content(results: Results) -> Content:
 
         def section(name: str, heading: str, items: Sequence[Item]) -> Section:
             """Make a section, and have its figures saved while the next ones are made."""
-            for figure in (made := Section(name, heading, items)).all(Figure):
+            for figure in (new_section := Section(name, heading, items)).all(Figure):
                 saver.add(figure.name, figure.drawing, has_images=figure.has_images)
-            return made
+            return new_section
 
         sections = [
             section("answer", "Result", [*answer, *per_dataset(_answers)]),
@@ -259,24 +268,33 @@ def content(results: Results) -> Content:
             section(
                 "physics",
                 "Lesions and physics",
-                [i for one in summaries.values() for i in once(physics_items, one, measured_keys(one))],
+                [
+                    item
+                    for summary in summaries.values()
+                    for item in once(physics_items, summary, measured_keys(summary))
+                ],
             ),
             section(
                 "readers",
                 "Readers",
-                datasets.in_turn({name: once(reader_items, one, rated_keys(one)) for name, one in summaries.items()}),
+                datasets.in_turn(
+                    {name: once(reader_items, summary, rated_keys(summary)) for name, summary in summaries.items()}
+                ),
             ),
             section("inside", "Inside the methods", _exhibits(first)),
             section(
                 "applied",
                 "Without a reference",
-                [_with_caveat(first, i, across_datasets=len(summaries) > 1) for i in _applied(first, cases[first][0])],
+                [
+                    _with_caveat(first, item, across_datasets=len(summaries) > 1)
+                    for item in _applied(first, cases[first][0])
+                ],
             ),
             section("costs", "Cost and training", once(_costs)),
             section("methods", "Methods", _methods(first, paragraphs[0])),
         ]
         saved_figures = saver.finish()
-    filled, references = [made for made in sections if made.items], methodology.references(list(cases))
+    filled, references = [part for part in sections if part.items], methodology.references(list(cases))
     document = Document(title, subtitle, filled, " ".join(paragraphs), references)
     (rankings,) = per_dataset(lambda summary: protocols[summary][1])
     return Content(summaries, document, cases, rankings, saved_figures)

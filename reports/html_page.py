@@ -25,13 +25,13 @@ _SCRIPTS = ("tables.js", "page.js", "viewer.js", "slices.js")
 _VIEWER_DATA = "<!-- the viewer's data -->"
 
 
-def _figures(found: Content) -> dict[str, str]:
-    """By name, as many as fit: those that show at first, then charts, then scans."""
-    items = [item for section in found.document.sections for item in section.items]
+def _figures(report: Content) -> dict[str, str]:
+    """Return the data URLs of as many figures as fit, by name: those that show at first, then charts, then scans."""
+    items = [item for section in report.document.sections for item in section.items]
     first = {id(item.items[item.first] if isinstance(item, Tabs) else item) for item in items}
     sources, spent = {}, 0
-    for figure in sorted(found.document.all(Figure), key=lambda one: (id(one) not in first, one.has_images)):
-        source = found.saved_figures[figure.name].data_url
+    for figure in sorted(report.document.all(Figure), key=lambda figure: (id(figure) not in first, figure.has_images)):
+        source = report.saved_figures[figure.name].data_url
         if (spent := spent + len(source)) > FIGURE_BYTES:
             break
         sources[figure.name] = source
@@ -39,39 +39,44 @@ def _figures(found: Content) -> dict[str, str]:
 
 
 def _exports(tables: list[Table], tag: str) -> str:
-    """Each table's CSV and LaTeX, as JSON; raw deflate; base64."""
-    files = {one.name: {"csv": csv_lines(one), "tex": tex_table(one, f"tab:{one.name}-{tag}").text} for one in tables}
+    """Pack each table's CSV and LaTeX for the page: as JSON, then raw deflate, then base64."""
+    files = {
+        table.name: {"csv": csv_lines(table), "tex": tex_table(table, f"tab:{table.name}-{tag}").text}
+        for table in tables
+    }
     return base64.b64encode(zlib.compress(json.dumps(files).encode(), wbits=-15)).decode()
 
 
 @register("html")
 class HtmlPage(Report):
     def write(self, results: Results, folder: Path) -> None:
-        found = content(results)
-        references, first = found.document.references, next(iter(found.summaries.values()))
+        report = content(results)
+        references, first = report.document.references, next(iter(report.summaries.values()))
         env = environment(autoescape=True)
         env.filters["cited"] = lambda text: Markup(
             with_citations(text, references, escape, lambda n, _: f'<a href="#reference-{n}">[{n}]</a>')
         )
-        rankings = found.rankings.items if isinstance(found.rankings, Tabs) else []
-        tables = [*found.document.all(Table), *(one for one in rankings if isinstance(one, Table))]
-        doses = dict.fromkeys(dose_label(block.dose) for one in found.summaries.values() for block in one.blocks)
+        rankings = report.rankings.items if isinstance(report.rankings, Tabs) else []
+        tables = [*report.document.all(Table), *(item for item in rankings if isinstance(item, Table))]
+        doses = dict.fromkeys(
+            dose_label(block.dose) for summary in report.summaries.values() for block in summary.blocks
+        )
         doses |= dict.fromkeys(table.dose for table in tables if table.dose)
         scripts = [stage.script(), *((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)]
         page = env.get_template("page.html").render(
-            document=found.document,
-            rankings=found.rankings,
-            figures=_figures(found),
+            document=report.document,
+            rankings=report.rankings,
+            figures=_figures(report),
             exports=_exports(tables, results.tag),
             doses=list(doses),
-            home_dose=dose_label(first.primary_block.dose) if found.cases else "",
-            per_slice=per_slice_data(found.summaries) if found.cases else None,
+            primary_dose=dose_label(first.primary_block.dose) if report.cases else "",
+            per_slice=per_slice_data(report.summaries) if report.cases else None,
             viewer_data=Markup(_VIEWER_DATA),
             windows=stage.WINDOWS_HU,
             style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
             script=Markup("\n".join(scripts)),
         )
-        if found.cases:  # the viewer gets what room is left
-            viewer = viewer_data(found.cases, max(LEAST_VIEWER_BYTES, PAGE_BYTES - len(page.encode())))
+        if report.cases:  # the viewer gets what room is left
+            viewer = viewer_data(report.cases, max(LEAST_VIEWER_BYTES, PAGE_BYTES - len(page.encode())))
             page = page.replace(_VIEWER_DATA, env.from_string("{{ viewer | tojson }}").render(viewer=viewer))
         (folder / "index.html").write_text(page, encoding="utf-8")

@@ -31,7 +31,7 @@ def cnr_card(signal: str, background: str) -> MetricCard:
 
 
 def cnr_of(hu: Image, regions: Sequence[Region], names: Sequence[str]) -> float:
-    """NaN for a slice that lacks one of the two regions."""
+    """Return the CNR between the two named regions, or NaN for a slice that lacks one of them."""
     boxes = {region.name: region.box for region in regions}
     return contrast_to_noise(*(hu[boxes[name]] for name in names)) if set(names) <= set(boxes) else math.nan
 
@@ -78,11 +78,11 @@ def probed_card(name: str) -> MetricCard:
 def slice_scorer(
     run: RunFolder, name: str, scoring: ScoringRecord, device: str
 ) -> Callable[[Entry, Sequence[tuple[JobRecord, int, float | None]]], list[tuple[str, tuple[Any, ...]]]]:
-    """Gives the rows for all outputs that share one reference, each with the name of its job."""
+    """Return a function that scores all outputs of one reference. Each row comes with the name of its job."""
     metric = None if name == CNR else _loaded(name, device)
 
     def measures(entry: Entry, regions: Sequence[Region]) -> Iterator[tuple[str, str, Callable[[Image], float]]]:
-        """One at a time, since each may hold the reference's features."""
+        """Yield a scorer for each region and protocol, one at a time, since each may hold the reference's features."""
         reference_hu = read_array(run.reference(entry))
         for protocol in dict.fromkeys((entry.protocol, *scoring.protocols)):
             if metric is None:

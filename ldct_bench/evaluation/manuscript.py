@@ -12,7 +12,10 @@ from ldct_bench.metrics.paired import Comparison
 
 @dataclass(frozen=True)
 class FigureSlice:
-    """`number` is the first run's, and `profile` a line's ends as row, column, row and column."""
+    """A slice that the figure shows.
+
+    `number` is its pair's number in the first run, and `profile` a line's ends as row, column, row and column.
+    """
 
     number: int
     rule: str
@@ -22,7 +25,10 @@ class FigureSlice:
 
 @dataclass(frozen=True)
 class Manuscript:
-    """`left_out` are the titles of methods that would be shown, had they not failed."""
+    """What the table and the figure show, and how.
+
+    `left_out` are the titles of methods that would be shown, had they not failed.
+    """
 
     selection: Selection
     left_out: Sequence[str]

@@ -30,7 +30,7 @@ from ldct_bench.store.records import Costs, DataRecord, JobRecord, MethodCard
 
 
 def exchange_name(entry: Entry) -> str:
-    """A test slice's file name, on the way out and on the way back."""
+    """Return the file name under which a test slice is exported, and its denoised image is read back."""
     return f"{entry.subject}_{entry.series}_{entry.slice}" + (f"_dose{entry.dose:g}" if entry.dose else "")
 
 
@@ -152,7 +152,7 @@ def match_outputs(data: DataRecord, data_folder: Path, folder: Path, slices: Seq
 
 
 def store_outputs(run: RunFolder, data: DataRecord, name: str, matched: dict[int, Slice], fingerprint: str) -> None:
-    pixels = digest([pixel_hash(read_hu(one.ref)) for one in matched.values()])
+    pixels = digest([pixel_hash(read_hu(image.ref)) for image in matched.values()])
     departure = "Made by another program. Its training data, tuning and cost are unknown here."
     card = MethodCard(title=name, labels=["made elsewhere"], departures=[departure])
     for fold, split in enumerate(data.splits):

@@ -39,7 +39,7 @@ _PICKING_RULE = (
 
 
 def _box_means(image: np.ndarray, side: int) -> Image:
-    """Indexed by a box's top-left corner."""
+    """Return the mean of every square box of this side, indexed by the box's top-left corner."""
     sums = np.pad(image.cumsum(axis=0).cumsum(axis=1), ((1, 0), (1, 0)))
     means: Image = (sums[side:, side:] - sums[:-side, side:] - sums[side:, :-side] + sums[:-side, :-side]) / side**2
     return means
@@ -80,7 +80,7 @@ def default_regions(run: RunFolder, data: DataRecord) -> ScoringRecord:
 
 
 def _toml_rows(path: Path) -> list[Row]:
-    """`[[region]]` tables, with the keys that a CSV file has as columns."""
+    """Read `[[region]]` tables, which have the keys that a CSV file has as columns."""
     meaning = {alias: column for column, aliases in _COLUMNS.items() for alias in aliases}
     document = read_toml(path)
     tables: list[Any] = [
@@ -111,7 +111,7 @@ def users_regions(path: Path, data: DataRecord, pseudonyms: Pseudonyms) -> dict[
     """Read `--rois`. A row without data set, subject, series or slice holds for all."""
     rows = _toml_rows(path) if path.suffix.lower() == ".toml" else read_rows(path, _COLUMNS, _REQUIRED)
     own_names = own_subject_names(pseudonyms)
-    found: dict[int, list[Region]] = {}
+    regions: dict[int, list[Region]] = {}
     for row in rows:
         corner = (_whole_number(row, "row", 0), _whole_number(row, "column", 0))
         region = Region(row["name"], *corner, _whole_number(row, "height", 1), _whole_number(row, "width", 1))
@@ -134,7 +134,7 @@ def users_regions(path: Path, data: DataRecord, pseudonyms: Pseudonyms) -> dict[
         for number, entry in covered:
             if region.row + region.height > entry.shape[0] or region.column + region.width > entry.shape[1]:
                 raise UsageError(f"{row.where}: the region leaves the {entry.shape} image. Move or shrink it")
-            if any(other.name == region.name for other in found.setdefault(number, [])):
+            if any(other.name == region.name for other in regions.setdefault(number, [])):
                 raise UsageError(f"{row.where}: slice {entry.slice} has two regions {region.name!r}. Rename one")
-            found[number].append(region)
-    return found
+            regions[number].append(region)
+    return regions

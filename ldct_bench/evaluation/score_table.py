@@ -39,7 +39,7 @@ Rows = list[tuple[str, tuple[Any, ...]]]
 
 
 def _score_slice(run: RunFolder, scoring: ScoringRecord, device: str, entry: Entry, outputs: Outputs) -> Rows:
-    """Rows for all outputs that share one reference, each with the name of its job."""
+    """Score all outputs that share one reference. Each row comes with the name of its job."""
     reference, regions = read_array(run.reference(entry)), scoring.regions.get(outputs[0][1], ())
     boxes = {"whole": (slice(None), slice(None))} | {region.name: region.box for region in regions}
     grey = {name: protocol.grey(reference, reference) for name, protocol in PROTOCOLS.items()}
@@ -62,10 +62,10 @@ def _score_slice(run: RunFolder, scoring: ScoringRecord, device: str, entry: Ent
     return rows
 
 
-def _in_turn(
+def _sequentially(
     work: Callable[[Outputs], Rows], items: Sequence[Outputs], progress: Callable[[int, int], None]
 ) -> Iterator[Rows]:
-    """For a user's metric, which need not be safe in threads, and for torch, which has its own."""
+    """Work through the items in this thread. A user's metric need not be thread-safe, and torch has its own threads."""
     for done, item in enumerate(items, start=1):
         yield work(item)
         progress(done, len(items))
@@ -84,13 +84,13 @@ def _score_jobs(
         return [(name, (*row, entry.dataset or data.index.dataset)) for name, row in score(entry, outputs)]
 
     for first in range(0, len(jobs), JOBS_AT_ONCE):
-        some, by_reference, rows = jobs[first : first + JOBS_AT_ONCE], defaultdict(list), defaultdict(list)
-        for job in some:
+        batch, by_reference, rows = jobs[first : first + JOBS_AT_ONCE], defaultdict(list), defaultdict(list)
+        for job in batch:
             for number in data.tested_by(job):
                 by_reference[entries[number].reference_id].append((job, number, entries[number].dose))
         for name, row in chain.from_iterable(spread(work, list(by_reference.values()))):
             rows[name].append(row)
-        yield from ((job, pd.DataFrame(rows[job.name], columns=["table", *SLICE_COLUMNS])) for job in some)
+        yield from ((job, pd.DataFrame(rows[job.name], columns=["table", *SLICE_COLUMNS])) for job in batch)
 
 
 def _job_scores(
@@ -103,13 +103,13 @@ def _job_scores(
     """Return each job's file of scores by an added metric, or by the seven. Those that are not current are made."""
     scoring, name = run.read(ScoringRecord), f"metrics/{metric}" if metric else "scores"
     # A plugin's scores outlast an upgrade, so that its run can be reported on without it.
-    is_a_plugins = bool(metric and metric != CNR and scoring.metrics[metric].source)
-    asked = scoring.asked(*filter(None, [metric])), "" if is_a_plugins else (__version__, engine_hash())
+    is_from_plugin = bool(metric and metric != CNR and scoring.metrics[metric].source)
+    asked = scoring.asked(*filter(None, [metric])), "" if is_from_plugin else (__version__, engine_hash())
     products, files = {}, {job.name: run.job(job).path / f"{name}.csv" for job in jobs}
     for job in jobs:
         if (
             metric
-            and is_a_plugins
+            and is_from_plugin
             and (earlier := unstamped_metric_scores(run.job(job).path, metric, scoring)).exists()
         ):
             files[job.name] = earlier
@@ -122,7 +122,7 @@ def _job_scores(
             else partial(_score_slice, run, scoring, device)
         )
         spread = partial(
-            _in_turn if metric else in_threads, progress=partial(progress, f"scoring {metric or ''}".strip())
+            _sequentially if metric else in_threads, progress=partial(progress, f"scoring {metric or ''}".strip())
         )
         # The slices are spread over the cores. Threads within a product would make its rounding depend on their number.
         with threadpool_limits(1, "blas"):
@@ -137,7 +137,7 @@ def _labels(job: JobRecord) -> dict[str, Any]:
 
 
 def _applied_rows(run: RunFolder, jobs: Sequence[JobRecord]) -> pd.DataFrame:
-    """Noise and shift in the blocks that are uniform in the input."""
+    """Measure noise and HU shift in the blocks that are uniform in the input."""
     applied, rows = run.read(AppliedRecord), []
     for number, scan in enumerate(applied.scans):
         inputs = read_array(run.applied_input(number))

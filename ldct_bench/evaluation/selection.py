@@ -31,35 +31,44 @@ class Pick(NamedTuple):
 
 
 def find_method(name: str, runs: Sequence[Summary]) -> Pick:
-    """`KEY`, or `RUN/KEY` with a run's folder or its number from 1. A control is that of the first run which has it."""
+    """Find a method by `KEY`, or by `RUN/KEY` with a run's folder or its number from 1.
+
+    A control is that of the first run which has it.
+    """
     picks = [Pick(n, key) for n, run in enumerate(runs) for key in (*run.methods, *run.left_out)]
-    found = [pick for pick in picks if canonical(pick.key) == canonical(name)] or [
+    matches = [pick for pick in picks if canonical(pick.key) == canonical(name)] or [
         pick
         for pick in picks
         if canonical(name) in map(canonical, (pick.name, f"{runs[pick.run].results.path.name}/{pick.key}"))
     ]
-    if not found:
+    if not matches:
         raise unknown("method in these runs", name, dict.fromkeys(pick.key for pick in picks))
-    if found[0].key == INPUT:
+    if matches[0].key == INPUT:
         return Pick(0, INPUT)
-    if not (method := runs[found[0].run].methods.get(found[0].key)):
+    if not (method := runs[matches[0].run].methods.get(matches[0].key)):
         raise UsageError(
-            f"{name} failed or is unfinished in {runs[found[0].run].results.path}: run it again, or leave it out"
+            f"{name} failed or is unfinished in {runs[matches[0].run].results.path}: run it again, or leave it out"
         )
-    if len(found) > 1 and not method.card.control:
-        raise UsageError(f"{name} is in {len(found)} of the runs: write {' or '.join(pick.name for pick in found)}")
-    return found[0]
+    if len(matches) > 1 and not method.card.control:
+        raise UsageError(f"{name} is in {len(matches)} of the runs: write {' or '.join(pick.name for pick in matches)}")
+    return matches[0]
 
 
 def find_shown(name: str, runs: Sequence[Summary], shown: Collection[Pick]) -> Pick | None:
-    """As `find_method`, but a key that only one of `shown` has needs no run. None if the method is not among them."""
+    """Find a method among `shown`, or return None if it is not among them.
+
+    Names are as for `find_method`, but a key that only one of `shown` has needs no run.
+    """
     alike = [pick for pick in shown if canonical(pick.key) == canonical(name)]
     pick = alike[0] if len(alike) == 1 else find_method(name, runs)
     return pick if pick in shown else None
 
 
 def titles_of(runs: Sequence[Summary], names: Sequence[str], rename: Mapping[str, str]) -> dict[Pick, str]:
-    """In the order given, or else every method. The input comes first unless it is named."""
+    """Return the titles of the named methods in the order given, or else of every method.
+
+    The input comes first unless it is named.
+    """
     picks = [find_method(name, runs) for name in names]
     if len(set(picks)) < len(picks):
         raise UsageError("--methods names a method twice: name each once")
@@ -91,7 +100,7 @@ def _by_pixels(run: Summary, dose: float | None) -> dict[tuple[str, str], int]:
 
 
 def shared_pairs(first: Summary, other: Summary, doses: Sequence[float | None]) -> dict[int, int]:
-    """The other run's number for each test pair of the first. Pixels decide, since names may differ or deceive."""
+    """Map the first run's test pairs to the other's numbers. Pixels decide, since names may differ or deceive."""
     numbers: dict[int, int] = {}
     for dose in doses:
         ours, theirs = _by_pixels(first, dose), _by_pixels(other, dose)
@@ -177,10 +186,10 @@ class Selection:
     def of(
         cls, runs: Sequence[Summary], titles: Mapping[Pick, str], like: Sequence[Block], metrics: Sequence[str]
     ) -> "Selection":
-        """`like` are blocks of the first run."""
+        """Select the methods in `titles` from the runs, in blocks that match `like`, which are the first run's."""
         first, doses = runs[0], [block.dose for block in like]
         pairs = {
-            n: shared_pairs(first, run, doses) if n else {own: own for own in first.tested}
+            n: shared_pairs(first, run, doses) if n else {number: number for number in first.tested}
             for n, run in enumerate(runs)
         }
         blocks = []
@@ -192,12 +201,15 @@ class Selection:
                     rows["key"].isin([pick.key for pick in titles if pick.run == n]) & rows["metric"].isin(metrics)
                 ]
                 if n:
-                    places = {run.tested[own].place: first.tested[number].place for number, own in pairs[n].items()}
+                    places = {
+                        run.tested[other_number].place: first.tested[number].place
+                        for number, other_number in pairs[n].items()
+                    }
                     ours = [places[place] for place in rows[PLACE].itertuples(index=False, name=None)]
                     rows = rows.assign(**{column: [place[at] for place in ours] for at, column in enumerate(PLACE)})
                     if "cnr" in metrics and any(
-                        run.results.scoring.regions.get(own) != first.results.scoring.regions.get(number)
-                        for number, own in pairs[n].items()
+                        run.results.scoring.regions.get(other_number) != first.results.scoring.regions.get(number)
+                        for number, other_number in pairs[n].items()
                     ):
                         raise UsageError(
                             f"{run.results.path} has other regions than the first run: give both the same --rois"

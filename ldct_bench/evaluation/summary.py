@@ -25,7 +25,7 @@ _Key = TypeVar("_Key")
 
 
 def keyed(table: pd.DataFrame) -> pd.DataFrame:
-    """With a column `key` that names the method and its variant, as `JobRecord.key` does."""
+    """Return the table with a column `key` that names the method and its variant, as `JobRecord.key` does."""
     columns = (table[column].tolist() for column in ("method", "variant", "train_dose"))
     return table.assign(key=list(map(cache(method_key), *columns)))
 
@@ -73,7 +73,7 @@ class Method:
 
     @property
     def steps(self) -> tuple[int, ...]:
-        """Of the training loop: the fewest and the most among its folds. Empty if that did not train it."""
+        """The fewest and the most training steps among its folds. Empty if the training loop did not train it."""
         counts = {job.costs.steps for job in self.jobs if job.costs and job.costs.steps}
         return tuple(sorted({min(counts), max(counts)})) if counts else ()
 
@@ -105,7 +105,10 @@ class Method:
 
 
 def best_on_validation(methods: Mapping[_Key, Method]) -> _Key:
-    """The first of equals. One with no validation score comes last."""
+    """Return the key of the method with the best validation PSNR.
+
+    A tie goes to the first, and a method with no validation score comes last.
+    """
     return max(methods, key=lambda key: np.nan_to_num(methods[key].validation_psnr, nan=-np.inf))
 
 
@@ -127,7 +130,7 @@ class Block:
 
     @property
     def family(self) -> tuple[str, str]:
-        """Shared by blocks that differ in dose and region alone."""
+        """The body part and protocol, shared by blocks that differ in dose and region alone."""
         return self.part, self.protocol
 
     def _averaged(self, *levels: str) -> pd.DataFrame:
@@ -138,7 +141,7 @@ class Block:
 
     @cached_property
     def per_slice(self) -> pd.DataFrame:
-        """Indexed by method and slice, a column per metric, averaged over seeds.
+        """The scores, indexed by method and slice, with a column per metric, averaged over seeds.
 
         The infinite PSNR of an exact match counts as missing, like any undefined score.
         """
@@ -195,12 +198,12 @@ class Block:
         return rows[(rows["subject"] == place[0]) & (rows["series"] == place[1])]
 
     def by_input_psnr(self) -> list[tuple[str, str, int]]:
-        """The slices' places, from the noisiest."""
+        """Return the slices' places, from the noisiest input to the cleanest."""
         psnr = self.per_slice["psnr"].unstack("key")
         return list(psnr[INPUT if INPUT in psnr else psnr.columns[0]].sort_values(kind="stable").index)
 
     def gains(self) -> pd.DataFrame:
-        """Each method's PSNR minus the input's: a row per slice, a column per method."""
+        """Return each method's PSNR minus the input's: a row per slice, a column per method."""
         scores: pd.DataFrame = self.per_slice["psnr"].unstack("key")
         return scores.drop(columns=INPUT).sub(scores[INPUT], axis=0) if INPUT in scores else scores.iloc[:, :0]
 
@@ -216,10 +219,10 @@ class Block:
         """Say by which of `metrics` the mean over slices would put others first and second, if by any."""
         orders: dict[str, list[str]] = {}
         for metric in () if self.is_balanced else metrics:
-            about = self.metrics[metric]
-            leaders = ranked(self.shared[metric].mean(), about.higher_is_better)[:2]
+            card = self.metrics[metric]
+            leaders = ranked(self.shared[metric].mean(), card.higher_is_better)[:2]
             if leaders != self.ranking(metric)[:2]:
-                orders.setdefault(" and then ".join(titles[key] for key in leaders), []).append(about.title)
+                orders.setdefault(" and then ".join(titles[key] for key in leaders), []).append(card.title)
         cases = "; ".join(f"{leaders} by {', '.join(names)}" for leaders, names in orders.items())
         return [f"Averaged over slices, where long scans weigh more, the first two are {cases}."] if cases else []
 
@@ -240,17 +243,17 @@ class Block:
 
 
 def blocks_of(table: pd.DataFrame, metrics: Mapping[str, MetricCard] = METRICS) -> list[Block]:
-    """From what `Summary.counted` gives. A body part's own protocol comes before those that were added."""
+    """Split a table from `Summary.counted` into blocks. A body part's own protocol comes before added ones."""
     groups = table.groupby(["part", "dose", "protocol", "region"], dropna=False, sort=False)
-    found = []
+    blocks = []
     for (part, dose, protocol, region), rows in groups:
         scored = set(rows["metric"].unique())
-        own = {name: card for name, card in metrics.items() if name in scored}
-        found.append(
-            Block(str(part), None if pd.isna(dose) else float(str(dose)), str(protocol), str(region), rows, own)
+        cards = {name: card for name, card in metrics.items() if name in scored}
+        blocks.append(
+            Block(str(part), None if pd.isna(dose) else float(str(dose)), str(protocol), str(region), rows, cards)
         )
-    families = list(dict.fromkeys(block.family for block in found))
-    return sorted(found, key=lambda b: (b.part not in ("", b.protocol), families.index(b.family), -(b.dose or 0)))
+    families = list(dict.fromkeys(block.family for block in blocks))
+    return sorted(blocks, key=lambda b: (b.part not in ("", b.protocol), families.index(b.family), -(b.dose or 0)))
 
 
 def nearest_quarter_dose(blocks: Iterable[Block]) -> Block:
@@ -283,10 +286,13 @@ def _row_order(job: JobRecord) -> tuple[Any, ...]:
 
 
 class Summary:
-    """Controls come first. A method counts only if it has finished in every fold, so that all share their slices."""
+    """A run's methods and blocks of scores, on one data set.
+
+    Controls come first. A method counts only if it has finished in every fold, so that all share their slices.
+    """
 
     def __init__(self, results: Results, titles: Mapping[str, str] | None = None) -> None:
-        """Of an evaluation's data sets, it takes the first. `Results.by_dataset` gives the others.
+        """Summarise a run, or the first of an evaluation's data sets. `Results.by_dataset` gives the others.
 
         Args:
             titles: Only the methods of these keys, under these titles.
@@ -313,7 +319,7 @@ class Summary:
         self.region_blocks = [block for block in everything if block.region != "whole"]
 
     def counted(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The rows of the jobs in `methods`, keyed."""
+        """Keep the rows of the jobs in `methods`, and add the columns `key` and `part`."""
         wanted = [(job.key, job.seed) for method in self.methods.values() for job in method.jobs]
         table = keyed(table)
         parts = {entry.subject: entry.protocol for entry in self.results.data.index.selected_entries}
@@ -336,7 +342,9 @@ class Summary:
 
     @cached_property
     def _tested_by(self) -> dict[str, set[int]]:
-        return {job.name: set(self.results.data.tested_by(job)) for one in self.methods.values() for job in one.jobs}
+        return {
+            job.name: set(self.results.data.tested_by(job)) for method in self.methods.values() for job in method.jobs
+        }
 
     @cached_property
     def tested(self) -> dict[int, Entry]:
@@ -345,7 +353,7 @@ class Summary:
 
     @cached_property
     def pair_numbers(self) -> dict[tuple[tuple[str, str, int], float | None], int]:
-        """By place and dose."""
+        """Each test pair's number, by its place and dose."""
         return {(entry.place, entry.dose): number for number, entry in self.tested.items()}
 
     @cached_property
@@ -353,14 +361,14 @@ class Summary:
         return slice_names(list(self.tested.values()))
 
     def typical_pair(self, block: Block) -> tuple[int, str]:
-        """Its number, and the rule that chose it from the input's scores alone."""
+        """Return a typical pair's number, and the rule that chose it from the input's scores alone."""
         order = [self.pair_numbers[place, block.dose] for place in block.by_input_psnr()]
         among = [number for number in order if self.results.scoring.regions.get(number)] or order
         which = "test slice" if len(among) == len(order) else "test slice with regions"
         return among[len(among) // 2], f"the {which} of median input PSNR"
 
     def first_job(self, key: str, number: int | None = None) -> JobRecord:
-        """The method's job of the lowest seed, in the first fold that tests the pair `number`, or any pair."""
+        """Return the method's job of the lowest seed, in the first fold that tests the pair `number`, or any pair."""
 
         def tests(job: JobRecord) -> bool:
             return bool(self._tested_by[job.name]) if number is None else number in self._tested_by[job.name]

@@ -10,7 +10,7 @@ from ..layout.document import Table
 
 
 def _spreadsheet(table: Table) -> list[list[object]]:
-    """Unrounded numbers, with SDs and notes in columns of their own, and the caption in the last."""
+    """Return rows of unrounded numbers, with SDs and notes in columns of their own, and the caption in the last."""
 
     def plain(value: float | None) -> object:
         return "" if value is None or math.isnan(value) else value
@@ -34,7 +34,7 @@ def _spreadsheet(table: Table) -> list[list[object]]:
 
 
 def csv_lines(table: Table) -> list[str]:
-    """The header's, and then each row's. A byte-order mark makes Excel read them as UTF-8."""
+    """Return the header's line, and then each row's. A byte-order mark makes Excel read them as UTF-8."""
     lines = []
     for row in _spreadsheet(table):
         csv.writer(line := io.StringIO()).writerow(row)

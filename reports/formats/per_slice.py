@@ -25,12 +25,12 @@ def _packed(values: np.ndarray) -> str:
 
 
 def spellings(text: str) -> list[str]:
-    """As it is, for a spreadsheet, and for LaTeX."""
+    """Return the text in three forms: as it is, escaped for a spreadsheet, and escaped for LaTeX."""
     return [text, as_text(text), tex(text)]
 
 
 def per_slice_data(summaries: Mapping[str, Summary]) -> dict[str, Any]:
-    """Metric by metric, as far as the budget goes. PSNR comes first, and scores.csv has the rest."""
+    """Pack the scores metric by metric, as far as the budget goes. PSNR comes first, and scores.csv has the rest."""
     first = next(iter(summaries.values()))
     keys, blocks, tables = list(first.methods), list[dict[str, Any]](), []
     for name, summary in summaries.items():
@@ -57,8 +57,8 @@ def per_slice_data(summaries: Mapping[str, Summary]) -> dict[str, Any]:
         packed = [_packed(table[metric][keys].to_numpy().T) for table in tables]
         if (spent := spent + sum(map(len, packed))) > BUDGET_BYTES and metric != "psnr":
             break
-        for found, text in zip(blocks, packed, strict=True):
-            found["scores"][metric] = text
+        for block_data, text in zip(blocks, packed, strict=True):
+            block_data["scores"][metric] = text
     return {
         "blocks": blocks,
         "methods": [
@@ -72,12 +72,12 @@ def per_slice_data(summaries: Mapping[str, Summary]) -> dict[str, Any]:
         ],
         "metrics": {
             metric: {
-                "title": about.title,
-                "label": spellings(about.label),
-                "higher": about.higher_is_better,
-                "decimals": about.decimals,
+                "title": card.title,
+                "label": spellings(card.label),
+                "higher": card.higher_is_better,
+                "decimals": card.decimals,
             }
-            for metric, about in first.primary_block.metrics.items()
+            for metric, card in first.primary_block.metrics.items()
         },
         "leader": first.leader,
     }

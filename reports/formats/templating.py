@@ -33,5 +33,5 @@ def with_citations(
     text: str, references: Sequence[Citation], escape: Callable[[str], str], cite: Callable[[int, Citation], str]
 ) -> str:
     """Escape `text`, and write each `[@key]` of a known reference as `cite(number, reference)` has it."""
-    known = {f"[@{one.key}]": cite(number, one) for number, one in enumerate(references, start=1)}
+    known = {f"[@{citation.key}]": cite(number, citation) for number, citation in enumerate(references, start=1)}
     return "".join(known.get(part) or escape(part) for part in re.split(r"(\[@\w+\])", text))

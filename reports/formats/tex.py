@@ -39,7 +39,7 @@ def _letter(char: str) -> str:
 
 
 def tex(text: object) -> str:
-    """Plain text as ASCII that LaTeX prints as it is, with no package. What it has no glyph for becomes U+XXXX."""
+    """Escape plain text as ASCII that LaTeX prints as it is, with no package. What has no glyph becomes U+XXXX."""
     return "".join(map(_letter, re.sub("-(?=-)", "-\u200b", str(text)))).replace("{[}U+200B{]}", "{}")
 
 
@@ -58,4 +58,4 @@ def bibtex(citation: Citation) -> str:
 
 
 def cited(text: str, references: Sequence[Citation]) -> str:
-    return with_citations(text, references, tex, lambda _, one: f"\\cite{{{one.key}}}")
+    return with_citations(text, references, tex, lambda _, citation: f"\\cite{{{citation.key}}}")

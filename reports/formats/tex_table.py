@@ -48,15 +48,15 @@ def _wrapped(text: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Set:
-    """A cell as it is set."""
+class _TypesetCell:
+    """A cell's LaTeX, with its estimated size."""
 
     tex: str
     width_pt: float
     lines: int = 1
 
 
-def _set(cell: Cell, letters: dict[str, str], side: str, starred_column: bool) -> _Set:
+def _typeset(cell: Cell, letters: dict[str, str], side: str, starred_column: bool) -> _TypesetCell:
     lines = _wrapped(cell.text) if cell.value is None else [cell.text]
     style = {"best": r"\textbf{%s}", "second": r"\underline{%s}", "": "%s"}[cell.rank]
     shown = [style % tex(line).replace(r" \ensuremath{\pm} ", r"\,\ensuremath{\pm}\,") for line in lines]
@@ -74,11 +74,11 @@ def _set(cell: Cell, letters: dict[str, str], side: str, starred_column: bool) -
     if starred_column:
         shown[0] += r"\textsuperscript{*}" if cell.starred else r"\phantom{\textsuperscript{*}}"
         width_pt += 4
-    return _Set(_stacked(shown, side, "t"), width_pt, len(shown))
+    return _TypesetCell(_stacked(shown, side, "t"), width_pt, len(shown))
 
 
 def _parts(widths_pt: Sequence[float], spans: Sequence[str], most_pt: float) -> list[list[int]]:
-    """The columns of each part, which are as equal as can be. All begin with the first, and a span stays whole."""
+    """Split the columns into parts that are as equal as can be. Each begins with the first, and a span stays whole."""
     units = [list(run) for _, run in groupby(range(1, len(widths_pt)), lambda n: spans[n] or n)]
     if any(widths_pt[0] + sum(widths_pt[n] + GAP_PT for n in unit) > most_pt for unit in units):
         units = [[n] for n in range(1, len(widths_pt))]
@@ -103,7 +103,10 @@ def title_and_notes(caption: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class TexTable:
-    """`text` alternates between what stays as it is, and the rows of one part, which the page reorders when sorted."""
+    """A table's LaTeX, in pieces.
+
+    `text` alternates between what stays as it is, and the rows of one part, which the page reorders when sorted.
+    """
 
     text: list[str | list[str]]
 
@@ -112,12 +115,12 @@ class TexTable:
 
 
 def tex_table(table: Table, label: str, page: PageWidths = PageWidths()) -> TexTable:
-    """The caption's first sentence stands above. The rest stands beneath, with the methods' marks."""
+    """Typeset a table. The caption's first sentence stands above it, and the rest beneath, with the methods' marks."""
     marks = dict.fromkeys(mark for row in table.rows for cell in row for mark in cell.marks)
     letters = {mark: ascii_lowercase[n % 26] * (1 + n // 26) for n, mark in enumerate(marks)}
     sides, spans = ["l", *"r" * (len(table.header) - 1)], table.spans or [""] * len(table.header)
     starred = [any(row[n].starred for row in table.rows) for n in range(len(sides))]
-    rows = [[_set(cell, letters, sides[n], starred[n]) for n, cell in enumerate(row)] for row in table.rows]
+    rows = [[_typeset(cell, letters, sides[n], starred[n]) for n, cell in enumerate(row)] for row in table.rows]
     headings = [[line for part in title.split("\n") for line in _wrapped(part)] for title in table.header]
     widths_pt = [
         max(*map(_width_pt, heading), _width_pt(spans[n]) / spans.count(spans[n]), *(row[n].width_pt for row in rows))

@@ -15,7 +15,10 @@ MOST_CASES = 6
 
 @dataclass(frozen=True)
 class Case:
-    """`outputs` and `scores` are those of each method's first fold that tests it, and lowest seed."""
+    """A test slice that the report shows.
+
+    `outputs` and `scores` are those of each method's first fold that tests it, and lowest seed.
+    """
 
     number: int
     entry: Entry
@@ -60,15 +63,17 @@ def _case_at(summary: Summary, block: Block, place: tuple[str, str, int], rule: 
 
 
 def choose_cases(summary: Summary, most: int = MOST_CASES) -> list[Case]:
-    """The typical and the noisiest slice of the primary block; the typical one at other doses; other body parts."""
-
-    home = summary.primary_block
-    number, rule = summary.typical_pair(home)
+    """Choose the primary block's typical and noisiest slice, the typical one at other doses, then other body parts."""
+    primary_block = summary.primary_block
+    number, rule = summary.typical_pair(primary_block)
     typical = summary.tested[number].place
-    wanted = [(home, typical, rule), (home, home.by_input_psnr()[0], "the test slice of lowest input PSNR")]
+    wanted = [
+        (primary_block, typical, rule),
+        (primary_block, primary_block.by_input_psnr()[0], "the test slice of lowest input PSNR"),
+    ]
     for block in summary.blocks:
-        if block.family == home.family:
-            wanted.append((block, typical, f"{rule} at {dose_label(home.dose)}"))
+        if block.family == primary_block.family:
+            wanted.append((block, typical, f"{rule} at {dose_label(primary_block.dose)}"))
         elif block.part == block.protocol:
             others = block.by_input_psnr()
             wanted.append((block, others[len(others) // 2], "the test slice of median input PSNR for this body part"))

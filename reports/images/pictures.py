@@ -35,14 +35,14 @@ def window_label(window_hu: tuple[float, float]) -> str:
 
 
 def in_greys(hu: Image, window_hu: tuple[float, float]) -> NDArray[np.uint8]:
-    """Rounded to the 256 greys of the window here, a PDF holds each pixel once and unresampled."""
+    """Round HU to the window's 256 greys, so that a PDF holds each pixel once and unresampled."""
     return np.asarray(np.clip((hu - window_hu[0]) / (window_hu[1] - window_hu[0]) * 255, 0, 255).round(), np.uint8)
 
 
 def mosaic(
     images: Sequence[tuple[str, Image] | None], window_hu: tuple[float, float], columns: int, lines: int
 ) -> tuple[Drawing, list[Axes]]:
-    """Titled panels, with room for `lines` of text under each. None leaves a panel empty."""
+    """Draw titled panels, with room for `lines` of text under each. None leaves a panel empty."""
     shapes = [image[1].shape for image in images if image]
     side_in = WIDTH_IN / max(columns, 3)
     image_in = 0.98 * side_in * min(1.3, max(rows / across for rows, across in shapes))
@@ -76,8 +76,8 @@ def _scores_under(
     summary: Summary, axes: Axes, case: Case, key: str, region: str, lines: Sequence[Sequence[str]]
 ) -> None:
     def shown(metric: str) -> str:
-        value, about = case.scores.get((key, region, metric), math.nan), summary.primary_block.metrics[metric]
-        return f"{about.title} {value:.{min(3, about.decimals)}f}" if math.isfinite(value) else f"{about.title} n/a"
+        value, card = case.scores.get((key, region, metric), math.nan), summary.primary_block.metrics[metric]
+        return f"{card.title} {value:.{min(3, card.decimals)}f}" if math.isfinite(value) else f"{card.title} n/a"
 
     text = "\n".join("  ".join(map(shown, line)) for line in lines)
     _write_under(axes, text, fontsize=6 if region == "whole" else 5)
@@ -152,7 +152,7 @@ def differences(summary: Summary, case: Case, name: str) -> Figure:
 
 
 def applied(summary: Summary, window_hu: tuple[float, float]) -> list[Figure]:
-    """The middle slice of the first scan with no reference: each method's output, and what it removed."""
+    """Draw the middle slice of the first scan with no reference: each method's output, and what it removed."""
     results = summary.results
     folder, scans = results.folder, results.applied.scans
     parts = [number for number, scan in enumerate(scans) if scan.name == scans[0].name]

@@ -30,8 +30,8 @@ MOST_SLICES = 200
 Box = tuple[slice, slice]
 
 
-class Wish(NamedTuple):
-    """The reference and the input come with every slice."""
+class SliceRequest(NamedTuple):
+    """A request to embed these methods' images of a test pair. The reference and the input come with every slice."""
 
     summary: Summary
     number: int
@@ -40,7 +40,9 @@ class Wish(NamedTuple):
 
 
 @dataclass
-class Held:
+class EmbeddedSlice:
+    """A slice in the page. Its packed `images` are by method, and are cut to `box`, which lies within `body`."""
+
     summary: Summary
     body: Box
     box: Box
@@ -59,15 +61,15 @@ def _packed(summary: Summary, number: int, box: Box, key: str) -> str:
     return stage.packed(stage.deflated(_hu(summary, number, key)[box]))
 
 
-def _around_largest_error(wish: Wish, body: Box, side_px: int) -> Box:
-    """At most a square of the body: where the wish's methods are furthest from the reference."""
+def _around_largest_error(request: SliceRequest, body: Box, side_px: int) -> Box:
+    """Return at most a square of the body: where the requested methods are furthest from the reference."""
     if all(span.stop - span.start <= side_px for span in body):
         return body
     reference, protocol = (
-        _hu(wish.summary, wish.number, REFERENCE),
-        protocol_named(wish.summary.tested[wish.number].protocol),
+        _hu(request.summary, request.number, REFERENCE),
+        protocol_named(request.summary.tested[request.number].protocol),
     )
-    outputs = (_hu(wish.summary, wish.number, key)[body] for key in wish.keys)
+    outputs = (_hu(request.summary, request.number, key)[body] for key in request.keys)
     squares = sum(np.square(protocol.clipped(hu) - protocol.clipped(reference[body])) for hu in outputs)
     in_square = ndimage.uniform_filter(squares, side_px, mode="constant")
     spans = []
@@ -77,45 +79,48 @@ def _around_largest_error(wish: Wish, body: Box, side_px: int) -> Box:
     return spans[0], spans[1]
 
 
-class Shelf:
+class EmbeddedSlices:
+    """The slices in the page, by pair number."""
+
     def __init__(self) -> None:
-        self.slices: dict[int, Held] = {}
+        self.slices: dict[int, EmbeddedSlice] = {}
 
     @property
     def spent_bytes(self) -> int:
         return sum(len(text) for held in self.slices.values() for text in held.images.values())
 
-    def take(self, wish: Wish, budget_bytes: float, side_px: int = SIDES_PX[0]) -> bool:
-        """All of a wish, or nothing if that would pass the budget."""
-        summary, number = wish.summary, wish.number
+    def add(self, request: SliceRequest, budget_bytes: float, side_px: int = SIDES_PX[0]) -> bool:
+        """Add all of a request, or nothing if that would pass the budget. Return whether it was added."""
+        summary, number = request.summary, request.number
         if not (held := self.slices.get(number)):
             regions = summary.results.scoring.regions.get(number, ())
             body = enclosing(body_box(_hu(summary, number, REFERENCE)), *(region.box for region in regions))
-            held = Held(summary, body, _around_largest_error(wish, body, side_px))
-        wanted = dict.fromkeys((REFERENCE, *({INPUT} & set(summary.methods)), *wish.keys))
+            held = EmbeddedSlice(summary, body, _around_largest_error(request, body, side_px))
+        wanted = dict.fromkeys((REFERENCE, *({INPUT} & set(summary.methods)), *request.keys))
         keys = [key for key in wanted if key not in held.images]
         packed = in_threads(partial(_packed, summary, number, held.box), keys, lambda *_: None)
         if keys and self.spent_bytes + sum(map(len, packed)) > budget_bytes:
             return False
         held.images |= zip(keys, packed, strict=True)
-        held.reasons += [wish.reason] if wish.reason and wish.reason not in held.reasons else []
+        held.reasons += [request.reason] if request.reason and request.reason not in held.reasons else []
         self.slices[number] = held
         return True
 
-    def take_all(self, wishes: Sequence[Wish], budget_bytes: float, side_px: int = SIDES_PX[0]) -> bool:
-        """It stops at the first that does not fit."""
-        return all(self.take(wish, budget_bytes, side_px) for wish in wishes)
+    def add_all(self, requests: Sequence[SliceRequest], budget_bytes: float, side_px: int = SIDES_PX[0]) -> bool:
+        """Add the requests up to the first that does not fit. Return whether all were added."""
+        return all(self.add(request, budget_bytes, side_px) for request in requests)
 
-    def copy(self) -> "Shelf":
-        other = Shelf()
+    def copy(self) -> "EmbeddedSlices":
+        other = EmbeddedSlices()
         other.slices = {
-            n: Held(h.summary, h.body, h.box, dict(h.images), list(h.reasons)) for n, h in self.slices.items()
+            n: EmbeddedSlice(held.summary, held.body, held.box, dict(held.images), list(held.reasons))
+            for n, held in self.slices.items()
         }
         return other
 
 
-def _worst(summaries: Sequence[Summary], rank: int) -> Iterator[Wish]:
-    """Those of the primary blocks come first."""
+def _worst_slice_requests(summaries: Sequence[Summary], rank: int) -> Iterator[SliceRequest]:
+    """Request each method's worst slice of this rank. Those of the primary blocks come first."""
     blocks = [(summary, block) for summary in summaries for block in summary.blocks]
     for summary, block in sorted(blocks, key=lambda pair: pair[1] is not pair[0].primary_block):
         by_number = defaultdict(list)
@@ -125,54 +130,62 @@ def _worst(summaries: Sequence[Summary], rank: int) -> Iterator[Wish]:
         for number, keys in by_number.items():
             titles = ", ".join(summary.methods[key].card.title for key in keys)
             under = "" if block.protocol == summary.tested[number].protocol else f" under the {block.protocol} protocol"
-            yield Wish(
+            yield SliceRequest(
                 summary, number, keys, f"the {RANKS[rank].lower().removesuffix(' slice')} slice of {titles}{under}"
             )
 
 
-def _filled(cases: Mapping[Summary, Sequence[Case]], budget_bytes: float) -> Shelf:
-    shelf, summaries = Shelf(), list(cases)
+def _embed_slices(cases: Mapping[Summary, Sequence[Case]], budget_bytes: float) -> EmbeddedSlices:
+    embedded, summaries = EmbeddedSlices(), list(cases)
     for summary in summaries:
         for number in (number for number in summary.results.scoring.viewer_pairs if number in summary.tested):
-            shelf.take(Wish(summary, number, list(summary.methods), "added by hand"), np.inf, 2**16)
-    budget_bytes += shelf.spent_bytes
-    by_rule = [[Wish(one, case.number, list(one.methods), case.rule) for case in own] for one, own in cases.items()]
+            embedded.add(SliceRequest(summary, number, list(summary.methods), "added by hand"), np.inf, 2**16)
+    budget_bytes += embedded.spent_bytes
+    by_rule = [
+        [SliceRequest(summary, case.number, list(summary.methods), case.rule) for case in chosen]
+        for summary, chosen in cases.items()
+    ]
     for side_px in SIDES_PX:
-        if shelf.take(by_rule[0][0], shelf.spent_bytes + 0.45 * (budget_bytes - shelf.spent_bytes), side_px):
+        if embedded.add(by_rule[0][0], embedded.spent_bytes + 0.45 * (budget_bytes - embedded.spent_bytes), side_px):
             break
 
     worst, limit_bytes = (
-        list(_worst(summaries, 0)),
-        shelf.spent_bytes + WORST_SHARE * (budget_bytes - shelf.spent_bytes),
+        list(_worst_slice_requests(summaries, 0)),
+        embedded.spent_bytes + WORST_SHARE * (budget_bytes - embedded.spent_bytes),
     )
     for side_px in SIDES_PX:
-        if (trial := shelf.copy()).take_all(worst, limit_bytes, side_px):
+        if (trial := embedded.copy()).add_all(worst, limit_bytes, side_px):
             break
-    shelf = trial
-    shelf.take_all([*(own[0] for own in by_rule[1:]), *(wish for own in by_rule for wish in own[1:])], budget_bytes)
+    embedded = trial
+    embedded.add_all(
+        [*(requests[0] for requests in by_rule[1:]), *(request for requests in by_rule for request in requests[1:])],
+        budget_bytes,
+    )
     for rank in range(1, len(RANKS)):
-        shelf.take_all(list(_worst(summaries, rank)), budget_bytes, side_px)
-    whole = [Wish(held.summary, number, list(held.summary.methods)) for number, held in shelf.slices.items()]
+        embedded.add_all(list(_worst_slice_requests(summaries, rank)), budget_bytes, side_px)
+    whole = [SliceRequest(held.summary, number, list(held.summary.methods)) for number, held in embedded.slices.items()]
     others = [
-        Wish(one, n, list(one.methods)) for one in summaries for n in evenly_spaced(list(one.tested), MOST_SLICES)
+        SliceRequest(summary, n, list(summary.methods))
+        for summary in summaries
+        for n in evenly_spaced(list(summary.tested), MOST_SLICES)
     ]
-    shelf.take_all([*whole, *others], budget_bytes)
-    return shelf
+    embedded.add_all([*whole, *others], budget_bytes)
+    return embedded
 
 
 def viewer_data(cases: Mapping[Summary, Sequence[Case]], budget_bytes: float) -> dict[str, Any]:
-    """Slices that the user has added are whole, and come on top of the budget."""
-    shelf, first, found = _filled(cases, budget_bytes), next(iter(cases)), []
-    shapes = {number: (held.summary, held.summary.tested[number].shape) for number, held in shelf.slices.items()}
-    for number, held in sorted(shelf.slices.items()):
+    """Return the viewer's slices. Those that the user has added are whole, and come on top of the budget."""
+    embedded, first, slices = _embed_slices(cases, budget_bytes), next(iter(cases)), []
+    shapes = {number: (held.summary, held.summary.tested[number].shape) for number, held in embedded.slices.items()}
+    for number, held in sorted(embedded.slices.items()):
         summary, entry = held.summary, held.summary.tested[number]
         name = summary.slice_names[entry.place]
         caption = f"Subject {entry.subject}, series {entry.series}, slice {entry.slice}, {dose_label(entry.dose)}"
         caption += f": {'; '.join(held.reasons)}." if held.reasons else "."
         if held.box != held.body:
             caption += " To bound the page's size it is cut to where the error is largest."
-        alike = (other.body for n, other in shelf.slices.items() if shapes[n] == shapes[number])
-        found.append(
+        alike = (other.body for n, other in embedded.slices.items() if shapes[n] == shapes[number])
+        slices.append(
             {
                 "number": number,
                 "name": name,
@@ -192,6 +205,6 @@ def viewer_data(cases: Mapping[Summary, Sequence[Case]], budget_bytes: float) ->
             "left": next(iter(first.methods)),
             "right": first.leader,
         },
-        "slices": found,
+        "slices": slices,
         "tested": sum(len(summary.tested) for summary in cases),
     }

@@ -19,7 +19,9 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Cell:
-    """`value` sorts the column and goes into CSV files, where `slice_mean` and `spread` get columns of their own.
+    """A table's cell.
+
+    `value` sorts the column and goes into CSV files, where `slice_mean` and `spread` get columns of their own.
 
     A note may go `below`. `marks` are what a table must say of a method, and `link` a test pair's number and a method
     to view it with.
@@ -120,9 +122,9 @@ def tabs(items: Sequence[Table | Figure], first: int = 0) -> list[Item]:
     return [Tabs(items, first)] if len(items) > 1 else list(items)
 
 
-def of_block(item: Shown, block: Block, home: Block) -> Shown:
-    """For what print shows of the primary block alone, under its plain name."""
-    if block.dose == home.dose:
+def of_block(item: Shown, block: Block, primary_block: Block) -> Shown:
+    """Label an item with its block's dose. Only that of the primary dose is printed, and keeps its plain name."""
+    if block.dose == primary_block.dose:
         return replace(item, dose=dose_label(block.dose))
     return replace(item, name=file_name(item.name, block), dose=dose_label(block.dose), printed=False)
 

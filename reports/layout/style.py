@@ -40,12 +40,12 @@ def colours(summary: Summary) -> dict[str, str]:
 
 
 def markers(summary: Summary) -> dict[str, str]:
-    """A second cue, since a dozen colours are too many to tell apart by colour alone."""
+    """Give each method a marker, since a dozen methods are too many to tell apart by colour alone."""
     return dict(zip(summary.methods, cycle(_MARKERS)))
 
 
 def metric_label(metric: str) -> str:
-    """Of one of the seven."""
+    """Return the label of one of the seven built-in metrics."""
     return METRICS[metric].label
 
 
@@ -61,7 +61,7 @@ def span_label(ends_hu: Iterable[float]) -> str:
 
 
 def panel_letter(number: int) -> str:
-    """(a) for the first, and (aa) after (z)."""
+    """Return (a) for the first panel, and (aa) after (z)."""
     return f"({ascii_lowercase[number % 26] * (1 + number // 26)})"
 
 

@@ -23,16 +23,18 @@ _FIGURE_TEX = r"""% Needs \usepackage{graphicx}. It finds figure.pdf beside this
 
 
 def _methods(manuscript: Manuscript) -> list[str]:
-    """With several runs, each has a paragraph that speaks of its own methods alone."""
+    """Write the methods paragraphs. With several runs, each has a paragraph that speaks of its own methods alone."""
     selection, block = manuscript.selection, manuscript.selection.blocks[0]
     shown = {n: [selection.method(pick) for pick in selection.picks if pick.run == n] for n in selection.runs}
-    shown = {n: own for n, own in shown.items() if any(method.key != INPUT for method in own)} or {0: shown[0]}
+    shown = {n: methods for n, methods in shown.items() if any(method.key != INPUT for method in methods)} or {
+        0: shown[0]
+    }
     paragraphs = [
-        f"{methodology.data_of([selection.runs[n]])} {methodology.compared(selection.runs[n], own)}"
-        for n, own in shown.items()
+        f"{methodology.data_of([selection.runs[n]])} {methodology.compared(selection.runs[n], methods)}"
+        for n, methods in shown.items()
     ]
     if len(shown) > 1:
-        scopes = (f"This paragraph is about {methodology.titles(own)} alone." for own in shown.values())
+        scopes = (f"This paragraph is about {methodology.titles(methods)} alone." for methods in shown.values())
         paragraphs = [*map("{} {}".format, scopes, paragraphs), "All were tested on the same slices."]
     shared = [
         *selection.not_shown,
@@ -47,7 +49,9 @@ def _methods(manuscript: Manuscript) -> list[str]:
 def files(manuscript: Manuscript) -> dict[str, bytes]:
     selection, table = manuscript.selection, paper_table(manuscript)
     metrics = list(selection.blocks[0].metrics)
-    known = {one.key: one for run in selection.runs.values() for one in methodology.references([run], metrics)}
+    known = {
+        citation.key: citation for run in selection.runs.values() for citation in methodology.references([run], metrics)
+    }
     methods = "\n\n".join(cited(text, list(known.values())) for text in _methods(manuscript))
     references = [known[key] for key in dict.fromkeys(re.findall(r"\\cite\{(\w+)\}", methods))]
     with drawing(for_manuscript=True):

@@ -70,7 +70,7 @@ class Group:
     @cached_property
     def insets(self) -> list[Region]:
         """For each zoom box, the corner of the crop that covers least of what is marked, and then least of the body."""
-        (height, width), (rows, columns), found = self.size_px, self.crop, list[Region]()
+        (height, width), (rows, columns), insets = self.size_px, self.crop, list[Region]()
         covered = (self.panels[0].hu > BODY_HU) / (height * width)
         for region in self.marked:
             covered[region.box] += 1
@@ -78,15 +78,21 @@ class Group:
             scale = (0.48 if len(self.shown.zooms) == 1 else 0.4) * min(height, width) / max(zoom.height, zoom.width)
             down, across = max(1, round(scale * zoom.height)), max(1, round(scale * zoom.width))
             corners = product((rows.stop - down, rows.start), (columns.stop - across, columns.start))
-            found.append(
-                min((Region("", *corner, down, across) for corner in corners), key=lambda one: covered[one.box].sum())
+            insets.append(
+                min(
+                    (Region("", *corner, down, across) for corner in corners),
+                    key=lambda inset: covered[inset.box].sum(),
+                )
             )
-            covered[found[-1].box] += 100
-        return found
+            covered[insets[-1].box] += 100
+        return insets
 
 
 def _group(manuscript: Manuscript, shown: FigureSlice) -> Group:
-    """Each score is of the very image shown: that of the first fold that tests the slice, and the lowest seed."""
+    """Gather one slice's panels.
+
+    Each score is of the very image shown: that of the first fold that tests the slice, and the lowest seed.
+    """
     selection = manuscript.selection
     entry = selection.runs[0].tested[shown.number]
     block = next(block for block in selection.blocks if block.dose == entry.dose)
@@ -95,21 +101,19 @@ def _group(manuscript: Manuscript, shown: FigureSlice) -> Group:
     for pick in selection.picks:
         run, pair = selection.runs[pick.run], selection.pairs[pick.run][shown.number]
         job = run.first_job(pick.key, pair)
-        own = rows[(rows["key"] == pick.name) & (rows["fold"] == job.fold) & (rows["seed"] == job.seed)]
-        values, scores = dict(zip(own["metric"], own["value"], strict=True)), []
-        for metric, about in block.metrics.items():
-            digits = number(values[metric], f".{about.decimals}f").text
+        job_rows = rows[(rows["key"] == pick.name) & (rows["fold"] == job.fold) & (rows["seed"] == job.seed)]
+        values, scores = dict(zip(job_rows["metric"], job_rows["value"], strict=True)), []
+        for metric, card in block.metrics.items():
+            digits = number(values[metric], f".{card.decimals}f").text
             scores.append(
-                f"{about.title} {digits} {about.unit}".strip()
-                if math.isfinite(values[metric])
-                else f"{about.title} n/a"
+                f"{card.title} {digits} {card.unit}".strip() if math.isfinite(values[metric]) else f"{card.title} n/a"
             )
         panels.append(Panel(job.card.title, run.results.output_hu(job, pair), scores, pick.key == INPUT))
     return Group(shown, entry, panels)
 
 
 def _lines(parts: Sequence[str], width_in: float) -> list[str]:
-    """As many on each line as fit."""
+    """Join the parts with commas, as many on each line as fit."""
     lines: list[str] = []
     for part in parts:
         if lines and LETTER_IN * (len(lines[-1]) + 2 + len(part)) <= width_in:
@@ -123,14 +127,14 @@ def _title(letter: int, panel: Panel, width_in: float) -> list[str]:
     return textwrap.wrap(f"{panel_letter(letter)} {panel.title}", int(width_in / LETTER_IN))
 
 
-def _along(hu: Image, line: tuple[int, int, int, int]) -> Image:
-    """Bilinear, at steps of a pixel or just under."""
+def _profile_hu(hu: Image, line: tuple[int, int, int, int]) -> Image:
+    """Sample HU along a line, bilinearly, at steps of a pixel or just under."""
     points = np.linspace(line[:2], line[2:], 1 + math.ceil(math.dist(line[:2], line[2:])))
     return np.asarray(ndimage.map_coordinates(hu.astype(np.float64), points.T, order=1))
 
 
 class PaperFigure:
-    """Sizes are in inches from the top left, so that type keeps its size in print."""
+    """The figure and its caption. Sizes are in inches from the top left, so that type keeps its size in print."""
 
     def __init__(self, manuscript: Manuscript) -> None:
         self._manuscript = manuscript
@@ -143,7 +147,8 @@ class PaperFigure:
             else sorted({even_columns(count, most) for most in range(3, MOST_COLUMNS + 1)})
         )
         columns = next(
-            (one for one in options if self._height_in(one) <= LIKED_HEIGHT_IN), min(options, key=self._height_in)
+            (option for option in options if self._height_in(option) <= LIKED_HEIGHT_IN),
+            min(options, key=self._height_in),
         )
         if (height_in := self._height_in(columns)) > MOST_HEIGHT_IN:
             raise UsageError(
@@ -165,7 +170,7 @@ class PaperFigure:
         return WIDTH_IN / max(columns, 3)
 
     def _row_in(self, group: Group, columns: int) -> tuple[float, float, float]:
-        """The heights of an image, of its titles, and of a whole row."""
+        """Return the heights of an image, of its titles, and of a whole row."""
         width_in = self._cell_in(columns) - GAP_IN
         image_in = width_in * min(1.25, group.size_px[0] / group.size_px[1])
         titles_in = LINE_IN * max(len(_title(26, panel, width_in)) for panel in group.panels)
@@ -228,7 +233,7 @@ class PaperFigure:
         axes.set_axis_off()
 
     def _draw_group(self, group: Group, first_letter: int, columns: int, top_in: float) -> float:
-        """Returns where it ends."""
+        """Draw one slice's panels from `top_in` down, and return where they end."""
         cell_in, (image_in, titles_in, row_in) = self._cell_in(columns), self._row_in(group, columns)
         for place, panel in enumerate(group.panels):
             row, column = divmod(place, columns)
@@ -266,7 +271,7 @@ class PaperFigure:
         return top_in + math.ceil(len(group.panels) / columns) * row_in
 
     def _draw_scale(self, axes: Axes) -> None:
-        """In the place of the reference's difference from itself."""
+        """Draw the grey scale of the differences, in the place of the reference's difference from itself."""
         axes.set_axis_off()
         bar = axes.inset_axes((0.14, 0.36, 0.72, 0.12))
         bar.imshow([np.arange(256)], cmap="gray", aspect="auto", extent=(*DIFFERENCE_HU, 0, 1))
@@ -279,7 +284,7 @@ class PaperFigure:
         assert group.shown.profile is not None
         line, spacing = group.shown.profile, group.entry.spacing_mm
         length = math.hypot(*(np.subtract(line[2:], line[:2]) * (spacing or 1)))
-        return np.linspace(0, length, len(_along(group.panels[0].hu, line))), "mm" if spacing else "pixels"
+        return np.linspace(0, length, len(_profile_hu(group.panels[0].hu, line))), "mm" if spacing else "pixels"
 
     def _draw_profile(self, group: Group, letter: int, top_in: float) -> None:
         assert group.shown.profile is not None
@@ -291,7 +296,7 @@ class PaperFigure:
             style, colour = ("-", "black") if not place else ("-", "#b5b5b5") if panel.is_input else next(looks)
             axes.plot(
                 distances,
-                _along(panel.hu, group.shown.profile),
+                _profile_hu(panel.hu, group.shown.profile),
                 linestyle=style,
                 color=colour,
                 linewidth=0.8 if place else 1.3,
@@ -321,7 +326,7 @@ class PaperFigure:
             assert group.shown.profile is not None
             distances, unit = self._distances(group)
             for distance, *values in zip(
-                distances, *(_along(panel.hu, group.shown.profile) for panel in group.panels), strict=True
+                distances, *(_profile_hu(panel.hu, group.shown.profile) for panel in group.panels), strict=True
             ):
                 rows.append(
                     [Cell(group.entry.label), number(distance, "g"), Cell(unit), *(number(hu, "g") for hu in values)]

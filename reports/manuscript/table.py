@@ -28,9 +28,9 @@ def test_sentence(manuscript: Manuscript) -> str:
     if not (others := len(selection.picks) - 1):
         return ""
     counts = {
-        f"{about.title} at {dose_label(block.dose)}": len(manuscript.tests(block, metric))
+        f"{card.title} at {dose_label(block.dose)}": len(manuscript.tests(block, metric))
         for block in selection.blocks
-        for metric, about in block.metrics.items()
+        for metric, card in block.metrics.items()
     }
     baseline = manuscript.baseline.name
     families = [block.comparisons(baseline, metric) for block in selection.blocks for metric in block.metrics]
@@ -53,10 +53,10 @@ def _lead_sentences(manuscript: Manuscript) -> list[str]:
     """Say in which columns the test bears out the bold type."""
     columns: dict[bool, list[str]] = {True: [], False: []}
     for block in (blocks := manuscript.selection.blocks):
-        for metric, about in block.metrics.items():
+        for metric, card in block.metrics.items():
             if (leads := block.leads(manuscript.baseline.name, metric)) and math.isfinite(leads[0].p):
                 dose = f" at {dose_label(block.dose)}" if len(blocks) > 1 else ""
-                columns[leads[0].is_significant].append(about.title + dose)
+                columns[leads[0].is_significant].append(card.title + dose)
     verdicts = [
         f"{'holds' if holds else 'is not established'} in {', '.join(names)}"
         for holds, names in columns.items()
@@ -72,21 +72,21 @@ def paper_table(manuscript: Manuscript) -> Table:
     titles = {pick.name: selection.method(pick).card.title for pick in selection.picks}
     is_balanced = all(block.is_balanced for block in blocks)
     for block in blocks:
-        for metric, about in block.metrics.items():
+        for metric, card in block.metrics.items():
             tests = manuscript.tests(block, metric)
             tested |= bool(tests)
             differing = {name for name, test in tests.items() if test.is_significant}
             cells = score_column(block, names, metric, is_balanced=is_balanced, with_sd=manuscript.sd)
             columns.append([replace(cell, starred=name in differing) for cell, name in zip(cells, names, strict=True)])
-            header.append(about.label)
+            header.append(card.label)
             spans.append(dose_label(block.dose))
         dose = f"At {dose_label(block.dose)}: " if len(blocks) > 1 else ""
         notes += [dose + sentence for sentence in block.other_order(titles, block.metrics)]
         notes += score_notes(first, block)
     methods, rows = [selection.method(pick) for pick in selection.picks], []
     for method, *cells in zip(methods, *columns, strict=True):
-        own = tuple(provenance.marks(methods, method))
-        rows.append([Cell(method.card.title, note=", ".join(own), marks=own), *cells])
+        marks = tuple(provenance.marks(methods, method))
+        rows.append([Cell(method.card.title, note=", ".join(marks), marks=marks), *cells])
 
     seeds = ", with seeds averaged first" if any(method.seeds > 1 for method in methods) else ""
     part = f", {blocks[0].part} scans" if blocks[0].part else ""

@@ -26,38 +26,38 @@ PICTURED = ((10.0, -20.0), (6.0, -40.0), (3.0, -40.0))
 LESION_WINDOW_HU = 150.0
 
 
-def _look(physics: Physics, one: MeasuredMethod, every: int = 1) -> dict[str, Any]:
-    if one.is_normal_dose:
+def _line_style(physics: Physics, method: MeasuredMethod, every: int = 1) -> dict[str, Any]:
+    if method.is_normal_dose:
         return {"color": "#222222", "linestyle": ":"}
-    colour, marker = colours(physics.summary)[one.key], markers(physics.summary)[one.key]
-    first = physics.keys.index(one.key) % every  # each method's marks fall between the others'
+    colour, marker = colours(physics.summary)[method.key], markers(physics.summary)[method.key]
+    first = physics.keys.index(method.key) % every  # each method's marks fall between the others'
     return {"color": colour, "marker": marker, "markevery": (first, every), "markersize": 3}
 
 
 def _legend(drawing: Drawing, physics: Physics, shown: Sequence[MeasuredMethod]) -> None:
-    method_legend(drawing, physics.summary, list(dict.fromkeys(one.key for one in shown)))
+    method_legend(drawing, physics.summary, list(dict.fromkeys(method.key for method in shown)))
 
 
 def _by_method(
     physics: Physics, fraction: float, measure: str, panels: Mapping[str, str], label: str, *, percent: bool = False
 ) -> Drawing | None:
-    """A row per method and a panel per condition, with a line at the input. `panels` are titles by condition."""
+    """Draw a row per method and a panel per condition, with a line at the input. `panels` are titles by condition."""
     shown = [
-        one
-        for one in physics.at(fraction)
-        if any(math.isfinite(physics.get(one, measure, name).value) for name in panels)
+        method
+        for method in physics.at(fraction)
+        if any(math.isfinite(physics.get(method, measure, name).value) for name in panels)
     ]
-    if all(one.is_normal_dose for one in shown):
+    if all(method.is_normal_dose for method in shown):
         return None
-    drawing, found = method_rows([physics.title(one) for one in shown], len(panels))
-    for axes, (condition, title) in zip(found, panels.items(), strict=True):
+    drawing, all_axes = method_rows([physics.title(method) for method in shown], len(panels))
+    for axes, (condition, title) in zip(all_axes, panels.items(), strict=True):
         dots(
             axes,
-            [physics.get(one, measure, condition) for one in shown],
-            [_look(physics, one)["color"] for one in shown],
+            [physics.get(method, measure, condition) for method in shown],
+            [_line_style(physics, method)["color"] for method in shown],
         )
-        if math.isfinite(given := physics.get(MeasuredMethod(INPUT, fraction), measure, condition).value):
-            axes.axvline(given, color="#222222", linewidth=0.6, linestyle="--")
+        if math.isfinite(input_value := physics.get(MeasuredMethod(INPUT, fraction), measure, condition).value):
+            axes.axvline(input_value, color="#222222", linewidth=0.6, linestyle="--")
         axes.set(title=title, xlabel=label)
         if percent:
             axes.set_xlim(left=min(0, axes.get_xlim()[0]))
@@ -111,23 +111,25 @@ def hu_shifts(physics: Physics, fraction: float) -> list[Figure]:
 
 
 def detection_against_dose(physics: Physics, observer: str) -> list[Figure]:
-    shown = [one for one, found in physics.measured.items() if f"{observer}_dprime" in found.arrays]
-    if not shown or len(physics.fractions) < 2 or physics.record.stated_dose(physics.primary_block) is None:
+    shown = [method for method, measurement in physics.measured.items() if f"{observer}_dprime" in measurement.arrays]
+    if not shown or len(physics.fractions) < 2 or physics.record.stated_dose(physics.primary_fraction) is None:
         return []
     drawing, panels = panels_of(3, 4.9, rows=2)
     panels.pop().remove()
     for axes, name in zip(panels, phantoms.INSERT_NAMES, strict=True):
         for place, key in enumerate(physics.keys):
-            own = [one for one in shown if one.key == key]
-            percent = np.array([100 * one.fraction for one in own])
-            value, low, high = np.reshape([physics.get(one, f"{observer}_dprime", name) for one in own], (-1, 3)).T
-            look = _look(physics, MeasuredMethod(key, 0))
+            at_doses = [method for method in shown if method.key == key]
+            percent = np.array([100 * method.fraction for method in at_doses])
+            value, low, high = np.reshape(
+                [physics.get(method, f"{observer}_dprime", name) for method in at_doses], (-1, 3)
+            ).T
+            style = _line_style(physics, MeasuredMethod(key, 0))
             if key == INPUT:
                 axes.fill_between(percent, low, high, color="#dddddd", linewidth=0)
             else:
                 percent *= 1.45 ** (place / len(physics.keys) - 0.5)  # apart, so that no bar hides another
-                axes.vlines(percent, low, high, color=look["color"], linewidth=0.5)
-            axes.plot(percent, value, **look)
+                axes.vlines(percent, low, high, color=style["color"], linewidth=0.5)
+            axes.plot(percent, value, **style)
         log_x(axes)
         ticks = [tick for tick in (1, 2.5, 5, 10, 25, 50, 100) if tick >= axes.get_xlim()[0]]
         axes.set(
@@ -145,7 +147,7 @@ def detection_against_dose(physics: Physics, observer: str) -> list[Figure]:
 
 
 def _grid(columns: Sequence[str], rows: Sequence[tuple[str, Image, tuple[float, float]]]) -> Drawing:
-    """A row of small pictures per (label, images, window)."""
+    """Draw a row of small pictures per (label, images, window)."""
     side_in = (WIDTH_IN - 0.3) / max(len(columns), 7)
     drawing = Drawing((WIDTH_IN, 0.2 + side_in * len(rows)))
     width_in, height_in = drawing.get_size_inches()
@@ -183,7 +185,7 @@ def lesion_pictures(physics: Physics, fraction: float) -> list[Figure]:
     shown, rows = physics.having("lesions", fraction), []
     for lesion in PICTURED if shown else ():
         pictures = np.array(
-            [physics.measured[one].arrays["lesions"][on_anatomy.LESIONS.index(lesion)] for one in shown]
+            [physics.measured[method].arrays["lesions"][on_anatomy.LESIONS.index(lesion)] for method in shown]
         )
         if np.isfinite(pictures).all():
             level_hu, name = np.median(pictures[0, 0]), printed(phantoms.size_and_contrast(*lesion))
@@ -207,7 +209,7 @@ def lesion_pictures(physics: Physics, fraction: float) -> list[Figure]:
         Figure(
             "physics-lesions",
             caption,
-            _grid([physics.title(one) for one in shown], rows),
+            _grid([physics.title(method) for method in shown], rows),
             has_images=True,
         )
     ]
@@ -215,11 +217,11 @@ def lesion_pictures(physics: Physics, fraction: float) -> list[Figure]:
 
 def radial_spectra(physics: Physics, fraction: float) -> list[Figure]:
     shown, (drawing, (absolute, shape)) = physics.at(fraction), panels_of(2, 3.1)
-    for one in shown:
-        spectrum = Spectrum(physics.measured[one].arrays["nps"], physics.record.match.scanner.pixel_mm)
-        radial, look = ring_means(spectrum.values), _look(physics, one, max(6, len(physics.keys)))
-        absolute.plot(spectrum.frequencies, radial, **look)
-        shape.plot(spectrum.frequencies, radial / (radial.max() or 1), **look)
+    for method in shown:
+        spectrum = Spectrum(physics.measured[method].arrays["nps"], physics.record.match.scanner.pixel_mm)
+        radial, style = ring_means(spectrum.values), _line_style(physics, method, max(6, len(physics.keys)))
+        absolute.plot(spectrum.frequencies, radial, **style)
+        shape.plot(spectrum.frequencies, radial / (radial.max() or 1), **style)
     for axes, title in ((absolute, "Noise power (HU²·mm²)"), (shape, "The same, each over its own peak")):
         axes.set(title=title, xlabel="Coarse to fine (cycles per mm)", ylim=(0, None))
     _legend(drawing, physics, shown)
@@ -231,12 +233,17 @@ def radial_spectra(physics: Physics, fraction: float) -> list[Figure]:
 
 
 def match(physics: Physics) -> Figure:
-    found, (drawing, (axes,)) = physics.record.match, panels_of(1, 1.9)
-    frequencies = np.linspace(0, 0.5 / found.scanner.pixel_mm, len(found.data_texture))
+    noise_match, (drawing, (axes,)) = physics.record.match, panels_of(1, 1.9)
+    frequencies = np.linspace(0, 0.5 / noise_match.scanner.pixel_mm, len(noise_match.data_texture))
     axes.plot(
-        frequencies, found.data_texture, "o", color="#D55E00", markersize=3, label=f"{found.source.capitalize()} slices"
+        frequencies,
+        noise_match.data_texture,
+        "o",
+        color="#D55E00",
+        markersize=3,
+        label=f"{noise_match.source.capitalize()} slices",
     )
-    axes.plot(frequencies, found.phantom_texture, color="#222222", label="Phantom")
+    axes.plot(frequencies, noise_match.phantom_texture, color="#222222", label="Phantom")
     axes.set(xlabel="Coarse to fine (cycles per mm)", ylabel="Share of the noise power", ylim=(0, None))
     axes.legend()
     return Figure("physics-match", "The grain of the phantom's noise beside the data's, before any method.", drawing)
@@ -244,9 +251,12 @@ def match(physics: Physics) -> Figure:
 
 def noise_pictures(physics: Physics, fraction: float) -> list[Figure]:
     shown, pixel_mm = physics.at(fraction), physics.record.match.scanner.pixel_mm
-    arrays, columns = [(physics.title(one), physics.measured[one].arrays) for one in shown], even_columns(len(shown), 7)
-    planes = [(title, np.fft.fftshift(own["nps"]) / (own["nps"].max() or 1)) for title, own in arrays]
-    reach_hu = 10 * round(0.3 * max(physics.get(one, "noise_sd", "phantom").value for one in shown) + 0.5)
+    arrays, columns = (
+        [(physics.title(method), physics.measured[method].arrays) for method in shown],
+        even_columns(len(shown), 7),
+    )
+    planes = [(title, np.fft.fftshift(by_name["nps"]) / (by_name["nps"].max() or 1)) for title, by_name in arrays]
+    reach_hu = 10 * round(0.3 * max(physics.get(method, "noise_sd", "phantom").value for method in shown) + 0.5)
     where, window_hu = physics.dose_label(fraction), (-reach_hu, reach_hu)
     return [
         Figure(
@@ -259,7 +269,7 @@ def noise_pictures(physics: Physics, fraction: float) -> list[Figure]:
         Figure(
             "physics-water",
             f"One scan of the water disc at {where}, in the window {window_label(window_hu)}.",
-            mosaic([(title, own["example"]) for title, own in arrays], window_hu, columns, 0)[0],
+            mosaic([(title, by_name["example"]) for title, by_name in arrays], window_hu, columns, 0)[0],
             has_images=True,
             tab="What it looks like",
         ),
@@ -270,12 +280,15 @@ def transfer_curves(physics: Physics, fraction: float) -> list[Figure]:
     shown, nyquist = physics.at(fraction, normal_dose=False), 0.5 / physics.record.match.scanner.pixel_mm
     drawing, panels = panels_of(len(phantoms.CONTRASTS_HU), 2.6, share_y=True)
     for place, (axes, hu) in enumerate(zip(panels, phantoms.CONTRASTS_HU, strict=True)):
-        for one in shown:
-            arrays, trusted = physics.measured[one].arrays, physics.get(one, "ttf_cnr", f"{hu} HU").value >= LEAST_CNR
+        for method in shown:
+            arrays, trusted = (
+                physics.measured[method].arrays,
+                physics.get(method, "ttf_cnr", f"{hu} HU").value >= LEAST_CNR,
+            )
             axes.plot(
                 arrays["ttf_frequencies"],
                 arrays["ttf"][place],
-                **_look(physics, one, max(10, 2 * len(shown))),
+                **_line_style(physics, method, max(10, 2 * len(shown))),
                 linestyle="-" if trusted else "--",
             )
         axes.set(title=f"Edge of {hu} HU", xlabel="Cycles per mm", xlim=(0, 1.25 * nyquist), ylim=(0, 1.25))

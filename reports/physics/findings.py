@@ -22,28 +22,28 @@ SOFTER = 0.8
 
 
 def _values(physics: Physics, measure: str, condition: str) -> dict[MeasuredMethod, float]:
-    """Of the methods, lowest first."""
-    found = {one: physics.get(one, measure, condition).value for one in physics.processed}
+    """Return each method's finite value at the leading dose, lowest first."""
+    values = {method: physics.get(method, measure, condition).value for method in physics.processed}
     return dict(
-        sorted(((one, value) for one, value in found.items() if math.isfinite(value)), key=lambda item: item[1])
+        sorted(((method, value) for method, value in values.items() if math.isfinite(value)), key=lambda item: item[1])
     )
 
 
 def _of_input(physics: Physics, measure: str, condition: str) -> float:
-    return physics.get(MeasuredMethod(INPUT, physics.primary_block), measure, condition).value
+    return physics.get(MeasuredMethod(INPUT, physics.primary_fraction), measure, condition).value
 
 
 def _each(physics: Physics, values: Mapping[MeasuredMethod, float], pattern: str, unit: str = "") -> str:
-    return ", ".join(f"{physics.title(one)} {number(value, pattern).text}{unit}" for one, value in values.items())
+    return ", ".join(f"{physics.title(method)} {number(value, pattern).text}{unit}" for method, value in values.items())
 
 
-def _names(physics: Physics, some: Mapping[MeasuredMethod, object]) -> str:
-    return joined(map(physics.title, some))
+def _names(physics: Physics, methods: Mapping[MeasuredMethod, object]) -> str:
+    return joined(map(physics.title, methods))
 
 
 def _unmeasured(physics: Physics, measured: Collection[MeasuredMethod]) -> list[str]:
     """Name the run's methods that a finding does not cover."""
-    covered = {INPUT, *(one.key for one in measured)}
+    covered = {INPUT, *(method.key for method in measured)}
     return [title for key, title in (physics.summary.titles | physics.summary.left_out).items() if key not in covered]
 
 
@@ -61,25 +61,25 @@ def _no_method(physics: Physics, measured: Collection[MeasuredMethod]) -> str:
 
 
 def contrast_kept(physics: Physics) -> dict[MeasuredMethod, float]:
-    """Each method at the measured dose nearest the leading one."""
+    """Return each method's share of the typical lesion's contrast, at its measured dose nearest the leading one."""
     kept = {}
     for key in (key for key in physics.keys if key != INPUT):
-        own = {
-            one: physics.get(one, "contrast_recovery", TYPICAL_LESION).value
-            for one in physics.measured
-            if one.key == key
+        by_dose = {
+            method: physics.get(method, "contrast_recovery", TYPICAL_LESION).value
+            for method in physics.measured
+            if method.key == key
         }
-        if finite := [one for one, share in own.items() if math.isfinite(share)]:
-            nearest = min(finite, key=lambda one: abs(one.fraction - physics.primary_block))
-            kept[nearest] = own[nearest]
+        if finite := [method for method, share in by_dose.items() if math.isfinite(share)]:
+            nearest = min(finite, key=lambda method: abs(method.fraction - physics.primary_fraction))
+            kept[nearest] = by_dose[nearest]
     return dict(sorted(kept.items(), key=lambda item: item[1]))
 
 
 def shares(physics: Physics, kept: Mapping[MeasuredMethod, float]) -> str:
     return ", ".join(
-        f"{physics.title(one)} keeps {number(share, '.0%').text}"
-        + ("" if one.fraction == physics.primary_block else f" at {physics.dose_label(one.fraction)}")
-        for one, share in kept.items()
+        f"{physics.title(method)} keeps {number(share, '.0%').text}"
+        + ("" if method.fraction == physics.primary_fraction else f" at {physics.dose_label(method.fraction)}")
+        for method, share in kept.items()
     )
 
 
@@ -89,62 +89,63 @@ def lesions(physics: Physics) -> Text:
             "The test slices have no uniform tissue to put lesions into, or not at this dose.",
             "Lesions were not measured.",
         )
-    if erasing := {one: share for one, share in kept.items() if share < ERASED}:
+    if erasing := {method: share for method, share in kept.items() if share < ERASED}:
         lead = (
             f"{_names(physics, erasing)} {'erases' if len(erasing) == 1 else 'erase'} most of a faint "
             "lesion's contrast."
         )
-    elif weakening := {one: share for one, share in kept.items() if share < WEAKENED}:
+    elif weakening := {method: share for method, share in kept.items() if share < WEAKENED}:
         lead = f"{_names(physics, weakening)} {'weakens' if len(weakening) == 1 else 'weaken'} faint lesions."
     else:
         who = _names(physics, kept) if _unmeasured(physics, kept) else "every method"
         lead = f"Faint lesions survive {who}."
     text = (
         "Of a simulated lesion that is 6 mm wide and 20 HU darker than its tissue, at "
-        f"{physics.dose_label(physics.primary_block)}: "
+        f"{physics.dose_label(physics.primary_fraction)}: "
         f"{shares(physics, kept)}."
     )
-    small = {one: physics.get(one, "contrast_recovery", size_and_contrast(3.0, -20.0)).value for one in kept}
-    if small := {one: share for one, share in small.items() if share < WEAKENED}:
+    small = {method: physics.get(method, "contrast_recovery", size_and_contrast(3.0, -20.0)).value for method in kept}
+    if small := {method: share for method, share in small.items() if share < WEAKENED}:
         text += f" Of one of 3 mm: {shares(physics, small)}."
     return replace(_finding(physics, kept, text, lead), warning=min(kept.values()) < WEAKENED)
 
 
 def false_lesions(physics: Physics) -> list[Text]:
-    rates, given = (
+    rates, input_rate = (
         _values(physics, "false_positive_rate", TYPICAL_LESION),
         _of_input(physics, "false_positive_rate", TYPICAL_LESION),
     )
-    if not rates or not math.isfinite(given):
+    if not rates or not math.isfinite(input_rate):
         return []
-    more = {one: rate for one, rate in reversed(rates.items()) if round(rate, 3) > round(given, 3)}
+    more = {method: rate for method, rate in reversed(rates.items()) if round(rate, 3) > round(input_rate, 3)}
     lead = (
         f"After {_names(physics, more)}, more healthy places look like a lesion."
         if more
         else f"{_no_method(physics, rates)} makes more healthy places look like a lesion."
     )
     text = (
-        f"In the input, {given:.1%} of lesion-free places are at least half as dark as that 6 mm lesion. After each "
-        f"method, against the lesion as it leaves it: {_each(physics, rates, '.1%')}. This is no test."
+        f"In the input, {input_rate:.1%} of lesion-free places are at least half as dark as that 6 mm lesion. After "
+        f"each method, against the lesion as it leaves it: {_each(physics, rates, '.1%')}. This is no test."
     )
     return [_finding(physics, rates, text, lead)]
 
 
 def detection(physics: Physics) -> list[Text]:
-    given, normal = (
-        physics.get(MeasuredMethod(INPUT, dose), "cho_dprime", ALL_INSERTS).value for dose in (physics.primary_block, 1)
+    input_dprime, normal_dose_dprime = (
+        physics.get(MeasuredMethod(INPUT, dose), "cho_dprime", ALL_INSERTS).value
+        for dose in (physics.primary_fraction, 1)
     )
-    if not math.isfinite(given):
+    if not math.isfinite(input_dprime):
         return (
             [Text(f"With {physics.record.crops} crops, fewer than {LEAST_CROPS}, no d′ is reported.")]
             if physics.record.crops < LEAST_CROPS
             else []
         )
-    changes = {one: physics.get(one, "cho_dprime_difference", ALL_INSERTS) for one in physics.processed}
-    if not (changes := {one: change for one, change in changes.items() if math.isfinite(change.value)}):
+    changes = {method: physics.get(method, "cho_dprime_difference", ALL_INSERTS) for method in physics.processed}
+    if not (changes := {method: change for method, change in changes.items() if math.isfinite(change.value)}):
         return []
-    easier = {one: change for one, change in changes.items() if change.low > BLUR_GAIN * given}
-    harder = {one: change for one, change in changes.items() if change.high < 0}
+    easier = {method: change for method, change in changes.items() if change.low > BLUR_GAIN * input_dprime}
+    harder = {method: change for method, change in changes.items() if change.high < 0}
     lead = (
         f"Faint objects are easier to find after {_names(physics, easier)}."
         if easier
@@ -154,39 +155,41 @@ def detection(physics: Physics) -> list[Text]:
         lead += f" They are harder to find after {_names(physics, harder)}."
     sentences = [
         "A model observer, which stands in for a radiologist, looks for faint discs in a simulated water phantom. Its "
-        f"score d′ is {given:.2f} in the input, and {number(normal, '.2f').text} at the normal dose. It already "
-        "averages noise "
-        f"away, so a method can add little. A gain of under {BLUR_GAIN:.0%} counts as none, since a plain blur "
-        "can give as much."
+        f"score d′ is {input_dprime:.2f} in the input, and {number(normal_dose_dprime, '.2f').text} at the normal "
+        "dose. It already averages noise away, so a method can add little. A gain of under "
+        f"{BLUR_GAIN:.0%} counts as none, since a plain blur can give as much."
     ]
-    for one, change in (easier | harder).items():
-        saved = physics.get(one, "dose_reduction", ALL_INSERTS)
+    for method, change in (easier | harder).items():
+        saved = physics.get(method, "dose_reduction", ALL_INSERTS)
         worth = (
             f", worth {number(saved.value, '+.0%').text} of dose ({interval(saved, '+.0%')})"
             if math.isfinite(saved.value)
             else ""
         )
         sentences.append(
-            f"{physics.title(one)} changes d′ by {number(change.value, '+.3f').text} (95% CI "
+            f"{physics.title(method)} changes d′ by {number(change.value, '+.3f').text} (95% CI "
             f"{interval(change, '+.3f')}){worth}."
         )
     return [_finding(physics, changes, " ".join(sentences), lead)]
 
 
 def noise(physics: Physics) -> list[Text]:
-    left, given_hu = _values(physics, "noise_sd", "phantom"), _of_input(physics, "noise_sd", "phantom")
-    if not left or not math.isfinite(given_hu):
+    left, input_hu = _values(physics, "noise_sd", "phantom"), _of_input(physics, "noise_sd", "phantom")
+    if not left or not math.isfinite(input_hu):
         return []
     span = span_label((min(left.values()), max(left.values())))
-    grain, own = _values(physics, "nps_mean_frequency", "phantom"), _of_input(physics, "nps_mean_frequency", "phantom")
-    coarser = {one: frequency for one, frequency in grain.items() if frequency < SOFTER * own}
+    grain, input_frequency = (
+        _values(physics, "nps_mean_frequency", "phantom"),
+        _of_input(physics, "nps_mean_frequency", "phantom"),
+    )
+    coarser = {method: frequency for method, frequency in grain.items() if frequency < SOFTER * input_frequency}
     text = f"{physics.title(next(iter(left)))} leaves the least of those measured. " if len(left) > 1 else ""
     text += (
         f"What is left is coarser and blotchier than a scanner's noise after {_names(physics, coarser)}."
         if coarser
         else f"{_no_method(physics, grain)} makes it much coarser."
     )
-    return [_finding(physics, left, text, f"Of the input's {given_hu:.0f} HU of noise in water, {span} HU are left.")]
+    return [_finding(physics, left, text, f"Of the input's {input_hu:.0f} HU of noise in water, {span} HU are left.")]
 
 
 def sharpness(physics: Physics) -> list[Text]:
@@ -195,13 +198,15 @@ def sharpness(physics: Physics) -> list[Text]:
         ("50 HU", "Faint edges, as between soft tissues,"),
         ("990 HU", "Strong edges, as of bone,"),
     ):
-        found, given = _values(physics, "ttf_f50", condition), _of_input(physics, "ttf_f50", condition)
+        f50s, input_f50 = _values(physics, "ttf_f50", condition), _of_input(physics, "ttf_f50", condition)
         sure = {
-            one: f50 / given for one, f50 in found.items() if physics.get(one, "ttf_cnr", condition).value >= LEAST_CNR
+            method: f50 / input_f50
+            for method, f50 in f50s.items()
+            if physics.get(method, "ttf_cnr", condition).value >= LEAST_CNR
         }
-        if sure and math.isfinite(given):
+        if sure and math.isfinite(input_f50):
             measured.update(sure)
-            blurred = {one: share for one, share in sure.items() if share < SOFTER}
+            blurred = {method: share for method, share in sure.items() if share < SOFTER}
             verdict = (
                 f"are blurred by {_names(physics, blurred)}" if blurred else f"stay sharp after {_names(physics, sure)}"
             )
@@ -219,16 +224,18 @@ def sharpness(physics: Physics) -> list[Text]:
 
 def accuracy(physics: Physics) -> list[Text]:
     largest, is_complete = {}, True
-    for one in physics.processed:
-        shifts = [(physics.get(one, "hu_bias", name).value, name) for name in MATERIALS_HU]
+    for method in physics.processed:
+        shifts = [(physics.get(method, "hu_bias", name).value, name) for name in MATERIALS_HU]
         if finite := [shift for shift in shifts if math.isfinite(shift[0])]:
             is_complete &= len(finite) == len(shifts)
-            largest[one] = max(finite, key=lambda shift: abs(shift[0]))
-    if not (off := {one: shift for one, shift in largest.items() if abs(shift[0]) > SHIFT_HU}):
+            largest[method] = max(finite, key=lambda shift: abs(shift[0]))
+    if not (off := {method: shift for method, shift in largest.items() if abs(shift[0]) > SHIFT_HU}):
         what = "any material" if is_complete else "a material that it was measured on"
         lead = f"{_no_method(physics, largest)} moves {what} by over {SHIFT_HU:g} HU."
         return [_finding(physics, largest, "", lead)] if largest else []
-    each = "; ".join(f"{physics.title(one)}, {name} by {number(hu, '+.1f').text} HU" for one, (hu, name) in off.items())
+    each = "; ".join(
+        f"{physics.title(method)}, {name} by {number(hu, '+.1f').text} HU" for method, (hu, name) in off.items()
+    )
     return [
         _finding(
             physics,

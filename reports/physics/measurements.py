@@ -34,12 +34,12 @@ class Physics:
             for key in summary.methods
             for fraction, path in files.get(key, {}).items()
         }
-        self.keys = list(dict.fromkeys(one.key for one in self.measured))
+        self.keys = list(dict.fromkeys(method.key for method in self.measured))
         # The input has more doses than were asked for, to draw its curve.
-        self.fractions = sorted({one.fraction for one in self.measured if one.key != INPUT}, reverse=True)
+        self.fractions = sorted({method.fraction for method in self.measured if method.key != INPUT}, reverse=True)
 
     @cached_property
-    def primary_block(self) -> float:
+    def primary_fraction(self) -> float:
         """The dose that the section leads with: that with the most methods, and of those the nearest a quarter."""
         return min(self.fractions, key=lambda fraction: (-len(self.at(fraction)), distance_from_quarter(fraction)))
 
@@ -48,32 +48,32 @@ class Physics:
         rows = self.summary.results.physics.fillna({"dose": 0}).to_numpy()
         return {(key, round(dose, 9), measure, name): Estimate(*values) for key, dose, measure, name, *values in rows}
 
-    def get(self, one: MeasuredMethod, measure: str, condition: str) -> Estimate:
-        dose = round(self.record.stated_dose(one.fraction) or 0, 9)
-        return self._estimates.get((one.key, dose, measure, condition), Estimate(np.nan))
+    def get(self, method: MeasuredMethod, measure: str, condition: str) -> Estimate:
+        dose = round(self.record.stated_dose(method.fraction) or 0, 9)
+        return self._estimates.get((method.key, dose, measure, condition), Estimate(np.nan))
 
     def at(self, fraction: float, *, normal_dose: bool = True) -> list[MeasuredMethod]:
         wanted = [MeasuredMethod(INPUT, 1)] if normal_dose else []
         wanted += [MeasuredMethod(key, fraction) for key in self.keys]
-        return [one for one in wanted if one in self.measured]
+        return [method for method in wanted if method in self.measured]
 
     @property
     def processed(self) -> list[MeasuredMethod]:
         """The methods at the leading dose, without the input."""
-        return [one for one in self.at(self.primary_block) if one.key != INPUT]
+        return [method for method in self.at(self.primary_fraction) if method.key != INPUT]
 
     def having(self, array: str, fraction: float) -> list[MeasuredMethod]:
-        """Never the normal dose alone."""
-        found = [one for one in self.at(fraction) if array in self.measured[one].arrays]
-        return [] if all(one.is_normal_dose for one in found) else found
+        """Return the methods at this dose that have stored `array`, or none if only the normal dose has."""
+        methods = [method for method in self.at(fraction) if array in self.measured[method].arrays]
+        return [] if all(method.is_normal_dose for method in methods) else methods
 
-    def title(self, one: MeasuredMethod) -> str:
-        return "Normal dose" if one.is_normal_dose else self.summary.methods[one.key].card.title
+    def title(self, method: MeasuredMethod) -> str:
+        return "Normal dose" if method.is_normal_dose else self.summary.methods[method.key].card.title
 
     def dose_label(self, fraction: float) -> str:
         return dose_label(self.record.stated_dose(fraction))
 
 
 def printed(condition: str) -> str:
-    """`6 mm -20 HU` as `6 mm, −20 HU`."""
+    """Write `6 mm -20 HU` as `6 mm, −20 HU`."""
     return condition.replace(" mm ", " mm, ").replace("-", "−")

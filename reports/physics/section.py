@@ -29,7 +29,7 @@ def _physics(summary: Summary) -> "Physics | None":
 
 
 def lesion_verdict(summary: Summary) -> list[Text]:
-    """For the top of the report."""
+    """Return the finding on lesions, for the top of the report."""
     if not (physics := _physics(summary)) or not physics.fractions:
         return [
             Text(
@@ -39,16 +39,16 @@ def lesion_verdict(summary: Summary) -> list[Text]:
         ]
     from . import findings
 
-    found, leader = findings.lesions(physics), summary.leader
+    finding, leader = findings.lesions(physics), summary.leader
     kept = findings.contrast_kept(physics)
     more = [
-        f"The leader by PSNR, {physics.title(one)}, loses {1 - share:.0%} of the 6 mm lesion's contrast."
-        for one, share in kept.items()
-        if one.key == leader and share < findings.WEAKENED
+        f"The leader by PSNR, {physics.title(method)}, loses {1 - share:.0%} of the 6 mm lesion's contrast."
+        for method, share in kept.items()
+        if method.key == leader and share < findings.WEAKENED
     ]
-    if kept and leader not in (INPUT, *(one.key for one in kept)):
+    if kept and leader not in (INPUT, *(method.key for method in kept)):
         more.append(f"So nothing is known of the leader by PSNR, {summary.titles[leader]}.")
-    return [replace(found, text=" ".join([found.text, *more, "This is no clinical validation."]))]
+    return [replace(finding, text=" ".join([finding.text, *more, "This is no clinical validation."]))]
 
 
 def lesion_notices(summary: Summary) -> list[Text]:
@@ -56,7 +56,7 @@ def lesion_notices(summary: Summary) -> list[Text]:
         return []
     from . import findings
 
-    losing = {one: share for one, share in findings.contrast_kept(physics).items() if share < findings.WEAKENED}
+    losing = {method: share for method, share in findings.contrast_kept(physics).items() if share < findings.WEAKENED}
     lead = f"Keeps under {findings.WEAKENED:.0%} of a faint 6 mm lesion's contrast:"
     return [Text(f"{findings.shares(physics, losing)}.", lead)] if losing else []
 
@@ -72,16 +72,18 @@ def _limits(physics: "Physics") -> list[Item]:
         for key, cause in record.failures.items()
         if key in methods
     ]
-    for key in dict.fromkeys(one.key for one, found in physics.measured.items() if "failed_on_dense" in found.arrays):
+    for key in dict.fromkeys(
+        method.key for method, measurement in physics.measured.items() if "failed_on_dense" in measurement.arrays
+    ):
         text = "gave no finite image of the phantom with bone and lung inserts, and is measured without them there."
         items.append(Text(text, methods[key].card.title, True))
     rest = [method.card.title for key, method in methods.items() if key not in (*physics.keys, *record.failures)]
-    own = {level.fraction for level in record.match.levels}
-    foreign = [physics.dose_label(fraction) for fraction in physics.fractions if fraction not in own]
+    matched = {level.fraction for level in record.match.levels}
+    foreign = [physics.dose_label(fraction) for fraction in physics.fractions if fraction not in matched]
     astray = dict.fromkeys(
-        physics.title(one)
-        for one in physics.measured
-        if methods[one.key].jobs[0].train_dose not in ("all", f"{one.fraction:g}")
+        physics.title(method)
+        for method in physics.measured
+        if methods[method.key].jobs[0].train_dose not in ("all", f"{method.fraction:g}")
     )
     limits = {
         f"Not measured: {', '.join(rest)}.": rest,
@@ -105,14 +107,14 @@ def physics_items(summary: Summary) -> list[Item]:
     from . import figures, findings, tables
 
     def per_dose(*makers: Callable[["Physics", float], Sequence[Table | Figure]]) -> list[Item]:
-        """Print has every dose's tables, and the leading dose's figures."""
-        found: list[Table | Figure] = []
-        for fraction in sorted(physics.fractions, key=lambda fraction: fraction != physics.primary_block):
+        """Make the items at each dose, as tabs. Print has every dose's tables, and the leading dose's figures."""
+        items: list[Table | Figure] = []
+        for fraction in sorted(physics.fractions, key=lambda fraction: fraction != physics.primary_fraction):
             for item in (item for make in makers for item in make(physics, fraction)):
-                if isinstance(item, Figure) and fraction != physics.primary_block:
+                if isinstance(item, Figure) and fraction != physics.primary_fraction:
                     item = replace(item, name=tables.at_dose(item.name, fraction), printed=False)
-                found.append(replace(item, dose=physics.dose_label(fraction)))
-        return tabs(found)
+                items.append(replace(item, dose=physics.dose_label(fraction)))
+        return tabs(items)
 
     observers = ("cho", "npwe")
     questions: dict[str, list[Item]] = {
@@ -158,7 +160,7 @@ def physics_items(summary: Summary) -> list[Item]:
     opening = Text(
         "These are model observers on simulated phantoms, and simulated lesions of known size and place. They do not "
         "show what a radiologist would see, or that a dose can be lowered. The findings in words are at "
-        f"{physics.dose_label(physics.primary_block)}.",
+        f"{physics.dose_label(physics.primary_fraction)}.",
         "This is no clinical validation.",
         warning=True,
     )

@@ -26,10 +26,10 @@ def at_dose(name: str, fraction: float) -> str:
     return f"{name}-dose{100 * fraction:.4g}".replace(".", "p")
 
 
-def _cell(physics: Physics, one: MeasuredMethod, column: Column, intervals: bool) -> Cell:
+def _cell(physics: Physics, method: MeasuredMethod, column: Column, intervals: bool) -> Cell:
     measure, condition, pattern = column
-    estimate = physics.get(one, measure, condition)
-    if measure.startswith("ttf_f") and physics.get(one, "ttf_cnr", condition).value < LEAST_CNR:
+    estimate = physics.get(method, measure, condition)
+    if measure.startswith("ttf_f") and physics.get(method, "ttf_cnr", condition).value < LEAST_CNR:
         return replace(number(estimate.value, pattern), note="low CNR", below=True)
     return estimate_cell(estimate if intervals else Estimate(estimate.value), pattern)
 
@@ -37,12 +37,14 @@ def _cell(physics: Physics, one: MeasuredMethod, column: Column, intervals: bool
 def _table(
     physics: Physics, fraction: float, name: str, caption: str, columns: Mapping[str, Column], intervals: bool = True
 ) -> list[Table]:
-    """Nothing, if only the normal dose has any of it."""
+    """Make a table with a row per method, or none if only the normal dose has any of these measures."""
     rows = []
-    for one in physics.at(fraction):
-        cells = [_cell(physics, one, column, intervals) for column in columns.values()]
+    for method in physics.at(fraction):
+        cells = [_cell(physics, method, column, intervals) for column in columns.values()]
         if any(cell.value is not None and math.isfinite(cell.value) for cell in cells):
-            rows.append([Cell("Normal dose") if one.is_normal_dose else name_cell(physics.summary, one.key), *cells])
+            rows.append(
+                [Cell("Normal dose") if method.is_normal_dose else name_cell(physics.summary, method.key), *cells]
+            )
     if not any(row[0].colour for row in rows):  # at most the normal dose
         return []
     title, _, notes = caption.partition(". ")
@@ -155,19 +157,19 @@ def accuracy(physics: Physics, fraction: float) -> list[Table]:
 
 
 def match(physics: Physics) -> Table:
-    found = physics.record.match
+    noise_match = physics.record.match
 
     def row(name: str, values: Sequence[float], pattern: str) -> list[Cell]:
         return [Cell(name), *(number(value, pattern) for value in values), number(values[1] / values[0], ".2f")]
 
     rows = [
         row(f"SD (HU), {physics.dose_label(level.fraction)}", (level.data_hu, level.phantom_hu), ".1f")
-        for level in found.levels
+        for level in noise_match.levels
     ]
     caption = (
-        f"The phantom's noise beside that of the {found.source} slices. Pixels are of "
-        f"{found.scanner.pixel_mm:.3g} mm. SD is the median in uniform squares of 16 pixels, and in the data includes "
-        "some anatomy. The data's spectrum is that of low dose minus reference in soft tissue."
+        f"The phantom's noise beside that of the {noise_match.source} slices. Pixels are of "
+        f"{noise_match.scanner.pixel_mm:.3g} mm. SD is the median in uniform squares of 16 pixels, and in the data "
+        "includes some anatomy. The data's spectrum is that of low dose minus reference in soft tissue."
     )
-    rows.append(row("Mean frequency (1/mm)", found.mean_frequencies(), ".3f"))
+    rows.append(row("Mean frequency (1/mm)", noise_match.mean_frequencies(), ".3f"))
     return Table("physics-match", caption, ["Measure", "Data", "Phantom", "Ratio"], rows)

@@ -84,7 +84,7 @@ def _origin_and_licence(index: Index) -> str:
 
 
 def _tested_data(summary: Summary) -> str:
-    """Of one of an evaluation's data sets."""
+    """Describe the test data of one of an evaluation's data sets."""
     data = summary.results.data
     index, split = data.index, data.splits[0]
     subjects = split.subjects(index, "test")
@@ -134,7 +134,7 @@ def data_paragraph(summary: Summary) -> str:
 
 
 def _searches(summary: Summary) -> list[str]:
-    """What is known of how settings were chosen. Nothing here knows what was tried in another folder."""
+    """Say what is known of how settings were chosen. Nothing here knows what was tried in another folder."""
     methods = list(summary.methods.values())
     tuned = [f"{m.card.title} ({counted(n, 'trial')})" for m in methods if (n := m.jobs[0].tuning_trials)]
     scored = {(job.method, job.variant) for job in summary.results.jobs if job.status == "done"}
@@ -156,7 +156,7 @@ def _searches(summary: Summary) -> list[str]:
 
 
 def _choices(methods: Sequence[Method]) -> list[str]:
-    """It vouches only for what the engine itself chose."""
+    """Say how each method's weights or strength were chosen, vouching only for what the engine itself chose."""
     groups: dict[str, list[Method]] = {}
     for method in methods:
         job = method.jobs[0]
@@ -177,7 +177,7 @@ def _choices(methods: Sequence[Method]) -> list[str]:
         else:
             continue
         groups.setdefault(sentence, []).append(method)
-    return [sentence.replace("{}", titles(some)) for sentence, some in groups.items()]
+    return [sentence.replace("{}", titles(group)) for sentence, group in groups.items()]
 
 
 def compared(summary: Summary, methods: Sequence[Method]) -> str:
@@ -244,9 +244,9 @@ def scoring(summary: Summary, protocols: Iterable[str], metrics: Sequence[str] =
 
 
 def methods_paragraphs(summaries: Sequence[Summary]) -> list[str]:
-    """How the run was made, and then the departures. `summaries` are those of its data sets."""
+    """Return a paragraph on how the run was made, and one on the departures. `summaries` are of its data sets."""
     methods = list(summaries[0].methods.values())
-    summary, protocols = summaries[0], [block.protocol for one in summaries for block in one.blocks]
+    summary, protocols = summaries[0], [block.protocol for of_dataset in summaries for block in of_dataset.blocks]
     return [
         f"{data_of(summaries)} {compared(summary, methods)} {scoring(summary, protocols)}",
         departures(methods),

@@ -14,7 +14,7 @@ def _steps(method: Method) -> str:
 
 
 def budget(method: Method) -> str:
-    """Empty for a method that the training loop did not train."""
+    """Describe the training budget. It is empty for a method that the training loop did not train."""
     recipe = method.jobs[0].settings.get("training")
     if not (isinstance(recipe, dict) and method.steps and "patch_px" in recipe):
         return ""
@@ -31,18 +31,18 @@ def is_averaged_over_folds(method: Method) -> bool:
 
 
 def marks(methods: Iterable[Method], method: Method) -> list[str]:
-    """Beside a name in a table: the method's own, and its steps and seeds where those of the others differ."""
+    """Return what stands beside a name in a table: the method's marks, and its steps and seeds where others differ."""
     others = [other for other in methods if other.steps]
-    found = list(method.marks)
+    labels = list(method.marks)
     if method.steps and len({other.steps for other in others}) > 1:
-        found.append(_steps(method))
+        labels.append(_steps(method))
     if method.steps and method.seeds == method.planned_seeds and len({other.planned_seeds for other in others}) > 1:
-        found.append(counted(method.seeds, "seed"))
-    return found
+        labels.append(counted(method.seeds, "seed"))
+    return labels
 
 
 def outside_fitted_noise(summary: Summary, method: Method) -> list[tuple[float | None, float]]:
-    """The doses of an evaluation's data set, with their noise in HU, that lie outside what a strength was tuned on."""
+    """Return an evaluated data set's doses, with their noise in HU, that lie outside what a strength was tuned on."""
     if not (fitted_hu := method.card.fitted_noise_hu):
         return []
     (dataset,) = summary.results.data.datasets
@@ -54,28 +54,30 @@ def outside_fitted_noise(summary: Summary, method: Method) -> list[tuple[float |
 
 
 def left_out(titles: Collection[str]) -> list[str]:
-    """A sentence on the methods that have no scores, if there are any."""
+    """Return a sentence on the methods that have no scores, if there are any."""
     return [f"Left out, since they failed or are unfinished: {', '.join(titles)}."] if titles else []
 
 
 def of_methods(methods: Sequence[Method], *, names_are_marked: bool) -> list[str]:
-    """Where names stand without their `marks`, as in a figure, it gives those too."""
+    """Return the caveats on the methods. Where names stand without their `marks`, as in a figure, give those too."""
     sentences = []
     if not names_are_marked:
-        marked = [f"{one.card.title}: {', '.join(own)}" for one in methods if (own := marks(methods, one))]
+        marked = [
+            f"{method.card.title}: {', '.join(labels)}" for method in methods if (labels := marks(methods, method))
+        ]
         sentences += [f"{'; '.join(marked)}."] if marked else []
     budgets = {budget(method).partition(" of ")[2] for method in methods if method.steps}
     if len(budgets) > 1:
         sentences.append("Batches or patches differ between the networks.")
     if any(method.card.citation and method.card.departures for method in methods):
         sentences.append("Methods depart from their papers as the methods section lists.")
-    if unknown := [one.card.title for one in methods if one.has_unknown_training]:
+    if unknown := [method.card.title for method in methods if method.has_unknown_training]:
         sentences.append(f"The training subjects of {', '.join(unknown)} are unknown, and may include these.")
     return sentences
 
 
 def caveat(summary: Summary, keys: Collection[str], *, names_are_marked: bool, across_datasets: bool = False) -> str:
-    """For the end of the caption of what shows these methods."""
+    """Return the sentences that end the caption of a table or figure of these methods."""
     methods = [method for key, method in summary.methods.items() if key in keys]
     sentences = [*of_methods(methods, names_are_marked=names_are_marked), *left_out(summary.left_out.values())]
     return " ".join(sentences if across_datasets else [*sentences, *of_data(summary)])
@@ -86,9 +88,9 @@ def of_data(summary: Summary) -> list[str]:
     index = summary.results.data.index
     if summary.results.whole is not summary.results:
         sentences.append(f"Data set: {index.selected}.")
-    if foreign := [one.card.title for one in methods if outside_fitted_noise(summary, one)]:
+    if foreign := [method.card.title for method in methods if outside_fitted_noise(summary, method)]:
         sentences.append(f"Some of this data's noise lies outside what {', '.join(foreign)} had for tuning.")
-    reprojecting = [one.card.title for one in methods if one.card.uses_projections]
+    reprojecting = [method.card.title for method in methods if method.card.uses_projections]
     if reprojecting and not any(entry.projections for entry in index.selected_entries):
         sentences.append(f"This data has no projections for {', '.join(reprojecting)}.")
     if index.origin == "simulated here":

@@ -36,7 +36,7 @@ _unblinded = lru_cache(maxsize=1)(analysis.unblinded)
 
 
 def _within(mean: CrossedMean | None, least: float, most: float) -> Estimate:
-    """No interval reaches beyond the scale."""
+    """Return the mean with its interval clipped to the scale."""
     return Estimate(mean.mean, *np.clip([mean.low, mean.high], least, most)) if mean else Estimate(math.nan)
 
 
@@ -86,8 +86,9 @@ class RatedPart(Part):
 
     @cached_property
     def baseline(self) -> str:
-        """The user's; else the run's, or the best on validation, among those that most readers rated on most slices.
+        """The method that the others are compared with.
 
+        It is the user's; else the run's, or the best on validation, among those that most readers rated on most slices.
         One that a later page has only begun to add would leave nothing to pair with. Grades play no part.
         """
         counts, scoring = self.rows["method"].value_counts(), self.summary.results.scoring
@@ -100,12 +101,12 @@ class RatedPart(Part):
 
     @cached_property
     def means(self) -> dict[str, list[Estimate]]:
-        """By criterion, one for each of `keys`."""
-        found = {}
+        """The mean ratings by criterion, one for each of `keys`."""
+        means = {}
         for name, criterion in self.criteria.items():
-            own = {key: analysis.mean_of(rows) for key, rows in self.of(name).groupby("method")}
-            found[name] = [_within(own.get(key), 1, len(criterion.grades)) for key in self.keys]
-        return found
+            by_method = {key: analysis.mean_of(rows) for key, rows in self.of(name).groupby("method")}
+            means[name] = [_within(by_method.get(key), 1, len(criterion.grades)) for key in self.keys]
+        return means
 
     @cached_property
     def differences(self) -> dict[str, dict[str, tuple[CrossedMean, float]]]:
@@ -121,9 +122,9 @@ class RatedPart(Part):
         title, base = self.criteria[name].title, self.title(self.baseline)
         means = sorted(
             (
-                (one.value, key)
-                for one, key in zip(self.means[name], self.keys, strict=True)
-                if math.isfinite(one.value)
+                (estimate.value, key)
+                for estimate, key in zip(self.means[name], self.keys, strict=True)
+                if math.isfinite(estimate.value)
             ),
             reverse=True,
         )
@@ -135,7 +136,7 @@ class RatedPart(Part):
             text += (
                 " Not all were rated by the same readers on the same slices, so compare them by the paired differences."
             )
-        if tested := {key: found for key, found in self.differences[name].items() if math.isfinite(found[1])}:
+        if tested := {key: test for key, test in self.differences[name].items() if math.isfinite(test[1])}:
             sure = [
                 f"{self.title(key)} is rated {'higher' if mean.mean > 0 else 'lower'}"
                 for key, (mean, p) in tested.items()
@@ -154,20 +155,21 @@ class RatedPart(Part):
     def table(self) -> Table:
         lines = []
         for place, key in enumerate(self.keys):
-            own = self.rows[self.rows["method"] == key]
-            counts = sorted({int((own["criterion"] == name).sum()) for name in self.criteria})
+            ratings = self.rows[self.rows["method"] == key]
+            counts = sorted({int((ratings["criterion"] == name).sum()) for name in self.criteria})
             images = Cell(" to ".join(dict.fromkeys(map(str, (counts[0], counts[-1])))), counts[0])
             lines.append(
                 [
                     self.name_cell(key),
-                    number(own["reader"].nunique(), "d"),
+                    number(ratings["reader"].nunique(), "d"),
                     images,
                     *(estimate_cell(means[place], ".2f") for means in self.means.values()),
                 ]
             )
-        has_intervals = any(math.isfinite(one.low) for means in self.means.values() for one in means)
+        has_intervals = any(math.isfinite(mean.low) for means in self.means.values() for mean in means)
         scales = dict.fromkeys(
-            f"1 ({one.grades[0]}) to {len(one.grades)} ({one.grades[-1]})" for one in self.criteria.values()
+            f"1 ({criterion.grades[0]}) to {len(criterion.grades)} ({criterion.grades[-1]})"
+            for criterion in self.criteria.values()
         )
         caption = (
             f"Mean ratings {self.where}. {self.size}, blinded and in random order, from {', or '.join(scales)}. "
@@ -175,18 +177,23 @@ class RatedPart(Part):
         )
         if not self.is_even:
             caption += " Each mean is over the ratings that there are, which differ between methods or criteria."
-        header = ["Method", "Readers", "Images\nrated", *(f"{one.title} ↑" for one in self.criteria.values())]
+        header = [
+            "Method",
+            "Readers",
+            "Images\nrated",
+            *(f"{criterion.title} ↑" for criterion in self.criteria.values()),
+        ]
         return Table(f"ratings-{self.count}", caption, header, lines, self.tab, self.dose)
 
     def difference_table(self) -> list[Table]:
-        tested = any(math.isfinite(p) for found in self.differences.values() for _, p in found.values())
+        tested = any(math.isfinite(p) for tests in self.differences.values() for _, p in tests.values())
         header, lines = ["Method"], []
         for criterion in self.criteria.values():
             header += [f"{criterion.title}\ndifference ↑", *([f"{criterion.title}\np (Holm)"] if tested else [])]
-        for key in (key for key in self.keys if any(key in found for found in self.differences.values())):
+        for key in (key for key in self.keys if any(key in tests for tests in self.differences.values())):
             line = [self.name_cell(key)]
-            for name, found in self.differences.items():
-                (mean, p), reach = found.get(key, (None, math.nan)), len(self.criteria[name].grades) - 1
+            for name, tests in self.differences.items():
+                (mean, p), reach = tests.get(key, (None, math.nan)), len(self.criteria[name].grades) - 1
                 line += [estimate_cell(_within(mean, -reach, reach), "+.2f"), *([p_cell(p)] if tested else [])]
             lines.append(line)
         how = f"{_INTERVALS} They are uncorrected; p has Holm's correction over each column." if tested else _TOO_FEW
@@ -217,7 +224,7 @@ class RatedPart(Part):
             axes.set(title=textwrap.fill(criterion.title, 26), xlim=(0, 1), xticks=(0, 0.5, 1))
             axes.xaxis.set_major_formatter(PercentFormatter(1))
             axes.grid(visible=False)
-        if len({one.grades for one in self.criteria.values()}) == 1:
+        if len({criterion.grades for criterion in self.criteria.values()}) == 1:
             words = [f"{grade} {text}" for grade, text in enumerate(criterion.grades, start=1)]
             columns = max(1, min(len(words), 120 // (8 + max(map(len, words)))))
             drawing.legend([Patch(color=shade) for shade in shades], words, loc="outside lower center", ncols=columns)
@@ -225,22 +232,22 @@ class RatedPart(Part):
         return Figure(f"ratings-{self.count}", caption, drawing, tab=self.tab, dose=self.dose)
 
 
-class ChosenPart(Part):
+class ForcedChoicePart(Part):
     @cached_property
     def pairs(self) -> dict[str, tuple[str, str]]:
         order = [REFERENCE, *self.summary.methods]
-        found = sorted(
+        pairs = sorted(
             set(zip(self.rows["method"], self.rows["other"], strict=True)),
             key=lambda pair: [order.index(key) for key in pair],
         )
-        return {f"{method} {other}": (method, other) for method, other in found}
+        return {f"{method} {other}": (method, other) for method, other in pairs}
 
     @cached_property
     def shares(self) -> dict[str, dict[str, tuple[CrossedMean, float]]]:
         """By criterion and pair: how often the first was chosen, and Holm's p against a half."""
         return {
             name: analysis.with_holm(
-                {f"{a} {b}": analysis.mean_of(own, 0.5) for (a, b), own in self.of(name).groupby(["method", "other"])}
+                {f"{a} {b}": analysis.mean_of(rows, 0.5) for (a, b), rows in self.of(name).groupby(["method", "other"])}
             )
             for name in self.criteria
         }
@@ -250,7 +257,7 @@ class ChosenPart(Part):
 
     @property
     def is_tested(self) -> bool:
-        return any(math.isfinite(p) for found in self.shares.values() for _, p in found.values())
+        return any(math.isfinite(p) for tests in self.shares.values() for _, p in tests.values())
 
     def finding(self) -> Text:
         name, sentences = "overall" if "overall" in self.criteria else next(iter(self.criteria)), []
@@ -276,12 +283,12 @@ class ChosenPart(Part):
         for pair, keys in self.pairs.items():
             line = [
                 *map(self.name_cell, keys),
-                number(max(found[pair][0].count for found in self.shares.values() if pair in found), "d"),
+                number(max(tests[pair][0].count for tests in self.shares.values() if pair in tests), "d"),
             ]
-            for name, found in self.shares.items():
+            for name, tests in self.shares.items():
                 line += [
                     estimate_cell(self._share(name, pair), ".0%"),
-                    *([p_cell(found.get(pair, (None, math.nan))[1])] if self.is_tested else []),
+                    *([p_cell(tests.get(pair, (None, math.nan))[1])] if self.is_tested else []),
                 ]
             lines.append(line)
         how = f"{_INTERVALS} p is against 50%, with Holm's correction over each column." if self.is_tested else _TOO_FEW
@@ -318,18 +325,18 @@ def _asked(rows: pd.DataFrame, criteria: Mapping[str, Criterion]) -> dict[str, C
 
 def _by_dose(rows: pd.DataFrame) -> Iterator[tuple[int, pd.DataFrame]]:
     ordered = analysis.one_rating_per_image(rows).sort_values("dose", key=lambda dose: dose == "", kind="stable")
-    return enumerate((own for _, own in ordered.groupby("dose", sort=False)), start=1)
+    return enumerate((dose_rows for _, dose_rows in ordered.groupby("dose", sort=False)), start=1)
 
 
 @lru_cache(maxsize=1)
-def _parts(summary: Summary) -> tuple[list[RatedPart], list[ChosenPart]]:
-    found = _unblinded(summary)
-    is_choice, key = found.rows["other"] != "", found.key
+def _parts(summary: Summary) -> tuple[list[RatedPart], list[ForcedChoicePart]]:
+    ratings = _unblinded(summary)
+    is_choice, key = ratings.rows["other"] != "", ratings.key
     return (
-        [RatedPart(summary, rows, _asked(rows, key.criteria), n) for n, rows in _by_dose(found.rows[~is_choice])],
+        [RatedPart(summary, rows, _asked(rows, key.criteria), n) for n, rows in _by_dose(ratings.rows[~is_choice])],
         [
-            ChosenPart(summary, rows, _asked(rows, key.choice_criteria), n)
-            for n, rows in _by_dose(found.rows[is_choice])
+            ForcedChoicePart(summary, rows, _asked(rows, key.choice_criteria), n)
+            for n, rows in _by_dose(ratings.rows[is_choice])
         ],
     )
 
@@ -344,10 +351,10 @@ def reader_verdict(summary: Summary) -> list[Text]:
     return [*(part.finding() for part in rated), *(part.finding() for part in chosen)]
 
 
-def _left_out(found: analysis.Unblinded) -> list[Item]:
+def _left_out(ratings: analysis.Unblinded) -> list[Item]:
     causes = {
-        "of images that have since changed, as they do in a new fit": found.outdated,
-        "whose codes are not in readers.json. Restore that file, which is the key to the images": found.unknown,
+        "of images that have since changed, as they do in a new fit": ratings.outdated,
+        "whose codes are not in readers.json. Restore that file, which is the key to the images": ratings.unknown,
     }
     return [
         Text(f"{counted(count, 'rating')} {cause}. ratings.csv keeps them.", "Left out:", True)
@@ -357,8 +364,8 @@ def _left_out(found: analysis.Unblinded) -> list[Item]:
 
 
 def reader_items(summary: Summary) -> list[Item]:
-    found, (rated, chosen) = _unblinded(summary), _parts(summary)
-    items, rows = _left_out(found), found.rows
+    ratings, (rated, chosen) = _unblinded(summary), _parts(summary)
+    items, rows = _left_out(ratings), ratings.rows
     if rows.empty:
         return items
     if rated:
@@ -371,11 +378,11 @@ def reader_items(summary: Summary) -> list[Item]:
         items += [Heading("Forced choices"), *(part.finding() for part in chosen)]
         items += [*tabs([part.figure() for part in chosen]), *tabs([part.table() for part in chosen])]
     between, within = list[Table](), list[Table]()
-    for own, criteria, prefix, tab in (
-        (rows[rows["other"] == ""], found.key.criteria, "", "Ratings"),
-        (rows[rows["other"] != ""], found.key.choice_criteria, "choice-", "Forced choices"),
+    for answers, criteria, prefix, tab in (
+        (rows[rows["other"] == ""], ratings.key.criteria, "", "Ratings"),
+        (rows[rows["other"] != ""], ratings.key.choice_criteria, "choice-", "Forced choices"),
     ):
-        if len(own):
-            between += agreement.between_readers(own, _asked(own, criteria), f"{prefix}agreement", tab)
-            within += agreement.within_readers(own, _asked(own, criteria), f"{prefix}consistency", tab)
-    return [*items, Heading("The readers"), agreement.participation(found), *tabs(between), *tabs(within)]
+        if len(answers):
+            between += agreement.between_readers(answers, _asked(answers, criteria), f"{prefix}agreement", tab)
+            within += agreement.within_readers(answers, _asked(answers, criteria), f"{prefix}consistency", tab)
+    return [*items, Heading("The readers"), agreement.participation(ratings), *tabs(between), *tabs(within)]

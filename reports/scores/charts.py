@@ -33,7 +33,7 @@ def panels_of(columns: int, height_in: float, rows: int = 1, share_y: bool = Fal
 
 
 def method_rows(titles: Sequence[str], count: int) -> tuple[Drawing, list[Axes]]:
-    """`count` panels with a row for each method, so that no mark hides another."""
+    """Make `count` panels with a row for each method, so that no mark hides another."""
     rows = math.ceil(count / 4)
     drawing, panels = panels_of(math.ceil(count / rows), rows * (0.6 + 0.15 * len(titles)), rows, share_y=True)
     for spare in panels[count:]:
@@ -49,7 +49,7 @@ def method_rows(titles: Sequence[str], count: int) -> tuple[Drawing, list[Axes]]
 
 
 def dots(axes: Axes, estimates: Sequence[Estimate], row_colours: Sequence[str]) -> None:
-    """A dot in each of `method_rows`, with its interval as a line."""
+    """Draw a dot in each of `method_rows`, with its interval as a line."""
     value, low, high = np.reshape(estimates, (-1, 3)).T
     axes.hlines(range(len(value)), low, high, colors=row_colours, linewidth=1.1)
     axes.scatter(value, range(len(value)), s=20, c=row_colours, zorder=3, linewidths=0)
@@ -73,7 +73,7 @@ def log_x(axes: Axes) -> None:
 def boxplots(summary: Summary, block: Block, name: str) -> Figure:
     keys = list(summary.methods)
     drawing, panels = method_rows([summary.methods[key].card.title for key in keys], len(block.metrics))
-    for axes, (metric, about) in zip(panels, block.metrics.items(), strict=True):
+    for axes, (metric, card) in zip(panels, block.metrics.items(), strict=True):
         values = [block.shared[metric][key].dropna().to_numpy() for key in keys]
         thin = {"linewidth": 0.6}
         boxes = axes.boxplot(
@@ -93,7 +93,7 @@ def boxplots(summary: Summary, block: Block, name: str) -> Figure:
         )
         for box, colour in zip(boxes["boxes"], colours(summary).values(), strict=True):
             box.set_facecolor(colour)
-        axes.set_title(about.label)
+        axes.set_title(card.label)
         axes.grid(axis="y", visible=False)
     reach = "1.5 interquartile ranges" if block.slices <= MOST_OUTLIER_SLICES else "the least and the most"
     caption = (
@@ -104,7 +104,7 @@ def boxplots(summary: Summary, block: Block, name: str) -> Figure:
 
 
 def dose_curves(summary: Summary, blocks: Sequence[Block], name: str) -> Figure:
-    shown = {name: about for name, about in blocks[0].metrics.items() if name == "ssim" or name not in METRICS}
+    shown = {name: card for name, card in blocks[0].metrics.items() if name == "ssim" or name not in METRICS}
     rows = math.ceil((2 + len(shown)) / 3)
     drawing, panels = panels_of(3, 0.7 + 2.2 * rows, rows)
     while len(panels) > 2 + len(shown):
@@ -115,7 +115,7 @@ def dose_curves(summary: Summary, blocks: Sequence[Block], name: str) -> Figure:
         gain = [mean["psnr"][key] - mean["psnr"].get(INPUT, np.nan) for mean in means]
         for axes, values in zip(panels, (psnr, gain, *others), strict=True):
             axes.plot(percent, values, color=colour, marker=markers(summary)[key])
-    titles = (metric_label("psnr"), "PSNR over the input (dB) ↑", *(about.label for about in shown.values()))
+    titles = (metric_label("psnr"), "PSNR over the input (dB) ↑", *(card.label for card in shown.values()))
     for axes, title in zip(panels, titles, strict=True):
         log_x(axes)
         axes.set(title=title, xlabel="Dose (%)", xticks=percent)
@@ -125,14 +125,16 @@ def dose_curves(summary: Summary, blocks: Sequence[Block], name: str) -> Figure:
 
 
 def region_means(summary: Summary, blocks: Sequence[Block]) -> Figure:
-    """Dots, since bars from zero would all look alike."""
+    """Draw each region's mean scores as dots, since bars from zero would all look alike."""
     shown, keys = blocks[:MOST_REGIONS], list(summary.methods)
     drawing, panels = method_rows([summary.methods[key].card.title for key in keys], 2 * len(shown))
     for axes, (block, metric) in zip(panels, product(shown, ("psnr", "ssim")), strict=True):
         dots(axes, [Estimate(value) for value in block.means()[metric][keys]], list(colours(summary).values()))
         axes.set_title(f"{block.region[:24]}\n{metric_label(metric)}")
-    some = f" The first {len(shown)} of {len(blocks)} regions." if len(blocks) > len(shown) else ""
-    return Figure("regions", f"Mean score per region, {block_label(shown[0])}. Means are over subjects.{some}", drawing)
+    limit_note = f" The first {len(shown)} of {len(blocks)} regions." if len(blocks) > len(shown) else ""
+    return Figure(
+        "regions", f"Mean score per region, {block_label(shown[0])}. Means are over subjects.{limit_note}", drawing
+    )
 
 
 def validation_curves(summary: Summary) -> Figure | None:

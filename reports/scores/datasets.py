@@ -18,30 +18,30 @@ from .tables import by_columns, marked
 
 
 def _leading_blocks(summary: Summary) -> list[Block]:
-    """One for each body part: under its own protocol, at the dose nearest a quarter."""
-    own = [
+    """Return a block for each body part: under its own protocol, at the dose nearest a quarter."""
+    blocks = [
         block
         for block in summary.blocks
         if block.family == summary.primary_block.family or block.part == block.protocol
     ]
-    families = dict.fromkeys(block.family for block in own)
-    return [nearest_quarter_dose(block for block in own if block.family == family) for family in families]
+    families = dict.fromkeys(block.family for block in blocks)
+    return [nearest_quarter_dose(block for block in blocks if block.family == family) for family in families]
 
 
 def _overview(summaries: Mapping[str, Summary], metric: str) -> Table:
     first = next(iter(summaries.values()))
-    about = first.primary_block.metrics[metric]
+    card = first.primary_block.metrics[metric]
     keys, header, columns, details = list(first.methods), ["Model"], [], []
     other_orders = list[str]()
     for name, summary in summaries.items():
         for block in _leading_blocks(summary):
             means, cells = block.means()[metric], []
             for key in keys:
-                cell = number(means[key], f".{about.decimals}f")
-                gain = number(means[key] - means.get(INPUT, math.nan), f"+.{about.decimals}f").text
+                cell = number(means[key], f".{card.decimals}f")
+                gain = number(means[key] - means.get(INPUT, math.nan), f"+.{card.decimals}f").text
                 foreign = block.dose in dict(outside_fitted_noise(summary, summary.methods[key]))
                 cells.append(cell if key == INPUT else replace(cell, note=f"({gain}){' †' if foreign else ''}"))
-            columns.append(marked(cells, about.higher_is_better))
+            columns.append(marked(cells, card.higher_is_better))
             label = f"{name}, {block.part}" if block.part else name
             header.append(f"{label}\n{dose_label(block.dose)}")
             size = f"{counted(block.slices, 'slice')} of {counted(block.subjects, 'subject')}"
@@ -49,13 +49,13 @@ def _overview(summaries: Mapping[str, Summary], metric: str) -> Table:
             details.append(f"{label}: {size}{simulated}, {protocol_label(block.protocol)}")
             other_orders += [f" {label}: {sentence}" for sentence in block.other_order(summary.titles, [metric])]
     caption = (
-        f"{about.label} by model and data set. Means are over subjects, and in brackets is the change from that data "
+        f"{card.label} by model and data set. Means are over subjects, and in brackets is the change from that data "
         f"set's input. Compare within a column only; best in bold, second best underlined. {'; '.join(details)}."
     )
     caption += "".join(other_orders)
     if any("†" in cell.note for column in columns for cell in column):
         caption += " † The noise lies outside what its strength was tuned on."
-    return Table(f"by-dataset-{metric}", caption, header, by_columns(first, keys, columns), about.title)
+    return Table(f"by-dataset-{metric}", caption, header, by_columns(first, keys, columns), card.title)
 
 
 def _who_generalises(summaries: Mapping[str, Summary]) -> Text:
@@ -94,33 +94,33 @@ def _file_suffixes(names: Sequence[str]) -> dict[str, str]:
 
 
 def in_turn(items: Mapping[str, Sequence[Item]]) -> list[Item]:
-    """For a section whose texts, figures and tables must keep their order: each data set's under its name."""
+    """List each data set's items under its name, for a section whose texts, figures and tables keep their order."""
     if len(items) == 1:
         return list(*items.values())
-    suffixes, found = _file_suffixes(list(items)), list[Item]()
-    for name, own in items.items():
-        for item in own:
+    suffixes, merged = _file_suffixes(list(items)), list[Item]()
+    for name, dataset_items in items.items():
+        for item in dataset_items:
             if isinstance(item, Heading):
                 item = Heading(f"{name}: {item.text}")
             elif isinstance(item, Tabs):
-                item = replace(item, items=[replace(one, name=one.name + suffixes[name]) for one in item.items])
+                item = replace(item, items=[replace(tab, name=tab.name + suffixes[name]) for tab in item.items])
             elif not isinstance(item, Text):
                 item = replace(item, name=item.name + suffixes[name])
-            found.append(item)
-    return found
+            merged.append(item)
+    return merged
 
 
 def side_by_side(items: Mapping[str, Sequence[Item]]) -> list[Item]:
-    """One section's items, by data set, as one list. Like tables and figures share tabs; equal texts stand once."""
+    """Merge the data sets' items of one section. Like tables and figures share tabs, and equal texts stand once."""
     if len(items) == 1:
         return list(*items.values())
     suffixes = _file_suffixes(list(items))
     texts: dict[Text, list[str]] = {}
     groups: dict[tuple[str, int], list[Table | Figure]] = {}
     first_tabs: dict[tuple[str, int], int] = {}
-    for name, own in items.items():
+    for name, dataset_items in items.items():
         seen = Counter[str]()
-        for item in own:
+        for item in dataset_items:
             if isinstance(item, Text):
                 texts.setdefault(item, []).append(name)
                 continue
@@ -130,8 +130,8 @@ def side_by_side(items: Mapping[str, Sequence[Item]]) -> list[Item]:
             seen[kind] += 1
             first_tabs.setdefault((kind, seen[kind]), item.first if isinstance(item, Tabs) else 0)
             groups.setdefault((kind, seen[kind]), []).extend(
-                replace(one, name=one.name + suffixes[name], tab=f"{name}: {one.tab}" if one.tab else name)
-                for one in inner
+                replace(shown, name=shown.name + suffixes[name], tab=f"{name}: {shown.tab}" if shown.tab else name)
+                for shown in inner
             )
     merged: list[Item] = [
         text if len(names) == len(items) else replace(text, lead=f"{', '.join(names)}: {text.lead}".strip())

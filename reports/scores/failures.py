@@ -14,7 +14,7 @@ RANKS = ("Worst slice", "Second worst", "Third worst")
 
 
 def worst_slices(summary: Summary, block: Block) -> Iterator[tuple[str, list[tuple[int, float]]]]:
-    """For each method but the input, the numbers of its worst pairs with their gains in dB."""
+    """Yield, for each method but the input, the numbers of its worst pairs with their gains in dB."""
     gains = block.gains()
     gains = gains.set_axis([summary.pair_numbers[place, block.dose] for place in gains.index]).sort_index()
     for key in (key for key in summary.methods if key in gains):
@@ -65,5 +65,5 @@ def _finding(summary: Summary) -> Text:
 def failure_items(summary: Summary) -> list[Item]:
     if summary.primary_block.gains().empty:
         return []
-    found = [_table(summary, block) for block in summary.blocks]
-    return [_finding(summary), *tabs(found, summary.blocks.index(summary.primary_block))]
+    tables = [_table(summary, block) for block in summary.blocks]
+    return [_finding(summary), *tabs(tables, summary.blocks.index(summary.primary_block))]

@@ -21,37 +21,39 @@ STILL_RISING_DB = 0.1
 
 
 def caveats(summaries: Mapping[str, Summary]) -> list[Text]:
-    """What limits every number below it. `summaries` are by data set."""
+    """Say what limits every number of the report. `summaries` are by data set."""
     summary = next(iter(summaries.values()))
-    results, found = summary.results, []
-    indexes = {name: one.results.data.index for name, one in summaries.items()}
+    results, sentences = summary.results, []
+    indexes = {name: of_dataset.results.data.index for name, of_dataset in summaries.items()}
 
     def of(names: Sequence[str]) -> str:
         return f" in {' and '.join(f'“{name}”' for name in names)}" if len(summaries) > 1 else ""
 
     if summary.has_compact:
-        found.append(
+        sentences.append(
             "Networks marked compact are narrower or shallower than published, and briefly trained. Their ranking "
             "is not that of the published networks."
         )
     if leaking := [name for name, index in indexes.items() if index.leaks]:
-        found.append(
+        sentences.append(
             f"This split{of(leaking)} leaks: test slices lie next to training slices, so the scores of trained methods "
             "are too high."
         )
     if simulated := [name for name, index in indexes.items() if index.origin == "simulated here"]:
-        found.append(f"The low doses{of(simulated)} are simulated, and may rank methods otherwise than scanned ones.")
-    found += [check.sentence for check in checks_against_paper(summary) if check.is_missing or check.differs]
+        sentences.append(
+            f"The low doses{of(simulated)} are simulated, and may rank methods otherwise than scanned ones."
+        )
+    sentences += [check.sentence for check in checks_against_paper(summary) if check.is_missing or check.differs]
     if unknown := [method.card.title for method in summary.methods.values() if method.has_unknown_training]:
-        found.append(
+        sentences.append(
             f"The training subjects of {', '.join(unknown)} are unknown. If they include test subjects, those scores "
             "are too high."
         )
     if rebuilt := [method.card.title for method in summary.methods.values() if method.card.reconstructed]:
-        found.append(f"Wholly or partly our reconstruction, not their authors' code: {', '.join(rebuilt)}.")
+        sentences.append(f"Wholly or partly our reconstruction, not their authors' code: {', '.join(rebuilt)}.")
     if failed := len(results.failed) + len(results.impossible):
-        found.append(f"{counted(failed, 'job')} failed; see the notices.")
-    return [Text(" ".join(found), warning=True)] if found else []
+        sentences.append(f"{counted(failed, 'job')} failed; see the notices.")
+    return [Text(" ".join(sentences), warning=True)] if sentences else []
 
 
 def _verdict(test: Comparison, rival: str) -> str:
@@ -108,19 +110,19 @@ def answer(summary: Summary, block: Block) -> Text:
 
 
 def other_metrics(summary: Summary) -> list[Text]:
-    """Who leads by each metric but PSNR, since the leader often differs."""
-    home, leads = summary.primary_block, dict[str, list[str]]()
-    metrics = [metric for metric in home.metrics if metric != "psnr" and home.means()[metric].notna().all()]
+    """Say who leads by each metric but PSNR, since the leader often differs."""
+    block, leads = summary.primary_block, dict[str, list[str]]()
+    metrics = [metric for metric in block.metrics if metric != "psnr" and block.means()[metric].notna().all()]
     for metric in metrics:
-        leads.setdefault(home.ranking(metric)[0], []).append(home.metrics[metric].title)
+        leads.setdefault(block.ranking(metric)[0], []).append(block.metrics[metric].title)
     parts = [f"{summary.methods[key].card.title} by {', '.join(titles)}" for key, titles in leads.items()]
-    lead = f"The best mean over subjects by the other metrics, at {dose_label(home.dose)}:"
-    text = " ".join([f"{'; '.join(parts)}.", *home.other_order(summary.titles, metrics)])
+    lead = f"The best mean over subjects by the other metrics, at {dose_label(block.dose)}:"
+    text = " ".join([f"{'; '.join(parts)}.", *block.other_order(summary.titles, metrics)])
     return [Text(text, lead)] if parts and len(summary.methods) > 1 else []
 
 
 def _still_improving(job: JobRecord) -> float:
-    """The validation gain over the last third of training, if the last validation was the best."""
+    """Return the validation gain over the last third of training, if the last validation was the best."""
     psnr = [row["psnr"] for row in job.curve]
     if len(psnr) < 2 or psnr[-1] < max(psnr):
         return 0.0
@@ -128,23 +130,23 @@ def _still_improving(job: JobRecord) -> float:
 
 
 def notices(summary: Summary) -> list[Text]:
-    results, found = summary.results, []
+    results, texts = summary.results, []
     for job in (job for job in results.jobs if job.status != "done"):
         how = f"failed: {public_cause(job.cause)}" if job.status == "failed" else "has not finished"
-        found.append(
+        texts.append(
             Text(f"(fold {job.fold}, seed {job.seed}) {how}. It is left out of the results.", job.card.title, True)
         )
     for job in (job for job in results.jobs if job.name in results.impossible):
         text = f"(fold {job.fold}, seed {job.seed}) is not ranked: {results.impossible[job.name]}."
-        found.append(Text(text, job.card.title, True))
+        texts.append(Text(text, job.card.title, True))
     for job in (job for job in results.failed if job.status == "done"):
-        found.append(Text(f"failed on the scans without a reference: {public_cause(job.cause)}.", job.card.title, True))
+        texts.append(Text(f"failed on the scans without a reference: {public_cause(job.cause)}.", job.card.title, True))
     if suspects := ", ".join(f"{count} {fault}" for fault, count in results.run.suspect_pairs.items()):
         among = "the tested" if results.data.is_evaluation else "all"
         text = f"Among {among} pairs, {suspects}. Scores on such pairs say little about denoising."
-        found.append(Text(text, "Data", True))
-    found += [Text(f"{'; '.join(cases)}.", lead) for lead, cases in _warning_signs(summary).items() if cases]
-    return found + _how_to_continue(summary)
+        texts.append(Text(text, "Data", True))
+    texts += [Text(f"{'; '.join(cases)}.", lead) for lead, cases in _warning_signs(summary).items() if cases]
+    return texts + _how_to_continue(summary)
 
 
 def _rising_db(summary: Summary) -> dict[str, float]:
@@ -153,17 +155,17 @@ def _rising_db(summary: Summary) -> dict[str, float]:
 
 
 def _how_to_continue(summary: Summary) -> list[Text]:
-    """It names no path, since one may hold a patient's name."""
+    """Give the command that continues training. It names no path, since one may hold a patient's name."""
     if not (names := ",".join(dict.fromkeys(key.partition("@")[0] for key in _rising_db(summary)))):
         return []
     settings = summary.results.run.settings
     code = [f" --{flag} FILE" for flag, key in (("plugin", "plugins"), ("config", "definitions")) if settings.get(key)]
     command = f"ldct-bench run --continue THIS_RUN --methods {names}{''.join(code)} --out NEW_RUN"
-    return [Text(command, "To train on, for as many steps again:")]
+    return [Text(command, "To continue training for as many steps again:")]
 
 
 def _warning_signs(summary: Summary) -> dict[str, list[str]]:
-    """For each kind of trouble, the methods that show it."""
+    """Return, for each kind of trouble, the methods that show it."""
     signs: dict[str, list[str]] = {}
     means = {tab_label(summary, block, with_dose=True): block.means()["psnr"] for block in summary.blocks}
     titles = summary.titles
@@ -175,15 +177,15 @@ def _warning_signs(summary: Summary) -> dict[str, list[str]]:
         signs[f"Lower PSNR than the control {titles[control]}:"] = [
             f"{title} at {' and '.join(where)}" for title, where in worse.items() if where
         ]
-    shifts, own_bias = shift_means(summary), []
+    shifts, input_bias = shift_means(summary), []
     if INPUT in titles:
         input_hu = shifts.T[INPUT]
         worst = str(input_hu.abs().fillna(0).idxmax())
         if abs(input_hu[worst]) > SHIFT_HU:
-            own_bias.append(f"by {number(input_hu[worst], '+.1f').text} HU at {worst}")
+            input_bias.append(f"by {number(input_hu[worst], '+.1f').text} HU at {worst}")
         # A method is to blame only for lying outside the span from the reference to the input.
         shifts -= shifts.clip(upper=input_hu.clip(lower=0), axis=1).clip(input_hu.clip(upper=0), axis=1)
-    signs["The input's own soft tissue differs from the reference's:"] = own_bias
+    signs["The input's own soft tissue differs from the reference's:"] = input_bias
     largest = {key: max(((shifts[dose][key], dose) for dose in shifts), key=lambda s: abs(s[0])) for key in titles}
     signs[f"Shifts soft tissue by over {SHIFT_HU:g} HU, beyond any bias of the input:"] = [
         f"{titles[key]} by {number(hu, '+.1f').text} HU at {dose}"

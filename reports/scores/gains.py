@@ -47,7 +47,7 @@ def _row_label(method: Method) -> str:
 
 def draw_gains(axes: Axes, summary: Summary, block: Block, metric: str) -> None:
     """Draw a row per method, from the best: a tick for each subject's gain, and a dot with the mean's interval."""
-    gains, about, scores = gains_over_input(block, metric), block.metrics[metric], block.by_subject[metric]
+    gains, card, scores = gains_over_input(block, metric), block.metrics[metric], block.by_subject[metric]
     colour = colours(summary)
     for row, key in enumerate(gains):
         subject_gains = scores[key] - scores[INPUT]
@@ -58,10 +58,10 @@ def draw_gains(axes: Axes, summary: Summary, block: Block, metric: str) -> None:
     axes.set_ylim(max(1, len(gains)) - 0.4, -0.6)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", visible=False)
-    unit, direction = f" ({about.unit})" if about.unit else "", "higher" if about.higher_is_better else "lower"
-    axes.set_xlabel(f"{about.title} minus the input's{unit}; {direction} is better")
+    unit, direction = f" ({card.unit})" if card.unit else "", "higher" if card.higher_is_better else "lower"
+    axes.set_xlabel(f"{card.title} minus the input's{unit}; {direction} is better")
     if not gains:
-        axes.text(0.5, 0.5, f"No method has a {about.title} to compare", ha="center", transform=axes.transAxes)
+        axes.text(0.5, 0.5, f"No method has a {card.title} to compare", ha="center", transform=axes.transAxes)
 
 
 def _title(scores: DatasetBlock, metric: str, *, with_dataset: bool) -> str:

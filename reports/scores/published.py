@@ -16,8 +16,8 @@ from ..prose.provenance import budget
 from .tables import cost_means, name_cell
 
 
-def _ours(summary: Summary, method: str) -> str | None:
-    """The run's key for a method of the paper, whatever dose it was trained at."""
+def _our_key(summary: Summary, method: str) -> str | None:
+    """Return the run's key for a method of the paper, whatever dose it was trained at."""
     return next((key for key in summary.methods if canonical(key.partition("@")[0]) == canonical(method)), None)
 
 
@@ -27,7 +27,7 @@ def _side_by_side(summary: Summary, paper: Paper, block: Block, rows: list[Publi
     digits = {m: max(len(f"{row.scores.get(m, 0):g}".partition(".")[2]) for row in rows) for m in metrics} | {"psnr": 2}
     lines = []
     for row in rows:
-        key = _ours(summary, row.method)
+        key = _our_key(summary, row.method)
         line = [name_cell(summary, key) if key else Cell(row.method, note="not run")]
         for metric in metrics:
             theirs = row.scores.get(metric)
@@ -46,24 +46,26 @@ def _side_by_side(summary: Summary, paper: Paper, block: Block, rows: list[Publi
 
 def _claims(summary: Summary, paper: Paper, block: Block, rows: list[PublishedRow]) -> Table | None:
     proposed = next((row for row in rows if canonical(row.method) == canonical(paper.proposed)), None)
-    if not (proposed and (ours := _ours(summary, proposed.method))):
+    if not (proposed and (proposed_key := _our_key(summary, proposed.method))):
         return None
     lines = []
     for metric in (metric for metric in paper.claim_metrics if metric in proposed.scores):
         means, by_seed, pattern = block.means()[metric], block.seed_means()[metric], f"+.{METRICS[metric].decimals}f"
         for row in rows:
-            if row is proposed or metric not in row.scores or not (key := _ours(summary, row.method)):
+            if row is proposed or metric not in row.scores or not (key := _our_key(summary, row.method)):
                 continue
-            theirs, found = proposed.scores[metric] - row.scores[metric], means[ours] - means[key]
+            theirs, ours = proposed.scores[metric] - row.scores[metric], means[proposed_key] - means[key]
             # A method that was run once stands against every seed of the other.
-            a, b = (seeds if len(seeds) > 1 else seeds.iloc[0] for seeds in (by_seed.loc[ours], by_seed.loc[key]))
-            spread = (a - b).std() if len(by_seed.loc[ours]) + len(by_seed.loc[key]) > 2 else math.nan
-            agrees = MISSING if not theirs or math.isnan(found) else "yes" if theirs * found > 0 else "no"
-            cells = [number(theirs, pattern), number(found, pattern), number(spread, pattern[1:]), Cell(agrees)]
+            a, b = (
+                seeds if len(seeds) > 1 else seeds.iloc[0] for seeds in (by_seed.loc[proposed_key], by_seed.loc[key])
+            )
+            spread = (a - b).std() if len(by_seed.loc[proposed_key]) + len(by_seed.loc[key]) > 2 else math.nan
+            agrees = MISSING if not theirs or math.isnan(ours) else "yes" if theirs * ours > 0 else "no"
+            cells = [number(theirs, pattern), number(ours, pattern), number(spread, pattern[1:]), Cell(agrees)]
             lines.append([name_cell(summary, key), Cell(metric_label(metric)), *cells])
     caption = (
-        f"The paper's claims: {summary.methods[ours].label} minus each other method, {block_label(block)}. Ours is "
-        "the mean over subjects, and the SD is that of the difference from seed to seed."
+        f"The paper's claims: {summary.methods[proposed_key].label} minus each other method, {block_label(block)}. "
+        "Ours is the mean over subjects, and the SD is that of the difference from seed to seed."
     )
     header = ["Against", "Metric", "Paper", "Ours", "SD over seeds", "Same sign"]
     return (
@@ -84,7 +86,7 @@ def _costs(summary: Summary, paper: Paper) -> list[Item]:
             number(costs["seconds_per_slice"][key], ".3f"),
         ]
         for row in paper.costs
-        if (key := _ours(summary, row.method))
+        if (key := _our_key(summary, row.method))
     ]
     header = ["Method", "Parameters (M)\npaper", "Parameters (M)\nours", "s/slice\npaper", "s/slice\nours"]
     caption = f"The paper's costs beside ours, whose device and fast paths the table of costs names. {paper.cost_note}"

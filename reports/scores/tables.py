@@ -21,8 +21,8 @@ from ..prose.provenance import marks
 
 def name_cell(summary: Summary, key: str) -> Cell:
     method = summary.methods[key]
-    own = tuple(marks(summary.methods.values(), method))
-    return Cell(method.card.title, note=", ".join(own), colour=colours(summary)[key], marks=own)
+    labels = tuple(marks(summary.methods.values(), method))
+    return Cell(method.card.title, note=", ".join(labels), colour=colours(summary)[key], marks=labels)
 
 
 def mean_and_spread(mean: float, spread: float, decimals: int) -> Cell:
@@ -47,7 +47,7 @@ def score_column(
     block: Block, keys: Sequence[str], metric: str, *, is_balanced: bool, with_sd: bool = True
 ) -> list[Cell]:
     """Give the mean over subjects. Unless the table `is_balanced`, the mean over slices stands beneath it."""
-    scores, about, cells = block.shared[metric], block.metrics[metric], []
+    scores, card, cells = block.shared[metric], block.metrics[metric], []
     means, missing = block.means()[metric], block.missing()[metric]
     for key in keys:
         mean, slice_mean, spread = means[key], scores[key].mean(), scores[key].std() if with_sd else math.nan
@@ -55,12 +55,12 @@ def score_column(
         if math.isnan(mean):  # after a dash, the count would read as a negative score
             text = "n/a"
         elif is_balanced:
-            text = mean_and_spread(mean, spread, about.decimals).text
+            text = mean_and_spread(mean, spread, card.decimals).text
         else:
-            text = number(mean, f".{about.decimals}f").text
-            notes.insert(0, mean_and_spread(slice_mean, spread, about.decimals).text)
+            text = number(mean, f".{card.decimals}f").text
+            notes.insert(0, mean_and_spread(slice_mean, spread, card.decimals).text)
         cells.append(Cell(text, mean, spread, slice_mean, note=", ".join(notes), below=True))
-    return marked(cells, about.higher_is_better)
+    return marked(cells, card.higher_is_better)
 
 
 def what_is_averaged(blocks: Sequence[Block], *, with_sd: bool = True) -> str:
@@ -75,7 +75,7 @@ def what_is_averaged(blocks: Sequence[Block], *, with_sd: bool = True) -> str:
 def score_notes(summary: Summary, block: Block) -> list[str]:
     """Say what the block's scores cannot be read without."""
     metrics = block.metrics
-    notes = [about.description for about in metrics.values() if about.description]
+    notes = [card.description for card in metrics.values() if card.description]
     scoring = summary.results.scoring
     if CNR in metrics and scoring.cnr_regions:
         numbers = [
@@ -104,7 +104,7 @@ def score_table(summary: Summary, block: Block, name: str) -> Table:
         f"{scoring_label(block)}. {what_is_averaged([block])}. Best in bold, second best underlined."
     )
     caption = " ".join([caption, *block.other_order(summary.titles, block.metrics), *score_notes(summary, block)])
-    header, rows = ["Method", *(about.label for about in block.metrics.values())], by_columns(summary, keys, columns)
+    header, rows = ["Method", *(card.label for card in block.metrics.values())], by_columns(summary, keys, columns)
     return Table(name, caption, header, rows, tab_label(summary, block), dose_label(block.dose))
 
 
@@ -113,8 +113,8 @@ def p_cell(p: float) -> Cell:
 
 
 def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> Table:
-    family, about, titles = block.comparisons(summary.baseline, metric), block.metrics[metric], summary.titles
-    pattern, tested = f"+.{about.decimals}f", any(math.isfinite(test.p) for test in family)
+    family, card, titles = block.comparisons(summary.baseline, metric), block.metrics[metric], summary.titles
+    pattern, tested = f"+.{card.decimals}f", any(math.isfinite(test.p) for test in family)
     rows = []
     for test in sorted(family, key=lambda test: (test.against != summary.baseline, list(titles).index(test.method))):
         pair = Cell(f"{titles[test.method]} minus {titles[test.against]}")
@@ -127,7 +127,7 @@ def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> 
                 *(inference if tested else []),
             ]
         )
-    header = ["Method", "Subjects", f"Δ {about.label}"]
+    header = ["Method", "Subjects", f"Δ {card.label}"]
     if tested:
         header += ["95% CI from", "to", "p", "p (Holm)"]
     how = (
@@ -141,10 +141,10 @@ def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> 
             "other method."
         )
     caption = (
-        f"{about.title} of each method minus that of {summary.methods[summary.baseline].label}. "
+        f"{card.title} of each method minus that of {summary.methods[summary.baseline].label}. "
         f"At {block_label(block)}. Paired differences are averaged within each subject first. {how}"
     )
-    tab = ", ".join(filter(None, (about.title, tab_label(summary, block))))
+    tab = ", ".join(filter(None, (card.title, tab_label(summary, block))))
     return Table(
         name, caption, header, rows, tab, dose_label(block.dose), block is summary.primary_block or metric == "psnr"
     )
@@ -153,25 +153,25 @@ def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> 
 def seed_table(summary: Summary, block: Block, name: str) -> Table:
     by_seed = block.seed_means()
     means, spreads, seeds = (by_seed.groupby("key").mean(), by_seed.groupby("key").std(), by_seed.groupby("key").size())
-    shown = {m: about for m, about in block.metrics.items() if m in ("psnr", "ssim", "vif") or m not in METRICS}
+    shown = {m: card for m, card in block.metrics.items() if m in ("psnr", "ssim", "vif") or m not in METRICS}
     rows = [
         [name_cell(summary, key), number(int(seeds[key]), "d")]
-        + [mean_and_spread(means[m][key], spreads[m][key], about.decimals + 1) for m, about in shown.items()]
+        + [mean_and_spread(means[m][key], spreads[m][key], card.decimals + 1) for m, card in shown.items()]
         for key in summary.methods
         if key in seeds
     ]
     caption = f"Mean ± SD between seeds of the mean over test subjects. At {block_label(block)}. "
     caption += "Methods that draw nothing at random run once."
-    header = ["Method", "Seeds", *(about.label for about in shown.values())]
+    header = ["Method", "Seeds", *(card.label for card in shown.values())]
     return Table(name, caption, header, rows, tab_label(summary, block), dose_label(block.dose))
 
 
-def protocol_tables(summary: Summary, home: Block) -> tuple[Table, list[Table]]:
-    """PSNR on `home`'s slices under every protocol: side by side, and as one ranking per protocol."""
-    scores = summary.counted(at_dose(summary.results.protocol_scores, home.dose))
-    scores = scores[scores["subject"].isin(home.rows["subject"])]
+def protocol_tables(summary: Summary, source_block: Block) -> tuple[Table, list[Table]]:
+    """Tabulate PSNR on one block's slices under every protocol: side by side, and as one ranking per protocol."""
+    scores = summary.counted(at_dose(summary.results.protocol_scores, source_block.dose))
+    scores = scores[scores["subject"].isin(source_block.rows["subject"])]
     blocks = {block.protocol: block for block in blocks_of(scores)}
-    keys, before, rankings, columns = list(summary.methods), blocks[home.protocol].ranking(), [], []
+    keys, before, rankings, columns = list(summary.methods), blocks[source_block.protocol].ranking(), [], []
     for protocol in PROTOCOLS:
         order, psnr = blocks[protocol].ranking(), blocks[protocol].means()["psnr"]
         cells = dict(zip(keys, marked([number(psnr[key], ".2f") for key in keys]), strict=True))
@@ -184,20 +184,20 @@ def protocol_tables(summary: Summary, home: Block) -> tuple[Table, list[Table]]:
             rows.append(
                 [name_cell(summary, key), number(rank + 1, "d"), cells[key], move if key in before else Cell(MISSING)]
             )
-        caption = f"Ranking by whole-slice PSNR, {dose_label(home.dose)}, {protocol_label(protocol)}."
+        caption = f"Ranking by whole-slice PSNR, {dose_label(source_block.dose)}, {protocol_label(protocol)}."
         caption += " Means are over subjects."
-        header = ["Method", "Rank", metric_label("psnr"), f"Against {home.protocol}"]
+        header = ["Method", "Rank", metric_label("psnr"), f"Against {source_block.protocol}"]
         rankings.append(Table(f"ranking-{protocol}", caption, header, rows, protocol))
     windows = "; ".join(f"{name}: {protocol.description}" for name, protocol in PROTOCOLS.items())
     caption = (
-        f"Whole-slice PSNR in dB (and rank) at {dose_label(home.dose)}. Means are over subjects. Compare within a "
-        f"column only. {windows}."
+        f"Whole-slice PSNR in dB (and rank) at {dose_label(source_block.dose)}. Means are over subjects. Compare "
+        f"within a column only. {windows}."
     )
     return Table("protocols", caption, ["Method", *PROTOCOLS], by_columns(summary, keys, columns)), rankings
 
 
 def transfer_table(summary: Summary) -> Table:
-    """Training dose by test dose."""
+    """Tabulate PSNR by training dose and test dose."""
     blocks, keys = (
         [block for block in summary.blocks if block.family == summary.primary_block.family],
         list(summary.methods),
@@ -215,7 +215,7 @@ def transfer_table(summary: Summary) -> Table:
 
 
 def shift_means(summary: Summary) -> pd.DataFrame:
-    """Soft-tissue shift in HU: a row per method, a column per dose."""
+    """Return the soft-tissue shift in HU: a row per method, a column per dose."""
     shifts = summary.counted(summary.results.shifts)
     doses = dict.fromkeys(block.dose for block in summary.blocks)
     return pd.DataFrame({dose_label(dose): at_dose(shifts, dose).groupby("key")["value"].mean() for dose in doses})

@@ -1,17 +1,17 @@
 // The page: the one dose, tabs, figures and printing.
-const doseChoice = document.getElementById("dose"), homeDose = doseChoice.querySelector("[selected]")?.value;
+const doseChoice = document.getElementById("dose"), primaryDose = doseChoice.querySelector("[selected]")?.value;
 const fitTables = (root) => all(".table:not([hidden])", root).forEach(fitTable);
 
-// Of things that have a dose, the one to show, and what to say if it is not at the chosen dose.
+// Returns which of the options to show, and what to say if it is not at the chosen dose.
 function atDose(options, doseOf) {
-  const one = [doseChoice.value, "", homeDose].map((dose) => options.find((option) => doseOf(option) === dose)).find(Boolean) ?? options[0];
-  const other = doseOf(one) && doseOf(one) !== doseChoice.value;
-  return [one, other ? `This is at ${doseOf(one)}. There is none at ${doseChoice.value}.` : ""];
+  const shown = [doseChoice.value, "", primaryDose].map((dose) => options.find((option) => doseOf(option) === dose)).find(Boolean) ?? options[0];
+  const other = doseOf(shown) && doseOf(shown) !== doseChoice.value;
+  return [shown, other ? `This is at ${doseOf(shown)}. There is none at ${doseChoice.value}.` : ""];
 }
 
 const groups = all(".tabs").map((group) => {
   const panels = all(":scope > figure", group), names = [...new Set(panels.map((panel) => panel.dataset.tab))];
-  const note = made("p", { className: "other-dose" }), choices = made("div", { className: "choices", role: "group" });
+  const note = newElement("p", { className: "other-dose" }), choices = newElement("div", { className: "choices", role: "group" });
   let chosen = panels[Number(group.dataset.first)].dataset.tab;
   const show = () => {
     const [shown, remark] = atDose(panels.filter((panel) => panel.dataset.tab === chosen), (panel) => panel.dataset.dose);
@@ -20,7 +20,7 @@ const groups = all(".tabs").map((group) => {
     Object.assign(note, { textContent: remark, hidden: !remark });
     fitTables(group);
   };
-  choices.append(...names.map((name) => made("button", { type: "button", textContent: name, onclick: () => { chosen = name; show(); } })));
+  choices.append(...names.map((name) => newElement("button", { type: "button", textContent: name, onclick: () => { chosen = name; show(); } })));
   group.prepend(...(names.length > 1 ? [choices] : []), note);
   return show;
 });
@@ -56,7 +56,7 @@ document.addEventListener("click", ({ target }) => {
   }
   if (target.dataset.picture === "png") {
     const scale = image.src.startsWith("data:image/svg") ? 300 / 96 : 1;
-    const canvas = made("canvas", { width: scale * image.naturalWidth, height: scale * image.naturalHeight });
+    const canvas = newElement("canvas", { width: scale * image.naturalWidth, height: scale * image.naturalHeight });
     canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
     savePicture(canvas, figure.dataset.name);
   }

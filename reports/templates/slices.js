@@ -1,7 +1,7 @@
 // Every slice's scores: a chart and a table for one method at a time.
 const perSlice = viewer && JSON.parse(document.getElementById("per-slice-data").textContent);
 
-// The inverse of `_packed` in parts/per_slice.py: for each metric, each method's scores by slice.
+// The inverse of `_packed` in formats/per_slice.py: for each metric, each method's scores by slice.
 function unpackScores(block) {
   return (block.unpacked ??= Promise.all(Object.entries(block.scores).map(async ([metric, text]) => {
     const planes = await inflate(text), count = planes.length / 8, slices = block.number.length;
@@ -14,23 +14,23 @@ const digits = (value, metric) => (Number.isFinite(value) ? (value + 0).toFixed(
 const shownDigits = (value, metric) => digits(value, metric).replace("-", "−") || "n/a";
 
 async function scoresOf(number, key) {
-  const block = perSlice.blocks.find((one) => one.number.includes(number)), method = perSlice.methods.find((one) => one.key === key);
+  const block = perSlice.blocks.find((block) => block.number.includes(number)), method = perSlice.methods.find((method) => method.key === key);
   if (!block || !method) return "";
   const scores = await unpackScores(block), place = block.number.indexOf(number);
-  const some = Object.keys(scores).slice(0, 2).map((metric) => `${perSlice.metrics[metric].title} ${shownDigits(scores[metric].get(key)[place], metric)}`);
-  return `${method.label[0]}: ${some.join(", ")}${method.averaged ? ", as a mean over its fits" : ""}.`;
+  const texts = Object.keys(scores).slice(0, 2).map((metric) => `${perSlice.metrics[metric].title} ${shownDigits(scores[metric].get(key)[place], metric)}`);
+  return `${method.label[0]}: ${texts.join(", ")}${method.averaged ? ", as a mean over its fits" : ""}.`;
 }
 
 if (document.getElementById("per-slice")) {
   const ROWS = 10, root = document.getElementById("per-slice"), figure = root.querySelector(".table"), canvas = root.querySelector("canvas");
   const control = (name) => root.querySelector(`[name=${name}]`), methods = perSlice.methods.filter(({ key }) => key !== "input");
-  let now, first = 0, found = -1, updates = 0;
+  let state, first = 0, chosenPlace = -1, updates = 0;
 
-  const nameOf = (place, spelling = 0) => `${now.block.owners[now.block.owner[place]][spelling]}:${now.block.slice[place]}`;
-  const gainsOf = (key) => now.scores[now.metric].get(key).map((value, place) => value - now.scores[now.metric].get("input")[place]);
+  const nameOf = (place, spelling = 0) => `${state.block.owners[state.block.owner[place]][spelling]}:${state.block.slice[place]}`;
+  const gainsOf = (key) => state.scores[state.metric].get(key).map((value, place) => value - state.scores[state.metric].get("input")[place]);
 
   function chart() {
-    const width = canvas.clientWidth, height = canvas.clientHeight, pen = canvas.getContext("2d"), count = now.order.length;
+    const width = canvas.clientWidth, height = canvas.clientHeight, pen = canvas.getContext("2d"), count = state.order.length;
     if (!width) return;
     const lines = methods.map(({ key }) => gainsOf(key));
     let [low, high] = [0, 0];
@@ -41,75 +41,75 @@ if (document.getElementById("per-slice")) {
     pen.fillStyle = "#fff";
     pen.fillRect(0, 0, width, height);
     Object.assign(pen, { font: "11px system-ui, sans-serif", textBaseline: "middle", fillStyle: "#5b6575" });
-    const exact = (high - low || 1) / 4, power = 10 ** Math.floor(Math.log10(exact)), step = power * [1, 2, 5, 10].find((one) => one * power >= exact);
-    pen.fillText(`${now.method.label[0]}: ${perSlice.metrics[now.metric].label[0]} minus the input's`, 62, 8, width - 68);
+    const exact = (high - low || 1) / 4, power = 10 ** Math.floor(Math.log10(exact)), step = power * [1, 2, 5, 10].find((factor) => factor * power >= exact);
+    pen.fillText(`${state.method.label[0]}: ${perSlice.metrics[state.metric].label[0]} minus the input's`, 62, 8, width - 68);
     pen.fillText(nameOf(0), 62, height - 8);
     pen.textAlign = "right";
     if (count > 1) pen.fillText(nameOf(count - 1), width - 6, height - 8);
     for (let tick = Math.ceil(low / step); tick * step <= high; tick++) {
       pen.fillStyle = "#5b6575";
-      pen.fillText(shownDigits(tick * step, now.metric), 56, y(tick * step));
+      pen.fillText(shownDigits(tick * step, state.metric), 56, y(tick * step));
       pen.fillStyle = tick ? "#e6e6e6" : "#1c2330";
       pen.fillRect(62, y(tick * step), width - 68, 1);
     }
     const radius = count > 300 ? 1.3 : 3.5, dot = (place, gain, size) => { pen.beginPath(); pen.arc(x(place), y(gain), size, 0, 7); };
     pen.fillStyle = "#c9ced8";
     for (const line of lines) line.forEach((gain, place) => pen.fillRect(x(place) - radius / 2, y(gain) - radius / 2, radius, radius));
-    pen.fillStyle = now.method.colour;
-    now.gains.forEach((gain, place) => { dot(place, gain, radius); pen.fill(); });
-    if (found >= 0) { dot(found, now.gains[found], 7); pen.stroke(); }
+    pen.fillStyle = state.method.colour;
+    state.gains.forEach((gain, place) => { dot(place, gain, radius); pen.fill(); });
+    if (chosenPlace >= 0) { dot(chosenPlace, state.gains[chosenPlace], 7); pen.stroke(); }
   }
 
   function rowsOf(places, spelling, format) {
-    const metrics = Object.keys(now.scores), about = perSlice.metrics[now.metric];
+    const metrics = Object.keys(state.scores), card = perSlice.metrics[state.metric];
     return [
-      ["Slice", `${about.label[spelling]}, minus the input's`, ...metrics.map((metric) => perSlice.metrics[metric].label[spelling])],
-      ...places.map((place) => [nameOf(place, spelling), format(now.gains[place], now.metric), ...metrics.map((metric) => format(now.scores[metric].get(now.method.key)[place], metric))]),
+      ["Slice", `${card.label[spelling]}, minus the input's`, ...metrics.map((metric) => perSlice.metrics[metric].label[spelling])],
+      ...places.map((place) => [nameOf(place, spelling), format(state.gains[place], state.metric), ...metrics.map((metric) => format(state.scores[metric].get(state.method.key)[place], metric))]),
     ];
   }
 
   function page() {
-    const places = now.order.slice(first, first + ROWS), [header, ...rows] = rowsOf(places, 0, shownDigits), table = made("table");
-    table.createTHead().insertRow().append(...header.map((textContent) => made("th", { scope: "col", textContent })));
+    const places = state.order.slice(first, first + ROWS), [header, ...rows] = rowsOf(places, 0, shownDigits), table = newElement("table");
+    table.createTHead().insertRow().append(...header.map((textContent) => newElement("th", { scope: "col", textContent })));
     const body = table.createTBody();
     rows.forEach((cells, n) => {
-      const row = Object.assign(body.insertRow(), { className: places[n] === found ? "found" : "" });
-      row.append(...cells.map((textContent) => made("td", { textContent })));
-      viewer.link(row.cells[0], now.block.number[places[n]], now.method.key);
+      const row = Object.assign(body.insertRow(), { className: places[n] === chosenPlace ? "found" : "" });
+      row.append(...cells.map((textContent) => newElement("td", { textContent })));
+      viewer.link(row.cells[0], state.block.number[places[n]], state.method.key);
       [...row.cells].slice(1).forEach((cell) => { cell.dataset.value = cell.textContent; });
     });
     figure.querySelector(".parts").replaceChildren(table);
-    root.querySelector(".place").textContent = `${first + 1} to ${first + places.length} of ${now.order.length}`;
+    root.querySelector(".place").textContent = `${first + 1} to ${first + places.length} of ${state.order.length}`;
     control("previous").disabled = first === 0;
-    control("next").disabled = first + ROWS >= now.order.length;
+    control("next").disabled = first + ROWS >= state.order.length;
     fitTable(figure);
     chart();
   }
 
   async function update() {
-    const [block, remark] = atDose(perSlice.blocks.filter((one) => one.tab === control("block").value), (one) => one.dose), ticket = ++updates;
+    const [block, remark] = atDose(perSlice.blocks.filter(({ tab }) => tab === control("block").value), ({ dose }) => dose), ticket = ++updates;
     const scores = await unpackScores(block), metric = control("metric").value, sign = perSlice.metrics[metric].higher ? 1 : -1;
     if (ticket !== updates) return;
-    now = { block, scores, metric, method: methods.find(({ key }) => key === control("method").value) };
-    const gains = (now.gains = gainsOf(now.method.key));
-    now.order = block.number.map((_, place) => place);
-    if (control("order").value === "worst") now.order.sort((a, b) => isNaN(gains[a]) - isNaN(gains[b]) || sign * (gains[a] - gains[b]) || 0);
+    state = { block, scores, metric, method: methods.find(({ key }) => key === control("method").value) };
+    const gains = (state.gains = gainsOf(state.method.key));
+    state.order = block.number.map((_, place) => place);
+    if (control("order").value === "worst") state.order.sort((a, b) => isNaN(gains[a]) - isNaN(gains[b]) || sign * (gains[a] - gains[b]) || 0);
     const fewer = Object.keys(scores).length < Object.keys(perSlice.metrics).length ? " The other metrics are in scores.csv." : "";
     Object.assign(root.querySelector(".other-dose"), { textContent: remark, hidden: !remark });
-    figure.querySelector("figcaption").textContent = `${now.method.label[0]}. ${block.caption[0]} An underlined slice opens in the viewer.${fewer}`;
-    [first, found] = [0, -1];
+    figure.querySelector("figcaption").textContent = `${state.method.label[0]}. ${block.caption[0]} An underlined slice opens in the viewer.${fewer}`;
+    [first, chosenPlace] = [0, -1];
     page();
   }
 
-  // Of all slices, and not only of those on show.
+  // Exports all slices, and not only those on show.
   figure.exported = () => {
-    const quoted = (cell) => (/[",\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell), sheet = rowsOf(now.order, 1, digits);
-    const [header, ...rows] = rowsOf(now.order, 2, (value, metric) => (Number.isFinite(value) ? `$${digits(value, metric)}$` : "n/a")).map((cells) => `${cells.join(" & ")} \\\\\n`);
+    const quoted = (cell) => (/[",\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell), sheet = rowsOf(state.order, 1, digits);
+    const [header, ...rows] = rowsOf(state.order, 2, (value, metric) => (Number.isFinite(value) ? `$${digits(value, metric)}$` : "n/a")).map((cells) => `${cells.join(" & ")} \\\\\n`);
     const floats = Array.from({ length: Math.ceil(rows.length / 50) }, (_, n) =>
-      `\\begin{table*}[tp]\n\\centering\n\\caption{${now.method.label[2]}. ${now.block.caption[2]}}\n\\fontsize{8}{9.6}\\selectfont\n\\setlength{\\tabcolsep}{4pt}\n` +
+      `\\begin{table*}[tp]\n\\centering\n\\caption{${state.method.label[2]}. ${state.block.caption[2]}}\n\\fontsize{8}{9.6}\\selectfont\n\\setlength{\\tabcolsep}{4pt}\n` +
       `\\begin{tabular}{@{}l${"r".repeat(sheet[0].length - 1)}@{}}\n\\toprule\n${header}\\midrule\n${rows.slice(50 * n, 50 * n + 50).join("")}\\bottomrule\n\\end{tabular}\n\\end{table*}\n`);
-    const unrounded = rowsOf(now.order, 1, (value) => (Number.isFinite(value) ? String(value) : ""));
-    const withCaption = unrounded.map((cells, n) => [...cells, ["Caption", `${now.method.label[1]}. ${now.block.caption[0]}`][n] ?? ""]);
+    const unrounded = rowsOf(state.order, 1, (value) => (Number.isFinite(value) ? String(value) : ""));
+    const withCaption = unrounded.map((cells, n) => [...cells, ["Caption", `${state.method.label[1]}. ${state.block.caption[0]}`][n] ?? ""]);
     return {
       text: sheet.map((cells) => cells.join("\t")).join("\n"),
       csv: `\ufeff${withCaption.map((cells) => `${cells.map(quoted).join()}\r\n`).join("")}`,
@@ -127,11 +127,11 @@ if (document.getElementById("per-slice")) {
   control("next").addEventListener("click", () => { first += ROWS; page(); });
   control("save").addEventListener("click", () => savePicture(canvas, "scores-per-slice"));
   canvas.addEventListener("click", ({ offsetX, offsetY }) => {
-    const [x, y] = canvas.points, away = (place) => Math.hypot(x(place) - offsetX, y(now.gains[place]) - offsetY || 0);
-    found = now.order.reduce((nearest, place) => (away(place) < away(nearest) ? place : nearest));
-    first = ROWS * Math.floor(now.order.indexOf(found) / ROWS);
+    const [x, y] = canvas.points, away = (place) => Math.hypot(x(place) - offsetX, y(state.gains[place]) - offsetY || 0);
+    chosenPlace = state.order.reduce((nearest, place) => (away(place) < away(nearest) ? place : nearest));
+    first = ROWS * Math.floor(state.order.indexOf(chosenPlace) / ROWS);
     page();
   });
-  new ResizeObserver(() => now && chart()).observe(canvas);
+  new ResizeObserver(() => state && chart()).observe(canvas);
   update();
 }

@@ -1,6 +1,6 @@
 // Tables: fitting them to the page, sorting, copying and saving.
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-const made = (tag, properties = {}) => Object.assign(document.createElement(tag), properties);
+const newElement = (tag, properties = {}) => Object.assign(document.createElement(tag), properties);
 
 function say(text) {
   const line = document.getElementById("said");
@@ -17,15 +17,15 @@ function fitTable(figure) {
   all("th[hidden], td[hidden]", table).forEach((cell) => { cell.hidden = false; });
   const names = all("tr > :first-child", table), least = Math.min(136, 0.33 * holder.clientWidth);
   names.forEach((cell) => { cell.style.minWidth = figure.closest("#per-slice") ? "" : `${least}px`; });
-  const fits = (one) => one.offsetWidth <= holder.clientWidth;
+  const fits = (part) => part.offsetWidth <= holder.clientWidth;
   holder.classList.remove("tight");
   if (fits(table)) return;
   holder.classList.add("tight");
   if (fits(table)) return;
   const columns = [...table.rows[0].cells].map((_, n) => n).slice(1), whole = table.cloneNode(true);
-  const only = (one, shown) => {
-    for (const row of one.rows) [...row.cells].forEach((cell, n) => { cell.hidden = n > 0 && !shown.includes(n); });
-    return one;
+  const only = (part, shown) => {
+    for (const row of part.rows) [...row.cells].forEach((cell, n) => { cell.hidden = n > 0 && !shown.includes(n); });
+    return part;
   };
   for (let part = table; columns.length; part = columns.length && holder.appendChild(whole.cloneNode(true))) {
     let count = 1;
@@ -40,12 +40,12 @@ const plain = (cell) => cell.textContent.replace(/\s+/g, " ").trim();
 // A method's name without its variant. The variants of a sweep keep the report's order, which is that of their values.
 const stem = (cell) => plain(cell).split(":")[0];
 
-// Missing values stay last either way.
+// Sorts the rows by one column. Missing values stay last either way.
 function sortTable(figure, title, column, rising) {
   const table = figure.querySelector("table"), headings = [...table.rows[0].cells], sign = rising ? 1 : -1;
-  const heading = headings.find((one) => plain(one) === title) ?? headings[column];
+  const heading = headings.find((cell) => plain(cell) === title) ?? headings[column];
   if (!heading) return;
-  headings.forEach((one) => one.removeAttribute("aria-sort"));
+  headings.forEach((cell) => cell.removeAttribute("aria-sort"));
   heading.setAttribute("aria-sort", rising ? "ascending" : "descending");
   table.tBodies[0].append(...[...table.tBodies[0].rows].sort((first, second) => {
     const a = first.cells[heading.cellIndex], b = second.cells[heading.cellIndex];
@@ -60,21 +60,21 @@ function sortTable(figure, title, column, rising) {
 
 // The first click puts the best first. The order holds for the same table at every dose and under every tab.
 function sortBy(heading) {
-  const sorted = heading.getAttribute("aria-sort"), title = plain(heading), own = heading.closest("figure");
+  const sorted = heading.getAttribute("aria-sort"), title = plain(heading), clickedFigure = heading.closest("figure");
   const rising = sorted ? sorted === "descending" : !title.includes("↑"), hadFocus = heading === document.activeElement;
-  for (const figure of all(".table", own.parentNode)) sortTable(figure, title, heading.cellIndex, rising);
-  if (hadFocus) own.querySelector(`th[data-column="${heading.dataset.column}"]:not([hidden])`).focus({ preventScroll: true });
+  for (const figure of all(".table", clickedFigure.parentNode)) sortTable(figure, title, heading.cellIndex, rising);
+  if (hadFocus) clickedFigure.querySelector(`th[data-column="${heading.dataset.column}"]:not([hidden])`).focus({ preventScroll: true });
   say(`Sorted by ${title.replace(/ [↑↓]$/, "")}, ${rising ? "lowest" : "highest"} first.`);
 }
 
-// For a spreadsheet, which knows no typographic minus and would run a name as a formula.
+// Returns the text for a spreadsheet, which knows no typographic minus and would run a name as a formula.
 function pasteable(text) {
   if (/^[+−]?[\d.,]+%?($| )/.test(text)) return text.replaceAll("−", "-").replace(/^\+/, "").replace(/^-(?=.* )/, "−");
   return text.replace(/^[=+\-@"']/, "'$&");
 }
 
 let storedExports;
-// {text, csv, tex}, with the rows in the order on show. A table that a script fills sets its own `exported`.
+// Returns {text, csv, tex}, with the rows in the order on show. A table that a script fills sets its own `exported`.
 async function exported(figure) {
   if (figure.exported) return figure.exported();
   storedExports ??= JSON.parse(new TextDecoder().decode(await inflate(document.getElementById("exports").textContent)));

@@ -3,7 +3,7 @@ const viewer = document.getElementById("viewer") && (() => {
   const data = JSON.parse(document.getElementById("viewer-data").textContent), names = new Map(data.names);
   const root = document.getElementById("viewer"), canvas = root.querySelector("canvas");
   const control = (name) => root.querySelector(`[name=${name}]`), part = (name) => root.querySelector(`.${name}`);
-  const slices = new Map(data.slices.map((one) => [one.number, one])), wanted = { ...data.start };
+  const slices = new Map(data.slices.map((slice) => [slice.number, slice])), wanted = { ...data.start };
   let loads = 0;
 
   const stage = new Stage(canvas, () => {
@@ -14,7 +14,7 @@ const viewer = document.getElementById("viewer") && (() => {
   stage.view = "wipe";
   stage.connect(control);
 
-  // A slice that lacks a wanted method shows one that it has, and the wish is kept for the next slice.
+  // A slice that lacks a wanted method shows one that it has, and the choice is kept for the next slice.
   async function load() {
     const slice = slices.get(wanted.number), ticket = ++loads, held = [...names.keys()].filter((key) => key in slice.images);
     const keys = [wanted.left in slice.images ? wanted.left : "", wanted.right in slice.images ? wanted.right : held.at(-1)];
@@ -38,8 +38,8 @@ const viewer = document.getElementById("viewer") && (() => {
   }
 
   function followDose() {
-    const { title, dose } = slices.get(wanted.number), alike = data.slices.filter((one) => one.dose === doseChoice.value);
-    if (dose !== doseChoice.value && alike.length) want({ number: (alike.find((one) => one.title === title) ?? alike[0]).number });
+    const { title, dose } = slices.get(wanted.number), alike = data.slices.filter((slice) => slice.dose === doseChoice.value);
+    if (dose !== doseChoice.value && alike.length) want({ number: (alike.find((slice) => slice.title === title) ?? alike[0]).number });
   }
 
   function chooseSlice(number, more = {}) {
@@ -53,8 +53,8 @@ const viewer = document.getElementById("viewer") && (() => {
 
   const doses = [...doseChoice.options].map((option) => option.value);
   const ordered = [...data.slices].sort((a, b) => doses.indexOf(a.dose) - doses.indexOf(b.dose));
-  const titleOf = (one) => (doses.length > 1 ? `${one.title}, ${one.dose}` : one.title);
-  control("case").append(...ordered.map((one) => new Option(titleOf(one), one.number)));
+  const titleOf = (slice) => (doses.length > 1 ? `${slice.title}, ${slice.dose}` : slice.title);
+  control("case").append(...ordered.map((slice) => new Option(titleOf(slice), slice.number)));
   control("case").addEventListener("change", ({ target }) => chooseSlice(Number(target.value)));
   for (const side of ["left", "right"]) {
     control(side).append(...data.names.map(([key, name]) => new Option(name, key)));
@@ -79,7 +79,7 @@ const viewer = document.getElementById("viewer") && (() => {
       element.title = `Not in this page. To add it: ldct-bench report RUN --slices ${element.textContent}`;
       return;
     }
-    const anchor = made("a", { href: "#viewer", textContent: element.textContent, title: "Show it in the viewer" });
+    const anchor = newElement("a", { href: "#viewer", textContent: element.textContent, title: "Show it in the viewer" });
     Object.assign(anchor.dataset, { view: number, method: key });
     element.replaceChildren(anchor);
   }
