@@ -11,4 +11,6 @@ if __name__ == "__main__":
     lowest = [line.replace(">=", "==") for line in (*project["dependencies"], *extras)]
     for_tests = ["grimp", "krippendorff", "piq", "playwright", "pytest", "pytest-xdist", "scikit-learn"]
     for_tests += ["flask", "flask-cors", "moto[s3]"]
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *lowest, *for_tests, "."], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--quiet"]
+    subprocess.run([*install, *lowest, *for_tests], check=True)
+    subprocess.run([*install, "."], check=True)  # apart, so that tox has long finished its own build in this folder

@@ -19,15 +19,23 @@ from pathlib import Path
 from unittest import mock
 
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from ldct_bench.execution import fork_server, process
 
 _SERVER = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-_IMPORTS = ["torch._dynamo", "torch.utils.flop_counter", "ldct_bench.denoisers.network", "matplotlib.figure"]
+_IMPORTS = ["ldct_bench.execution.preloaded", "matplotlib.figure"]
 _IMPORTS += ["ldct_bench.workflows.run", "ldct_bench.workflows.physics", "ldct_bench.cli.main", "scipy.optimize"]
 _IMPORTS += ["torch.utils.tensorboard"]
 multiprocessing.set_forkserver_preload(_IMPORTS)
-REAL_SAVEFIG = Figure.savefig
+REAL_SAVEFIG, _REAL_LAYOUT = Figure.savefig, ConstrainedLayoutEngine.execute
+
+
+def _lay_out_unless_blank(engine, figure):
+    return None if Figure.savefig is blank_savefig else _REAL_LAYOUT(engine, figure)
+
+
+ConstrainedLayoutEngine.execute = _lay_out_unless_blank
 
 
 @cache

@@ -18,14 +18,14 @@ def slice_names(entries: Sequence[Entry]) -> dict[tuple[str, str, int], str]:
     }
 
 
-def own_subject_names(pseudonyms: Mapping[str, Mapping[str, str]]) -> dict[tuple[str, str], str]:
+def original_subject_names(pseudonyms: Mapping[str, Mapping[str, str]]) -> dict[tuple[str, str], str]:
     """Return each subject's name in the user's files, by `Entry.dataset` and pseudonym."""
     return {(dataset, pseudonym): name for dataset, names in pseudonyms.items() for name, pseudonym in names.items()}
 
 
 def find_slice(name: str, tested: Mapping[int, Entry], pseudonyms: Mapping[str, Mapping[str, str]]) -> list[int]:
     """Return the numbers of a slice's pairs, at every dose. A subject may have its own name or that of the reports."""
-    own_names = own_subject_names(pseudonyms)
+    own_names = original_subject_names(pseudonyms)
     parsed, matches = re.fullmatch(r"\s*(.+?)\s*:\s*(\d+)\s*", name), {}
     for number, entry in tested.items() if parsed else ():
         subjects = (entry.subject, own_names.get((entry.dataset, entry.subject), entry.subject))

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.data.index import Entry
-from ldct_bench.data.slice_names import own_subject_names
+from ldct_bench.data.slice_names import original_subject_names
 from ldct_bench.evaluation.summary import Block, Method, Summary
 from ldct_bench.store.pseudonyms import read_pseudonyms
 from ldct_bench.store.records import JobRecord
@@ -88,7 +88,7 @@ def _of_subject(pairs: Sequence[ScoredPair], subject: str) -> list[ScoredPair]:
     """Keep a subject's pairs. It is known by its name in the reports, or else by its name in the data."""
     if matching := [pair for pair in pairs if _matches(pair.entry.subject, subject)]:
         return matching
-    own_names = own_subject_names(read_pseudonyms(pairs[0].summary.results.folder))
+    own_names = original_subject_names(read_pseudonyms(pairs[0].summary.results.folder))
     if matching := [pair for pair in pairs if _matches(own_names.get(pair.entry.reference_id[:2], ""), subject)]:
         return matching
     raise unknown("test subject", str(subject), dict.fromkeys(pair.entry.subject for pair in pairs))

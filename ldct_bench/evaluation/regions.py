@@ -10,7 +10,7 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.scan import Image
 from ldct_bench.core.spreadsheet import Row, heading, read_rows, read_toml, whole_number
 from ldct_bench.data.index import Region
-from ldct_bench.data.slice_names import own_subject_names
+from ldct_bench.data.slice_names import original_subject_names
 from ldct_bench.imaging.body import body_mask
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.folder import RunFolder, read_array
@@ -110,7 +110,7 @@ def _whole_number(row: Row, column: str, least: int) -> int:
 def users_regions(path: Path, data: DataRecord, pseudonyms: Pseudonyms) -> dict[int, list[Region]]:
     """Read `--rois`. A row without data set, subject, series or slice holds for all."""
     rows = _toml_rows(path) if path.suffix.lower() == ".toml" else read_rows(path, _COLUMNS, _REQUIRED)
-    own_names = own_subject_names(pseudonyms)
+    own_names = original_subject_names(pseudonyms)
     regions: dict[int, list[Region]] = {}
     for row in rows:
         corner = (_whole_number(row, "row", 0), _whole_number(row, "column", 0))

@@ -19,13 +19,7 @@ from subprocess import DEVNULL, Popen, TimeoutExpired
 
 IS_AVAILABLE = sys.platform == "linux"
 """macOS's libraries do not survive a fork, and Windows has none."""
-_IMPORTS = (
-    "torch._dynamo",  # every optimiser imports it
-    "torch.utils.flop_counter",
-    "ldct_bench.denoisers.network",
-    "ldct_bench.execution.job.worker",
-    "ldct_bench.nn.winograd",
-)
+_IMPORTS = ("ldct_bench.execution.preloaded", "ldct_bench.execution.job.worker")
 _KILLED = -9
 
 

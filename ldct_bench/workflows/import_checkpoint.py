@@ -83,9 +83,7 @@ def import_checkpoint(
         UsageError: The file does not fit the network, or the example is not reproduced. Nothing is written.
 
     Example:
-        >>> weights = ldct_bench.import_checkpoint(
-        ...     "checkpoint.pth", "mine.safetensors", method="redcnn", hu_range=(-1024, 3072)
-        ... )
+        >>> weights = ldct_bench.import_checkpoint("net.pth", "mine.safetensors", method="redcnn", hu_range=(0, 1))
     """
     source, target = Path(checkpoint), Path(weights)
     stated_scale = {"hu_range": hu_range, "network_range": network_range, "clip": clip, "mean_std": mean_std}

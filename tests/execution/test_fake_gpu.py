@@ -173,8 +173,8 @@ def test_a_run_of_all_methods_is_scored_there_as_on_the_cpu_and_physics_follows(
     assert (run.failed, run.physics_record.failures) == ([], {})
     assert set(run.physics.method) == {"input", "gaussian", "redcnn"}
     scores = run.scores
-    for cache in run.path.glob("jobs/*/scores-*.csv"):
-        cache.unlink()
+    for job in run.jobs:
+        (run.folder.job(job).path / "scores.csv").unlink()
     pd.testing.assert_frame_equal(ldct_bench.report(run, quiet=True).scores, scores, atol=1e-8, rtol=0)
 
 

@@ -84,7 +84,7 @@ class Spread(Denoiser):
     slicewise = single_threaded = True
 
     def denoise(self, scan):
-        here, is_a_test_slice = Path(__file__).parent, list(Path(__file__).parent.glob("*/jobs/*/claims"))
+        here, is_a_test_slice = Path(__file__).parent, list(Path(__file__).parent.glob("three/jobs/spread.*/claims"))
         if is_a_test_slice and scan.hu.shape[1] == 48 and (here / "wait").exists():
             (here / f"{os.getpid()}.pid").touch()
             deadline = time.time() + 20

@@ -148,7 +148,7 @@ def test_after_any_edits_kills_replaced_weights_and_cut_files_a_table_is_right_o
             cut(files[rng.integers(len(files))], rng)
 
     def paper():
-        ldct_bench.paper(run, out=tmp_path / f"paper{step}", quiet=True)
+        ldct_bench.paper(run, out=tmp_path / f"paper{step}")
         return Results(run)
 
     def evaluate():
@@ -169,6 +169,9 @@ def test_after_any_edits_kills_replaced_weights_and_cut_files_a_table_is_right_o
             results = run_in(tmp_path)
             assert [job.status for job in results.jobs] == ["done"] * 4
             assert_as_fresh(results, results, fresh, state)
+            if step == 9:  # a reader that refused everything would pass all of the above
+                for reader in readers:
+                    assert_as_fresh(reader(), results, fresh, state)
             assert (run / "report/index.html").read_bytes().rstrip().endswith(b"</html>")
 
 

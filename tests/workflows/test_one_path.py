@@ -57,11 +57,13 @@ def everywhere(tmp_path_factory):
     for side, name in (("5%", "stated/5%"), ("full", "stated/full"), ("5%", "unstated/low"), ("full", "unstated/full")):
         save_array(folder / name / "p3.npy", np.load(folder / "fit" / side / "p3.npy"))
     options = {"quiet": True, "dataset": {"slice_axis": 0}, "device": "cpu"}
-    run = ldct_bench.run(EVERY_METHOD, data=folder / "fit", out=folder / "run", steps=3, settings=SMALL, **options)
-    evaluations = {
-        dose: ldct_bench.evaluate(run, data=folder / name, out=folder / f"on-{name}", **options)
-        for dose, name in ((0.05, "stated"), (None, "unstated"))
-    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "reports", list)  # nothing here reads one
+        run = ldct_bench.run(EVERY_METHOD, data=folder / "fit", out=folder / "run", steps=3, settings=SMALL, **options)
+        evaluations = {
+            dose: ldct_bench.evaluate(run, data=folder / name, out=folder / f"on-{name}", **options)
+            for dose, name in ((0.05, "stated"), (None, "unstated"))
+        }
     return folder, run, evaluations
 
 

@@ -221,7 +221,7 @@ def test_without_the_extra_the_message_says_what_to_install(tmp_path, monkeypatc
     weights = imported(path := saved(blur(), tmp_path / "net.onnx"))
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     for call in (
-        lambda: imported(path),
+        lambda: ldct_bench.import_checkpoint(path, tmp_path / "new", hu_range=(0, 1)),
         lambda: ldct_bench.load(weights),
         lambda: ldct_bench.export(weights, file=tmp_path / "new.onnx"),
     ):
