@@ -13,17 +13,19 @@ def clipped_to(scaling: Scaling) -> str:
     return "clipped to [{:g}, {:g}] HU".format(*scaling.window_hu).replace("-", "−")
 
 
+def _mapping(scaling: Scaling) -> str:
+    if scaling.per_slice == "min-max":
+        return "each slice's least HU as {:g} and its greatest as {:g}".format(*scaling.min_max_range)
+    if scaling.per_slice:
+        return f"each slice less its mean, over its {'SD' if scaling.per_slice == 'mean-sd' else 'variance'}"
+    (low_hu, high_hu), (low, high) = scaling.window_hu, scaling.window if scaling.clip else (0, 1)
+    return f"{low_hu:g} HU as {low:g} and {high_hu:g} HU as {high:g}"
+
+
 def scale_in_words(scaling: Scaling) -> str:
     """Say what a network sees in place of HU."""
-    if scaling.per_slice == "min-max":
-        mapping = "each slice's least HU as {:g} and its greatest as {:g}".format(*scaling.min_max_range)
-    elif scaling.per_slice:
-        mapping = f"each slice less its mean, over its {'SD' if scaling.per_slice == 'mean-sd' else 'variance'}"
-    else:
-        (low_hu, high_hu), (low, high) = scaling.window_hu, scaling.window if scaling.clip else (0, 1)
-        mapping = f"{low_hu:g} HU as {low:g} and {high_hu:g} HU as {high:g}"
     clip = f"after HU are {clipped_to(scaling).removesuffix(' HU')}" if scaling.clip else "with no clipping"
-    return f"It sees {mapping}, {clip}.".replace("-", "−")
+    return f"It sees {_mapping(scaling)}, {clip}.".replace("-", "−")
 
 
 def of_scaling(scaling: Scaling, guard_hu: float | None) -> Iterator[str]:
@@ -65,5 +67,6 @@ def from_published(ours: Mapping[str, Any], published: Mapping[str, Any]) -> lis
     scaling, listed_apart = ours["scaling"], {"by_dose", "limit_hu"}
     if scaling.model_dump(exclude=listed_apart) != published["scaling"].model_dump(exclude=listed_apart):
         shifted = f"(HU {-scaling.offset_hu:+g})" if scaling.offset_hu else "HU"
-        sentences.append(f"Sees {shifted}/{scaling.scale_hu:g}, not the published preset's scale.")
+        seen = _mapping(scaling) if scaling.per_slice else f"{shifted}/{scaling.scale_hu:g}"
+        sentences.append(f"Sees {seen}, not the published preset's scale.")
     return sentences

@@ -49,7 +49,7 @@ class StatedScale(Settings):
     Attributes:
         hu_range: The HU that became the ends of `network_range`. `min-max` takes each slice's least and greatest.
             `per-slice` subtracts each slice's mean and divides by its variance.
-        network_range: 0 and 1 by default.
+        network_range: What the ends of `hu_range` became. By default, 0 and 1.
         clip: HU were first clipped to `hu_range`.
         mean_std: It saw (HU − mean) / SD, with these two, or with `per-slice` those of each slice.
     """

@@ -7,4 +7,10 @@ import torch.utils.flop_counter  # noqa: F401
 import ldct_bench.denoisers.network
 import ldct_bench.nn.winograd  # noqa: F401
 
-numba.njit(lambda: 0)()  # its first use builds tables for a third of a second, even if the function is cached
+
+@numba.njit
+def _nothing() -> None:
+    pass
+
+
+_nothing()  # numba's first call builds tables for a third of a second, even if the function is cached

@@ -49,8 +49,12 @@ class Definition(StatedScale):
 
     def stated_settings(self) -> dict[str, Any]:
         """Return `settings`, over those that the table's other keys stand for."""
-        second = {} if self.second_input is None else {"second_input": self.second_input}
-        return overlay(self.as_settings() if self.is_stated else {}, second, self.settings)
+        told = (
+            {}
+            if (second := self.second_input) is None
+            else {"second_input": canonical(second) if isinstance(second, str) else second}
+        )
+        return overlay(self.as_settings() if self.is_stated else {}, told, self.settings)
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:

@@ -8,6 +8,7 @@ import ldct_bench
 from ldct_bench import Scan, registry
 from ldct_bench.execution.job import denoising
 from ldct_bench.task_quality import worker as physics
+from ldct_bench.workflows.pipeline import jobs
 
 METHODS = ("gaussian", "nlm", "redcnn")
 """One for each way of using the dose: a table, a tuned strength, and the intensity scale."""
@@ -58,7 +59,7 @@ def everywhere(tmp_path_factory):
         save_array(folder / name / "p3.npy", np.load(folder / "fit" / side / "p3.npy"))
     options = {"quiet": True, "dataset": {"slice_axis": 0}, "device": "cpu"}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(registry, "reports", list)  # nothing here reads one
+        patch.setattr(jobs, "write_reports", lambda run, *_, **__: ldct_bench.Results(run.path))  # none is read
         run = ldct_bench.run(EVERY_METHOD, data=folder / "fit", out=folder / "run", steps=3, settings=SMALL, **options)
         evaluations = {
             dose: ldct_bench.evaluate(run, data=folder / name, out=folder / f"on-{name}", **options)
