@@ -13,4 +13,5 @@ def _nothing() -> None:
     pass
 
 
-_nothing()  # numba's first call builds tables for a third of a second, even if the function is cached
+# numba's first call builds tables for a third of a second, even if the function is cached.
+_nothing()  # type: ignore[call-arg]
