@@ -1,5 +1,7 @@
 """Every customary scale can be stated, and an example proves an import or says what would."""
 
+import re
+
 import foreign
 import numpy as np
 import pytest
@@ -74,6 +76,11 @@ def test_the_scale_is_printed_in_words_and_others_are_shown_but_never_taken(user
     assert "It sees −160 HU as −1 and 240 HU as 1, after HU are clipped to [−160, 240]." in said
     assert said.count(" dB with --") == 3
     assert read_header(user.weights).settings["scaling"]["offset_hu"] == 40
+
+
+def test_a_scale_that_does_better_is_pointed_out_until_it_is_the_stated_one(user):
+    better = re.search(r"(?:note|warning): (--.*) does [\d.]+ dB better", user("--hu-range=0,1 --no-final-relu").err)
+    assert "dB better" not in user(f"{better[1]} --no-final-relu").err
 
 
 @pytest.mark.parametrize("flags", SCALES)

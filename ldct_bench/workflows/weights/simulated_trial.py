@@ -52,10 +52,10 @@ def _other_scales(network: Predictor, pair: Pair, stated_db: float) -> Iterator[
     best = sorted(others, key=lambda flags: -others[flags])[:_SCALES_SHOWN]
     yield f"With all else as it is, the best of {len(others)} other customary scales give:"
     yield from (f"  {others[flags]:.2f} dB with {flags}" for flags in best)
-    if others[best[0]] > stated_db + _CLEARLY_BETTER_DB:
+    if (better_db := others[best[0]] - stated_db) > _SAME_DB:
         yield (
-            f"warning: {best[0]} does {others[best[0]] - stated_db:.1f} dB better on a simulated slice. Check the "
-            "scale against your training code."
+            f"{'warning' if better_db > _CLEARLY_BETTER_DB else 'note'}: {best[0]} does {better_db:.2f} dB better on a "
+            "simulated slice. Check the scale against your training code."
         )
     yield "A simulated slice cannot prove a scale. --example INPUT OUTPUT can."
 
