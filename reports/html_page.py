@@ -22,6 +22,7 @@ from .layout.document import Figure, Table, Tabs
 
 PAGE_BYTES, FIGURE_BYTES, LEAST_VIEWER_BYTES = 23_000_000, 9_000_000, 4_000_000
 _SCRIPTS = ("tables.js", "page.js", "viewer.js", "slices.js")
+_STYLES = ("viewer.css", "page.css")
 _VIEWER_DATA = "<!-- the viewer's data -->"
 
 
@@ -73,7 +74,7 @@ class HtmlPage(Report):
             per_slice=per_slice_data(report.summaries) if report.cases else None,
             viewer_data=Markup(_VIEWER_DATA),
             windows=stage.WINDOWS_HU,
-            style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
+            style=Markup("\n".join((TEMPLATES / name).read_text(encoding="utf-8") for name in _STYLES)),
             script=Markup("\n".join(scripts)),
         )
         if report.cases:  # the viewer gets what room is left

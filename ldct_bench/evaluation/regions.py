@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.scan import Image
 from ldct_bench.core.spreadsheet import Row, heading, read_rows, read_toml, whole_number
-from ldct_bench.data.index import Region
+from ldct_bench.data.index import Entry, Region
 from ldct_bench.data.slice_names import original_subject_names
 from ldct_bench.imaging.body import body_mask
 from ldct_bench.metrics.protocols import protocol_named
@@ -77,6 +78,15 @@ def default_regions(run: RunFolder, data: DataRecord) -> ScoringRecord:
         return ScoringRecord(regions=regions, region_rule=_PICKING_RULE)
     rule = "Regions are squares centred on the data's known lesions."
     return ScoringRecord(regions=regions, region_rule=f"{rule} In data with none: {_PICKING_RULE}" if picked else rule)
+
+
+def region_pixels(run: RunFolder, scoring: ScoringRecord, number: int, entry: Entry) -> dict[str, NDArray[np.bool_]]:
+    """Mark the pixels of each region of a test pair, in an image of the slice's size."""
+    marked = {}
+    for region in scoring.regions.get(number, ()):
+        marked[region.name] = np.zeros(entry.shape, bool)
+        marked[region.name][region.box] = True
+    return marked
 
 
 def _toml_rows(path: Path) -> list[Row]:
