@@ -7,15 +7,18 @@ from functools import lru_cache
 
 from ldct_bench.core.files import digest
 from ldct_bench.core.names import counted
+from ldct_bench.evaluation.measures import measures_of
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.store.results import Results
 
+from .beyond.measures import bias_notices, lesion_finding
+from .beyond.section import beyond_items
 from .images import pictures
 from .images.cases import MOST_CASES, Case, choose_cases
 from .layout.document import Document, Figure, Heading, Item, Section, Table, Tabs, Text, file_name, of_block, tabs
 from .layout.saving import FigureSaver, SavedFigure
 from .layout.style import drawing
-from .physics.section import lesion_notices, lesion_verdict, measured_keys, physics_items
+from .physics.section import measured_keys, physics_items
 from .prose import methodology
 from .prose.provenance import caveat
 from .readers.section import rated_keys, reader_items, reader_verdict
@@ -195,7 +198,11 @@ def _with_caveat(summary: Summary, item: Item, keys: Collection[str] = (), *, ac
 def _answers(summary: Summary) -> list[Item]:
     primary_block = summary.primary_block
     others = [findings.answer(summary, block) for block in summary.blocks if block is not primary_block]
-    verdicts = [*lesion_verdict(summary), *findings.other_metrics(summary), *reader_verdict(summary)]
+    verdicts = [
+        lesion_finding(measures_of(summary, primary_block)),
+        *findings.other_metrics(summary),
+        *reader_verdict(summary),
+    ]
     return [findings.answer(summary, primary_block), *verdicts, *others]
 
 
@@ -207,7 +214,7 @@ def _protocols(summary: Summary) -> tuple[list[Item], list[Item]]:
         side_by_side.append(of_block(table, block, summary.primary_block))
         rankings += [of_block(ranking, block, summary.primary_block) for ranking in ranked]
     first = [table.tab for table in rankings].index(summary.primary_block.protocol)
-    return [*tabs(side_by_side), tables.shift_table(summary)], [Tabs(rankings, first)]
+    return tabs(side_by_side), [Tabs(rankings, first)]
 
 
 def _costs(summary: Summary) -> list[Item]:
@@ -240,6 +247,9 @@ def content(results: Results) -> Content:
     def per_dataset(items_of: Callable[[Summary], list[Item]]) -> list[Item]:
         return datasets.side_by_side({name: once(items_of, summary) for name, summary in summaries.items()})
 
+    def in_turn(items_of: Callable[[Summary], list[Item]]) -> list[Item]:
+        return datasets.in_turn({name: once(items_of, summary) for name, summary in summaries.items()})
+
     overview = datasets.overview(summaries) if len(summaries) > 1 else []
     answer = [*findings.caveats(summaries), *(_with_caveat(first, item, across_datasets=True) for item in overview)]
     protocols = {summary: _protocols(summary) for summary in summaries.values()}
@@ -256,15 +266,16 @@ def content(results: Results) -> Content:
             section(
                 "notices",
                 "Notices",
-                per_dataset(lambda summary: [*lesion_notices(summary), *findings.notices(summary)]),
+                per_dataset(lambda summary: [*findings.notices(summary), *bias_notices(summary)]),
             ),
             section("paper", "Beside the paper", once(published_items)),
             section("scores", "Scores", per_dataset(_scores)),
+            section("beyond", "Beyond PSNR", in_turn(beyond_items)),
             section("failures", "Where methods fail", per_dataset(failure_items)),
             section("images", "Images", per_dataset(lambda summary: _images(summary, cases[summary]))),
             section("regions", "Regions", per_dataset(_regions)),
             section("statistics", "Statistics", per_dataset(_statistics)),
-            section("protocols", "Protocols and HU", per_dataset(lambda summary: protocols[summary][0])),
+            section("protocols", "Protocols", per_dataset(lambda summary: protocols[summary][0])),
             section(
                 "physics",
                 "Lesions and physics",

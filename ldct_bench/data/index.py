@@ -16,6 +16,7 @@ from ldct_bench.data.io.slices import ImageRef, natural_order
 Origin: TypeAlias = Literal["scanned", "inserted by the provider", "simulated here", "of unstated origin"]
 Role: TypeAlias = Literal["train", "validation", "test"]
 ROLES: tuple[Role, ...] = ("train", "validation", "test")
+USUAL_PIXEL_MM = 0.7
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,11 @@ class Entry:
     def place(self) -> tuple[str, str, int]:
         """The subject, series and slice number, which are the same for every dose of a slice."""
         return self.subject, self.series, self.slice
+
+    @property
+    def usual_spacing_mm(self) -> tuple[float, float]:
+        """Its spacing, or a usual one if its file states none."""
+        return self.spacing_mm or (USUAL_PIXEL_MM, USUAL_PIXEL_MM)
 
     @property
     def reference_id(self) -> tuple[str, str, str, int]:

@@ -1,6 +1,5 @@
 """Scoring a run folder: every job's stored outputs against the stored references, in one place."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -17,6 +16,7 @@ from ldct_bench.core.threads import in_threads
 from ldct_bench.core.version import __version__
 from ldct_bench.data.index import Entry
 from ldct_bench.evaluation import added_metrics
+from ldct_bench.evaluation.slice_measures import SliceMeasurer
 from ldct_bench.metrics import noise
 from ldct_bench.metrics.optional import CNR
 from ldct_bench.metrics.protocols import PROTOCOLS
@@ -28,7 +28,7 @@ from ldct_bench.store.records import AppliedRecord, Costs, DataRecord, JobRecord
 from ldct_bench.store.stamps import Product
 from ldct_bench.store.tables import JOB_COLUMNS, SLICE_COLUMNS, read_table, write_table
 
-_TABLES = ("scores", "protocols", "shifts")
+_TABLES = ("scores", "protocols", "shifts", "measures")
 JOBS_AT_ONCE = 16
 """They share the work on each reference, and an interruption costs no more than their scoring."""
 
@@ -38,7 +38,9 @@ Outputs = Sequence[tuple[JobRecord, int, float | None]]
 Rows = list[tuple[str, tuple[Any, ...]]]
 
 
-def _score_slice(run: RunFolder, scoring: ScoringRecord, device: str, entry: Entry, outputs: Outputs) -> Rows:
+def _score_slice(
+    run: RunFolder, scoring: ScoringRecord, measurer: SliceMeasurer, device: str, entry: Entry, outputs: Outputs
+) -> Rows:
     """Score all outputs that share one reference. Each row comes with the name of its job."""
     reference, regions = read_array(run.reference(entry)), scoring.regions.get(outputs[0][1], ())
     boxes = {"whole": (slice(None), slice(None))} | {region.name: region.box for region in regions}
@@ -49,7 +51,7 @@ def _score_slice(run: RunFolder, scoring: ScoringRecord, device: str, entry: Ent
             ("scores", name, region, scorer(grey[name][box], METRICS, device if region == "whole" else "cpu"))
             for region, box in boxes.items()
         ]
-    tissue = noise.soft_tissue(reference)
+    measures = measurer.against(reference, outputs[0][1])
 
     rows: Rows = []
     for job, number, dose in outputs:
@@ -57,8 +59,8 @@ def _score_slice(run: RunFolder, scoring: ScoringRecord, device: str, entry: Ent
         for table, name, region, measure in scorers:
             values = measure(PROTOCOLS[name].grey(output[boxes[region]], reference))
             rows += [(job.name, (table, *entry.place, dose, region, name, *item)) for item in values.items()]
-        shift_hu = float((output - reference)[tissue].mean(dtype=np.float64)) if tissue.any() else math.nan
-        rows.append((job.name, ("shifts", *entry.place, dose, "soft tissue", "", "hu_shift", shift_hu)))
+        for table, region, name, value in measures(job, number, output):
+            rows.append((job.name, (table, *entry.place, dose, region, "", name, value)))
     return rows
 
 
@@ -116,17 +118,18 @@ def _job_scores(
         else:
             products[job.name] = Product(run.job(job).path, name, digest(run.outputs_of(job).content, asked))
     if unscored := [job for job in jobs if job.name in products and not products[job.name].is_current()]:
+        data = run.read(DataRecord)
         score = (
             added_metrics.slice_scorer(run, metric, scoring, device)
             if metric
-            else partial(_score_slice, run, scoring, device)
+            else partial(_score_slice, run, scoring, SliceMeasurer(run, data, unscored), device)
         )
         spread = partial(
             _sequentially if metric else in_threads, progress=partial(progress, f"scoring {metric or ''}".strip())
         )
         # The slices are spread over the cores. Threads within a product would make its rounding depend on their number.
         with threadpool_limits(1, "blas"):
-            for job, table in _score_jobs(run.read(DataRecord), unscored, score, spread):
+            for job, table in _score_jobs(data, unscored, score, spread):
                 write_table(files[job.name], table)
                 products[job.name].stamp([files[job.name]])
     return list(files.values())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import fft, ndimage, signal
+from scipy import fft, ndimage
 
 from ldct_bench.core.scan import Image
 
@@ -48,9 +48,15 @@ def ring_means(spectra: Image, rings: Iterable[int] | None = None) -> Image:
 
 def tapered_rings(squares_hu: Image, rings: Iterable[int] | None = None) -> Image:
     """Return the `ring_means` of each square's power, less its mean and under a Hann taper, for pixels of 1 mm."""
-    taper = signal.windows.hann(squares_hu.shape[-1] + 2)[1:-1]
+    taper = np.hanning(squares_hu.shape[-1] + 2)[1:-1]
     tapered_hu = (squares_hu - squares_hu.mean(axis=(1, 2), keepdims=True)) * np.outer(taper, taper)
     return ring_means(power(tapered_hu, 1), rings)
+
+
+def noise_texture(squares_hu: Image) -> Image:
+    """Return the radial spectrum's shape, with a sum of one. Noisy and quiet squares count alike."""
+    rings = tapered_rings(squares_hu / squares_hu.std(axis=(1, 2), keepdims=True)).mean(axis=0)
+    return np.asarray(rings / rings.sum())
 
 
 @dataclass(frozen=True)

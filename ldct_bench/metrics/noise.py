@@ -3,6 +3,9 @@
 Wavelet estimators assume white noise and read about half the truth on CT, whose noise is correlated.
 """
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -54,6 +57,18 @@ def uniform_noise_hu(hu: Image) -> float | None:
     slices = hu[:: -(-len(hu) // 16)]
     deviations = np.concatenate([blocks(slice_hu)[uniform_blocks(slice_hu)].std(axis=(1, 2)) for slice_hu in slices])
     return float(np.median(deviations)) or None if len(deviations) else None
+
+
+def global_noise_level_hu(hu: Image, spacing_mm: Sequence[float]) -> float:
+    """Return the commonest SD in 6 mm squares around pixels of 0 to 100 HU, in bins of 1 HU. NaN if there are few.
+
+    This is the global noise level of Christianson et al., AJR 205(1), 2015.
+    """
+    if np.count_nonzero(tissue := (hu >= 0) & (hu <= 100)) < BLOCK_PX**2:
+        return math.nan
+    sides_px, exact_hu = [max(3, round(6 / step) | 1) for step in spacing_mm], hu.astype(np.float64)
+    mean, mean_square = (ndimage.uniform_filter(image, sides_px)[tissue] for image in (exact_hu, exact_hu**2))
+    return float(np.bincount(np.sqrt(np.maximum(mean_square - mean**2, 0)).astype(int)).argmax()) + 0.5
 
 
 def tissue_noise_hu(hu: Image) -> float | None:

@@ -10,10 +10,36 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from ldct_bench.core.scan import Image
+from ldct_bench.metrics.bootstrap import Estimate
 
 ALPHA = 0.05
 EXACT_UP_TO = 40
 _RANDOM_FLIPS = 199_999
+LEAST_SUBJECTS, LEAST_UNITS = 5, 3
+"""From five subjects on, a mean's interval is over them. With fewer it is over slices, and speaks of those alone."""
+
+
+def mean_with_interval(values: ArrayLike) -> Estimate:
+    """Return the mean of subjects' or slices' values, with Student's 95% interval. They are too few for a bootstrap."""
+    units, half = np.asarray(values, dtype=np.float64), math.nan
+    if len(units) >= LEAST_UNITS:
+        half = special.stdtrit(len(units) - 1, 1 - ALPHA / 2) * units.std(ddof=1) / math.sqrt(len(units))
+    return Estimate(*(float(units.mean() + offset) for offset in (0, -half, half)))
+
+
+def mean_over_subjects(per_slice: "pd.Series[float]") -> Estimate:
+    """Return the mean of the subjects' means, with an interval as `LEAST_SUBJECTS` says.
+
+    Args:
+        per_slice: Finite values, with an index level `subject`.
+    """
+    by_subject = per_slice.groupby("subject")
+    means = by_subject.mean()
+    if len(means) >= LEAST_SUBJECTS:
+        return mean_with_interval(means)
+    # Each slice's deviation is weighted as it counts in the mean over subjects.
+    weights = len(per_slice) / len(means) / by_subject.transform("size")
+    return mean_with_interval(means.mean() + weights * (per_slice - means.mean()))
 
 
 def _signed_sums(values: Image) -> Image:
@@ -111,8 +137,7 @@ def compare(by_subject: pd.DataFrame, baseline: str, higher_is_better: bool = Tr
         max(sign_flip_p(scores[method] - scores[rival]) for rival in ([baseline] if against == baseline else order[1:]))
         for method, against in pairs
     ]
-    comparisons, quantile = [], special.stdtrit(subjects - 1, 1 - ALPHA / 2)
-    for (pair, values), p, p_holm in zip(differences.items(), p_values, holm(p_values), strict=True):
-        mean, half = float(values.mean()), float(quantile * values.std(ddof=1) / math.sqrt(subjects))
-        comparisons.append(Comparison(*pair, subjects, mean, mean - half, mean + half, p, p_holm))
-    return comparisons
+    return [
+        Comparison(*pair, subjects, *mean_with_interval(values), p, p_holm)
+        for (pair, values), p, p_holm in zip(differences.items(), p_values, holm(p_values), strict=True)
+    ]

@@ -18,7 +18,7 @@ from ldct_bench.core.files import digest, write_text
 from ldct_bench.core.scan import Image
 from ldct_bench.data.index import Entry
 from ldct_bench.store.migrations import STAMPED_SINCE, upgraded_job
-from ldct_bench.store.outputs import read_output
+from ldct_bench.store.outputs import read_contrast_kept, read_output
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.reader_key import ReaderKey
 from ldct_bench.store.records import (
@@ -235,6 +235,10 @@ class RunFolder:
 
     def output_hu(self, job: JobRecord, number: int) -> Image:
         return read_output(self.outputs_of(job).checked(self.job(job).output(number)))
+
+    def contrast_kept(self, job: JobRecord, number: int) -> float:
+        """Return the share of a lesion's contrast that a job kept in a test slice. NaN if it was given none there."""
+        return read_contrast_kept(self.job(job).output(number)) if job.was_given_lesions else np.nan
 
     def input(self, number: int) -> Path:
         return self.path / "images" / f"input-{number:05d}.npy"

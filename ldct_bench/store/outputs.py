@@ -7,8 +7,10 @@ A slice is rounded to the coarsest grid on which its scores stay within `TOLERAN
   axes, and a difference d has the code 2d, or −2d − 1 if it is negative.
 - `fine`: what is added within regions of interest, in 128ths of a step.
 
-A slice that has to stay exact, and is not in whole HU, is `hu` alone. Either kind may have `guarded_px`: how many
-pixels a guard has left as they were in the input.
+A slice that has to stay exact, and is not in whole HU, is `hu` alone. Either kind may also have:
+
+- `guarded_px`: how many pixels a guard has left as they were in the input.
+- `contrast_kept`: the share of a faint lesion's contrast that the method kept, on a slice with lesion sites.
 """
 
 import io
@@ -89,9 +91,10 @@ def rounded(hu: Image, reference_hu: Image, regions: Sequence[Region]) -> Stored
     return exact(hu)
 
 
-def write_output(path: Path, stored: Stored, guarded_px: int = 0) -> None:
-    count = {"guarded_px": np.array(guarded_px)} if guarded_px else {}
-    np.savez_compressed(content := io.BytesIO(), **stored, **count)  # type: ignore[arg-type]
+def write_output(path: Path, stored: Stored, guarded_px: int = 0, contrast_kept: float | None = None) -> None:
+    facts = {"guarded_px": guarded_px or None, "contrast_kept": contrast_kept}
+    stated = {name: np.array(value) for name, value in facts.items() if value is not None}
+    np.savez_compressed(content := io.BytesIO(), **stored, **stated)  # type: ignore[arg-type]
     write_bytes(path, content.getvalue())
 
 
@@ -103,6 +106,11 @@ def is_readable(path: Path) -> bool:
 def read_guarded_px(path: Path) -> int:
     with np.load(path) as stored:
         return int(stored.get("guarded_px", 0))
+
+
+def read_contrast_kept(path: Path) -> float:
+    with np.load(path) as stored:
+        return float(stored.get("contrast_kept", np.nan))
 
 
 def read_output(path: Path) -> Image:

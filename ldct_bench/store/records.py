@@ -128,6 +128,7 @@ class ScoringRecord(Record):
         metrics: Those that are added to the seven.
         cnr_regions: The names of the signal's region and the background's.
         viewer_pairs: The test pairs that the user has added to the page.
+        lesion_sites: By test pair, the rows and columns at which every method is given faint lesions.
     """
 
     protocols: list[str] = []
@@ -139,6 +140,7 @@ class ScoringRecord(Record):
     metrics: dict[str, MetricCard] = {}
     cnr_regions: tuple[str, str] | None = None
     viewer_pairs: list[int] = []
+    lesion_sites: dict[int, list[tuple[int, int]]] | None = None
 
     def asked(self, *metrics: str) -> str:
         """Hash what decides the scores by the seven and by these added metrics."""
@@ -279,6 +281,7 @@ class JobRecord(JobSpec):
         applied: The fingerprint of the low-dose-only scans that it has denoised.
         origin: Where the weights came from that its training, or the first that it continues, started with.
         earlier_steps: Those of the run that it continues, and `earlier_seconds` what they took, if that is known.
+        was_given_lesions: Its outputs say how much of a lesion it keeps, at the run's `lesion_sites`.
         guarded_px: By data set, how many pixels of its test slices a guard has left as they were in the input.
         source: A hash of where a given model was taken from.
         seen_subjects: The data sets and subjects that this fold of a given model has seen, and leaves to other folds.
@@ -306,6 +309,7 @@ class JobRecord(JobSpec):
     origin: str = ""
     earlier_steps: int = 0
     earlier_seconds: float | None = 0.0
+    was_given_lesions: bool = False
     guarded_px: dict[str, int] = {}
     source: str = ""
     seen_subjects: list[tuple[str, str]] = []

@@ -16,6 +16,7 @@ from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.migrations import STAMPED_SINCE, holds_every_slice, upgraded_costs
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord, RunRecord, ScoringRecord
+from ldct_bench.store.stamps import Product
 from ldct_bench.store.tables import read_table
 
 KEY_FILE = ".key"
@@ -66,7 +67,7 @@ class Results:
         views = {}
         for dataset in self.data.datasets:
             views[dataset.name] = view = copy(self)
-            for name in ("scores", "protocol_scores", "shifts"):
+            for name in ("scores", "protocol_scores", "shifts", "measures"):
                 vars(view).pop(name, None)
             view.data = self.data.only(dataset)
         return views
@@ -83,9 +84,12 @@ class Results:
         """Whether this is the first of the whole run's `by_dataset`, or its only one."""
         return self is self.whole.of_dataset()
 
+    @property
+    def _tables(self) -> Product:
+        return self.folder.tables_of(self.jobs, "tables", self.scoring.asked(*self.scoring.metrics))
+
     def _table(self, file: str) -> pd.DataFrame:
-        tables = self.folder.tables_of(self.jobs, "tables", self.scoring.asked(*self.scoring.metrics))
-        return read_table(tables.checked(self.path / file))
+        return read_table(self._tables.checked(self.path / file))
 
     def _per_slice(self, file: str) -> pd.DataFrame:
         table, done = self._table(file), [job for job in self.jobs if job.status == "done"]
@@ -141,6 +145,14 @@ class Results:
     def shifts(self) -> pd.DataFrame:
         """Mean soft-tissue HU, output minus reference, in the columns of `scores`."""
         return self._per_slice("shifts.csv")
+
+    @cached_property
+    def measures(self) -> pd.DataFrame:
+        """Lesion contrast kept, noise level, texture shift, HU bias and flicker, in the columns of `scores`.
+
+        It is empty for a run that was scored before these were measured.
+        """
+        return self._per_slice("measures.csv") if self._tables.lists("measures.csv") else self.scores.iloc[:0]
 
     @cached_property
     def costs(self) -> pd.DataFrame:

@@ -8,7 +8,7 @@ Otherwise a command that can make them does so again, and any other refuses them
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -20,6 +20,12 @@ from ldct_bench.core.files import digest, file_hash, write_text
 class Stamp(BaseModel):
     made_from: str
     files: dict[str, str]
+
+
+@lru_cache(maxsize=32)
+def _parsed(content: bytes) -> Stamp:
+    """Parse a stamp once, although it is asked about each of the thousands of files that it may list."""
+    return Stamp.model_validate_json(content)
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Product:
     @cached_property
     def _stamp(self) -> Stamp:
         try:
-            return Stamp.model_validate_json(self._stamp_file.read_bytes())
+            return _parsed(self._stamp_file.read_bytes())
         except (FileNotFoundError, ValidationError):
             return Stamp(made_from="", files={})
 
@@ -61,6 +67,10 @@ class Product:
     def stamp(self, files: Iterable[Path]) -> None:
         hashes = {file.relative_to(self.folder).as_posix(): file_hash(file) for file in files}
         write_text(self._stamp_file, json.dumps({"made_from": self.made_from, "files": hashes}, indent=1))
+
+    def lists(self, name: str) -> bool:
+        """Tell whether a file of this name was made with the others."""
+        return name in self._stamp.files
 
     def is_current(self) -> bool:
         """Tell whether all its files are whole, and were made from the present inputs."""

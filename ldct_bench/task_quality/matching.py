@@ -16,7 +16,7 @@ from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.scan import PADDING_HU, Image, Pair
 from ldct_bench.data.index import Entry, Pairs, as_scan, distance_from_quarter
 from ldct_bench.data.io.images import pixel_hash
-from ldct_bench.imaging.nps import squares_within, tapered_rings
+from ldct_bench.imaging.nps import noise_texture, squares_within, tapered_rings
 from ldct_bench.imaging.phantoms import COARSEST_PIXEL_MM, WATER
 from ldct_bench.metrics.noise import blocks, soft_tissue, uniform_blocks
 from ldct_bench.store.folder import read_array
@@ -27,12 +27,6 @@ from ldct_bench.task_quality.scanner import KERNEL_POWERS, Scanner
 SLICES_PER_DOSE = 12
 FINE_FROM = 3
 """In cycles per block of 16 pixels. Below, anatomy rivals the noise."""
-
-
-def _texture(squares_hu: Image) -> Image:
-    """Return the radial spectrum's shape, with a sum of one. Noisy and quiet squares count alike."""
-    rings = tapered_rings(squares_hu / squares_hu.std(axis=(1, 2), keepdims=True)).mean(axis=0)
-    return np.asarray(rings / rings.sum())
 
 
 def _fine_power(blocks_hu: Image) -> float:
@@ -66,7 +60,7 @@ def _with_kernel(record: ScannerRecord, texture: Image) -> ScannerRecord:
     relative, weights = np.linspace(0, 1, len(texture))[1:, None], np.sqrt(texture[1:])
     design = np.hstack([np.ones_like(relative), 2 * relative**KERNEL_POWERS]) * weights[:, None]
     for _ in range(4):
-        ours = _texture(_phantom_noise(record, 1, 2 * len(texture) - 2))
+        ours = noise_texture(_phantom_noise(record, 1, 2 * len(texture) - 2))
         change = np.linalg.lstsq(design, np.log(texture / ours)[1:] * weights)[0][1:]
         record = record.model_copy(update={"kernel": (record.kernel + change).tolist()})
     return record
@@ -85,7 +79,7 @@ def match(pairs: Mapping[float | None, Sequence[Pair]], pixel_mm: float, source:
     """Match a scanner to `pairs`, which are by dose. The texture is that of the dose nearest a quarter."""
     texture_pairs = pairs[texture_dose := min(pairs, key=distance_from_quarter)]
     texture, lowest_hu = (
-        _texture(noise_squares := _noise_squares(texture_pairs)),
+        noise_texture(noise_squares := _noise_squares(texture_pairs)),
         min(pair.low.hu.min() for pair in texture_pairs),
     )
     floor_hu = PADDING_HU if lowest_hu >= PADDING_HU else None
@@ -124,7 +118,7 @@ def match(pairs: Mapping[float | None, Sequence[Pair]], pixel_mm: float, source:
         source=source,
         levels=sorted(levels, key=lambda level: -level.fraction),
         data_texture=texture.tolist(),
-        phantom_texture=_texture(ours).tolist(),
+        phantom_texture=noise_texture(ours).tolist(),
     )
 
 

@@ -15,9 +15,9 @@ from ldct_bench import registry
 from ldct_bench.core.memory import free_host_bytes
 from ldct_bench.core.progress import Display, ProgressFile, progress_of
 from ldct_bench.core.sampling import evenly_spaced
-from ldct_bench.core.scan import Image, Projections
+from ldct_bench.core.scan import Image
 from ldct_bench.core.threads import default_threads, physical_cores, stated_threads
-from ldct_bench.data.index import distance_from_quarter, dose_label, with_neighbours
+from ldct_bench.data.index import distance_from_quarter, dose_label
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.probe import rms_apart_hu
 from ldct_bench.denoisers.seeding import seed_globals
@@ -27,7 +27,6 @@ from ldct_bench.execution.job import denoising
 from ldct_bench.execution.local import needs_of
 from ldct_bench.execution.process import Process
 from ldct_bench.execution.schedule import Machine, Needs
-from ldct_bench.imaging.fanbeam import WATER_PER_MM, FanBeam, Grid
 from ldct_bench.imaging.phantoms import Disc
 from ldct_bench.registry.models import load_model
 from ldct_bench.registry.sources import Source, source_of
@@ -82,26 +81,10 @@ def measured_method(results: Results, job: JobRecord, device: str) -> Denoiser:
     return method
 
 
-def with_added(
-    results: Results, denoiser: SeriesDenoiser, number: int, added_hu: Image, sharp_hu: Image | None
-) -> Image:
-    """Denoise a test slice with something added. A lesion is a rod: it runs through the neighbouring slices too."""
-    method = denoiser.method
-    around = with_neighbours(results.data.index.entries, number, number, method.neighbours)
-    scan = denoising.read_slices(results.folder, results.data, around)
-    if raw := scan.projections if method.uses_projections else None:
-        views, channels = raw.line_integrals.shape[1:]
-        assert scan.spacing_mm is not None and sharp_hu is not None
-        grid = Grid((added_hu.shape[0], added_hu.shape[1]), scan.spacing_mm)
-        more = FanBeam(channels, raw.pitch_rad, views).project(sharp_hu * (WATER_PER_MM / 1000), grid)
-        raw = Projections(raw.line_integrals + more, raw.pitch_rad)
-    seed_globals(method.context.seed, 6, number)
-    return np.asarray(denoiser.denoise(replace(scan, hu=scan.hu + added_hu, projections=raw))[number - around.start])
-
-
 def measure(
     results: Results,
     record: PhysicsRecord,
+    job: JobRecord,
     method: Denoiser,
     scanner: Scanner,
     fraction: float,
@@ -110,7 +93,7 @@ def measure(
     dose, reach = record.stated_dose(fraction), method.neighbours
     raw = method.uses_projections and any(entry.projections for entry in results.data.index.selected_entries)
     on_phantom = SeriesDenoiser.settled(method, dose, lambda: replace(scanner.scan((), fraction, (0,)), dose=dose))
-    on_series = denoising.per_series(results.folder, results.data, method)
+    test_slices = denoising.SlicesToTest(results.folder, job, method, results.data)
 
     def unprocessed(discs: Sequence[Disc], seed: Sequence[int], sign: int = 1) -> Image:
         return np.asarray(scanner.scan(discs, fraction, seed, sign=sign).hu[0])
@@ -125,7 +108,7 @@ def measure(
         tick()
         if fraction == 1:
             return results.reference_hu(number) + added_hu
-        return with_added(results, on_series(number), number, added_hu, sharp_hu)
+        return test_slices.output_with_hu(number, added_hu, sharp_hu)
 
     measurement = measure_phantoms(imaging, unprocessed, scanner.grid, Counts(record.crops))
     slices = [
@@ -153,7 +136,7 @@ def _work(request: PhysicsRequest) -> None:
     for fraction in request.doses:
         total = Counts(record.crops).scans + anatomy_scans(results, dose := record.stated_dose(fraction))
         ticks = map(progress, repeat(dose_label(dose)), count(), repeat(total))
-        measurement = measure(results, record, method, scanner, fraction, partial(next, ticks))
+        measurement = measure(results, record, job, method, scanner, fraction, partial(next, ticks))
         measurement.write(results.folder.job(job).physics(record.stamp, fraction))
 
 

@@ -83,12 +83,12 @@ def _scores_under(
     _write_under(axes, text, fontsize=6 if region == "whole" else 5)
 
 
-def _titled(summary: Summary, images: Mapping[str, Image]) -> list[tuple[str, Image]]:
+def titled(summary: Summary, images: Mapping[str, Image]) -> list[tuple[str, Image]]:
     cards = {key: summary.methods[key].card for key in images}
     return [(cards[key].title + ("*" if cards[key].size == "compact" else ""), hu) for key, hu in images.items()]
 
 
-def _footnote(summary: Summary) -> str:
+def footnote(summary: Summary) -> str:
     seeds = any(method.seeds > 1 for method in summary.methods.values())
     folds = any(map(is_averaged_over_folds, summary.methods.values()))
     return (
@@ -99,7 +99,7 @@ def _footnote(summary: Summary) -> str:
 
 
 def side_by_side(summary: Summary, case: Case, name: str) -> Figure:
-    images = [("Reference", case.reference), *_titled(summary, case.outputs)]
+    images = [("Reference", case.reference), *titled(summary, case.outputs)]
     added = [metric for metric in summary.primary_block.metrics if metric not in METRICS]
     lines = [["psnr", "ssim"], ["gmsd", "fsim"], ["vif", "vifs"], *(added[n : n + 2] for n in range(0, len(added), 2))]
     cropped = [(title, hu[case.crop]) for title, hu in images]
@@ -116,12 +116,12 @@ def side_by_side(summary: Summary, case: Case, name: str) -> Figure:
         ).set_bbox({"fc": "black", "ec": "none", "pad": 0.5})
     for axes, key in zip(panels[1:], case.outputs, strict=True):
         _scores_under(summary, axes, case, key, "whole", lines)
-    caption = f"{case.caption} Cropped to the body. Window {window_label(case.window_hu)}.{_footnote(summary)}"
+    caption = f"{case.caption} Cropped to the body. Window {window_label(case.window_hu)}.{footnote(summary)}"
     return Figure(name, caption, drawing, has_images=True, tab=case.title, dose=dose_label(case.entry.dose))
 
 
 def zooms(summary: Summary, case: Case, name: str) -> Figure:
-    regions, whole = (case.regions[:MOST_ZOOMS], [("Reference", case.reference), *_titled(summary, case.outputs)])
+    regions, whole = (case.regions[:MOST_ZOOMS], [("Reference", case.reference), *titled(summary, case.outputs)])
     columns = even_columns(len(whole), 7)
     images: list[tuple[str, Image] | None] = []
     for region in regions:
@@ -137,16 +137,16 @@ def zooms(summary: Summary, case: Case, name: str) -> Figure:
         for axes, key in zip(others, case.outputs, strict=True):
             _scores_under(summary, axes, case, key, region.name, (("psnr", "ssim"),))
     caption = "The boxed regions enlarged, with their own scores. "
-    caption += f"{case.caption} Window {window_label(case.window_hu)}.{_footnote(summary)}"
+    caption += f"{case.caption} Window {window_label(case.window_hu)}.{footnote(summary)}"
     return Figure(name, caption, drawing, has_images=True, tab=case.title, dose=dose_label(case.entry.dose))
 
 
 def differences(summary: Summary, case: Case, name: str) -> Figure:
-    images = _titled(summary, {key: (hu - case.reference)[case.crop] for key, hu in case.outputs.items()})
+    images = titled(summary, {key: (hu - case.reference)[case.crop] for key, hu in case.outputs.items()})
     drawing, _ = mosaic(images, DIFFERENCE_HU, even_columns(len(images), 5), lines=0)
     caption = (
         f"Output minus reference, in the window {window_label(DIFFERENCE_HU)}. Anatomy that shows here was "
-        f"changed. {case.caption}{_footnote(summary)}"
+        f"changed. {case.caption}{footnote(summary)}"
     )
     return Figure(name, caption, drawing, has_images=True, tab=case.title, dose=dose_label(case.entry.dose))
 
@@ -174,7 +174,7 @@ def applied(summary: Summary, window_hu: tuple[float, float]) -> list[Figure]:
     ):
         if images:
             cropped = {key: hu[crop] for key, hu in images.items()}
-            drawing, _ = mosaic(_titled(summary, cropped), window, even_columns(len(images), 4), lines=0)
-            caption = f"{what} for {where} Window {window_label(window)}.{_footnote(summary)}"
+            drawing, _ = mosaic(titled(summary, cropped), window, even_columns(len(images), 4), lines=0)
+            caption = f"{what} for {where} Window {window_label(window)}.{footnote(summary)}"
             figures.append(Figure(name, caption, drawing, has_images=True))
     return figures

@@ -24,7 +24,7 @@ class Cell:
     `value` sorts the column and goes into CSV files, where `slice_mean` and `spread` get columns of their own.
 
     A note may go `below`. `marks` are what a table must say of a method, and `link` a test pair's number and a method
-    to view it with.
+    to view it with. A `worrying` value lies beyond a limit that the caption states.
     """
 
     text: str
@@ -37,6 +37,7 @@ class Cell:
     below: bool = False
     marks: tuple[str, ...] = ()
     starred: bool = False
+    worrying: bool = False
     link: tuple[int, str] | None = None
 
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from ldct_bench.evaluation.measures import SHIFT_HU, WEAKENED
+from ldct_bench.imaging.lesions import TYPICAL_CONTRAST_HU, TYPICAL_DIAMETER_MM
 from ldct_bench.imaging.observers import BLUR_GAIN, LEAST_CROPS
 from ldct_bench.imaging.phantoms import ALL_INSERTS, MATERIALS_HU, size_and_contrast
 from ldct_bench.imaging.ttf import LEAST_CNR
@@ -11,12 +13,11 @@ from ldct_bench.store.records import INPUT
 
 from ..layout.document import Text, interval, number
 from ..layout.style import joined, span_label
-from ..scores.findings import SHIFT_HU
 from .measurements import MeasuredMethod, Physics
 
-TYPICAL_LESION = size_and_contrast(6.0, -20.0)
-ERASED, WEAKENED = 0.5, 0.8
-"""Of a lesion's contrast, the shares below which a method is said to erase it, and to weaken it."""
+TYPICAL_LESION = size_and_contrast(TYPICAL_DIAMETER_MM, TYPICAL_CONTRAST_HU)
+ERASED = 0.5
+"""The share of a lesion's contrast below which a method is said to erase it."""
 SOFTER = 0.8
 """An edge counts as blurred if its f50 is under this share of the input's."""
 

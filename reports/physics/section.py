@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from ldct_bench.evaluation.privacy import public_cause
 from ldct_bench.evaluation.summary import Summary
-from ldct_bench.store.records import INPUT
 
 from ..layout.document import Figure, Heading, Item, Table, Text, tabs
 
@@ -26,39 +25,6 @@ def _physics(summary: Summary) -> "Physics | None":
     from .measurements import Physics
 
     return Physics(summary, record)
-
-
-def lesion_verdict(summary: Summary) -> list[Text]:
-    """Return the finding on lesions, for the top of the report."""
-    if not (physics := _physics(summary)) or not physics.fractions:
-        return [
-            Text(
-                "PSNR rewards smoothing, which hides faint lesions. The command ldct-bench physics tests for that.",
-                "Lesions were not measured.",
-            )
-        ]
-    from . import findings
-
-    finding, leader = findings.lesions(physics), summary.leader
-    kept = findings.contrast_kept(physics)
-    more = [
-        f"The leader by PSNR, {physics.title(method)}, loses {1 - share:.0%} of the 6 mm lesion's contrast."
-        for method, share in kept.items()
-        if method.key == leader and share < findings.WEAKENED
-    ]
-    if kept and leader not in (INPUT, *(method.key for method in kept)):
-        more.append(f"So nothing is known of the leader by PSNR, {summary.titles[leader]}.")
-    return [replace(finding, text=" ".join([finding.text, *more, "This is no clinical validation."]))]
-
-
-def lesion_notices(summary: Summary) -> list[Text]:
-    if not (physics := _physics(summary)) or not physics.fractions:
-        return []
-    from . import findings
-
-    losing = {method: share for method, share in findings.contrast_kept(physics).items() if share < findings.WEAKENED}
-    lead = f"Keeps under {findings.WEAKENED:.0%} of a faint 6 mm lesion's contrast:"
-    return [Text(f"{findings.shares(physics, losing)}.", lead)] if losing else []
 
 
 def measured_keys(summary: Summary) -> list[str]:

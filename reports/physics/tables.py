@@ -8,6 +8,7 @@ from ldct_bench.core.names import counted
 from ldct_bench.imaging import observers, phantoms
 from ldct_bench.imaging.ttf import LEAST_CNR
 from ldct_bench.metrics.bootstrap import Estimate
+from ldct_bench.metrics.paired import LEAST_SUBJECTS
 from ldct_bench.task_quality import on_anatomy
 from ldct_bench.task_quality.on_phantoms import Counts
 
@@ -94,7 +95,7 @@ def recovery(physics: Physics, fraction: float) -> list[Table]:
         return []
     arrays = physics.measured[having[0]].arrays
     (slices, subjects), lesions = arrays["lesion_hosts"].tolist(), arrays["lesion_counts"].astype(int)
-    unit = "subjects" if subjects >= on_anatomy.LEAST_SUBJECTS else "slices, and speak of these alone"
+    unit = "subjects" if subjects >= LEAST_SUBJECTS else "slices, and speak of these alone"
     caption = (
         "The share of a lesion's contrast that survives. "
         f"In uniform tissue of {counted(slices, 'test slice')} of "

@@ -14,9 +14,7 @@ from ldct_bench.store.records import INPUT, JobRecord
 from ..layout.document import Text, number
 from ..layout.style import scoring_label, span_label, tab_label
 from ..prose.provenance import outside_fitted_noise
-from .tables import shift_means
 
-SHIFT_HU = 2.0
 STILL_RISING_DB = 0.1
 
 
@@ -177,21 +175,6 @@ def _warning_signs(summary: Summary) -> dict[str, list[str]]:
         signs[f"Lower PSNR than the control {titles[control]}:"] = [
             f"{title} at {' and '.join(where)}" for title, where in worse.items() if where
         ]
-    shifts, input_bias = shift_means(summary), []
-    if INPUT in titles:
-        input_hu = shifts.T[INPUT]
-        worst = str(input_hu.abs().fillna(0).idxmax())
-        if abs(input_hu[worst]) > SHIFT_HU:
-            input_bias.append(f"by {number(input_hu[worst], '+.1f').text} HU at {worst}")
-        # A method is to blame only for lying outside the span from the reference to the input.
-        shifts -= shifts.clip(upper=input_hu.clip(lower=0), axis=1).clip(input_hu.clip(upper=0), axis=1)
-    signs["The input's own soft tissue differs from the reference's:"] = input_bias
-    largest = {key: max(((shifts[dose][key], dose) for dose in shifts), key=lambda s: abs(s[0])) for key in titles}
-    signs[f"Shifts soft tissue by over {SHIFT_HU:g} HU, beyond any bias of the input:"] = [
-        f"{titles[key]} by {number(hu, '+.1f').text} HU at {dose}"
-        for key, (hu, dose) in largest.items()
-        if abs(hu) > SHIFT_HU
-    ]
     alike: dict[str, list[str]] = {}
     for key, method in summary.methods.items():
         if method.card.fitted_noise_hu and (foreign := outside_fitted_noise(summary, method)):

@@ -214,22 +214,6 @@ def transfer_table(summary: Summary) -> Table:
     return Table("train-by-test-dose", caption, header, by_columns(summary, keys, [trained, *columns]))
 
 
-def shift_means(summary: Summary) -> pd.DataFrame:
-    """Return the soft-tissue shift in HU: a row per method, a column per dose."""
-    shifts = summary.counted(summary.results.shifts)
-    doses = dict.fromkeys(block.dose for block in summary.blocks)
-    return pd.DataFrame({dose_label(dose): at_dose(shifts, dose).groupby("key")["value"].mean() for dose in doses})
-
-
-def shift_table(summary: Summary) -> Table:
-    means = shift_means(summary)
-    rows = [
-        [name_cell(summary, key), *(number(v, "+.2f") for v in means.loc[key].to_numpy())] for key in summary.methods
-    ]
-    caption = "Mean HU of the output minus that of the reference. In soft tissue and fat, unclipped."
-    return Table("hu-shift", caption, ["Method", *means.columns], rows)
-
-
 def cost_means(summary: Summary) -> pd.DataFrame:
     return summary.counted(summary.results.costs).groupby("key").mean(numeric_only=True)
 

@@ -137,10 +137,7 @@ def test_a_blur_leaves_a_lesion_the_contrast_that_its_kernel_predicts():
         )
 
 
-def test_contrast_recovery_has_a_t_interval_over_subjects_and_an_erased_insert_no_dprime():
-    means, counts = np.array([0.5, 0.7, 0.6, 0.9, 0]), np.array([1, 3, 2, 2, 0])
-    found = on_anatomy.mean_over_units(means * counts, counts)
-    assert found[1:] == pytest.approx(stats.ttest_1samp(means[:4], 0).confidence_interval())
+def test_an_erased_insert_has_no_dprime():
     blank = np.zeros((8, 8, 5, 5))
     assert observers.hotelling(blank, blank, blank[0, 0], 3)(np.arange(8), np.arange(8)).tolist() == [0, 0.5]
 

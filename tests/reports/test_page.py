@@ -37,7 +37,7 @@ def page(browser, simulated_run):
 
 
 def test_the_page_opens_with_the_answer_and_keeps_names_as_text(page):
-    answer = r"not that of the published networks.*leads at 25% dose.*Holm.*Lesions were not measured.*other metrics"
+    answer = r"not that of the published networks.*leads at 25% dose.*Holm.*faint lesion.*other metrics"
     assert re.search(answer, page.inner_text("#answer"), re.DOTALL)
     assert page.locator("i").count() == 0
     assert all(name in page.inner_text("#regions") for name in AWKWARD_NAMES)

@@ -123,7 +123,10 @@ def test_tables_of_two_runs_go_into_one_two_column_paper(run_copy, tmp_path, pro
         rf"\documentclass{{IEEEtran}}\usepackage{{booktabs}}\begin{{document}}{inputs}\end{{document}}"
     )
     assert not re.search("Overfull|multiply", compiled(program, tmp_path, "paper")[1])
-    narrow, wide = ((other / f"report/tables/{name}.tex").read_text() for name in ("hu-shift", "scores-abdomen-dose25"))
+    narrow, wide = (
+        (other / f"report/tables/{name}.tex").read_text()
+        for name in ("hu-bias-abdomen-dose25", "scores-abdomen-dose25")
+    )
     assert (r"\begin{table}" in narrow, r"\begin{table*}" in wide, r"\tiny" in wide) == (True, True, False)
     assert r"\caption{Whole slices at 25\% dose.}" in wide
 

@@ -12,6 +12,7 @@ import ldct_bench
 from ldct_bench import Results
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.paired import holm
+from ldct_bench.reports.beyond.measures import bias_notices
 from ldct_bench.reports.scores import charts, findings, tables
 
 
@@ -57,10 +58,8 @@ def test_a_run_that_trains_nothing_says_so_and_the_inputs_bias_is_blamed_on_the_
         False,
         False,
     )
-    leads = [notice.lead for notice in findings.notices(Summary(results))]
-    assert [lead for lead in leads if "soft tissue" in lead] == [
-        "The input's own soft tissue differs from the reference's:"
-    ]
+    leads = [notice.lead for notice in bias_notices(Summary(results))]
+    assert leads == ["The input's own soft tissue differs from the reference's:"]
 
 
 @pytest.mark.slow

@@ -80,7 +80,7 @@ def test_each_data_set_is_scored_as_if_it_were_alone(mayo, two_sets, tmp_path):
         ours = two_sets.by_dataset[name].scores.drop(columns="dataset").reset_index(drop=True)
         pd.testing.assert_frame_equal(ours, expected.scores.drop(columns="dataset"))
     tables = two_sets.path / "report/tables"
-    for name in ("scores-abdomen-dose25", "differences-psnr-abdomen-dose25", "protocols", "hu-shift"):
+    for name in ("scores-abdomen-dose25", "differences-psnr-abdomen-dose25", "protocols", "hu-bias-abdomen-dose25"):
         ours, expected = (
             pd.read_csv(path) for path in (tables / f"{name}-on-sharp-i.csv", tmp_path / f"report/tables/{name}.csv")
         )

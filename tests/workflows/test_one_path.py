@@ -83,14 +83,13 @@ def test_every_command_gives_the_pixels_that_the_run_scored(name, dose, everywhe
     job, numbers, evaluated_hu = scored_hu(evaluation := evaluations[dose], name, dose)
     low_hu, model = np.load(folder / "unstated/low/p3.npy"), ldct_bench.load(run, name, device="cpu")
     (file,) = ldct_bench.denoise_files(folder / "unstated/low", tmp_path, model, dose=dose, settings={"slice_axis": 0})
-    on_series = denoising.per_series(
-        evaluation.folder, evaluation.data, physics.measured_method(evaluation, job, "cpu")
-    )
+    measured = physics.measured_method(evaluation, job, "cpu")
+    test_slices = denoising.SlicesToTest(evaluation.folder, job, measured, evaluation.data)
     outputs_hu = {
         "evaluate": evaluated_hu,
         "load": model.denoise(Scan(low_hu, dose=dose)),
         "denoise": np.load(file) - model.erased_hu(low_hu),
-        "physics": [physics.with_added(evaluation, on_series(n), n, 0 * low_hu[0], None) for n in numbers],
+        "physics": [test_slices.output_with_hu(n, 0 * low_hu[0]) for n in numbers],
     }
     assert name == "input" or (run_hu - low_hu).std() > 3 * STORED_HU
     for command, output_hu in outputs_hu.items():

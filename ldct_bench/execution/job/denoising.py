@@ -26,6 +26,7 @@ from ldct_bench.denoisers.outputs import checked_denoise
 from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.series import SeriesDenoiser
 from ldct_bench.execution import devices
+from ldct_bench.execution.job import lesions
 from ldct_bench.execution.job.fitting import has_neighbour
 from ldct_bench.registry import dependencies
 from ldct_bench.store.folder import JobFolder, RunFolder, read_array
@@ -124,7 +125,7 @@ class SlicesToTest:
     def __init__(self, run: RunFolder, job: JobRecord, method: Denoiser, data: DataRecord) -> None:
         self._run, self._job, self._method, self.data = run, job, method, data
         self.scans, self._ready = scans_to_test(data, job, method), per_series(run, data, method)
-        self._regions = run.read(ScoringRecord).regions if self.scans else {}
+        self.scoring = run.read(ScoringRecord) if self.scans else ScoringRecord()
         self.seconds, self.sizes, self._guarded_px = dict[int, float](), dict[int, int](), dict[int, int]()
 
     def scan(self, numbers: Sequence[int]) -> Scan:
@@ -144,6 +145,24 @@ class SlicesToTest:
         self._guarded_px = dict(zip(around, denoiser.method.context.guarded_px, strict=False))
         return {number: output_hu[number - around.start] for number in numbers}
 
+    def output_with_hu(self, number: int, added_hu: Image, sharp_hu: Image | None = None) -> Image:
+        """Denoise one test slice among its neighbours, with something added to each. See `lesions.with_added`."""
+        method, entries = self._method, self.data.index.entries
+        around = with_neighbours(entries, number, number, method.neighbours)
+        scan = lesions.with_added(self.scan(around), added_hu, sharp_hu, in_projections=method.uses_projections)
+        denoiser = self._ready(number)
+        seed_globals(self._job.seed, 4, number)
+        return np.asarray(denoiser.denoise(scan, [entries[n].label for n in around])[number - around.start])
+
+    def _contrast_kept(self, number: int, twin_hu: Image | None) -> float | None:
+        """Give a slice its lesions, if it has sites. Its output is their twin if that too was denoised alone."""
+        if not (sites := (self.scoring.lesion_sites or {}).get(number)):
+            return None
+        entry = self.data.index.entries[number]
+        if twin_hu is None:
+            twin_hu = self.output_with_hu(number, nothing_hu := np.zeros(entry.shape), nothing_hu)
+        return lesions.contrast_kept(entry, sites, twin_hu, partial(self.output_with_hu, number))
+
     def is_missing(self, numbers: Sequence[int]) -> bool:
         return not all(self._run.job(self._job).output(number).exists() for number in numbers)
 
@@ -160,8 +179,9 @@ class SlicesToTest:
         for number, hu in self.outputs_hu(numbers).items():
             reference_hu = read_array(run.reference(self.data.index.entries[number]))
             unchanged = np.array_equal(hu, read_array(run.input(number)))
-            stored = exact(hu) if unchanged else rounded(hu, reference_hu, self._regions.get(number, ()))
-            write_output(run.job(self._job).output(number), stored, self._guarded_px.get(number, 0))
+            stored = exact(hu) if unchanged else rounded(hu, reference_hu, self.scoring.regions.get(number, ()))
+            kept = self._contrast_kept(number, hu if len(numbers) == 1 else None)
+            write_output(run.job(self._job).output(number), stored, self._guarded_px.get(number, 0), kept)
 
 
 def denoise_test_slices(slices: SlicesToTest, folder: JobFolder, method: Denoiser) -> None:
@@ -212,6 +232,7 @@ def measure_costs(slices: SlicesToTest, folder: JobFolder, job: JobRecord, metho
     context, costs = method.context, job.fit_costs.model_copy()
     entries, tested = slices.data.index.entries, slices.data.tested_by(job)
     job.costs, job.fit_costs, job.outputs_checked = costs, None, True
+    job.was_given_lesions = slices.scoring.lesion_sites is not None
     if not tested:
         return
     timed = [numbers for numbers in slices.scans if entries[numbers[0]].dataset == entries[tested[0]].dataset]

@@ -11,6 +11,7 @@ from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.survey import array_settings, survey_path
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.evaluation import outside
+from ldct_bench.evaluation.lesion_sites import choose_lesion_sites
 from ldct_bench.evaluation.reporting import write_reports
 from ldct_bench.execution import slurm, torchrun
 from ldct_bench.execution.devices import resolve_devices
@@ -108,6 +109,8 @@ def execute_jobs(
     scoring = what_to_score(run, config, work.pseudonyms, extras.baseline, extras.metrics)
     if default_baseline and not scoring.baseline:
         scoring.baseline, scoring.baseline_rule = default_baseline
+    if scoring.lesion_sites is None:
+        scoring.lesion_sites = choose_lesion_sites(run, work.data)
     run.write(scoring)
     for name, slices in matched.items():
         outside.store_outputs(run, work.data, name, slices, work.fingerprints.paired)
