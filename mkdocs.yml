@@ -72,6 +72,7 @@ nav:
       - reference/studies.md
       - reference/run-folder.md
       - reference/scores.md
+      - reference/beyond-psnr.md
       - reference/reports.md
       - reference/physics.md
       - reference/readers.md
