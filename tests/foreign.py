@@ -3,6 +3,16 @@
 import torch
 from torch.nn import functional
 
+import ldct_bench
+
+
+def imported(tmp_path, content, method="redcnn", hu_range=(-1024, 3072), **options):
+    torch.save(content, tmp_path / "c.pth")
+    (tmp_path / "w.safetensors").unlink(missing_ok=True)
+    return ldct_bench.import_checkpoint(
+        tmp_path / "c.pth", tmp_path / "w.safetensors", method=method, hu_range=hu_range, **options
+    )
+
 
 def output_hu(forward, hu, low, high):
     """Of a network that takes `low` to `high` HU as 0 to 1."""

@@ -21,6 +21,11 @@ class MethodError(Exception):
     """A method broke the contract. The message is one line that names the cause."""
 
 
+def first_line(error: BaseException) -> str:
+    """Return an error's kind and the first line of its message, which may be empty."""
+    return f"{type(error).__name__}: {error}".splitlines()[0].removesuffix(": ")
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """Return the error for a name that is none of `known`, with the nearest one suggested."""
     choices = list(known)

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ldct_bench.core.errors import UsageError
 
 Image: TypeAlias = NDArray[np.floating[Any]]
 
@@ -14,6 +17,12 @@ PADDING_HU = -1024.0
 
 BODY_HU = -500.0
 """Pixels above this are tissue; air and lung lie below."""
+
+
+def check_dose(dose: float | None, what: str = "the dose") -> None:
+    """Refuse a stated dose that is no fraction of the normal one."""
+    if dose is not None and not (isinstance(dose, Real) and 0 < dose <= 1):
+        raise UsageError(f"{what} {dose!r} is no fraction: write 0.25 for a quarter")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ldct_bench.core.errors import UsageError
+from ldct_bench.core.errors import UsageError, first_line
 from ldct_bench.core.scan import Pair, Scan
 from ldct_bench.denoisers.dose_tables import dose_table_row
 from ldct_bench.denoisers.module_trials import advice, run_on_zeros
@@ -120,7 +120,7 @@ class SavedModule(UsersTrained):
         except Exception as error:  # each loader has errors of its own
             raise UsageError(
                 f"[define.{self.name}]: {self.file} is no TorchScript or .pt2 file that this torch can load "
-                f'({str(error).splitlines()[0]}). For a state dict, write module = "model.py:Net" and `import` it'
+                f'({first_line(error)}). For a state dict, write module = "model.py:Net" and `import` it'
             ) from error
         return script
 

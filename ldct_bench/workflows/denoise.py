@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_text
 from ldct_bench.core.progress import Display
 from ldct_bench.core.sampling import evenly_spaced
-from ldct_bench.core.scan import Image, Scan
+from ldct_bench.core.scan import Image, Scan, check_dose
 from ldct_bench.data.io.export import SeriesWriter, check_input, saturation_notes
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.io.output_folder import all_or_nothing, refuse_overwriting
@@ -28,11 +27,6 @@ from ldct_bench.denoisers.series import SeriesDenoiser
 from ldct_bench.workflows.configs.config import path_argument
 from ldct_bench.workflows.configs.keywords import FilePath, FilePaths, NameList
 from ldct_bench.workflows.pipeline.loading import load
-
-
-def _check_dose(dose: float | None) -> None:
-    if dose is not None and not (isinstance(dose, Real) and 0 < dose <= 1):
-        raise UsageError(f"the dose {dose!r} is no fraction: write 0.25 for a quarter")
 
 
 def _sample(series: Sequence[Slice], dose: float | None) -> Scan:
@@ -78,7 +72,7 @@ def denoise_files(
     Example:
         >>> files = ldct_bench.denoise_files("low.npy", "blurred", "gaussian")
     """
-    _check_dose(dose)
+    check_dose(dose)
     method = method if isinstance(method, Denoiser) else load(method=method)
     source, output = path_argument(source, "source"), path_argument(output, "output")
     saturated_px, kept_px = 0, Counter[str]()
@@ -161,7 +155,7 @@ def denoise(
         raise UsageError("write denoise(ARRAY, method=...) to get an array back, or denoise(PATH, FOLDER, method=...)")
     if run and weights:
         raise UsageError("a method comes from a run folder or from a weights file: give --run or --weights, not both")
-    _check_dose(dose)
+    check_dose(dose)
     settings = array_settings({"hu_scale": hu_scale, "slice_axis": slice_axis, "array": array})
     loading: dict[str, Any] = {"fold": fold, "seed": seed, "sigma_hu": sigma_hu, "plugins": plugins, "config": config}
     if not isinstance(method, Denoiser):

@@ -1,7 +1,5 @@
 """`ldct-bench export`: one fitted method as a weights file or an ONNX model that can be passed on."""
 
-import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from ldct_bench.core.errors import UsageError
@@ -12,9 +10,8 @@ from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import DataRecord, JobRecord
 from ldct_bench.store.weights import FitSummary, read_weights, write_weights
-from ldct_bench.workflows.weights.models import fitted_job, is_weights_file, refuse_other_fit, weights_file
-from ldct_bench.workflows.weights.onnx_export import write_onnx
-from ldct_bench.workflows.weights.onnx_import import is_onnx
+from ldct_bench.workflows.configs.keywords import FilePath, FilePaths, code_files
+from ldct_bench.workflows.weights.models import fitted_job, is_onnx, is_weights_file, refuse_other_fit, weights_file
 from ldct_bench.workflows.weights.passing_on import header_to_pass_on
 
 
@@ -28,14 +25,14 @@ def _marked_by_its_run(seen: list[str], job: JobRecord, data: DataRecord) -> lis
 
 
 def export(
-    run: str | os.PathLike[str],
+    run: FilePath,
     method: str = "",
-    file: str | os.PathLike[str] | None = None,
+    file: FilePath | None = None,
     *,
     fold: int = 0,
     seed: int | None = None,
     dose: float | None = None,
-    plugins: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
+    plugins: FilePaths = (),
     quiet: bool = False,
 ) -> Path:
     """Write one fitted method as a safetensors file, for `evaluate`, `load`, `denoise` and `--start-from`.
@@ -62,8 +59,8 @@ def export(
         raise UsageError(f"{source} is an ONNX model: to make a weights file of it, use `ldct-bench import`")
     if dose is not None and not is_onnx(target):
         raise UsageError("a weights file serves every dose: leave the dose out, or name a file that ends in .onnx")
-    for plugin in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
-        load_plugin(Path(plugin))
+    for plugin in code_files(plugins, None):
+        load_plugin(plugin)
     if is_weights_file(source):
         weights, notes = weights_file(source)
         display.warn(notes)
@@ -76,6 +73,8 @@ def export(
         header.summary = FitSummary.of(job, data.index.title)
         header.seen = _marked_by_its_run(header.seen, job, data)
     if is_onnx(target):
+        from ldct_bench.workflows.weights.onnx_export import write_onnx  # which loads torch
+
         write_onnx(weights, header, target, dose, display)
     else:
         write_weights(target, state, header_to_pass_on(header, display))

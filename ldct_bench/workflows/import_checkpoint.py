@@ -1,6 +1,5 @@
 """`ldct-bench import`: a model that another program has trained, as a weights file."""
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,10 +19,12 @@ from ldct_bench.registry.choices import Choice, choose
 from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.records import method_key
 from ldct_bench.store.weights import write_weights
+from ldct_bench.workflows.configs.keywords import FilePath, FilePaths, code_files
 from ldct_bench.workflows.weights.checking import checked
 from ldct_bench.workflows.weights.example import ExampleImage
 from ldct_bench.workflows.weights.importing import convert
-from ldct_bench.workflows.weights.onnx_import import convert_onnx, declared_scale, is_onnx
+from ldct_bench.workflows.weights.models import is_onnx
+from ldct_bench.workflows.weights.onnx_import import convert_onnx, declared_scale
 from ldct_bench.workflows.weights.passing_on import header_to_pass_on
 
 
@@ -36,8 +37,8 @@ def _final_relu_setting(kind: type[Denoiser], final_relu: bool) -> dict[str, Any
 
 
 def import_checkpoint(
-    checkpoint: str | os.PathLike[str],
-    weights: str | os.PathLike[str],
+    checkpoint: FilePath,
+    weights: FilePath,
     *,
     method: str = "",
     hu_range: str | Sequence[float] | None = None,
@@ -50,7 +51,7 @@ def import_checkpoint(
     final_relu: bool | None = None,
     key: str = "",
     settings: Mapping[str, Any] | None = None,
-    plugins: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
+    plugins: FilePaths = (),
     quiet: bool = False,
 ) -> Path:
     """Write another program's checkpoint or ONNX file as a weights file. Nothing in either is executed.
@@ -90,8 +91,8 @@ def import_checkpoint(
     scale, settings = validated(StatedScale, stated_scale, "import"), within_limits(dict(settings or {}), "settings")
     if target.exists():
         raise UsageError(f"{target} exists, and nothing is overwritten: name a new file")
-    for plugin in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
-        load_plugin(Path(plugin))
+    for plugin in code_files(plugins, None):
+        load_plugin(plugin)
     if is_onnx(source):
         if method or key:
             raise UsageError(f"{source} holds its own architecture: leave --method and --key out")

@@ -116,7 +116,7 @@ def _lowered(
     for first in range(0, len(slices), at_once := min(cores(), _MOST_SLICES_AT_ONCE)):
         progress(first)
         slices_hu = [read_hu(image.ref) for image in slices[first : first + at_once]]
-        yield from in_threads(lower, list(enumerate(slices_hu, start=first)), lambda *_: None)
+        yield from in_threads(lower, list(enumerate(slices_hu, start=first)))
 
 
 def _fractions(doses: DoseList) -> list[float]:

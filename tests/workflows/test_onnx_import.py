@@ -16,7 +16,8 @@ from ldct_bench import Context, Scan, UsageError, registry
 from ldct_bench.denoisers.onnx_model import OnnxModel
 from ldct_bench.registry.models import load_model
 from ldct_bench.store.weights import read_header, read_weights, write_weights
-from ldct_bench.workflows.weights.onnx_import import convert_onnx, declared_scale, is_onnx
+from ldct_bench.workflows.weights.models import is_onnx
+from ldct_bench.workflows.weights.onnx_import import convert_onnx, declared_scale
 
 pytestmark = pytest.mark.usefixtures("small_trial")
 LOW_HU = low_and_full(0, (45, 70))[0]

@@ -58,6 +58,6 @@ def deflate(contents: Iterable[bytes], container: Literal["gzip", "zlib"]) -> It
     for content in contents:
         checksum, length = add_to_checksum(content, checksum), length + len(content)
         parts = [memoryview(content)[start : start + _PART_BYTES] for start in range(0, len(content), _PART_BYTES)]
-        yield from in_threads(_deflate_part, parts, lambda *_: None)
+        yield from in_threads(_deflate_part, parts)
     yield zlib.compress(b"", wbits=_BARE)  # the last block
     yield struct.pack("<II", checksum, length % 2**32) if container == "gzip" else struct.pack(">I", checksum)

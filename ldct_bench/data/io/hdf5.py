@@ -110,7 +110,7 @@ class _Dataset:
                 work(_box([span.start + start for span, start in zip(box, corner, strict=True)], part.shape), part)
 
         corners = list(product(*map(partial(range, 0), values.shape, self._chunk)))
-        in_threads(work_on, [corners[first::8] for first in range(8)], lambda *_: None)
+        in_threads(work_on, [corners[first::8] for first in range(8)])
 
     def _is_gzip_chunk(self, box: Box) -> bool:
         sides = zip(box, self._chunk, strict=True) if self._is_gzip else ()

@@ -63,7 +63,7 @@ def decode_side_by_side(slices: Iterable[Slice]) -> None:
 
     second_slices = [image for image in slices if image.ref.frame == 1 and image.ref.format != "dicom"]
     with warnings.catch_warnings():
-        in_threads(decode, second_slices, lambda *_: None)
+        in_threads(decode, second_slices)
 
 
 def copy_as_hu(

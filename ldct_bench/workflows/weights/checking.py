@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ldct_bench.core.errors import UsageError
+from ldct_bench.core.errors import UsageError, first_line
 from ldct_bench.core.progress import Display
+from ldct_bench.core.scan import check_dose
 from ldct_bench.core.settings import overlay
 from ldct_bench.denoisers.denoiser import State
 from ldct_bench.denoisers.departures import scale_in_words
@@ -27,13 +28,15 @@ class Checked:
     """A model under its final settings.
 
     Attributes:
-        lines: For the user: its scale, and how that was checked. Some begin with `warning:`.
+        lines: For the user: its scale, and how that was checked.
+        warnings: What speaks against its scale.
         labels: What every table is to say of the check.
     """
 
     imported: Imported
     lines: Sequence[str]
     labels: Sequence[str]
+    warnings: Sequence[str] = ()
 
     def contents(self, trained_on: Sequence[str], label: str, provenance: str) -> tuple[State, WeightsRecord]:
         """Return what its weights file holds."""
@@ -52,8 +55,7 @@ def _failure(network: Predictor, shape: tuple[int, ...], error: Exception) -> Us
             "It must take one image, as (batch, 1, rows, columns) for a module, and return one like it. If it takes "
             "one size alone, set tile_px"
         )
-    cause = f"{type(error).__name__}: {error}".splitlines()[0]
-    return UsageError(f"{network.title} fails on a slice ({cause}). {fix}")
+    return UsageError(f"{network.title} fails on a slice ({first_line(error)}). {fix}")
 
 
 def _by_example(
@@ -79,9 +81,10 @@ def _by_simulation(imported: Imported) -> Checked:
     trial = simulated_trial.try_on_simulated_slice(imported.network)
     lines = [scale_in_words(imported.network.settings.scaling), *trial.lines]
     if not trial.is_in_doubt:
-        return Checked(imported, lines, [])
+        return Checked(imported, lines, [], trial.warnings)
     doubt = "It made a simulated slice worse, so its intensity scale may be misstated."
-    return Checked(replace(imported, departures=[*imported.departures, doubt]), lines, [simulated_trial.SCALE_IN_DOUBT])
+    doubted = replace(imported, departures=[*imported.departures, doubt])
+    return Checked(doubted, lines, [simulated_trial.SCALE_IN_DOUBT], trial.warnings)
 
 
 def checked(
@@ -98,8 +101,7 @@ def checked(
     """
     if example is not None and (isinstance(example, str) or len(example) != 2):
         raise UsageError("an example is two images: a slice, and what your own program made of it, both in HU")
-    if not 0 < example_dose <= 1:
-        raise UsageError(f"the example's dose {example_dose:g} is no fraction: write 0.25 for a quarter")
+    check_dose(example_dose, "the example's dose")
 
     def read_under(settings: Mapping[str, Any]) -> Imported:
         return read(overlay({"scaling": {}}, stated, settings))

@@ -50,15 +50,16 @@ def name_in(source: str | Path) -> str:
 
 def weights_of(source: str | Path) -> Path:
     """Return a weights file in the cache, made anew from the checked checkpoint."""
+    from ldct_bench.denoisers.stated_scale import StatedScale
     from ldct_bench.workflows.weights.importing import convert
 
     name = name_in(source)
     address = f"{os.environ.get('LDCT_BENCH_HUB_URL', ADDRESS).rstrip('/')}/{name}.pt"
     checkpoint = downloaded(address, SHA256[name], "hub")
-    scaling = {"offset_hu": MEAN_STORED - 1024, "scale_hu": SD_STORED, "by_dose": False}
+    scale = StatedScale(mean_std=(MEAN_STORED - 1024, SD_STORED))
     choice = choose(name)
     no_activation = {setting: False} if (setting := getattr(choice.kind, "final_activation_setting", "")) else {}
-    imported = convert(checkpoint, choice, {"scaling": scaling} | no_activation, "model_state_dict")
+    imported = convert(checkpoint, choice, scale.as_settings() | no_activation, "model_state_dict")
     provenance = (
         f"The weights of {{}} are ldct-benchmark's [@{CITATION.key}], trained on TCIA's chest, abdomen and head."
     )

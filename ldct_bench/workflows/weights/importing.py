@@ -14,7 +14,7 @@ from torch.nn.modules.module import (
 )
 
 from ldct_bench import registry
-from ldct_bench.core.errors import UsageError
+from ldct_bench.core.errors import UsageError, first_line
 from ldct_bench.core.import_scopes import scope_of
 from ldct_bench.core.settings import overlay
 from ldct_bench.denoisers.intensity import Scaling
@@ -68,7 +68,7 @@ def _build(network: Network, held_values: int) -> None:
     except UsageError:
         raise
     except Exception as error:  # of a user's code, or of an allocation that no memory holds
-        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        cause = first_line(error)
         raise UsageError(f"{network.name} cannot be built ({cause}): check its sizes and --set") from error
 
 

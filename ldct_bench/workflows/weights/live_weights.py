@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ldct_bench import registry
-from ldct_bench.core.errors import UsageError
+from ldct_bench.core.errors import UsageError, first_line
 from ldct_bench.core.names import listed
 from ldct_bench.core.progress import Display
 from ldct_bench.core.settings import overlay
@@ -45,7 +45,7 @@ def _registered(model: Model) -> type[UsersTrained]:
         torch.save(module, stream := io.BytesIO(), pickle_module=cloudpickle)
     except Exception as error:  # of a user's object
         raise UsageError(
-            f"{model.title} cannot be copied into a job's process ({str(error).splitlines()[0]}): save it as ONNX and "
+            f"{model.title} cannot be copied into a job's process ({first_line(error)}): save it as ONNX and "
             "`import` that, or as TorchScript and name that in a [define] table"
         ) from error
     pickled = stream.getvalue()
@@ -73,5 +73,4 @@ def write_live_weights(model: Model, folder: Path) -> tuple[Path, list[str]]:
     provenance = "The user's own program gave {} as it had trained it."
     arrays, header = outcome.contents(stated_names(listed(model.trained_on)), "imported", provenance)
     write_weights(weights := folder / f"{kind.name}-{len(list(folder.iterdir()))}.safetensors", arrays, header)
-    warnings = [line.removeprefix("warning: ") for line in outcome.lines if line.startswith("warning: ")]
-    return weights, [f"{model.title}: {warning}" for warning in warnings]
+    return weights, [f"{model.title}: {warning}" for warning in outcome.warnings]

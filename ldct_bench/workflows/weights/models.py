@@ -16,6 +16,10 @@ from ldct_bench.store.weights import WeightsRecord, read_header
 from ldct_bench.workflows.weights import hub
 
 
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
 def is_weights_file(source: Path) -> bool:
     """Tell whether a source is a weights file, or is meant as one, and not as a run folder."""
     return source.is_file() or source.suffix == ".safetensors" or hub.names_a_model(source)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ldct_bench.core.errors import UsageError
+from ldct_bench.core.errors import UsageError, first_line
 from ldct_bench.core.files import write_bytes
 from ldct_bench.core.progress import Display
-from ldct_bench.core.scan import Image, Scan
+from ldct_bench.core.scan import Image, Scan, check_dose
 from ldct_bench.core.version import __version__
 from ldct_bench.data.index import dose_label
 from ldct_bench.denoisers.denoiser import Context, Denoiser
@@ -76,7 +76,7 @@ def _slices_needed(network: Predictor, dose: float | None) -> int:
 def _first_cause(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
-    return f"{type(error).__name__}: {error}".splitlines()[0][:300]
+    return first_line(error)[:300]
 
 
 def _apart_hu(session: Any, network: Predictor, slices: int, dose: float | None) -> dict[tuple[int, int], float]:
@@ -118,8 +118,7 @@ def write_onnx(weights: Path, header: WeightsRecord, target: Path, dose: float |
     """Export the network in `weights`. `header` is theirs, with what their run folder knows besides."""
     if not all(map(find_spec, (*OnnxModel.requires, "onnxscript"))):
         raise UsageError(INSTALL_THE_EXTRA)
-    if dose is not None and not 0 < dose <= 1:
-        raise UsageError(f"the dose {dose:g} is no fraction: write 0.25 for a quarter")
+    check_dose(dose)
     from ldct_bench.nn import onnx_graph, onnx_session
 
     network = _exportable(load_model(weights, Context()))

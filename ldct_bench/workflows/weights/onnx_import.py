@@ -3,17 +3,16 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
 from pydantic import ValidationError
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
 from ldct_bench.data.index import dose_label
+from ldct_bench.denoisers.module_trials import run_on_zeros
 from ldct_bench.denoisers.onnx_model import OnnxModel
 from ldct_bench.denoisers.stated_scale import StatedScale
 from ldct_bench.nn.tiling import tile_shape
@@ -51,10 +50,6 @@ class _ImportedExport(Imported):
         header.seen_is_complete |= record.seen_is_complete
         card.subjects_unknown = not header.seen_is_complete
         return header
-
-
-def is_onnx(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx"
 
 
 def _export_record(path: Path) -> OnnxRecord | None:
@@ -141,11 +136,9 @@ def _failure(network: OnnxModel) -> str | None:
     step_px = network.multiple_px
     least_px = step_px * math.ceil(_TRIAL_PX / step_px)
     shapes = [(least_px, least_px + 3 * step_px), (least_px + step_px, least_px + 2 * step_px)]
-    trial = copy(network)
-    trial.noise_hu = 10.0
     for shape in [tile_shape(network.tile_px)] if network.tile_px else shapes:
         try:
-            trial.predict(torch.full((1, 2 * network.neighbours + 1, *shape), 0.5), [0.25])
+            run_on_zeros(network, (1, 2 * network.neighbours + 1, *shape))
         except Exception as error:  # the runtime's errors have no base of their own
             return f"on {shape[0]}×{shape[1]} pixels, {' '.join(str(error).split())[:300]}"
     return None
