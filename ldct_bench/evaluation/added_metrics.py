@@ -1,6 +1,6 @@
 """Scoring a run folder by the metrics that are added to the seven. Each job keeps each metric's scores in a file."""
 
-import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,31 +9,33 @@ import numpy as np
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
-from ldct_bench.core.files import digest
 from ldct_bench.core.scan import Image
 from ldct_bench.data.index import Entry, Region
 from ldct_bench.denoisers.tf32 import tf32
 from ldct_bench.imaging.toy_scans import phantom
-from ldct_bench.metrics.metric import Metric, MetricCard, scorer_of
-from ldct_bench.metrics.optional import CNR, contrast_to_noise
+from ldct_bench.metrics.metric import Metric, MetricCard, PairContext, scorer_of
+from ldct_bench.metrics.optional import SFRC, AddedSFRC, Configured, ContrastToNoise
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.registry.sources import metric_hash
 from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.records import JobRecord, ScoringRecord
 
 
-def cnr_card(signal: str, background: str) -> MetricCard:
-    description = (
-        f"CNR is the difference between the mean HU of the regions “{signal}” and “{background}”, over the SD of the "
-        "latter, unclipped. Any blur raises it."
-    )
-    return MetricCard("CNR", decimals=2, description=description, source=digest(signal, background))
+def configured(scoring: ScoringRecord) -> dict[str, Configured]:
+    """Return the run's built-in metrics that have settings, by name."""
+    metrics: list[Configured] = [ContrastToNoise(*scoring.cnr_regions)] if scoring.cnr_regions else []
+    if scoring.sfrc_threshold:
+        metrics += [SFRC(scoring.sfrc_threshold), AddedSFRC(scoring.sfrc_threshold)]
+    return {metric.name: metric for metric in metrics}
+
+
+def _boxes(regions: Sequence[Region]) -> dict[str, tuple[slice, slice]]:
+    return {region.name: region.box for region in regions}
 
 
 def cnr_of(hu: Image, regions: Sequence[Region], names: Sequence[str]) -> float:
     """Return the CNR between the two named regions, or NaN for a slice that lacks one of them."""
-    boxes = {region.name: region.box for region in regions}
-    return contrast_to_noise(*(hu[boxes[name]] for name in names)) if set(names) <= set(boxes) else math.nan
+    return ContrastToNoise(*names).between(hu, _boxes(regions))
 
 
 @contextmanager
@@ -71,6 +73,7 @@ def probed_card(name: str) -> MetricCard:
     with _blamed_on(name, "a trial image"):
         metric = _loaded(name, "cpu")
         low, full = phantom(0, (1, side_px := max(64, metric.min_side_px), side_px))
+        metric.pair = PairContext(low.hu[0], {})
         score = scorer_of(metric, full.hu[0], PROTOCOLS["abdomen"])(low.hu[0])
     return metric.card(metric_hash(type(metric), score))
 
@@ -79,26 +82,37 @@ def slice_scorer(
     run: RunFolder, name: str, scoring: ScoringRecord, device: str
 ) -> Callable[[Entry, Sequence[tuple[JobRecord, int, float | None]]], list[tuple[str, tuple[Any, ...]]]]:
     """Return a function that scores all outputs of one reference. Each row comes with the name of its job."""
-    metric = None if name == CNR else _loaded(name, device)
+    metric = configured(scoring).get(name) or _loaded(name, device)
 
-    def measures(entry: Entry, regions: Sequence[Region]) -> Iterator[tuple[str, str, Callable[[Image], float]]]:
-        """Yield a scorer for each region and protocol, one at a time, since each may hold the reference's features."""
-        reference_hu = read_array(run.reference(entry))
-        for protocol in dict.fromkeys((entry.protocol, *scoring.protocols)):
-            if metric is None:
-                yield "whole", protocol, lambda hu: cnr_of(hu, regions, scoring.cnr_regions or ())
-                continue
-            for region, box in ({"whole": np.s_[:, :]} | {region.name: region.box for region in regions}).items():
-                yield region, protocol, scorer_of(metric, reference_hu, PROTOCOLS[protocol], box)
+    def measures(entry: Entry, number: int) -> Iterator[tuple[str, Sequence[str], Callable[[Image], float]]]:
+        """Yield each region's scorers with the protocols that they serve, singly: each may hold large features."""
+        reference_hu, boxes = read_array(run.reference(entry)), _boxes(scoring.regions.get(number, ()))
+        protocols = list(dict.fromkeys((entry.protocol, *scoring.protocols)))
+        if metric.needs_pair:
+            metric.pair = PairContext(read_array(run.input(number)), boxes)
+        if metric.whole_slice:
+            yield "whole", protocols, scorer_of(metric, reference_hu, PROTOCOLS[entry.protocol])
+            return
+        for protocol in protocols:
+            for region, box in ({"whole": np.s_[:, :]} | boxes).items():
+                yield region, [protocol], scorer_of(metric, reference_hu, PROTOCOLS[protocol], box)
 
     def rows(entry: Entry, outputs: Sequence[tuple[JobRecord, int, float | None]]) -> list[tuple[str, tuple[Any, ...]]]:
-        images = [(job.name, dose, run.output_hu(job, number)) for job, number, dose in outputs]
+        # The doses share the work on their reference, unless the metric reads each one's input.
+        images_by_pair, scored = defaultdict(list), list[tuple[str, tuple[Any, ...]]]()
+        for job, number, dose in outputs:
+            pair = number if metric.needs_pair else outputs[0][1]
+            images_by_pair[pair].append((job.name, dose, run.output_hu(job, number)))
         where = f"{entry.subject}, slice {entry.slice}"
         with _blamed_on(name, where, device_may_be_full=device != "cpu"), tf32(in_convolutions=False):
-            return [
-                (job, ("scores", *entry.place, dose, region, protocol, name, measure(hu)))
-                for region, protocol, measure in measures(entry, scoring.regions.get(outputs[0][1], ()))
-                for job, dose, hu in images
-            ]
+            for pair, images in images_by_pair.items():
+                for region, protocols, measure in measures(entry, pair):
+                    values = [(job_name, dose, measure(hu)) for job_name, dose, hu in images]
+                    scored += [
+                        (job_name, ("scores", *entry.place, dose, region, protocol, name, value))
+                        for protocol in protocols
+                        for job_name, dose, value in values
+                    ]
+        return scored
 
     return rows
