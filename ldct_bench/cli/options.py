@@ -38,9 +38,13 @@ Protocols = Annotated[
     ),
 ]
 Metrics = Annotated[
-    str | None, Parameter(help="Also score by rmse, lpips, dists or a plugin's metric, with commas. `none` drops them.")
+    str | None,
+    Parameter(help="Also score by rmse, lpips, dists, sfrc or a plugin's metric, with commas. `none` drops them."),
 ]
 Cnr = Annotated[str | None, Parameter(help="SIGNAL,BACKGROUND: also give the contrast-to-noise ratio of two regions.")]
+SfrcThreshold = Annotated[
+    float | None, Parameter(help="Score by sFRC at this share of Nyquist. `--metrics sfrc` starts with 0.3168.")
+]
 Baseline = Annotated[
     str | None, Parameter(help="The method that all are tested against. Default: the best on validation.")
 ]

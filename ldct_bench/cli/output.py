@@ -7,9 +7,10 @@ from typing import Any
 
 from ldct_bench.core.text_tables import aligned, number
 from ldct_bench.data.index import ROLES, dose_label
-from ldct_bench.metrics.optional import OPTIONAL
+from ldct_bench.metrics.optional import OPTIONAL, SFRC
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.metrics.scores import METRICS
+from ldct_bench.metrics.sfrc import CT_THRESHOLD
 
 
 def print_json(value: Any) -> None:
@@ -23,11 +24,13 @@ def print_table(header: Sequence[str], rows: Iterable[Iterable[object]], text_co
     print(aligned(header, rows, text_columns))
 
 
-def print_scores(scores: dict[str, float], protocol: str) -> None:
+def print_scores(scores: dict[str, float], protocol: str, sfrc_threshold: float | None = None) -> None:
     print(f"Protocol {protocol}: {protocol_named(protocol).description}")
     cards = METRICS | {name: kind.card() for name, kind in OPTIONAL.items()}
     rows = [(cards[metric].title, number(mean, cards[metric].decimals)) for metric, mean in scores.items()]
     print_table(["metric", "mean"], rows)
+    if SFRC.name in scores:
+        print(f"sFRC is flagged patches per slice, unclipped. {SFRC(sfrc_threshold or CT_THRESHOLD).threshold_note}")
 
 
 def print_data(description: dict[str, Any]) -> None:

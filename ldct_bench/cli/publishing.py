@@ -14,6 +14,7 @@ from ldct_bench.cli.options import (
     Plugins,
     Protocols,
     Rois,
+    SfrcThreshold,
     Whole,
     arguments,
 )
@@ -27,6 +28,7 @@ def report(
     protocols: Protocols = None,
     metrics: Metrics = None,
     cnr: Cnr = None,
+    sfrc_threshold: SfrcThreshold = None,
     baseline: Baseline = None,
     slices: list[str] | None = None,
     ratings: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None,

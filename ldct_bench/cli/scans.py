@@ -4,7 +4,18 @@ from pathlib import Path
 from typing import Annotated
 
 import ldct_bench
-from ldct_bench.cli.options import WHOLE, ArrayFlags, DataFlags, Definitions, Dose, Json, Plugins, Whole, arguments
+from ldct_bench.cli.options import (
+    WHOLE,
+    ArrayFlags,
+    DataFlags,
+    Definitions,
+    Dose,
+    Json,
+    Plugins,
+    SfrcThreshold,
+    Whole,
+    arguments,
+)
 
 
 def download(name: str, /, *, out: Path | None = None, split: str = "", patients: str = "", yes: bool = False) -> None:
@@ -47,21 +58,22 @@ def score(
     json: Json = False,
     protocol: str = "abdomen",
     metrics: str = "",
+    sfrc_threshold: SfrcThreshold = None,
     arrays: ArrayFlags = ArrayFlags(),
 ) -> None:
     """Score two files or folders against each other.
 
     Args:
         protocol: abdomen, lung, brain, wide, full-range or reference-peak.
-        metrics: Also rmse, lpips or dists, with commas.
+        metrics: Also rmse, lpips, dists or sfrc, with commas.
     """
     from ldct_bench.cli.output import print_json, print_scores
 
-    scores = ldct_bench.score_files(reference, test, protocol, arrays.table(), metrics)
+    scores = ldct_bench.score_files(reference, test, protocol, arrays.table(), metrics, sfrc_threshold=sfrc_threshold)
     if json:
         print_json(scores)
     else:
-        print_scores(scores, protocol)
+        print_scores(scores, protocol, sfrc_threshold)
 
 
 def denoise(

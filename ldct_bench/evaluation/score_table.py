@@ -18,7 +18,6 @@ from ldct_bench.data.index import Entry
 from ldct_bench.evaluation import added_metrics
 from ldct_bench.evaluation.slice_measures import SliceMeasurer
 from ldct_bench.metrics import noise
-from ldct_bench.metrics.optional import CNR
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.metrics.scores import METRICS, scorer
 from ldct_bench.registry.sources import engine_hash
@@ -105,7 +104,7 @@ def _job_scores(
     """Return each job's file of scores by an added metric, or by the seven. Those that are not current are made."""
     scoring, name = run.read(ScoringRecord), f"metrics/{metric}" if metric else "scores"
     # A plugin's scores outlast an upgrade, so that its run can be reported on without it.
-    is_from_plugin = bool(metric and metric != CNR and scoring.metrics[metric].source)
+    is_from_plugin = bool(metric and metric not in added_metrics.configured(scoring) and scoring.metrics[metric].source)
     asked = scoring.asked(*filter(None, [metric])), "" if is_from_plugin else (__version__, engine_hash())
     products, files = {}, {job.name: run.job(job).path / f"{name}.csv" for job in jobs}
     for job in jobs:

@@ -14,7 +14,7 @@ from ldct_bench.core.names import canonical, counted
 from ldct_bench.data.index import dose_label
 from ldct_bench.data.io.images import pixel_hash
 from ldct_bench.evaluation.summary import PLACE, Block, Method, Summary
-from ldct_bench.metrics.optional import CNR, OPTIONAL
+from ldct_bench.metrics.optional import CNR, OPTIONAL, SFRC_NAMES
 from ldct_bench.store.folder import read_array
 from ldct_bench.store.records import INPUT
 
@@ -132,7 +132,7 @@ def _block_of(run: Summary, like: Block, metrics: Sequence[str]) -> Block:
         )
     for metric in metrics:
         if metric not in block.metrics:
-            plugin = () if metric in OPTIONAL else ("--plugin", "FILE")
+            plugin = () if metric in (*OPTIONAL, *SFRC_NAMES) else ("--plugin", "FILE")
             flags = ("--cnr", "SIGNAL,BACKGROUND") if metric == CNR else ("--metrics", metric, *plugin)
             raise UsageError(
                 f"{path} has no scores by {metric!r}, only by {', '.join(block.metrics)}: add them with "

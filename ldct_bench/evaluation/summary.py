@@ -221,7 +221,7 @@ class Block:
         for metric in () if self.is_balanced else metrics:
             card = self.metrics[metric]
             leaders = ranked(self.shared[metric].mean(), card.higher_is_better)[:2]
-            if leaders != self.ranking(metric)[:2]:
+            if card.ranks and leaders != self.ranking(metric)[:2]:
                 orders.setdefault(" and then ".join(titles[key] for key in leaders), []).append(card.title)
         cases = "; ".join(f"{leaders} by {', '.join(names)}" for leaders, names in orders.items())
         return [f"Averaged over slices, where long scans weigh more, the first two are {cases}."] if cases else []

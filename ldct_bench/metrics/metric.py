@@ -2,24 +2,27 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from ldct_bench.core.citation import Citation
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.scan import Image
-from ldct_bench.metrics.protocols import Protocol
+from ldct_bench.metrics.protocols import PROTOCOLS, Protocol
 
 Window = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class MetricCard:
-    """What reports know of a metric. `source` tells two definitions of one name apart."""
+    """What reports know of a metric.
+
+    `source` tells two definitions of one name apart. Unless it `ranks`, no method is called the best by it.
+    """
 
     title: str
     higher_is_better: bool = True
@@ -28,11 +31,19 @@ class MetricCard:
     description: str = ""
     citation: Citation | None = None
     source: str = ""
+    ranks: bool = True
 
     @property
     def label(self) -> str:
         unit = f" ({self.unit})" if self.unit else ""
         return f"{self.title}{unit} {'↑' if self.higher_is_better else '↓'}"
+
+
+class PairContext(NamedTuple):
+    """What a run knows of a test pair beside its reference: the unclipped input, and its regions' boxes by name."""
+
+    input_hu: Image
+    boxes: Mapping[str, tuple[slice, slice]]
 
 
 class Metric(ABC):
@@ -44,6 +55,9 @@ class Metric(ABC):
         decimals: How many are printed.
         min_side_px: On a smaller image or region it is missing.
         description: A sentence for the methods paragraph.
+        whole_slice: It is given whole slices, unclipped under every protocol, and is not scored in regions.
+        needs_pair: It reads `pair`, so only a run can be scored by it.
+        pair: The `input_hu` of the slice that is being scored, and its regions' `boxes` by name.
         device: Where it may compute.
 
     Example:
@@ -65,6 +79,9 @@ class Metric(ABC):
     min_side_px: ClassVar[int] = 1
     description: ClassVar[str] = ""
     citation: ClassVar[Citation | None] = None
+    whole_slice: ClassVar[bool] = False
+    needs_pair: ClassVar[bool] = False
+    pair: PairContext
     device = "cpu"
 
     @abstractmethod
@@ -102,6 +119,8 @@ def scorer_of(
     """Return a function that scores `box` of whole, unclipped slices."""
     if min(reference_hu[box].shape) < metric.min_side_px:
         return lambda _: math.nan
+    if metric.whole_slice:
+        protocol = PROTOCOLS["reference-peak"]  # which clips nothing
     measure = metric.against(protocol.clipped(reference_hu[box]), protocol.black_and_white_hu(reference_hu))
     low, high = metric.range
 

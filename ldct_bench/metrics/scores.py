@@ -15,8 +15,9 @@ from ldct_bench.core.scan import Image
 from ldct_bench.metrics.filters import Plane, on_device
 from ldct_bench.metrics.information import vif, vifs
 from ldct_bench.metrics.metric import MetricCard, scorer_of
-from ldct_bench.metrics.optional import OPTIONAL
+from ldct_bench.metrics.optional import OPTIONAL, SFRC, AddedSFRC
 from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.metrics.sfrc import CT_THRESHOLD
 from ldct_bench.metrics.similarity import Scorer, fsim, gmsd, ssim
 
 
@@ -64,7 +65,12 @@ def mean_scores(slices: Iterable[dict[str, float]]) -> dict[str, float]:
 
 
 def score(
-    reference: ArrayLike, test: ArrayLike, *, protocol: str = "abdomen", metrics: Iterable[str] = METRICS
+    reference: ArrayLike,
+    test: ArrayLike,
+    *,
+    protocol: str = "abdomen",
+    metrics: Iterable[str] = METRICS,
+    sfrc_threshold: float = CT_THRESHOLD,
 ) -> dict[str, float]:
     """Return each metric's mean over the slices of values that are known to be HU, such as crops and outputs.
 
@@ -81,15 +87,17 @@ def score(
     if not (np.isfinite(x).all() and np.isfinite(y).all()):
         raise UsageError("cannot score NaN or infinite pixels: give finite HU")
     names, rule = list(metrics), protocol_named(protocol)
+    if AddedSFRC.name in names:
+        raise UsageError("sfrc_added needs the input as well: run `ldct-bench evaluate --outputs … --metrics sfrc`")
     for name in set(names) - {*METRICS, *OPTIONAL}:
         raise unknown("metric", name, [*METRICS, *OPTIONAL])
+    added = {name: kind() for name, kind in OPTIONAL.items()} | {SFRC.name: SFRC(sfrc_threshold)}
 
     def of_slice(reference_hu: Image, test_hu: Image) -> dict[str, float]:
         usual = scorer(rule.grey(reference_hu, reference_hu), [name for name in names if name in METRICS])
         usual_scores = usual(rule.grey(test_hu, reference_hu))
         return {
-            n: usual_scores[n] if n in usual_scores else scorer_of(OPTIONAL[n](), reference_hu, rule)(test_hu)
-            for n in names
+            n: usual_scores[n] if n in usual_scores else scorer_of(added[n], reference_hu, rule)(test_hu) for n in names
         }
 
     return mean_scores(map(of_slice, *stacks))

@@ -127,6 +127,7 @@ class ScoringRecord(Record):
         baseline_rule: How `baseline` was chosen.
         metrics: Those that are added to the seven.
         cnr_regions: The names of the signal's region and the background's.
+        sfrc_threshold: sFRC's, as a share of Nyquist, if the run is scored by it.
         viewer_pairs: The test pairs that the user has added to the page.
         lesion_sites: By test pair, the rows and columns at which every method is given faint lesions.
     """
@@ -139,6 +140,7 @@ class ScoringRecord(Record):
     study: Study | None = None
     metrics: dict[str, MetricCard] = {}
     cnr_regions: tuple[str, str] | None = None
+    sfrc_threshold: float | None = None
     viewer_pairs: list[int] = []
     lesion_sites: dict[int, list[tuple[int, int]]] | None = None
 

@@ -134,6 +134,7 @@ def evaluate(
     protocols: NameList | None = None,
     metrics: NameList | None = None,
     cnr: NameList | None = None,
+    sfrc_threshold: float | None = None,
     baseline: str | None = None,
     device: str | None = None,
     threads: int | None = None,

@@ -17,7 +17,7 @@ from ldct_bench.data.slice_names import find_slice
 from ldct_bench.evaluation.manuscript import FigureSlice, Manuscript
 from ldct_bench.evaluation.selection import Pick, Selection, find_shown, report_command, titles_of
 from ldct_bench.evaluation.summary import Block, Summary, best_on_validation, nearest_quarter_dose
-from ldct_bench.metrics.optional import CNR, OPTIONAL
+from ldct_bench.metrics.optional import CNR, OPTIONAL, SFRC_NAMES
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.pseudonyms import read_pseudonyms
 from ldct_bench.store.records import INPUT, Costs
@@ -45,7 +45,7 @@ def _finished(path: Path, dataset: str | None) -> Summary:
 def _metrics(runs: Sequence[Summary], names: Sequence[str]) -> list[str]:
     """Spell each metric as the scores do. One that no run has and `report` cannot add is refused."""
     scored = [metric for run in runs for metric in run.primary_block.metrics]
-    known = {canonical(metric): metric for metric in (*scored, *OPTIONAL, CNR)}
+    known = {canonical(metric): metric for metric in (*scored, *OPTIONAL, *SFRC_NAMES, CNR)}
     for name in names:
         if canonical(name) not in known:
             is_cost = canonical(name) in map(canonical, Costs.model_fields)

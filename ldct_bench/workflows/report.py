@@ -43,6 +43,7 @@ def report(
     protocols: NameList | None = None,
     metrics: NameList | None = None,
     cnr: NameList | None = None,
+    sfrc_threshold: float | None = None,
     baseline: str | None = None,
     slices: NameList = (),
     ratings: FilePaths = (),
@@ -58,8 +59,9 @@ def report(
         run: A run folder, or its `Results`.
         rois: Regions to score, as a CSV or TOML file; or `"auto"`, to pick them anew.
         protocols: More windows to score under, such as `lung`.
-        metrics: More metrics, such as `rmse`, `lpips` or `dists`. `"none"` drops them.
+        metrics: More metrics, such as `rmse`, `lpips`, `dists` or `sfrc`. `"none"` drops them.
         cnr: A signal's region and a background's, for their contrast-to-noise ratio.
+        sfrc_threshold: Score by sFRC at this share of Nyquist. By default `sfrc` takes 0.3168, or the run's last.
         baseline: The method that all are tested against.
         slices: Test slices for the page's viewer, such as `L506:3`. They replace those that were added before.
         ratings: CSV files that readers saved.
@@ -78,7 +80,7 @@ def report(
     rating_files = [path_argument(file, "ratings") for file in as_list(ratings)]
     folder = RunFolder.existing(path_argument(run, "run"))
     keys = {"rois": rois, "protocols": protocols, "metrics": metrics, "cnr": cnr, "baseline": baseline}
-    resolved = resolve_config(None, keys | {"plugins": code_files(plugins, config)})
+    resolved = resolve_config(None, keys | {"sfrc_threshold": sfrc_threshold, "plugins": code_files(plugins, config)})
     for file in resolved.code_files:
         load_plugin(file)
     with folder.locked(), Display(quiet) as display:

@@ -54,6 +54,7 @@ def run(
     protocols: NameList | None = None,
     metrics: NameList | None = None,
     cnr: NameList | None = None,
+    sfrc_threshold: float | None = None,
     baseline: str | None = None,
     device: str | None = None,
     threads: int | None = None,
@@ -99,8 +100,9 @@ def run(
         apply_to: Low-dose scans with no reference, on which to show every method.
         rois: Regions to score, as a CSV or TOML file; or `"auto"`, to pick them anew.
         protocols: More windows to score under, such as `lung`.
-        metrics: More metrics, such as `rmse`, `lpips` or `dists`.
+        metrics: More metrics, such as `rmse`, `lpips`, `dists` or `sfrc`.
         cnr: A signal's region and a background's, for their contrast-to-noise ratio.
+        sfrc_threshold: Score by sFRC at this share of Nyquist. By default `sfrc` takes 0.3168, or the run's last.
         baseline: The method that all are tested against. By default, the best on validation.
         device: `auto` (default), `cpu`, `cuda` for all GPUs, or some of them, such as `cuda:0,2`.
         threads: Per job. By default one under `quick`, and otherwise the cores, up to 8.
@@ -169,6 +171,7 @@ def dry_run(
     protocols: NameList | None = None,
     metrics: NameList | None = None,
     cnr: NameList | None = None,
+    sfrc_threshold: float | None = None,
     baseline: str | None = None,
     device: str | None = None,
     threads: int | None = None,

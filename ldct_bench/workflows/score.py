@@ -21,7 +21,9 @@ from ldct_bench.data.naming import series_name
 from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.survey import ArrayOptions, Survey, array_settings, survey_path
 from ldct_bench.metrics import scores
+from ldct_bench.metrics.optional import SFRC
 from ldct_bench.metrics.scores import METRICS
+from ldct_bench.metrics.sfrc import CT_THRESHOLD
 from ldct_bench.workflows.configs.config import path_argument
 from ldct_bench.workflows.configs.keywords import FilePath, NameList
 
@@ -64,20 +66,31 @@ def _side(path: FilePath, side: Side, settings: ArrayOptions) -> Survey:
 
 
 def _means(
-    pair_hu: Callable[[int], tuple[Image, Image]], count: int, protocol: str, metrics: Iterable[str], quiet: bool
+    pair_hu: Callable[[int], tuple[Image, Image]],
+    count: int,
+    protocol: str,
+    metrics: Iterable[str],
+    sfrc_threshold: float | None,
+    quiet: bool,
 ) -> dict[str, float]:
     """Average over the slices, and count those that a mean leaves out. `pair_hu` gives a reference and its test."""
+    metrics = metrics if sfrc_threshold is None else (*metrics, SFRC.name)
+    threshold = CT_THRESHOLD if sfrc_threshold is None else sfrc_threshold
     if not (names := list(dict.fromkeys(name.lower() for name in metrics))):
         raise UsageError("name at least one metric, or leave `metrics` out")
 
     def score_slice(number: int) -> dict[str, float]:
-        return scores.score(*pair_hu(number), protocol=str(protocol), metrics=names)
+        return scores.score(*pair_hu(number), protocol=str(protocol), metrics=names, sfrc_threshold=threshold)
 
     if set(names) <= set(METRICS):
         with warnings.catch_warnings():  # the readers silence warnings as they go, which threads would leave in force
             rows = in_threads(score_slice, range(count), lambda *_: None)
     else:  # the others may use torch, which has threads of its own
-        rows = list(map(score_slice, range(count)))
+        rows = []
+        with Display(quiet or count == 1) as display:
+            for number in range(count):
+                rows.append(score_slice(number))
+                display.step("scoring", number + 1, count)
     means = scores.mean_scores(rows)
     left_out = Counter(name for row in rows for name in names if math.isfinite(means[name]) > math.isfinite(row[name]))
     if left_out:
@@ -89,7 +102,13 @@ def _means(
 
 
 def _score_paths(
-    reference: FilePath, test: FilePath, protocol: str, settings: ArrayOptions, metrics: Iterable[str], quiet: bool
+    reference: FilePath,
+    test: FilePath,
+    protocol: str,
+    settings: ArrayOptions,
+    metrics: Iterable[str],
+    sfrc_threshold: float | None,
+    quiet: bool,
 ) -> dict[str, float]:
     references, tests = _side(reference, "full", settings), _side(test, "low", settings)
     pairs = _matched(references, tests)
@@ -99,7 +118,7 @@ def _score_paths(
         reference_ref, test_ref = pairs[number]
         return read_hu(reference_ref), read_hu(test_ref)
 
-    return _means(pair_hu, len(pairs), protocol, metrics, quiet)
+    return _means(pair_hu, len(pairs), protocol, metrics, sfrc_threshold, quiet)
 
 
 def score(
@@ -111,6 +130,7 @@ def score(
     hu_scale: tuple[float, float] | None = None,
     slice_axis: int | None = None,
     array: NameList = (),
+    sfrc_threshold: float | None = None,
     quiet: bool = False,
 ) -> dict[str, float]:
     """Score an image against its reference, slice by slice, as `ldct-bench score` does.
@@ -119,12 +139,13 @@ def score(
         reference: Normal dose, as (rows, columns) or (slices, rows, columns); or the path of a file or folder.
         test: The image under test, in the same form.
         protocol: The rule for clipping and peak; `abdomen` is [−160, 240] HU.
-        metrics: Which to compute: of the seven, `rmse`, `lpips` and `dists`. By default, the seven.
+        metrics: Which to compute: of the seven, `rmse`, `lpips`, `dists` and `sfrc`. By default, the seven.
         hu_scale: Slope and intercept for values that are not HU: HU = slope · value + intercept. `(1, 0)` vouches for
             HU that do not look it, such as a crop of liver.
         slice_axis: The axis along which both arrays stack their slices.
         array: Which array of a .mat, .npz or HDF5 file; or the low dose's and the reference's, if it holds a pair.
-        quiet: Do not say how many slices a mean leaves out.
+        sfrc_threshold: Score by sFRC at this share of Nyquist. Without it, `sfrc` takes 0.3168.
+        quiet: Show no progress, and do not say how many slices a mean leaves out.
 
     Returns:
         Each metric's mean over the slices on which it is finite. NaN where it is undefined on every slice.
@@ -140,7 +161,7 @@ def score(
     settings = array_settings({"hu_scale": hu_scale, "slice_axis": slice_axis, "array": array})
     names = listed(as_list(metrics))
     if isinstance(reference, str | os.PathLike) and isinstance(test, str | os.PathLike):
-        return _score_paths(reference, test, protocol, settings, names, quiet)
+        return _score_paths(reference, test, protocol, settings, names, sfrc_threshold, quiet)
     if isinstance(reference, str | os.PathLike) or isinstance(test, str | os.PathLike):
         raise UsageError("cannot score an array against a file: give two arrays, or two paths")
     reference_hu = read_stack(reference, "the reference", settings).hu
@@ -149,7 +170,9 @@ def score(
         raise UsageError(
             f"cannot score {test_hu.shape} against {reference_hu.shape}: give slices or stacks of one shape"
         )
-    return _means(lambda number: (reference_hu[number], test_hu[number]), len(test_hu), protocol, names, quiet)
+    return _means(
+        lambda number: (reference_hu[number], test_hu[number]), len(test_hu), protocol, names, sfrc_threshold, quiet
+    )
 
 
 def score_files(
@@ -159,6 +182,7 @@ def score_files(
     settings: ArrayOptions = None,
     metrics: NameList = (),
     *,
+    sfrc_threshold: float | None = None,
     quiet: bool = False,
 ) -> dict[str, float]:
     """Score two files or folders by the seven metrics and by `metrics`, and return their means.
@@ -172,4 +196,6 @@ def score_files(
         >>> list(ldct_bench.score_files("full.npy", "low.npy", metrics="rmse"))
         ['psnr', 'ssim', 'gmsd', 'fsim', 'vif', 'vifs', 'nrmse', 'rmse']
     """
-    return _score_paths(reference, test, protocol, settings, (*METRICS, *listed(as_list(metrics))), quiet)
+    return _score_paths(
+        reference, test, protocol, settings, (*METRICS, *listed(as_list(metrics))), sfrc_threshold, quiet
+    )

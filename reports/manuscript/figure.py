@@ -19,7 +19,7 @@ from ldct_bench.core.scan import BODY_HU, Image
 from ldct_bench.data.index import Entry, Region, dose_label
 from ldct_bench.evaluation.manuscript import FigureSlice, Manuscript
 from ldct_bench.imaging.body import body_box, enclosing
-from ldct_bench.metrics.optional import CNR
+from ldct_bench.metrics.optional import CNR, SFRC_NAMES
 from ldct_bench.store.records import INPUT
 
 from ..images.pictures import BOX_COLOURS, DIFFERENCE_HU, even_columns, in_greys, window_label
@@ -360,6 +360,7 @@ class PaperFigure:
         )
         if cnr := selection.blocks[0].metrics.get(CNR):
             sentences[-1] = f"But for CNR, s{sentences[-1][1:]} {cnr.description}"
+        sentences += [card.description for name, card in selection.blocks[0].metrics.items() if name in SFRC_NAMES]
         for place, group in enumerate(self.profiles):
             reference = panel_letter(self._first_letter(group))
             sentences.append(

@@ -54,7 +54,7 @@ def _lead_sentences(manuscript: Manuscript) -> list[str]:
     columns: dict[bool, list[str]] = {True: [], False: []}
     for block in (blocks := manuscript.selection.blocks):
         for metric, card in block.metrics.items():
-            if (leads := block.leads(manuscript.baseline.name, metric)) and math.isfinite(leads[0].p):
+            if card.ranks and (leads := block.leads(manuscript.baseline.name, metric)) and math.isfinite(leads[0].p):
                 dose = f" at {dose_label(block.dose)}" if len(blocks) > 1 else ""
                 columns[leads[0].is_significant].append(card.title + dose)
     verdicts = [

@@ -41,16 +41,17 @@ def _overview(summaries: Mapping[str, Summary], metric: str) -> Table:
                 gain = number(means[key] - means.get(INPUT, math.nan), f"+.{card.decimals}f").text
                 foreign = block.dose in dict(outside_fitted_noise(summary, summary.methods[key]))
                 cells.append(cell if key == INPUT else replace(cell, note=f"({gain}){' †' if foreign else ''}"))
-            columns.append(marked(cells, card.higher_is_better))
+            columns.append(marked(cells, card.higher_is_better) if card.ranks else cells)
             label = f"{name}, {block.part}" if block.part else name
             header.append(f"{label}\n{dose_label(block.dose)}")
             size = f"{counted(block.slices, 'slice')} of {counted(block.subjects, 'subject')}"
             simulated = ", simulated" if summary.results.data.index.origin == "simulated here" else ""
             details.append(f"{label}: {size}{simulated}, {protocol_label(block.protocol)}")
             other_orders += [f" {label}: {sentence}" for sentence in block.other_order(summary.titles, [metric])]
+    reading = "; best in bold, second best underlined." if card.ranks else f". {card.description}"
     caption = (
         f"{card.label} by model and data set. Means are over subjects, and in brackets is the change from that data "
-        f"set's input. Compare within a column only; best in bold, second best underlined. {'; '.join(details)}."
+        f"set's input. Compare within a column only{reading} {'; '.join(details)}."
     )
     caption += "".join(other_orders)
     if any("†" in cell.note for column in columns for cell in column):

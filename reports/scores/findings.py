@@ -111,7 +111,7 @@ def other_metrics(summary: Summary) -> list[Text]:
     """Say who leads by each metric but PSNR, since the leader often differs."""
     block, leads = summary.primary_block, dict[str, list[str]]()
     metrics = [metric for metric in block.metrics if metric != "psnr" and block.means()[metric].notna().all()]
-    for metric in metrics:
+    for metric in (metric for metric in metrics if block.metrics[metric].ranks):
         leads.setdefault(block.ranking(metric)[0], []).append(block.metrics[metric].title)
     parts = [f"{summary.methods[key].card.title} by {', '.join(titles)}" for key, titles in leads.items()]
     lead = f"The best mean over subjects by the other metrics, at {dose_label(block.dose)}:"

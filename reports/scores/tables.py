@@ -60,7 +60,7 @@ def score_column(
             text = number(mean, f".{card.decimals}f").text
             notes.insert(0, mean_and_spread(slice_mean, spread, card.decimals).text)
         cells.append(Cell(text, mean, spread, slice_mean, note=", ".join(notes), below=True))
-    return marked(cells, card.higher_is_better)
+    return marked(cells, card.higher_is_better) if card.ranks else cells
 
 
 def what_is_averaged(blocks: Sequence[Block], *, with_sd: bool = True) -> str:

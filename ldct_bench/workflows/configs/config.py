@@ -104,6 +104,7 @@ class CommonConfig(Settings):
     protocols: Protocols = ()
     metrics: Names = ()
     cnr: Annotated[tuple[str, ...], BeforeValidator(_two_regions)] = ()
+    sfrc_threshold: float | None = Field(default=None, gt=0, le=1)
     baseline: str | None = None
     apply_to: Path | None = None
     plugins: Paths = ()

@@ -15,7 +15,7 @@ _PRIVATE_KEYS = "private_keys"
 _PASSED_ON = {
     *("methods", "preset", "study", "steps", "seed", "seeds", "folds", "train_doses", "settings", "tuned"),
     *("validation_from_training", "train_pairs", "validation_pairs", "test_slices", "keep_suspect_pairs"),
-    *("protocols", "metrics", "baseline"),
+    *("protocols", "metrics", "sfrc_threshold", "baseline"),
 }
 _PASSED_ON_OF_PUBLIC_DATA = {"dataset", "test_subjects", "validation_subjects"}
 

@@ -9,8 +9,9 @@ from ldct_bench.core.progress import Display
 from ldct_bench.evaluation import added_metrics, regions
 from ldct_bench.evaluation.score_table import score_run
 from ldct_bench.metrics.metric import MetricCard
-from ldct_bench.metrics.optional import CNR
+from ldct_bench.metrics.optional import CNR, SFRC, SFRC_NAMES, AddedSFRC
 from ldct_bench.metrics.scores import METRICS
+from ldct_bench.metrics.sfrc import CT_THRESHOLD
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import Pseudonyms
 from ldct_bench.store.records import DataRecord, ScoringRecord
@@ -31,6 +32,7 @@ def checked_metrics(config: CommonConfig, run: RunFolder | None = None) -> dict[
     `run` is about to get jobs, which need the metrics that it already has too.
     """
     known, cards = {canonical(kind.name): kind for kind in registry.metrics()}, {}
+    known[canonical(AddedSFRC.name)] = SFRC  # the two come together
     names = [canonical(name) for name in config.metrics]
     for stated_name, name in zip(config.metrics, names, strict=True):
         if name == CNR and not config.cnr:
@@ -44,16 +46,23 @@ def checked_metrics(config: CommonConfig, run: RunFolder | None = None) -> dict[
     kept = (
         run.read(ScoringRecord).metrics if run and run.has(ScoringRecord) and registry.NO_METRICS not in names else {}
     )
-    return {name: added_metrics.probed_card(name) for name in kept if name not in (CNR, *cards)} | cards
+    return {name: added_metrics.probed_card(name) for name in kept if name not in (CNR, *SFRC_NAMES, *cards)} | cards
 
 
 def _with_metrics(scoring: ScoringRecord, config: CommonConfig, added: Mapping[str, MetricCard]) -> None:
     if registry.NO_METRICS in map(canonical, config.metrics):
-        scoring.metrics, scoring.cnr_regions = {}, None
+        scoring.metrics, scoring.cnr_regions, scoring.sfrc_threshold = {}, None, None
     # An edited plugin scores every job anew, and not only those that come after the edit.
     plugins = {kind.name for kind in registry.metrics() if not registry.is_built_in(kind)} - added.keys()
     loaded = {name: added_metrics.probed_card(name) for name in scoring.metrics if name in plugins}
     scoring.metrics = scoring.metrics | loaded | dict(added)
+    if config.sfrc_threshold or SFRC.name in added:
+        scoring.sfrc_threshold = config.sfrc_threshold or scoring.sfrc_threshold or CT_THRESHOLD
+    _with_cnr_regions(scoring, config)
+    scoring.metrics |= {name: metric.configured_card() for name, metric in added_metrics.configured(scoring).items()}
+
+
+def _with_cnr_regions(scoring: ScoringRecord, config: CommonConfig) -> None:
     if not (asked := config.cnr or scoring.cnr_regions):
         return
     names = {
@@ -67,7 +76,6 @@ def _with_metrics(scoring: ScoringRecord, config: CommonConfig, added: Mapping[s
         {signal, background} <= {region.name for region in slice_regions} for slice_regions in scoring.regions.values()
     ):
         raise UsageError(f"no test slice has both the regions {signal!r} and {background!r}: name two of one slice")
-    scoring.metrics[CNR] = added_metrics.cnr_card(signal, background)
 
 
 def what_to_score(
