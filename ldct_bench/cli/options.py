@@ -31,6 +31,10 @@ Plugins = Annotated[
 Definitions = Annotated[Path | None, Parameter(help="A config file, for its plugins and the methods that it defines.")]
 Dose = Annotated[float | None, Parameter(help="The low dose as a fraction, where the files do not state it.")]
 Rois = Annotated[Path | None, Parameter(help="Regions to score, as CSV or TOML; or auto, to pick them anew.")]
+Masks = Annotated[
+    Path | None,
+    Parameter(help="A folder of label maps to score in: SUBJECT.nii.gz, or SUBJECT/liver.nii.gz. `none` drops them."),
+]
 Protocols = Annotated[
     list[str] | None,
     Parameter(

@@ -11,10 +11,12 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.scan import Image
 from ldct_bench.core.spreadsheet import Row, heading, read_rows, read_toml, whole_number
 from ldct_bench.data.index import Entry, Region
+from ldct_bench.data.io.arrays import VOLUMES, array_format
 from ldct_bench.data.slice_names import original_subject_names
 from ldct_bench.imaging.body import body_mask
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.masks import read_masks
 from ldct_bench.store.pseudonyms import Pseudonyms
 from ldct_bench.store.records import DataRecord, ScoringRecord
 
@@ -81,11 +83,14 @@ def default_regions(run: RunFolder, data: DataRecord) -> ScoringRecord:
 
 
 def region_pixels(run: RunFolder, scoring: ScoringRecord, number: int, entry: Entry) -> dict[str, NDArray[np.bool_]]:
-    """Mark the pixels of each region of a test pair, in an image of the slice's size."""
+    """Mark the pixels of each region of a test pair, in an image of the slice's size: its boxes, then its masks."""
     marked = {}
     for region in scoring.regions.get(number, ()):
         marked[region.name] = np.zeros(entry.shape, bool)
         marked[region.name][region.box] = True
+    for name, pixels in read_masks(run, scoring, number).items():
+        marked[name] = np.zeros(entry.shape, bool)
+        marked[name][pixels] = True
     return marked
 
 
@@ -119,6 +124,8 @@ def _whole_number(row: Row, column: str, least: int) -> int:
 
 def users_regions(path: Path, data: DataRecord, pseudonyms: Pseudonyms) -> dict[int, list[Region]]:
     """Read `--rois`. A row without data set, subject, series or slice holds for all."""
+    if array_format(path) in VOLUMES:
+        raise UsageError(f"{path} is an image, and --rois takes a table of boxes: give label maps as --masks FOLDER")
     rows = _toml_rows(path) if path.suffix.lower() == ".toml" else read_rows(path, _COLUMNS, _REQUIRED)
     own_names = original_subject_names(pseudonyms)
     regions: dict[int, list[Region]] = {}

@@ -12,16 +12,19 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ldct_bench.core.files import digest
+from ldct_bench.core.masks import WHOLE, SliceMasks
+from ldct_bench.core.scan import Image
 from ldct_bench.core.threads import in_threads
 from ldct_bench.core.version import __version__
-from ldct_bench.data.index import Entry
+from ldct_bench.data.index import Entry, Region
 from ldct_bench.evaluation import added_metrics
 from ldct_bench.evaluation.slice_measures import SliceMeasurer
 from ldct_bench.metrics import noise
 from ldct_bench.metrics.protocols import PROTOCOLS
-from ldct_bench.metrics.scores import METRICS, scorer
+from ldct_bench.metrics.scores import METRICS, mask_scorer, scorer
 from ldct_bench.registry.sources import engine_hash
 from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.masks import read_masks, remove_unused_masks
 from ldct_bench.store.migrations import unstamped_metric_scores
 from ldct_bench.store.records import AppliedRecord, Costs, DataRecord, JobRecord, ScoringRecord
 from ldct_bench.store.stamps import Product
@@ -37,27 +40,44 @@ Outputs = Sequence[tuple[JobRecord, int, float | None]]
 Rows = list[tuple[str, tuple[Any, ...]]]
 
 
+def _region_scorer(
+    reference: Image, regions: Sequence[Region], masks: SliceMasks, device: str
+) -> Callable[[Image], dict[str, dict[str, float]]]:
+    """Return a scorer of grey images, by region and metric: the whole slice, each box, and each mask."""
+    in_masks = mask_scorer(reference, masks, METRICS, device)
+    in_boxes = {region: scorer(reference[region.box]) for region in regions}
+
+    def scores(image: Image) -> dict[str, dict[str, float]]:
+        pooled = in_masks(image)
+        cropped = {region.name: measure(image[region.box]) for region, measure in in_boxes.items()}
+        return {WHOLE: pooled[WHOLE]} | cropped | pooled
+
+    return scores
+
+
 def _score_slice(
     run: RunFolder, scoring: ScoringRecord, measurer: SliceMeasurer, device: str, entry: Entry, outputs: Outputs
 ) -> Rows:
     """Score all outputs that share one reference. Each row comes with the name of its job."""
     reference, regions = read_array(run.reference(entry)), scoring.regions.get(outputs[0][1], ())
-    boxes = {"whole": (slice(None), slice(None))} | {region.name: region.box for region in regions}
+    masks = read_masks(run, scoring, outputs[0][1])
     grey = {name: protocol.grey(reference, reference) for name, protocol in PROTOCOLS.items()}
-    scorers = [("protocols", name, "whole", scorer(grey[name], ["psnr"])) for name in PROTOCOLS]
-    for name in dict.fromkeys((entry.protocol, *scoring.protocols)):
-        scorers += [
-            ("scores", name, region, scorer(grey[name][box], METRICS, device if region == "whole" else "cpu"))
-            for region, box in boxes.items()
-        ]
+    psnr_scorers = {name: scorer(grey[name], ["psnr"]) for name in PROTOCOLS}
+    scorers = {
+        name: _region_scorer(grey[name], regions, masks, device)
+        for name in dict.fromkeys((entry.protocol, *scoring.protocols))
+    }
     measures = measurer.against(reference, outputs[0][1])
 
     rows: Rows = []
     for job, number, dose in outputs:
         output = run.output_hu(job, number)
-        for table, name, region, measure in scorers:
-            values = measure(PROTOCOLS[name].grey(output[boxes[region]], reference))
-            rows += [(job.name, (table, *entry.place, dose, region, name, *item)) for item in values.items()]
+        for name, psnr in psnr_scorers.items():
+            values = psnr(PROTOCOLS[name].grey(output, reference))
+            rows += [(job.name, ("protocols", *entry.place, dose, WHOLE, name, *item)) for item in values.items()]
+        for name, measure in scorers.items():
+            for region, values in measure(PROTOCOLS[name].grey(output, reference)).items():
+                rows += [(job.name, ("scores", *entry.place, dose, region, name, *item)) for item in values.items()]
         for table, region, name, value in measures(job, number, output):
             rows.append((job.name, (table, *entry.place, dose, region, "", name, value)))
     return rows
@@ -172,3 +192,4 @@ def score_run(run: RunFolder, progress: Callable[[str, int, int], None], device:
     for name, table in tables.items():
         write_table(run.path / f"{name}.csv", table)
     run.tables_of(jobs, "tables", scoring.asked(*scoring.metrics)).stamp(run.path / f"{name}.csv" for name in tables)
+    remove_unused_masks(run, scoring)

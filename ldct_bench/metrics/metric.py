@@ -11,6 +11,7 @@ import numpy as np
 
 from ldct_bench.core.citation import Citation
 from ldct_bench.core.errors import UsageError
+from ldct_bench.core.masks import Pixels
 from ldct_bench.core.scan import Image
 from ldct_bench.metrics.protocols import PROTOCOLS, Protocol
 
@@ -40,10 +41,10 @@ class MetricCard:
 
 
 class PairContext(NamedTuple):
-    """What a run knows of a test pair beside its reference: the unclipped input, and its regions' boxes by name."""
+    """What a run knows of a test pair beside its reference: the unclipped input, and its regions by name."""
 
     input_hu: Image
-    boxes: Mapping[str, tuple[slice, slice]]
+    regions: Mapping[str, np.ndarray]
 
 
 class Metric(ABC):
@@ -54,10 +55,13 @@ class Metric(ABC):
         range: The least and the most that it can be. A score outside is an error.
         decimals: How many are printed.
         min_side_px: On a smaller image or region it is missing.
+        is_pixelwise: It does not depend on where pixels lie. Only then is it scored in masks, whose pixels it is
+            given as 1-D arrays.
         description: A sentence for the methods paragraph.
         whole_slice: It is given whole slices, unclipped under every protocol, and is not scored in regions.
         needs_pair: It reads `pair`, so only a run can be scored by it.
-        pair: The `input_hu` of the slice that is being scored, and its regions' `boxes` by name.
+        pair: The `input_hu` of the slice that is being scored, and its `regions` by name. Each marks the pixels
+            of a box or a mask, in a boolean image.
         device: Where it may compute.
 
     Example:
@@ -77,6 +81,7 @@ class Metric(ABC):
     range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     decimals: ClassVar[int] = 4
     min_side_px: ClassVar[int] = 1
+    is_pixelwise: ClassVar[bool] = False
     description: ClassVar[str] = ""
     citation: ClassVar[Citation | None] = None
     whole_slice: ClassVar[bool] = False
@@ -114,9 +119,9 @@ def _score_against_copy(metric: Metric, reference_hu: Image, window_hu: Window, 
 
 
 def scorer_of(
-    metric: Metric, reference_hu: Image, protocol: Protocol, box: tuple[slice, slice] = np.s_[:, :]
+    metric: Metric, reference_hu: Image, protocol: Protocol, box: tuple[slice, slice] | Pixels = np.s_[:, :]
 ) -> Callable[[Image], float]:
-    """Return a function that scores `box` of whole, unclipped slices."""
+    """Return a function that scores `box` of whole, unclipped slices. It may be a mask, if `is_pixelwise`."""
     if min(reference_hu[box].shape) < metric.min_side_px:
         return lambda _: math.nan
     if metric.whole_slice:

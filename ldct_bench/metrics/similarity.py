@@ -20,6 +20,7 @@ from ldct_bench.metrics.filters import (
     transforms,
     zero_padded,
 )
+from ldct_bench.metrics.pooling import MapScorer
 
 Scorer: TypeAlias = Callable[[Plane], float]
 _DIFFERENCE = (1.0, 0.0, -1.0)
@@ -42,26 +43,28 @@ def _gradient_magnitude(image: Plane, smoothing: tuple[float, float, float]) -> 
     return (across**2 + down**2) ** 0.5
 
 
-def ssim(x: Plane) -> Scorer:
+def ssim(x: Plane) -> MapScorer:
     """Return SSIM's scorer, with the 11×11 Gaussian window and no downsampling."""
     mean = partial(gaussian_mean, 11, 1.5)
     mean_x, square_x = mean(x), mean(x * x)
 
-    def measure(y: Plane) -> float:
+    def maps(y: Plane) -> list[Plane]:
         mean_y, luminance_c, structure_c = mean(y), (0.01 * 255) ** 2, (0.03 * 255) ** 2
         variances = square_x + mean(y * y) - mean_x**2 - mean_y**2
         structure = (2 * (mean(x * y) - mean_x * mean_y) + structure_c) / (variances + structure_c)
-        return float((_similarity(mean_x, mean_y, luminance_c) * structure).mean())
+        return [_similarity(mean_x, mean_y, luminance_c) * structure]
 
-    return measure
+    return MapScorer(maps, lambda local: float(local.mean()), margin_px=5)
 
 
-def gmsd(x: Plane) -> Scorer:
+def gmsd(x: Plane) -> MapScorer:
     def prewitt(image: Plane) -> Plane:
         return _gradient_magnitude(_downsample(image, 2), (1, 1, 1))
 
     gradient_x = prewitt(x)
-    return lambda y: float(on_host(_similarity(gradient_x, prewitt(y), 170)).std(ddof=1))
+    return MapScorer(
+        lambda y: [on_host(_similarity(gradient_x, prewitt(y), 170))], lambda local: float(local.std(ddof=1)), step_px=2
+    )
 
 
 @lru_cache(maxsize=8)
@@ -94,7 +97,7 @@ def _phase_congruency(image: Plane) -> Plane:
     return energy / xp.where(amplitude > 0, amplitude, 1)
 
 
-def fsim(x: Plane) -> Scorer:
+def fsim(x: Plane) -> MapScorer:
     """Return FSIM's scorer. It is undefined if either image is constant, as air is after windowing."""
     factor = max(1, math.floor(min(x.shape) / 256 + 0.5))
 
@@ -104,12 +107,15 @@ def fsim(x: Plane) -> Scorer:
 
     phase_x, gradient_x = features(x)
 
-    def measure(y: Plane) -> float:
+    def maps(y: Plane) -> list[Plane]:
         if is_flat(x) or is_flat(y):
-            return math.nan
+            return [library(x).zeros_like(phase_x)] * 2
         phase_y, gradient_y = features(y)
         weight = library(x).maximum(phase_x, phase_y)
         local = _similarity(phase_x, phase_y, 0.85) * _similarity(gradient_x, gradient_y, 160)
+        return [local, weight]
+
+    def weighted_mean(local: Plane, weight: Plane) -> float:
         return float((local * weight).sum() / weight.sum()) if weight.any() else math.nan
 
-    return measure
+    return MapScorer(maps, weighted_mean, step_px=factor)

@@ -247,6 +247,10 @@ class RunFolder:
         of_dataset = f"{digest(entry.dataset)[:8]}-" if entry.dataset else ""
         return self.path / "images" / quote("reference-{}{}-{}-{}.npy".format(of_dataset, *entry.place), safe="")
 
+    @property
+    def masks(self) -> Path:
+        return self.path / "images" / "masks"
+
     def applied_input(self, number: int) -> Path:
         return self.path / "images" / f"applied-{number:03d}.npy"
 

@@ -5,7 +5,7 @@ A slice is rounded to the coarsest grid on which its scores stay within `TOLERAN
 - `step_hu`: the grid, a power of two.
 - `planes`: the four bytes, lowest first, of each pixel's code. The grid's whole numbers are differenced along both
   axes, and a difference d has the code 2d, or −2d − 1 if it is negative.
-- `fine`: what is added within regions of interest, in 128ths of a step.
+- `fine`: what is added within regions and masks, in 128ths of a step.
 
 A slice that has to stay exact, and is not in whole HU, is `hu` alone. Either kind may also have:
 
@@ -14,7 +14,7 @@ A slice that has to stay exact, and is not in whole HU, is `hu` alone. Either ki
 """
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from zipfile import BadZipFile, is_zipfile
 from zlib import error as zlib_error
@@ -23,6 +23,7 @@ import numpy as np
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_bytes
+from ldct_bench.core.masks import Pixels
 from ldct_bench.core.scan import Image
 from ldct_bench.data.index import Region
 from ldct_bench.metrics.noise import soft_tissue
@@ -64,11 +65,12 @@ def exact(hu: Image) -> Stored:
     return _on_grid(hu, 1.0, np.array(False)) if is_whole else {"hu": hu}
 
 
-def rounded(hu: Image, reference_hu: Image, regions: Sequence[Region]) -> Stored:
+def rounded(hu: Image, reference_hu: Image, regions: Sequence[Region], masks: Iterable[Pixels] = ()) -> Stored:
     """Round a slice to the coarsest grid that keeps its scores. The reference decides only how fine the grid is."""
-    boxes, is_fine = [np.s_[:, :], *(region.box for region in regions)], np.zeros(hu.shape, bool)
-    for box in boxes[1:]:
-        is_fine[box] = True
+    parts: list[tuple[slice, slice] | Pixels] = [np.s_[:, :], *(region.box for region in regions), *masks]
+    is_fine = np.zeros(hu.shape, bool)
+    for part in parts[1:]:
+        is_fine[part] = True
     tissue, truths = soft_tissue(reference_hu), [rule.grey(reference_hu, reference_hu) for rule in PROTOCOLS.values()]
 
     def measures(image_hu: Image) -> np.ndarray:
@@ -77,7 +79,7 @@ def rounded(hu: Image, reference_hu: Image, regions: Sequence[Region]) -> Stored
             for rule, truth in zip(PROTOCOLS.values(), truths, strict=True)
         ]
         errors = np.maximum(
-            [squared_errors[box].mean() for squared_errors in squares for box in boxes], np.finfo(float).tiny
+            [squared_errors[part].mean() for squared_errors in squares for part in parts], np.finfo(float).tiny
         )
         return np.append(10 * np.log10(errors), image_hu[tissue].sum(dtype=np.float64) / max(1, tissue.sum()))
 

@@ -1,10 +1,10 @@
 """The JSON files of a run folder."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from ldct_bench.core.citation import Citation
 from ldct_bench.core.files import digest
@@ -123,6 +123,8 @@ class ScoringRecord(Record):
     Attributes:
         protocols: Those scored beside each pair's own.
         regions: By the place of a test pair in the index.
+        masks: The masks' names, from the largest down.
+        mask_hashes: By the place of a test pair in the index, the hash by which `store.masks` finds its masks.
         baseline: The method that all others are compared with, unless it is the best on validation.
         baseline_rule: How `baseline` was chosen.
         metrics: Those that are added to the seven.
@@ -135,6 +137,8 @@ class ScoringRecord(Record):
     protocols: list[str] = []
     regions: dict[int, list[Region]] = {}
     region_rule: str = ""
+    masks: list[str] = []
+    mask_hashes: dict[int, Annotated[str, Field(pattern="^[0-9a-f]{16}$")]] = {}
     baseline: str | None = None
     baseline_rule: str = "named by the user"
     study: Study | None = None
@@ -144,10 +148,14 @@ class ScoringRecord(Record):
     viewer_pairs: list[int] = []
     lesion_sites: dict[int, list[tuple[int, int]]] | None = None
 
+    def regions_of(self, number: int) -> tuple[list[Region], str]:
+        """Return a test pair's boxes, and the hash of its masks."""
+        return self.regions.get(number, []), self.mask_hashes.get(number, "")
+
     def asked(self, *metrics: str) -> str:
         """Hash what decides the scores by the seven and by these added metrics."""
         sources = [(name, self.metrics[name].source) for name in metrics]
-        return digest(self.model_dump(include={"protocols", "regions"}, exclude_defaults=True), sources)
+        return digest(self.model_dump(include={"protocols", "regions", "mask_hashes"}, exclude_defaults=True), sources)
 
 
 class ModelSpec(Record):

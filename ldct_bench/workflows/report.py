@@ -40,6 +40,7 @@ def report(
     run: FilePath,
     *,
     rois: FilePath | None = None,
+    masks: FilePath | None = None,
     protocols: NameList | None = None,
     metrics: NameList | None = None,
     cnr: NameList | None = None,
@@ -58,6 +59,7 @@ def report(
     Args:
         run: A run folder, or its `Results`.
         rois: Regions to score, as a CSV or TOML file; or `"auto"`, to pick them anew.
+        masks: A folder of label maps to score in, as `SUBJECT.nii.gz` or `SUBJECT/liver.nii.gz`. `"none"` drops them.
         protocols: More windows to score under, such as `lung`.
         metrics: More metrics, such as `rmse`, `lpips`, `dists` or `sfrc`. `"none"` drops them.
         cnr: A signal's region and a background's, for their contrast-to-noise ratio.
@@ -79,14 +81,14 @@ def report(
         raise unknown("on_conflict", str(on_conflict), get_args(OnConflict))
     rating_files = [path_argument(file, "ratings") for file in as_list(ratings)]
     folder = RunFolder.existing(path_argument(run, "run"))
-    keys = {"rois": rois, "protocols": protocols, "metrics": metrics, "cnr": cnr, "baseline": baseline}
+    keys = {"rois": rois, "masks": masks, "protocols": protocols, "metrics": metrics, "cnr": cnr, "baseline": baseline}
     resolved = resolve_config(None, keys | {"sfrc_threshold": sfrc_threshold, "plugins": code_files(plugins, config)})
     for file in resolved.code_files:
         load_plugin(file)
     with folder.locked(), Display(quiet) as display:
         devices = [] if device == "cpu" else resolve_devices(device, display.warn)
         chosen, before = baseline_key(baseline, [job.key for job in folder.jobs()]), folder.read(ScoringRecord)
-        scoring = what_to_score(folder, resolved, read_pseudonyms(folder), chosen, checked_metrics(resolved))
+        scoring = what_to_score(folder, resolved, read_pseudonyms(folder), chosen, checked_metrics(resolved), display)
         if names := listed(slices):
             scoring.viewer_pairs = _viewer_pairs(folder, names)
         merged = merged_ratings(folder, rating_files, on_conflict) if rating_files else None

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ldct_bench.core.progress import Display
+from ldct_bench.evaluation.masks import match_masks
 from ldct_bench.evaluation.results import Results
 from ldct_bench.execution import torchrun
 from ldct_bench.workflows.configs import continuing
@@ -51,6 +52,7 @@ def run(
     outputs: Mapping[str, FilePath] | None = None,
     apply_to: FilePath | None = None,
     rois: FilePath | None = None,
+    masks: FilePath | None = None,
     protocols: NameList | None = None,
     metrics: NameList | None = None,
     cnr: NameList | None = None,
@@ -99,6 +101,7 @@ def run(
         outputs: By name, folders of test slices that another program has denoised.
         apply_to: Low-dose scans with no reference, on which to show every method.
         rois: Regions to score, as a CSV or TOML file; or `"auto"`, to pick them anew.
+        masks: A folder of label maps to score in, as `SUBJECT.nii.gz` or `SUBJECT/liver.nii.gz`. `"none"` drops them.
         protocols: More windows to score under, such as `lung`.
         metrics: More metrics, such as `rmse`, `lpips`, `dists` or `sfrc`.
         cnr: A signal's region and a background's, for their contrast-to-noise ratio.
@@ -168,6 +171,7 @@ def dry_run(
     outputs: Mapping[str, FilePath] | None = None,
     apply_to: FilePath | None = None,
     rois: FilePath | None = None,
+    masks: FilePath | None = None,
     protocols: NameList | None = None,
     metrics: NameList | None = None,
     cnr: NameList | None = None,
@@ -199,6 +203,8 @@ def dry_run(
         run = new_or_existing_run(fit_data.path)
         checked = check_data(fit_data, resolved, run, Path(scratch), display)
         extras.matched(checked.data, Path(scratch))
+        if resolved.masks_folder:
+            match_masks(resolved.masks_folder, checked.data, checked.pseudonyms, Path(scratch), lambda _: "", display)
         jobs = [job for method in fit_data.methods for job, _ in method.jobs(resolved, checked.fingerprints)]
         plan = Plan(run, checked.data, jobs, devices)
         announce_data(checked.data, [*warnings, *checked.notes], display)

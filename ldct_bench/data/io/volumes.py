@@ -26,12 +26,19 @@ class Geometry:
     shape: tuple[int, int, int]
     affine: np.ndarray
     stated: bool = True
+    values_per_voxel: int = 1
 
     @cached_property
     def turn(self) -> np.ndarray:
         """The turn of the stored axes to left, posterior and superior: the way DICOM shows a slice."""
         turn: np.ndarray = ornt_transform(io_orientation(self.affine), axcodes2ornt("LPS"))
         return turn
+
+    @property
+    def lps_affine(self) -> np.ndarray:
+        """`affine`, but towards left, posterior and superior, as in DICOM."""
+        affine: np.ndarray = _LPS_TO_RAS @ self.affine
+        return affine
 
     @property
     def axial(self) -> int:
@@ -68,7 +75,8 @@ class _NiftiArray(RawArray):
 
 
 @once_per_file
-def _geometry(path: Path, kind: Format) -> Geometry:
+def header_geometry(path: Path, kind: Format) -> Geometry:
+    values_per_voxel = 1
     if kind == "nifti":
         image = _nifti(path)
         shape, affine = image.shape, image.affine.copy()
@@ -77,8 +85,7 @@ def _geometry(path: Path, kind: Format) -> Geometry:
     else:
         from ldct_bench.data.io import itk_files
 
-        if (reader := itk_files.reader(path)).GetNumberOfComponents() > 1:
-            raise ValueError("it has several values a voxel")
+        values_per_voxel = (reader := itk_files.reader(path)).GetNumberOfComponents()
         shape, lps, count = reader.GetSize(), np.eye(4), min(3, reader.GetDimension())
         steps = np.reshape(reader.GetDirection(), (len(shape), -1)) * reader.GetSpacing()
         lps[:count, :count], lps[:count, 3] = steps[:count, :count], reader.GetOrigin()[:count]
@@ -86,7 +93,14 @@ def _geometry(path: Path, kind: Format) -> Geometry:
     first, second, third = (*shape, 1)[:3]
     if np.prod(shape) != first * second * third:
         raise ValueError(f"it has shape {shape}, not one volume")
-    return Geometry((first, second, third), affine, stated)
+    return Geometry((first, second, third), affine, stated, values_per_voxel)
+
+
+def _geometry(path: Path, kind: Format) -> Geometry:
+    """Return the geometry of a scan."""
+    if (geometry := header_geometry(path, kind)).values_per_voxel > 1:
+        raise ValueError("it has several values a voxel")
+    return geometry
 
 
 def stored_array(path: Path, kind: Format) -> StoredArray:

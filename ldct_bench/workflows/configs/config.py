@@ -101,6 +101,7 @@ class CommonConfig(Settings):
     test_slices: PositiveInt | None = None
     keep_suspect_pairs: bool = False
     rois: Path | None = None
+    masks: Path | None = None
     protocols: Protocols = ()
     metrics: Names = ()
     cnr: Annotated[tuple[str, ...], BeforeValidator(_two_regions)] = ()
@@ -122,6 +123,11 @@ class CommonConfig(Settings):
     def rois_file(self) -> Path | None:
         """Return `rois`, unless it is the word `auto`."""
         return None if self.rois and self.rois.name == "auto" and not self.rois.is_file() else self.rois
+
+    @property
+    def masks_folder(self) -> Path | None:
+        """Return `masks`, unless it is the word `none`."""
+        return None if self.masks and self.masks.name == "none" and not self.masks.exists() else self.masks
 
     @property
     def usable_cores(self) -> int:
