@@ -42,6 +42,7 @@ nav:
       - how-to/tune.md
       - how-to/studies.md
       - how-to/more-scores.md
+      - how-to/masks.md
       - how-to/physics.md
       - how-to/reader-study.md
       - how-to/paper.md
@@ -73,6 +74,7 @@ nav:
       - reference/run-folder.md
       - reference/scores.md
       - reference/beyond-psnr.md
+      - reference/masks.md
       - reference/reports.md
       - reference/physics.md
       - reference/readers.md

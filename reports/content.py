@@ -24,6 +24,7 @@ from .prose.provenance import caveat
 from .readers.section import rated_keys, reader_items, reader_verdict
 from .scores import charts, datasets, findings, tables
 from .scores.failures import failure_items
+from .scores.masks import mask_items
 from .scores.published import published_items
 
 MOST_BOXPLOTS, MOST_REGION_TABLES, MOST_EXHIBITORS = 8, 48, 5
@@ -118,10 +119,9 @@ def _images(summary: Summary, cases: Sequence[Case]) -> list[Item]:
 
 def _regions(summary: Summary) -> list[Item]:
     primary_block = summary.primary_block
-    primary_regions = [
-        b for b in summary.region_blocks if (b.dose, b.family) == (primary_block.dose, primary_block.family)
-    ]
-    blocks = [*primary_regions, *(block for block in summary.region_blocks if block not in primary_regions)]
+    boxes = [block for block in summary.region_blocks if block.region not in summary.results.scoring.masks]
+    primary_regions = [b for b in boxes if (b.dose, b.family) == (primary_block.dose, primary_block.family)]
+    blocks = [*primary_regions, *(block for block in boxes if block not in primary_regions)]
     if not blocks:
         return []
     numbers = {region: n for n, region in enumerate(dict.fromkeys(block.region for block in blocks), start=1)}
@@ -273,6 +273,7 @@ def content(results: Results) -> Content:
             section("beyond", "Beyond PSNR", in_turn(beyond_items)),
             section("failures", "Where methods fail", per_dataset(failure_items)),
             section("images", "Images", per_dataset(lambda summary: _images(summary, cases[summary]))),
+            section("masks", "Masks", per_dataset(mask_items)),
             section("regions", "Regions", per_dataset(_regions)),
             section("statistics", "Statistics", per_dataset(_statistics)),
             section("protocols", "Protocols", per_dataset(lambda summary: protocols[summary][0])),

@@ -70,6 +70,10 @@ def folder(tmp_path_factory):
     """The scans that the pages speak of, and the run that they start from."""
     folder = tmp_path_factory.mktemp("manual")
     mayo_tree(folder / "scans", shape=(96, 96))
+    (folder / "masks/L506").mkdir(parents=True)
+    for organ, left_mm in (("liver", 85), ("aorta", 62.5)):
+        affine = nibabel.affines.from_matvec(np.diag([-0.75, -0.75, 2]), [left_mm, 70, 0])
+        nibabel.Nifti1Image(np.ones((20, 20, 3), np.uint8), affine).to_filename(folder / f"masks/L506/{organ}.nii.gz")
     for number in (1, 2, 3):
         low, full = low_and_full(number)
         for side, name, hu in (("low", "after", low), ("full", "before", full)):

@@ -27,10 +27,16 @@ def print_table(header: Sequence[str], rows: Iterable[Iterable[object]], text_co
 def print_scores(scores: dict[str, float], protocol: str, sfrc_threshold: float | None = None) -> None:
     print(f"Protocol {protocol}: {protocol_named(protocol).description}")
     cards = METRICS | {name: kind.card() for name, kind in OPTIONAL.items()}
-    rows = [(cards[metric].title, number(mean, cards[metric].decimals)) for metric, mean in scores.items()]
-    print_table(["metric", "mean"], rows)
+    by_mask: dict[str, dict[str, str]] = {}
+    for key, mean in scores.items():
+        mask, _, metric = key.rpartition("/")
+        by_mask.setdefault(mask, {})[cards[metric].title] = number(mean, cards[metric].decimals)
+    print_table(["metric", "mean"], by_mask.pop("").items())
     if SFRC.name in scores:
         print(f"sFRC is flagged patches per slice, unclipped. {SFRC(sfrc_threshold or CT_THRESHOLD).threshold_note}")
+    if by_mask:
+        print()
+        print_table(["mask", *next(iter(by_mask.values()))], [(mask, *row.values()) for mask, row in by_mask.items()])
 
 
 def print_data(description: dict[str, Any]) -> None:

@@ -59,6 +59,7 @@ def score(
     protocol: str = "abdomen",
     metrics: str = "",
     sfrc_threshold: SfrcThreshold = None,
+    masks: Path | None = None,
     arrays: ArrayFlags = ArrayFlags(),
 ) -> None:
     """Score two files or folders against each other.
@@ -66,10 +67,13 @@ def score(
     Args:
         protocol: abdomen, lung, brain, wide, full-range or reference-peak.
         metrics: Also rmse, lpips, dists or sfrc, with commas.
+        masks: Also score in these: a label map, a folder with one for each organ, or a folder of subjects' masks.
     """
     from ldct_bench.cli.output import print_json, print_scores
 
-    scores = ldct_bench.score_files(reference, test, protocol, arrays.table(), metrics, sfrc_threshold=sfrc_threshold)
+    scores = ldct_bench.score_files(
+        reference, test, protocol, arrays.table(), metrics, sfrc_threshold=sfrc_threshold, masks=masks
+    )
     if json:
         print_json(scores)
     else:

@@ -1,7 +1,7 @@
 """Scoring a run folder by the metrics that are added to the seven. Each job keeps each metric's scores in a file."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,15 +9,18 @@ import numpy as np
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
+from ldct_bench.core.masks import Pixels
 from ldct_bench.core.scan import Image
-from ldct_bench.data.index import Entry, Region
+from ldct_bench.data.index import Entry
 from ldct_bench.denoisers.tf32 import tf32
+from ldct_bench.evaluation.regions import region_pixels
 from ldct_bench.imaging.toy_scans import phantom
 from ldct_bench.metrics.metric import Metric, MetricCard, PairContext, scorer_of
 from ldct_bench.metrics.optional import SFRC, AddedSFRC, Configured, ContrastToNoise
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.registry.sources import metric_hash
 from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.masks import read_masks
 from ldct_bench.store.records import JobRecord, ScoringRecord
 
 
@@ -29,13 +32,9 @@ def configured(scoring: ScoringRecord) -> dict[str, Configured]:
     return {metric.name: metric for metric in metrics}
 
 
-def _boxes(regions: Sequence[Region]) -> dict[str, tuple[slice, slice]]:
-    return {region.name: region.box for region in regions}
-
-
-def cnr_of(hu: Image, regions: Sequence[Region], names: Sequence[str]) -> float:
+def cnr_of(hu: Image, regions: Mapping[str, np.ndarray], names: Sequence[str]) -> float:
     """Return the CNR between the two named regions, or NaN for a slice that lacks one of them."""
-    return ContrastToNoise(*names).between(hu, _boxes(regions))
+    return ContrastToNoise(*names).between(hu, regions)
 
 
 @contextmanager
@@ -86,16 +85,20 @@ def slice_scorer(
 
     def measures(entry: Entry, number: int) -> Iterator[tuple[str, Sequence[str], Callable[[Image], float]]]:
         """Yield each region's scorers with the protocols that they serve, singly: each may hold large features."""
-        reference_hu, boxes = read_array(run.reference(entry)), _boxes(scoring.regions.get(number, ()))
+        reference_hu, boxes = read_array(run.reference(entry)), scoring.regions.get(number, ())
         protocols = list(dict.fromkeys((entry.protocol, *scoring.protocols)))
         if metric.needs_pair:
-            metric.pair = PairContext(read_array(run.input(number)), boxes)
+            metric.pair = PairContext(read_array(run.input(number)), region_pixels(run, scoring, number, entry))
         if metric.whole_slice:
             yield "whole", protocols, scorer_of(metric, reference_hu, PROTOCOLS[entry.protocol])
             return
+        parts: dict[str, tuple[slice, slice] | Pixels] = {"whole": np.s_[:, :]}
+        parts |= {region.name: region.box for region in boxes}
+        if metric.is_pixelwise:
+            parts |= read_masks(run, scoring, number)
         for protocol in protocols:
-            for region, box in ({"whole": np.s_[:, :]} | boxes).items():
-                yield region, [protocol], scorer_of(metric, reference_hu, PROTOCOLS[protocol], box)
+            for region, part in parts.items():
+                yield region, [protocol], scorer_of(metric, reference_hu, PROTOCOLS[protocol], part)
 
     def rows(entry: Entry, outputs: Sequence[tuple[JobRecord, int, float | None]]) -> list[tuple[str, tuple[Any, ...]]]:
         # The doses share the work on their reference, unless the metric reads each one's input.

@@ -208,11 +208,11 @@ class Selection:
                     ours = [places[place] for place in rows[PLACE].itertuples(index=False, name=None)]
                     rows = rows.assign(**{column: [place[at] for place in ours] for at, column in enumerate(PLACE)})
                     if "cnr" in metrics and any(
-                        run.results.scoring.regions.get(other_number) != first.results.scoring.regions.get(number)
+                        run.results.scoring.regions_of(other_number) != first.results.scoring.regions_of(number)
                         for number, other_number in pairs[n].items()
                     ):
                         raise UsageError(
-                            f"{run.results.path} has other regions than the first run: give both the same --rois"
+                            f"{run.results.path} has other regions than the first run: give both one --rois and --masks"
                         )
                 parts += [rows.assign(key=f"{n + 1}/" + rows["key"])] if len(rows) else []
             blocks.append(

@@ -18,7 +18,7 @@ from ldct_bench.metrics.sfrc import CT_THRESHOLD, PATCH_PX, ReferencePatches
 
 class RMSE(Metric):
     name, title, unit, decimals = "rmse", "RMSE", "HU", 2
-    higher_is_better, range = False, (0, math.inf)
+    higher_is_better, range, is_pixelwise = False, (0, math.inf), True
     description = "RMSE is in HU, after the protocol's clipping."
 
     def score(self, reference_hu: Image, test_hu: Image, window_hu: Window) -> float:
@@ -160,14 +160,14 @@ class ContrastToNoise(Configured):
         )
         return replace(self.card(digest(self.signal, self.background)), description=description)
 
-    def between(self, hu: Image, boxes: Mapping[str, tuple[slice, slice]]) -> float:
+    def between(self, hu: Image, regions: Mapping[str, np.ndarray]) -> float:
         """Return the CNR of a slice that has these regions, or NaN if it lacks one of the two."""
-        if not {self.signal, self.background} <= set(boxes):
+        if not {self.signal, self.background} <= set(regions):
             return math.nan
-        return contrast_to_noise(hu[boxes[self.signal]], hu[boxes[self.background]])
+        return contrast_to_noise(hu[regions[self.signal]], hu[regions[self.background]])
 
     def score(self, reference_hu: Image, test_hu: Image, window_hu: Window) -> float:
-        return self.between(test_hu, self.pair.boxes)
+        return self.between(test_hu, self.pair.regions)
 
 
 OPTIONAL: dict[str, type[Metric]] = {"rmse": RMSE, "lpips": LPIPS, "dists": DISTS, "sfrc": SFRC}

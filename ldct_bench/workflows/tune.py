@@ -154,6 +154,7 @@ def tune(
     outputs: Mapping[str, FilePath] | None = None,
     apply_to: FilePath | None = None,
     rois: FilePath | None = None,
+    masks: FilePath | None = None,
     protocols: NameList | None = None,
     metrics: NameList | None = None,
     cnr: NameList | None = None,

@@ -9,6 +9,7 @@ import pandas as pd
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.added_metrics import cnr_of
+from ldct_bench.evaluation.regions import region_pixels
 from ldct_bench.evaluation.summary import PLACE, Block, Summary, at_dose, blocks_of
 from ldct_bench.metrics.optional import CNR
 from ldct_bench.metrics.protocols import PROTOCOLS
@@ -82,9 +83,8 @@ def score_notes(summary: Summary, block: Block) -> list[str]:
             summary.pair_numbers[place, block.dose]
             for place in block.rows[PLACE].drop_duplicates().itertuples(index=False, name=None)
         ]
-        values = [
-            cnr_of(summary.results.reference_hu(n), scoring.regions.get(n, ()), scoring.cnr_regions) for n in numbers
-        ]
+        pixels = ((n, region_pixels(summary.results.folder, scoring, n, summary.tested[n])) for n in numbers)
+        values = [cnr_of(summary.results.reference_hu(n), regions, scoring.cnr_regions) for n, regions in pixels]
         notes.append(f"The reference's CNR is {number(pd.Series(values).mean(), '.2f').text}.")
     if block.missing().to_numpy().any():
         lacking = ", a slice without both regions" if CNR in metrics else ""
@@ -98,7 +98,8 @@ def score_notes(summary: Summary, block: Block) -> list[str]:
 def score_table(summary: Summary, block: Block, name: str) -> Table:
     keys = list(summary.methods)
     columns = [score_column(block, keys, metric, is_balanced=block.is_balanced) for metric in block.metrics]
-    where = "Whole slices" if block.region == "whole" else f"Region “{block.region}”"
+    kind = "Mask" if block.region in summary.results.scoring.masks else "Region"
+    where = "Whole slices" if block.region == "whole" else f"{kind} “{block.region}”"
     caption = (
         f"{where} at {dose_label(block.dose)}. {summary.results.data.index.title}; "
         f"{scoring_label(block)}. {what_is_averaged([block])}. Best in bold, second best underlined."

@@ -30,6 +30,7 @@ from ldct_bench.execution.job import lesions
 from ldct_bench.execution.job.fitting import has_neighbour
 from ldct_bench.registry import dependencies
 from ldct_bench.store.folder import JobFolder, RunFolder, read_array
+from ldct_bench.store.masks import read_masks
 from ldct_bench.store.model_state import parameters_run
 from ldct_bench.store.outputs import exact, read_guarded_px, rounded, write_output
 from ldct_bench.store.records import (
@@ -179,7 +180,8 @@ class SlicesToTest:
         for number, hu in self.outputs_hu(numbers).items():
             reference_hu = read_array(run.reference(self.data.index.entries[number]))
             unchanged = np.array_equal(hu, read_array(run.input(number)))
-            stored = exact(hu) if unchanged else rounded(hu, reference_hu, self.scoring.regions.get(number, ()))
+            regions, masks = self.scoring.regions.get(number, ()), read_masks(run, self.scoring, number)
+            stored = exact(hu) if unchanged else rounded(hu, reference_hu, regions, masks.values())
             kept = self._contrast_kept(number, hu if len(numbers) == 1 else None)
             write_output(run.job(self._job).output(number), stored, self._guarded_px.get(number, 0), kept)
 

@@ -6,6 +6,7 @@ from typing import Any
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.names import canonical
 from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.masks import copy_masks
 from ldct_bench.store.records import JobRecord, RunRecord, ScoringRecord, method_key
 
 # Never plugins, definitions or lines of shell: nothing that a run folder names is executed.
@@ -35,11 +36,12 @@ def settings_layer(path: Path) -> dict[str, Any]:
 
 
 def take_over_regions(path: Path, run: RunFolder) -> None:
-    """Give a new run on the same slices the earlier one's stored regions. Their file may be gone."""
+    """Give a new run on the same slices the earlier one's stored regions and masks. Their files may be gone."""
     earlier = RunFolder.existing(path)
     if not run.has(ScoringRecord) and earlier.read(RunRecord).data_fingerprint == run.read(RunRecord).data_fingerprint:
         scoring = earlier.read(ScoringRecord)
-        run.write(ScoringRecord(regions=scoring.regions, region_rule=scoring.region_rule))
+        copy_masks(earlier, scoring, run)
+        run.write(ScoringRecord(**scoring.model_dump(include={"regions", "region_rule", "masks", "mask_hashes"})))
 
 
 def counterparts(path: Path, key: str) -> dict[tuple[str, int, int], JobRecord]:

@@ -106,7 +106,7 @@ def execute_jobs(
     run, jobs = work.run, [job for job, _ in planned]
     _refuse_changing(work, jobs)
     matched = extras.matched(work.data, run.path)
-    scoring = what_to_score(run, config, work.pseudonyms, extras.baseline, extras.metrics)
+    scoring = what_to_score(run, config, work.pseudonyms, extras.baseline, extras.metrics, display)
     if default_baseline and not scoring.baseline:
         scoring.baseline, scoring.baseline_rule = default_baseline
     if scoring.lesion_sites is None:
