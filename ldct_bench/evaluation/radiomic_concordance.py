@@ -14,9 +14,10 @@ from ldct_bench.evaluation.summary import PLACE, Block, Summary, at_dose
 from ldct_bench.metrics import bootstrap
 from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.concordance import ccc, varies
+from ldct_bench.metrics.paired import LEAST_SUBJECTS
 from ldct_bench.metrics.radiomics import CLASSES, FEATURES, LEAST_PIXELS
 
-LEAST_SAMPLES, LEAST_UNITS = 10, 5
+LEAST_SAMPLES, LEAST_SLICES = 10, 5
 POOLED = "whole"
 """Stands for all regions together. No region may have this name."""
 _SAMPLE = [*PLACE, "region"]
@@ -43,13 +44,13 @@ class Concordance:
 
     @property
     def has_values(self) -> bool:
-        return any(np.isfinite(ccc.value) for by_class in self.estimates.values() for ccc in by_class.values())
+        return any(np.isfinite(value) for by_class in self.estimates.values() for value, _, _ in by_class.values())
 
 
 def dose_blocks(summary: Summary) -> list[Block]:
-    """Return one block for each body part and dose, since features do not depend on the protocol."""
+    """Return one block for each body part and dose, since features do not depend on the protocol. The primary leads."""
     blocks: dict[tuple[str, float | None], Block] = {}
-    for block in summary.blocks:
+    for block in (summary.primary_block, *summary.blocks):
         blocks.setdefault((block.part, block.dose), block)
     return list(blocks.values())
 
@@ -62,6 +63,12 @@ def reference_samples(summary: Summary, block: Block) -> pd.DataFrame:
     reference = features[features["image"] == "reference"]
     is_tested = pd.MultiIndex.from_frame(reference[PLACE]).isin(pd.MultiIndex.from_frame(places))
     return reference[is_tested].sort_values(_SAMPLE).reset_index(drop=True)
+
+
+def regions_with_values(summary: Summary, block: Block) -> list[str]:
+    """Name the regions that have enough samples for a concordance of their own, from the most samples down."""
+    counts = reference_samples(summary, block).groupby("region").size().sort_values(ascending=False, kind="stable")
+    return list(counts.index[counts >= LEAST_SAMPLES])
 
 
 def _class_estimates(
@@ -115,12 +122,12 @@ def concordance(summary: Summary, block: Block, region: str | None = None) -> Co
     features = [feature for feature, counts in zip(FEATURES, is_varying, strict=True) if counts]
     if constant := len(FEATURES) - len(features):
         notes.append(f"Left out as constant in the reference: {counted(constant, 'feature')}.")
-    resampled: Literal["subjects", "slices", ""] = "subjects" if subjects >= LEAST_UNITS else "slices"
+    resampled: Literal["subjects", "slices", ""] = "subjects" if subjects >= LEAST_SUBJECTS else "slices"
     units = reference.groupby(["subject"] if resampled == "subjects" else PLACE).ngroup()
     shares = bootstrap.shares(units.nunique(), stream=0)
-    if slices < LEAST_UNITS:
+    if slices < LEAST_SLICES:
         resampled, shares = "", shares[:1]
-        notes.append(f"An interval needs {LEAST_UNITS} slices.")
+        notes.append(f"An interval needs {LEAST_SLICES} slices.")
 
     reference = reference.assign(sample=reference.index, unit=units)
     table = summary.results.radiomic_features
