@@ -99,7 +99,7 @@ def items(summary: Summary) -> list[Item]:
         by_region = {region: result for region, result in by_region.items() if result.has_values}
         if block is summary.primary_block:
             findings.append(_finding(summary, block, pooled, by_region))
-            if hidden := len(pooled.regions) - len(by_region) if len(pooled.regions) > 1 else 0:
+            if len(pooled.regions) > 1 and (hidden := len(pooled.regions) - len(by_region)):
                 notes.append(
                     f"There is no table of its own for {counted(hidden, 'region')}: the page shows the {MOST_REGIONS} "
                     "on the most slices, if they have enough. Results.radiomic_concordance() lists all."
