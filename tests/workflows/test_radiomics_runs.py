@@ -13,6 +13,7 @@ import ldct_bench
 from ldct_bench import Results, registry
 from ldct_bench.core.errors import UsageError
 from ldct_bench.evaluation.radiomic_concordance import concordance
+from ldct_bench.evaluation.radiomic_features import COLUMNS, reference_rows
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics import radiomics
 from ldct_bench.metrics.radiomics import CLASSES, FEATURES
@@ -129,6 +130,13 @@ def test_a_methods_values_do_not_depend_on_the_others_and_only_lost_features_are
     assert (items(Summary(dropped)), (copy / "radiomics.csv").exists()) == ([], False)
     with pytest.raises(UsageError, match="report --metrics radiomics"):
         dropped.radiomic_concordance()
+
+
+@pytest.mark.slow
+def test_masks_take_the_place_of_boxes(controls):
+    scoring = controls.scoring.model_copy(update={"masks": ["fat"]})
+    rows = reference_rows(controls.folder, scoring, controls.data, controls.data.tested[0])
+    assert [row[COLUMNS.index("region")] for row in rows] == ["fat"]
 
 
 def _changed(controls, change):
