@@ -147,6 +147,15 @@ def _changed(controls, change):
 
 
 @pytest.mark.slow
+def test_a_slice_that_two_folds_test_counts_once(controls, concordances):
+    def with_second_fold(table):
+        return pd.concat([table, table.query("method == 'blur' and slice == 0").assign(fold=1)])
+
+    estimates = concordance(summary := _changed(controls, with_second_fold), summary.primary_block).estimates
+    assert estimates["blur"]["glcm"].value == pytest.approx(concordances.loc["whole", "blur", "glcm"].ccc)
+
+
+@pytest.mark.slow
 def test_it_says_why_an_interval_a_feature_or_a_value_is_missing(controls):
     def pooled(change):
         return concordance(summary := _changed(controls, change), summary.primary_block)
