@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from ldct_bench.core.masks import WHOLE
 from ldct_bench.core.names import counted
 from ldct_bench.evaluation.summary import PLACE, Block, Summary, at_dose
 from ldct_bench.metrics import bootstrap
@@ -18,8 +19,6 @@ from ldct_bench.metrics.paired import LEAST_SUBJECTS
 from ldct_bench.metrics.radiomics import CLASSES, FEATURES, LEAST_PIXELS
 
 LEAST_SAMPLES, LEAST_SLICES = 10, 5
-POOLED = "whole"
-"""Stands for all regions together. No region may have this name."""
 _SAMPLE = [*PLACE, "region"]
 
 
@@ -105,7 +104,7 @@ def concordance(summary: Summary, block: Block, region: str | None = None) -> Co
         UsageError: The run has no radiomic features.
     """
     reference, region = reference_samples(summary, block), region or block.region
-    if region != POOLED:
+    if region != WHOLE:
         reference = reference[reference["region"] == region].reset_index(drop=True)
     slices, subjects = len(reference[PLACE].drop_duplicates()), reference["subject"].nunique()
     estimates = {key: dict.fromkeys(CLASSES, Estimate(np.nan)) for key in summary.methods}
@@ -146,7 +145,7 @@ def concordance_frame(summary: Summary) -> pd.DataFrame:
     """Return a row per body part, dose, region, method and class. The pooled rows' region is `whole`."""
     rows = []
     for block in dose_blocks(summary):
-        for region in (POOLED, *sorted(set(reference_samples(summary, block)["region"]))):
+        for region in (WHOLE, *sorted(set(reference_samples(summary, block)["region"]))):
             result = concordance(summary, block, region)
             basis = result.samples, result.subjects, result.resampled, " ".join(result.notes)
             rows += [
