@@ -73,6 +73,7 @@ nav:
       - reference/studies.md
       - reference/run-folder.md
       - reference/scores.md
+      - reference/radiomics.md
       - reference/beyond-psnr.md
       - reference/masks.md
       - reference/reports.md

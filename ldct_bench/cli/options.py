@@ -43,7 +43,7 @@ Protocols = Annotated[
 ]
 Metrics = Annotated[
     str | None,
-    Parameter(help="Also score by rmse, lpips, dists, sfrc or a plugin's metric, with commas. `none` drops them."),
+    Parameter(help="Also rmse, lpips, dists, sfrc, radiomics or a plugin's metric, with commas. `none` drops them."),
 ]
 Cnr = Annotated[str | None, Parameter(help="SIGNAL,BACKGROUND: also give the contrast-to-noise ratio of two regions.")]
 SfrcThreshold = Annotated[

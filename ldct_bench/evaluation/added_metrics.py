@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from ldct_bench.core.masks import Pixels
 from ldct_bench.core.scan import Image
 from ldct_bench.data.index import Entry
 from ldct_bench.denoisers.tf32 import tf32
+from ldct_bench.evaluation import radiomic_features
 from ldct_bench.evaluation.regions import region_pixels
 from ldct_bench.imaging.toy_scans import phantom
 from ldct_bench.metrics.metric import Metric, MetricCard, PairContext, scorer_of
 from ldct_bench.metrics.optional import SFRC, AddedSFRC, Configured, ContrastToNoise
 from ldct_bench.metrics.protocols import PROTOCOLS
+from ldct_bench.metrics.radiomics import RADIOMICS
 from ldct_bench.registry.sources import metric_hash
 from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.masks import read_masks
@@ -68,6 +71,8 @@ def probed_card(name: str) -> MetricCard:
 
     Missing weights and mistakes in a user's metric show here, and not after a day's training.
     """
+    if name == RADIOMICS:
+        return radiomic_features.probed_card()
     _kind(name).card()
     with _blamed_on(name, "a trial image"):
         metric = _loaded(name, "cpu")
@@ -81,6 +86,8 @@ def slice_scorer(
     run: RunFolder, name: str, scoring: ScoringRecord, device: str
 ) -> Callable[[Entry, Sequence[tuple[JobRecord, int, float | None]]], list[tuple[str, tuple[Any, ...]]]]:
     """Return a function that scores all outputs of one reference. Each row comes with the name of its job."""
+    if name == RADIOMICS:
+        return partial(radiomic_features.output_rows, run, scoring)
     metric = configured(scoring).get(name) or _loaded(name, device)
 
     def measures(entry: Entry, number: int) -> Iterator[tuple[str, Sequence[str], Callable[[Image], float]]]:

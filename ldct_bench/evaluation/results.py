@@ -9,6 +9,7 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.names import canonical
 from ldct_bench.core.scan import Image
 from ldct_bench.evaluation import lookup, ranking
+from ldct_bench.evaluation.radiomic_concordance import concordance_frame
 from ldct_bench.evaluation.selection import find_method
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.registry.charts import gain_charts
@@ -74,6 +75,16 @@ class Results(stored.Results):
         """
         blocks = lookup.find_blocks(self._summaries, dataset, dose, protocol)
         return pd.concat([ranking.ranking_frame(*scores) for scores in blocks], ignore_index=True)
+
+    def radiomic_concordance(self) -> pd.DataFrame:
+        """Return each class of radiomic features' concordance with the reference. It needs `metrics="radiomics"`.
+
+        Returns:
+            A row per data set, dose, region, method and class. The region `whole` pools all regions. `ccc_low` and
+            `ccc_high` are the 95% interval over what `resampled` names, and `note` says why anything is missing.
+        """
+        frames = [concordance_frame(summary).assign(dataset=name) for name, summary in self._summaries.items()]
+        return pd.concat(frames, ignore_index=True)
 
     def plot(
         self,

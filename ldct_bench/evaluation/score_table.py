@@ -14,13 +14,14 @@ from threadpoolctl import threadpool_limits
 from ldct_bench.core.files import digest
 from ldct_bench.core.masks import WHOLE, SliceMasks
 from ldct_bench.core.scan import Image
-from ldct_bench.core.threads import in_threads
+from ldct_bench.core.threads import A, B, in_threads
 from ldct_bench.core.version import __version__
 from ldct_bench.data.index import Entry, Region
-from ldct_bench.evaluation import added_metrics
+from ldct_bench.evaluation import added_metrics, radiomic_features
 from ldct_bench.evaluation.slice_measures import SliceMeasurer
 from ldct_bench.metrics import noise
 from ldct_bench.metrics.protocols import PROTOCOLS
+from ldct_bench.metrics.radiomics import RADIOMICS
 from ldct_bench.metrics.scores import METRICS, mask_scorer, scorer
 from ldct_bench.registry.sources import engine_hash
 from ldct_bench.store.folder import RunFolder, read_array
@@ -83,9 +84,7 @@ def _score_slice(
     return rows
 
 
-def _sequentially(
-    work: Callable[[Outputs], Rows], items: Sequence[Outputs], progress: Callable[[int, int], None]
-) -> Iterator[Rows]:
+def _sequentially(work: Callable[[A], B], items: Sequence[A], progress: Callable[[int, int], None]) -> Iterator[B]:
     """Work through the items in this thread. A user's metric need not be thread-safe, and torch has its own threads."""
     for done, item in enumerate(items, start=1):
         yield work(item)
@@ -97,6 +96,7 @@ def _score_jobs(
     jobs: Sequence[JobRecord],
     score: Callable[[Entry, Outputs], Rows],
     spread: Callable[[Callable[[Outputs], Rows], Sequence[Outputs]], Iterable[Rows]],
+    columns: Sequence[str],
 ) -> Iterator[tuple[JobRecord, pd.DataFrame]]:
     entries = data.index.entries
 
@@ -111,7 +111,7 @@ def _score_jobs(
                 by_reference[entries[number].reference_id].append((job, number, entries[number].dose))
         for name, row in chain.from_iterable(spread(work, list(by_reference.values()))):
             rows[name].append(row)
-        yield from ((job, pd.DataFrame(rows[job.name], columns=["table", *SLICE_COLUMNS])) for job in batch)
+        yield from ((job, pd.DataFrame(rows[job.name], columns=["table", *columns])) for job in batch)
 
 
 def _job_scores(
@@ -124,7 +124,8 @@ def _job_scores(
     """Return each job's file of scores by an added metric, or by the seven. Those that are not current are made."""
     scoring, name = run.read(ScoringRecord), f"metrics/{metric}" if metric else "scores"
     # A plugin's scores outlast an upgrade, so that its run can be reported on without it.
-    is_from_plugin = bool(metric and metric not in added_metrics.configured(scoring) and scoring.metrics[metric].source)
+    with_settings = (RADIOMICS, *added_metrics.configured(scoring))
+    is_from_plugin = bool(metric and metric not in with_settings and scoring.metrics[metric].source)
     asked = scoring.asked(*filter(None, [metric])), "" if is_from_plugin else (__version__, engine_hash())
     products, files = {}, {job.name: run.job(job).path / f"{name}.csv" for job in jobs}
     for job in jobs:
@@ -146,9 +147,10 @@ def _job_scores(
         spread = partial(
             _sequentially if metric else in_threads, progress=partial(progress, f"scoring {metric or ''}".strip())
         )
+        columns = radiomic_features.COLUMNS if metric == RADIOMICS else SLICE_COLUMNS
         # The slices are spread over the cores. Threads within a product would make its rounding depend on their number.
         with threadpool_limits(1, "blas"):
-            for job, table in _score_jobs(data, unscored, score, spread):
+            for job, table in _score_jobs(data, unscored, score, spread, columns):
                 write_table(files[job.name], table)
                 products[job.name].stamp([files[job.name]])
     return list(files.values())
@@ -156,6 +158,23 @@ def _job_scores(
 
 def _labels(job: JobRecord) -> dict[str, Any]:
     return {column: getattr(job, column) for column in JOB_COLUMNS}
+
+
+def _radiomics_table(
+    run: RunFolder, jobs: Sequence[JobRecord], progress: Callable[[str, int, int], None]
+) -> pd.DataFrame:
+    """Join the jobs' features and the references', which are one product of the run and are made if not current."""
+    scoring, data, file = run.read(ScoringRecord), run.read(DataRecord), run.path / "metrics" / f"{RADIOMICS}.csv"
+    made_from = digest(Product(run.path, "images", "").content, scoring.asked(RADIOMICS), __version__, engine_hash())
+    if not (product := Product(run.path, f"metrics/{RADIOMICS}", made_from)).is_current():
+        numbers = list({data.index.entries[number].reference_id: number for number in data.tested}.values())
+        work = partial(radiomic_features.reference_rows, run, scoring, data)
+        rows = chain.from_iterable(_sequentially(work, numbers, partial(progress, "radiomics of the references")))
+        write_table(file, pd.DataFrame(rows, columns=radiomic_features.COLUMNS))
+        product.stamp([file])
+    files = _job_scores(run, jobs, RADIOMICS, progress, "cpu")
+    outputs = [read_table(path).assign(**_labels(job)) for job, path in zip(jobs, files, strict=True)]
+    return radiomic_features.feature_table(read_table(file), outputs)
 
 
 def _applied_rows(run: RunFolder, jobs: Sequence[JobRecord]) -> pd.DataFrame:
@@ -179,6 +198,7 @@ def score_run(run: RunFolder, progress: Callable[[str, int, int], None], device:
     parts = [
         read_table(file).assign(**_labels(job))
         for metric in (None, *scoring.metrics)
+        if metric != RADIOMICS
         for job, file in zip(jobs, _job_scores(run, jobs, metric, progress, device), strict=True)
     ]
     columns = [*JOB_COLUMNS, *SLICE_COLUMNS]
@@ -189,6 +209,10 @@ def score_run(run: RunFolder, progress: Callable[[str, int, int], None], device:
     tables["costs"] = cost_table.astype({"steps": "Int64", "parameters": "Int64"})
     if run.has(AppliedRecord):
         tables["applied"] = _applied_rows(run, jobs)
+    if RADIOMICS in scoring.metrics:
+        tables[RADIOMICS] = _radiomics_table(run, jobs, progress)
+    else:
+        (run.path / f"{RADIOMICS}.csv").unlink(missing_ok=True)
     for name, table in tables.items():
         write_table(run.path / f"{name}.csv", table)
     run.tables_of(jobs, "tables", scoring.asked(*scoring.metrics)).stamp(run.path / f"{name}.csv" for name in tables)

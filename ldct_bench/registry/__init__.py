@@ -18,6 +18,7 @@ from ldct_bench.data.dataset import Dataset
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.metrics.metric import Metric
 from ldct_bench.metrics.optional import CNR, OPTIONAL, AddedSFRC
+from ldct_bench.metrics.radiomics import RADIOMICS
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.migrations import BUILT_IN_SINCE_3
 from ldct_bench.store.report import Report
@@ -85,7 +86,7 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
         base = next((base for base in _registered if issubclass(plugin, base)), None)
         if base is None:
             raise TypeError(f"{plugin.__name__} must derive from Denoiser, Network, Dataset, Metric or Report")
-        if base is Metric and canonical(name) in (*METRICS, CNR, canonical(AddedSFRC.name), NO_METRICS):
+        if base is Metric and canonical(name) in (*METRICS, CNR, RADIOMICS, canonical(AddedSFRC.name), NO_METRICS):
             raise DuplicateNameError(f"the metric name '{name}' is taken: register another name")
         ours = is_built_in(plugin)  # a plugin may be the first to import a built-in method
         if (scope := import_scopes.current()) and not ours and vars(plugin).get("_import_scope") is not scope:

@@ -12,6 +12,7 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.files import digest
 from ldct_bench.core.scan import Image
 from ldct_bench.denoisers.outputs import why_impossible
+from ldct_bench.metrics.radiomics import RADIOMICS
 from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.migrations import STAMPED_SINCE, holds_every_slice, upgraded_costs
 from ldct_bench.store.physics import PhysicsRecord
@@ -67,7 +68,7 @@ class Results:
         views = {}
         for dataset in self.data.datasets:
             views[dataset.name] = view = copy(self)
-            for name in ("scores", "protocol_scores", "shifts", "measures"):
+            for name in ("scores", "protocol_scores", "radiomic_features", "shifts", "measures"):
                 vars(view).pop(name, None)
             view.data = self.data.only(dataset)
         return views
@@ -153,6 +154,14 @@ class Results:
         It is empty for a run that was scored before these were measured.
         """
         return self._per_slice("measures.csv") if self._tables.lists("measures.csv") else self.scores.iloc[:0]
+
+    @cached_property
+    def radiomic_features(self) -> pd.DataFrame:
+        """A column per radiomic feature, and a row per region of each test slice, of the reference and of each job."""
+        if RADIOMICS not in self.scoring.metrics:
+            raise UsageError(f"{self.path} has no radiomic features: run `ldct-bench report --metrics radiomics` on it")
+        table = self._table(f"{RADIOMICS}.csv")
+        return table if self.whole is self else table[table["dataset"] == self.data.index.selected]
 
     @cached_property
     def costs(self) -> pd.DataFrame:

@@ -103,7 +103,7 @@ def run(
         rois: Regions to score, as a CSV or TOML file; or `"auto"`, to pick them anew.
         masks: A folder of label maps to score in, as `SUBJECT.nii.gz` or `SUBJECT/liver.nii.gz`. `"none"` drops them.
         protocols: More windows to score under, such as `lung`.
-        metrics: More metrics, such as `rmse`, `lpips`, `dists` or `sfrc`.
+        metrics: More metrics, such as `rmse`, `lpips`, `dists`, `sfrc` or `radiomics`.
         cnr: A signal's region and a background's, for their contrast-to-noise ratio.
         sfrc_threshold: Score by sFRC at this share of Nyquist. By default `sfrc` takes 0.3168, or the run's last.
         baseline: The method that all are tested against. By default, the best on validation.

@@ -27,6 +27,7 @@ from ldct_bench.data.pairing import Pairing
 from ldct_bench.data.survey import ArrayOptions, Survey, array_settings, survey_path
 from ldct_bench.metrics import scores
 from ldct_bench.metrics.optional import SFRC
+from ldct_bench.metrics.radiomics import RADIOMICS
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.metrics.sfrc import CT_THRESHOLD
 from ldct_bench.workflows.configs.config import path_argument
@@ -120,6 +121,11 @@ def _means(
     threshold = CT_THRESHOLD if sfrc_threshold is None else sfrc_threshold
     if not (names := list(dict.fromkeys(name.lower() for name in metrics))):
         raise UsageError("name at least one metric, or leave `metrics` out")
+    if RADIOMICS in names:
+        raise UsageError(
+            "radiomics is a concordance over many regions, and no score of an image: give your images to "
+            "`ldct-bench evaluate --outputs NAME=FOLDER --data SCANS --metrics radiomics`"
+        )
     count = len(masks)
 
     def score_slice(number: int) -> dict[str, float]:

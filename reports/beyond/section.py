@@ -7,7 +7,7 @@ from ldct_bench.evaluation.slice_measures import BIASES, FLICKER, LESION, NOISE,
 from ldct_bench.evaluation.summary import Summary
 
 from ..layout.document import Heading, Item, Text, tabs
-from . import across_slices, hallucination, measures
+from . import across_slices, hallucination, measures, radiomics
 
 
 def beyond_items(summary: Summary) -> list[Item]:
@@ -35,6 +35,7 @@ def beyond_items(summary: Summary) -> list[Item]:
             meaning(SOFT_TISSUE_BIAS),
         ],
         "Invented structure": hallucination.items(summary),
+        "Radiomics": radiomics.items(summary),
         "Across slices": [
             measures.flicker_finding(primary),
             *tabs(views),

@@ -12,6 +12,7 @@ from ldct_bench.evaluation.masks import match_masks
 from ldct_bench.evaluation.score_table import score_run
 from ldct_bench.metrics.metric import MetricCard
 from ldct_bench.metrics.optional import CNR, SFRC, SFRC_NAMES, AddedSFRC
+from ldct_bench.metrics.radiomics import RADIOMICS
 from ldct_bench.metrics.scores import METRICS
 from ldct_bench.metrics.sfrc import CT_THRESHOLD
 from ldct_bench.store.folder import RunFolder
@@ -40,11 +41,12 @@ def checked_metrics(config: CommonConfig, run: RunFolder | None = None) -> dict[
     for stated_name, name in zip(config.metrics, names, strict=True):
         if name == CNR and not config.cnr:
             raise UsageError("CNR needs its two regions: give --cnr SIGNAL,BACKGROUND")
-        if name not in (*known, *METRICS, CNR, registry.NO_METRICS):
-            raise UsageError(
-                "; ".join([*registry.broken.values(), str(unknown("metric", stated_name, [*METRICS, *known]))])
-            )
-        if kind := known.get(name):
+        if name not in (*known, *METRICS, CNR, RADIOMICS, registry.NO_METRICS):
+            refusal = unknown("metric", stated_name, [*METRICS, *known, RADIOMICS])
+            raise UsageError("; ".join([*registry.broken.values(), str(refusal)]))
+        if name == RADIOMICS:
+            cards[name] = added_metrics.probed_card(name)
+        elif kind := known.get(name):
             cards[kind.name] = added_metrics.probed_card(kind.name)
     kept = (
         run.read(ScoringRecord).metrics if run and run.has(ScoringRecord) and registry.NO_METRICS not in names else {}
