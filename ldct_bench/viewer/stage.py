@@ -18,11 +18,12 @@ WINDOWS_HU = {
     "Wide": (-1000, 1000),
     "Full range": (-1024, 3072),
 }
+_SCRIPTS = ("unpacking.js", "drawing.js", "gestures.js", "stage.js")
 _BLOCK_BYTES = 0xFFFF
 
 
 def script() -> str:
-    return (Path(__file__).parent / "stage.js").read_text(encoding="utf-8")
+    return "\n".join((Path(__file__).parent / name).read_text(encoding="utf-8") for name in _SCRIPTS)
 
 
 def deflated(hu: Image) -> bytes:

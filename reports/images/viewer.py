@@ -188,13 +188,13 @@ def viewer_data(cases: Mapping[Summary, Sequence[Case]], budget_bytes: float) ->
         slices.append(
             {
                 "number": number,
-                "name": name,
+                "subject": f"{entry.dataset}: {entry.subject}",
                 "title": f"{entry.dataset}: {name}" if len(cases) > 1 else name,
                 "dose": dose_label(entry.dose),
                 "caption": caption,
                 "window": protocol_named(entry.protocol).display_window_hu,
                 "box": stage.box_data(held.box),
-                "frame": stage.box_data(enclosing(*alike)),
+                "frame": stage.box_data(enclosing(*alike) if held.box == held.body else held.box),
                 "images": held.images,
             }
         )

@@ -21,6 +21,12 @@ async function scoresOf(number, key) {
   return `${method.label[0]}: ${texts.join(", ")}${method.averaged ? ", as a mean over its fits" : ""}.`;
 }
 
+// Returns the colour that a CSS variable has now, in a form that a canvas takes.
+function themeColour(element, name) {
+  element.style.color = `var(${name})`;
+  return getComputedStyle(element).color;
+}
+
 if (document.getElementById("per-slice")) {
   const ROWS = 10, root = document.getElementById("per-slice"), figure = root.querySelector(".table"), canvas = root.querySelector("canvas");
   const control = (name) => root.querySelector(`[name=${name}]`), methods = perSlice.methods.filter(({ key }) => key !== "input");
@@ -30,33 +36,35 @@ if (document.getElementById("per-slice")) {
   const gainsOf = (key) => state.scores[state.metric].get(key).map((value, place) => value - state.scores[state.metric].get("input")[place]);
 
   function chart() {
-    const width = canvas.clientWidth, height = canvas.clientHeight, pen = canvas.getContext("2d"), count = state.order.length;
-    if (!width) return;
+    const width = canvas.clientWidth, height = canvas.clientHeight, pen = canvas.getContext("2d"), count = state?.order.length;
+    if (!width || !state) return;
+    const [ink, soft, rule, paper] = ["--ink", "--soft", "--line", "--paper"].map((name) => themeColour(canvas, name));
     const lines = methods.map(({ key }) => gainsOf(key));
     let [low, high] = [0, 0];
     for (const gain of lines.flatMap((line) => [...line]).filter(Number.isFinite)) [low, high] = [Math.min(low, gain), Math.max(high, gain)];
     const x = (place) => 62 + ((place + 0.5) / count) * (width - 68), y = (gain) => 22 + ((high - gain) / (high - low || 1)) * (height - 46);
     Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio, points: [x, y] });
     pen.scale(devicePixelRatio, devicePixelRatio);
-    pen.fillStyle = "#fff";
+    pen.fillStyle = paper;
     pen.fillRect(0, 0, width, height);
-    Object.assign(pen, { font: "11px system-ui, sans-serif", textBaseline: "middle", fillStyle: "#5b6575" });
+    Object.assign(pen, { font: "11px system-ui, sans-serif", textBaseline: "middle", fillStyle: soft, strokeStyle: ink });
     const exact = (high - low || 1) / 4, power = 10 ** Math.floor(Math.log10(exact)), step = power * [1, 2, 5, 10].find((factor) => factor * power >= exact);
     pen.fillText(`${state.method.label[0]}: ${perSlice.metrics[state.metric].label[0]} minus the input's`, 62, 8, width - 68);
     pen.fillText(nameOf(0), 62, height - 8);
     pen.textAlign = "right";
     if (count > 1) pen.fillText(nameOf(count - 1), width - 6, height - 8);
     for (let tick = Math.ceil(low / step); tick * step <= high; tick++) {
-      pen.fillStyle = "#5b6575";
+      pen.fillStyle = soft;
       pen.fillText(shownDigits(tick * step, state.metric), 56, y(tick * step));
-      pen.fillStyle = tick ? "#e6e6e6" : "#1c2330";
+      pen.fillStyle = tick ? rule : ink;
       pen.fillRect(62, y(tick * step), width - 68, 1);
     }
     const radius = count > 300 ? 1.3 : 3.5, dot = (place, gain, size) => { pen.beginPath(); pen.arc(x(place), y(gain), size, 0, 7); };
-    pen.fillStyle = "#c9ced8";
+    Object.assign(pen, { fillStyle: soft, globalAlpha: 0.4 });
     for (const line of lines) line.forEach((gain, place) => pen.fillRect(x(place) - radius / 2, y(gain) - radius / 2, radius, radius));
-    pen.fillStyle = state.method.colour;
-    state.gains.forEach((gain, place) => { dot(place, gain, radius); pen.fill(); });
+    Object.assign(pen, { fillStyle: state.method.colour, globalAlpha: 1, lineWidth: radius / 5 });
+    state.gains.forEach((gain, place) => { dot(place, gain, radius); pen.fill(); pen.stroke(); }); // the rim shows on any paper
+    pen.lineWidth = 1.5;
     if (chosenPlace >= 0) { dot(chosenPlace, state.gains[chosenPlace], 7); pen.stroke(); }
   }
 
@@ -87,6 +95,7 @@ if (document.getElementById("per-slice")) {
   }
 
   async function update() {
+    for (const select of selects) select.value = address.choice(inAddress(select), [...select.options].map(({ value }) => value), atFirst.get(select));
     const [block, remark] = atDose(perSlice.blocks.filter(({ tab }) => tab === control("block").value), ({ dose }) => dose), ticket = ++updates;
     const scores = await unpackScores(block), metric = control("metric").value, sign = perSlice.metrics[metric].higher ? 1 : -1;
     if (ticket !== updates) return;
@@ -97,7 +106,8 @@ if (document.getElementById("per-slice")) {
     const fewer = Object.keys(scores).length < Object.keys(perSlice.metrics).length ? " The other metrics are in scores.csv." : "";
     Object.assign(root.querySelector(".other-dose"), { textContent: remark, hidden: !remark });
     figure.querySelector("figcaption").textContent = `${state.method.label[0]}. ${block.caption[0]} An underlined slice opens in the viewer.${fewer}`;
-    [first, chosenPlace] = [0, -1];
+    const [row] = address.numbers("scores.row", 1) ?? [1];
+    [first, chosenPlace] = [ROWS * Math.floor(clamp(row - 1, 0, state.order.length - 1) / ROWS), -1];
     page();
   }
 
@@ -122,16 +132,23 @@ if (document.getElementById("per-slice")) {
   control("block").parentNode.hidden = tabs.length < 2;
   control("method").append(...methods.map(({ key, label }) => new Option(label[0], key, false, key === perSlice.leader)));
   control("metric").append(...Object.keys(perSlice.blocks[0].scores).map((metric) => new Option(perSlice.metrics[metric].title, metric)));
-  for (const select of [doseChoice, ...all("select", root)]) select.addEventListener("change", update);
-  control("previous").addEventListener("click", () => { first -= ROWS; page(); });
-  control("next").addEventListener("click", () => { first += ROWS; page(); });
+  const selects = all("select", root), atFirst = new Map(selects.map((select) => [select, select.value])), inAddress = ({ name }) => `scores.${name}`;
+  for (const select of selects) select.addEventListener("change", () => address.set({ [inAddress(select)]: select.value, "scores.row": null }));
+  function turnTo(row) {
+    first = row;
+    address.note({ "scores.row": row ? row + 1 : null });
+    page();
+  }
+  control("previous").addEventListener("click", () => turnTo(first - ROWS));
+  control("next").addEventListener("click", () => turnTo(first + ROWS));
   control("save").addEventListener("click", () => savePicture(canvas, "scores-per-slice"));
   canvas.addEventListener("click", ({ offsetX, offsetY }) => {
     const [x, y] = canvas.points, away = (place) => Math.hypot(x(place) - offsetX, y(state.gains[place]) - offsetY || 0);
     chosenPlace = state.order.reduce((nearest, place) => (away(place) < away(nearest) ? place : nearest));
-    first = ROWS * Math.floor(state.order.indexOf(chosenPlace) / ROWS);
-    page();
+    turnTo(ROWS * Math.floor(state.order.indexOf(chosenPlace) / ROWS));
   });
-  new ResizeObserver(() => state && chart()).observe(canvas);
-  update();
+  new ResizeObserver(chart).observe(canvas);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", chart);
+  new MutationObserver(chart).observe(document.documentElement, { attributes: true }); // a theme that is chosen in the page
+  address.subscribe(["dose", "scores.row", ...selects.map(inAddress)], update);
 }

@@ -186,7 +186,7 @@ def test_after_back_every_selector_names_what_is_shown(page, tmp_path):
         name = page.inner_text(f"[name={side}] option:checked")
         assert name == "Reference" or name in page.inner_text("#viewer .scores")
     assert page.inner_text("[name=metric] option:checked") in page.locator("#per-slice th").nth(1).inner_text()
-    assert [page.input_value(f"[name={name}]") for name in ("view", "drag", "order")] == ["wipe", "pan", "worst"]
+    assert {name: page.input_value(f"[name={name}]") for name in choices} == choices
 
 
 def test_sorting_by_name_keeps_a_sweep_in_the_order_of_its_values(page):
@@ -211,8 +211,8 @@ def test_a_click_leads_from_a_worst_slice_to_its_hu(page, simulated_run):
     page.keyboard.press("ArrowLeft")
     summary = Summary(simulated_run)
     number = next(n for n, entry in summary.tested.items() if (entry.subject, entry.dose) == (subject, 0.25))
-    *_, row, column, left, right, _ = map(int, reading(page))
-    outputs = [simulated_run.output_hu(summary.first_job(key), number) for key in ("input", "gaussian")]
+    *_, row, column, _, left, right, _ = map(int, reading(page))
+    outputs = [simulated_run.reference_hu(number), simulated_run.output_hu(summary.first_job("gaussian"), number)]
     assert [left, right] == [hu[row, column].round() for hu in outputs]
 
 
@@ -227,7 +227,7 @@ def test_the_viewer_shows_the_scored_hu_under_the_cursor_while_zoomed_and_panned
 
     def read_at(x):
         canvas.hover(position={"x": x, "y": 250})
-        *_, row, column, left, right, _ = map(int, reading(page))
+        *_, row, column, _, left, right, _ = map(int, reading(page))
         assert (left, right) == (case.reference[row, column], case.outputs["gaussian"][row, column].round())
         grey = canvas.evaluate("(canvas, x) => canvas.getContext('2d').getImageData(x, 250, 1, 1).data[0]", x)
         return row, column, grey, left
@@ -271,7 +271,7 @@ def test_keys_pan_zoom_window_and_wipe_and_all_stays_across_slices_and_doses(pag
         expect(about).not_to_have_text(caption)
         assert reading(page)[:5] == state
     canvas.press("0")
-    assert reading(page)[:3] == [-160, 240, 1]
+    assert reading(page)[:3] == [-140, 260, 1]
 
 
 def test_on_a_phone_a_swipe_scrolls_and_a_pinch_zooms(browser, simulated_run):
