@@ -21,7 +21,7 @@ from .images.viewer import viewer_data
 from .layout.document import Figure, Table, Tabs
 
 PAGE_BYTES, FIGURE_BYTES, LEAST_VIEWER_BYTES = 23_000_000, 9_000_000, 4_000_000
-_SCRIPTS = ("tables.js", "page.js", "viewer.js", "slices.js")
+_SCRIPTS = ("address.js", "tables.js", "page.js", "viewer.js", "slices.js")
 _STYLES = ("viewer.css", "page.css")
 _VIEWER_DATA = "<!-- the viewer's data -->"
 
