@@ -21,6 +21,7 @@ import shortcuts
 import torch
 from filelock import FileLock
 from matplotlib.figure import Figure
+from pages import started_firefox
 from playwright.sync_api import sync_playwright
 from s3_server import _filled_archive, archive  # noqa: F401
 from scans import pairs
@@ -38,7 +39,7 @@ TINY_SIMULATION = {"size_px": 80, "doses": [0.5, 0.25], "train_subjects": 3, "va
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"browser", "two_sets"} & set(item.fixturenames):  # which are slow to set up
+        if {"browser", "firefox", "two_sets"} & set(item.fixturenames):  # which are slow to set up
             item.add_marker(pytest.mark.slow)
 
 
@@ -109,6 +110,22 @@ def journal_classes(program):
 def browser(program):
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture(scope="session")
+def _firefox(program, tmp_path_factory):
+    with started_firefox(program("firefox-esr"), tmp_path_factory.mktemp("firefox")) as page:
+        yield page
+
+
+@pytest.fixture
+def firefox(_firefox):
+    """A `pages.FirefoxPage` of a laptop's size. It fails on a script's error."""
+    _firefox.set_viewport_size({"width": 1366, "height": 768})
+    yield _firefox
+    _firefox.goto("about:blank")
+    errors, _firefox.errors = _firefox.errors, []
+    assert not errors
 
 
 @contextmanager

@@ -10,7 +10,7 @@ if __name__ == "__main__":
     extras = [line for name in ("bm3d", "onnx", "slurm", "tune") for line in project["optional-dependencies"][name]]
     lowest = [line.replace(">=", "==") for line in (*project["dependencies"], *extras)]
     for_tests = ["grimp", "krippendorff", "piq", "playwright", "pytest", "pytest-xdist", "scikit-learn"]
-    for_tests += ["flask", "flask-cors", "moto[s3]"]
+    for_tests += ["flask", "flask-cors", "moto[s3]", "websockets"]
     install = [sys.executable, "-m", "pip", "install", "--quiet"]
     subprocess.run([*install, *lowest, *for_tests], check=True)
     # Z-Rad asks for a later NumPy than we do, and is tested on ours, as `pip install --no-deps z-rad` would have it.
