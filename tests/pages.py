@@ -183,9 +183,15 @@ def started_firefox(executable, folder):
             process.kill()
 
 
+def settled(page):
+    """Return a report's page, in either browser, once its viewer and every slice's scores show what was chosen."""
+    page.wait_for_function("document.querySelectorAll(':is(#viewer, #per-slice)[aria-busy=false]').length === 2")
+    return page
+
+
 def reading(page):
     """The window, zoom and pixel that a viewer reports."""
-    return [float(value) for value in re.findall(r"-?\d+\.?\d*", page.inner_text("output"))]
+    return [float(value) for value in re.findall(r"-?\d+\.?\d*", page.inner_text("output").partition(" · in ")[0])]
 
 
 def touch(page, *paths):

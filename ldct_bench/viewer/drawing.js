@@ -114,10 +114,9 @@ function drawStage(pen, stage, { hasTools }) {
 
 function captionedPicture(stage, caption) {
   const { width, height } = stage.geometry(), canvas = document.createElement("canvas");
-  const lines = caption.flatMap((text) => wrapped(sizedPen(canvas, 1, 1, 1), text, width - 10));
+  const lines = caption.flatMap(({ name, colour }) => wrapped(sizedPen(canvas, 1, 1, 1), name, width - 10).map((text) => ({ text, colour })));
   const pen = sizedPen(canvas, width, height + LINE_PX * lines.length + 10, Math.max(2, devicePixelRatio));
   drawStage(pen, stage, { hasTools: false });
-  pen.fillStyle = "#fff";
-  lines.forEach((line, n) => pen.fillText(line, 5, height + 5 + (n + 0.5) * LINE_PX));
+  lines.forEach(({ text, colour }, n) => Object.assign(pen, { fillStyle: colour }).fillText(text, 5, height + 5 + (n + 0.5) * LINE_PX));
   return canvas;
 }

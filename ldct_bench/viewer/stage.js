@@ -12,7 +12,7 @@
 //   crosshair, pin()       [column, row] or null. pin(null) removes it, as Escape does.
 //   resetView(), reset()   The first undoes zoom, pan, wipe and crosshair, as the key 0 does; the second, the window too.
 //   probe(), describe()    The pixel that is pointed at; the window and zoom in words.
-//   picture(caption)       A canvas to save: the view without handle or crosshair, over the caption's lines.
+//   picture(caption)       A canvas to save: the view without handle or crosshair, over lines of { name, colour }.
 //   key(event)             Acts on a key, and returns whether it was the stage's.
 //   connect(control)       Wires up the controls that `control(name)` returns:
 //       window             a select of "low,high", "" for any other window, and optionally "scene";

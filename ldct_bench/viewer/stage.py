@@ -3,11 +3,14 @@
 import base64
 import os
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ldct_bench.core.scan import Image
+from ldct_bench.viewer.prediction import WholeHu, residuals
 
 WINDOWS_HU = {
     "Abdomen": (-160, 240),
@@ -26,16 +29,30 @@ def script() -> str:
     return "\n".join((Path(__file__).parent / name).read_text(encoding="utf-8") for name in _SCRIPTS)
 
 
-def deflated(hu: Image) -> bytes:
-    """Return a raw deflate stream that is still open, for `packed` to end.
+def _whole(hu: Image) -> WholeHu:
+    return np.clip(np.rint(hu), -32_768, 32_767).astype(np.int16)
 
-    It holds whole HU, differenced along both axes and zigzag-coded: first the low bytes, then the high bytes.
+
+def deflated(hu: Image, bases: Sequence[Image] = ()) -> bytes:
+    """Return whole HU as a raw deflate stream that is still open, for `packed` to end.
+
+    `bases` are other images of the slice, which make it smaller and which `unpackHu` then needs too. The stream holds
+    the counts, weights and codes of `Residuals`, the last two as low bytes and then high bytes.
     """
-    whole = np.clip(np.rint(hu), -32_768, 32_767).astype(np.int16)
-    steps = np.diff(np.diff(whole, axis=0, prepend=np.int16(0)), axis=1, prepend=np.int16(0))  # modulo 2¹⁶
-    zigzag = np.ascontiguousarray((steps << 1) ^ (steps >> 15), "<i2").view(np.uint8)
-    stream = zlib.compressobj(wbits=-15, strategy=zlib.Z_RLE)
-    return stream.compress(zigzag.reshape(-1, 2).T.tobytes()) + stream.flush(zlib.Z_FULL_FLUSH)
+    weights, counts, codes = residuals(_whole(hu), [_whole(base) for base in bases])
+    low, high = codes.astype("<u2").view(np.uint8).reshape(-1, 2).T
+    header = counts.astype("<u4").tobytes() + weights.astype("<i2").view(np.uint8).reshape(-1, 2).T.tobytes()
+    stream = zlib.compressobj(wbits=-15, memLevel=9, strategy=zlib.Z_RLE)
+    blocks = (header, *(part.tobytes() for part in np.split(low, counts.cumsum()) if part.size), high.tobytes())
+    # Each block gets a Huffman code of its own.
+    parts = [stream.compress(block) + stream.flush(zlib.Z_BLOCK) for block in blocks]
+    return b"".join(parts) + stream.flush(zlib.Z_FULL_FLUSH)
+
+
+def packed_mask(pixels: NDArray[np.bool_]) -> str:
+    """Pack a mask as one bit a pixel, set where it differs from the pixel above; then raw deflate and base64."""
+    changes = np.packbits(np.diff(pixels, axis=0, prepend=False))
+    return base64.b64encode(zlib.compress(changes.tobytes(), level=9, wbits=-15)).decode()
 
 
 def packed(stream: bytes, like_bytes: int = 0) -> str:

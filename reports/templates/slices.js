@@ -95,6 +95,7 @@ if (document.getElementById("per-slice")) {
   }
 
   async function update() {
+    root.ariaBusy = true;
     for (const select of selects) select.value = address.choice(inAddress(select), [...select.options].map(({ value }) => value), atFirst.get(select));
     const [block, remark] = atDose(perSlice.blocks.filter(({ tab }) => tab === control("block").value), ({ dose }) => dose), ticket = ++updates;
     const scores = await unpackScores(block), metric = control("metric").value, sign = perSlice.metrics[metric].higher ? 1 : -1;
@@ -109,6 +110,7 @@ if (document.getElementById("per-slice")) {
     const [row] = address.numbers("scores.row", 1) ?? [1];
     [first, chosenPlace] = [ROWS * Math.floor(clamp(row - 1, 0, state.order.length - 1) / ROWS), -1];
     page();
+    root.ariaBusy = false;
   }
 
   // Exports all slices, and not only those on show.

@@ -1,15 +1,20 @@
 // The viewer, and the links that lead to it. What it shows is kept by address.js.
 const viewer = document.getElementById("viewer") && (() => {
-  const REFERENCE = ".reference", VIEWS = ["wipe", "both", "difference"];
+  const REFERENCE = ".reference", NO_MASKS = ".none", VIEWS = ["wipe", "both", "difference"];
+  const MASK_COLOURS = ["#56b4e9", "#f0e442", "#2fd6a0", "#e98fc1", "#b39dff", "#a6e22e", "#ffffff", "#ffc58a"];
   const STAGE_NAMES = ["zoom", "pan", "wipe", "pin", "window", "difference-window", "drag"];
   const data = JSON.parse(document.getElementById("viewer-data").textContent), names = new Map(data.names);
   const root = document.getElementById("viewer"), canvas = root.querySelector("canvas");
   const control = (name) => root.querySelector(`[name=${name}]`), part = (name) => root.querySelector(`.${name}`);
   const slices = data.slices.toSorted((a, b) => doses.indexOf(a.dose) - doses.indexOf(b.dose));
-  const byNumber = new Map(slices.map((slice) => [slice.number, slice])), firstSlice = byNumber.get(data.start.number);
+  const byNumber = new Map(slices.map((slice) => [slice.number, slice])), firstSlice = byNumber.get(data.start.number) ?? slices[0];
   const holds = (slice, key) => Object.hasOwn(slice.images, key), keyInAddress = (key) => key || REFERENCE;
   const titleOf = (slice) => (doses.length > 1 ? `${slice.title}, ${slice.dose}` : slice.title);
-  let shown = null, loads = 0;
+  let shown = null, loads = 0, unpacked = { slice: null };
+  if (!slices.length) {
+    root.replaceChildren(newElement("p", { textContent: "This page has no room for images. To add one: ldct-bench report RUN --slices SUBJECT:NUMBER" }));
+    return { link };
+  }
 
   const stage = new Stage(canvas, showReading, { inPage: true, adjusted: noteStage });
   stage.connect(control);
@@ -68,6 +73,35 @@ const viewer = document.getElementById("viewer") && (() => {
     return { slice, keys, remarks, held };
   }
 
+  // What is unpacked is kept for as long as the slice is on show.
+  function imageOf(slice, key) {
+    if (unpacked.slice !== slice) unpacked = { slice, images: new Map() };
+    const { hu, bases } = slice.images[key], { images } = unpacked;
+    if (!images.has(key)) images.set(key, Promise.all(bases.map((base) => imageOf(slice, base))).then((basesHu) => unpackHu(hu, slice.box, basesHu)));
+    return images.get(key);
+  }
+
+  // Returns the chosen outlines, and each side's patches.
+  async function overlaysOf(slice, keys) {
+    const mask = (control("masks").value = address.choice("masks", [NO_MASKS, ...data.masks], ""));
+    const hasBoxes = (control("patches").value = address.choice("patches", ["off"], "")) === "";
+    const outlines = slice.outlines.filter(({ name }) => !mask || name === mask).map(async ({ name, box, pixels }) =>
+      ({ name, box, pixels: await unpackMask(pixels, box), colour: MASK_COLOURS[data.masks.indexOf(name) % MASK_COLOURS.length] }));
+    return { outlines: await Promise.all(outlines), patches: hasBoxes ? keys.map((key) => slice.images[key].patches) : [] };
+  }
+
+  // Returns the words and colour of each overlay. Patches that the cut hides are counted too.
+  function legendOf({ box, outlines, patches, labels }, keys) {
+    const overlaps = (patch) => patch.top < box.top + box.rows && box.top < patch.top + patch.rows && patch.left < box.left + box.columns && box.left < patch.left + patch.columns;
+    const counts = patches.flatMap((boxes, side) => {
+      if (!data.has_patches || ["", "input"].includes(keys[side]) || (side && keys[0] === keys[1])) return [];
+      const outside = boxes.filter((patch) => !overlaps(patch)).length, count = `${boxes.length || "no"} sFRC ${boxes.length === 1 ? "patch" : "patches"}`;
+      return { name: `${labels[side]} adds ${count}${outside ? `, ${outside} outside this cut` : ""}`, colour: PATCH_COLOUR };
+    });
+    const mask = control("masks").value, isAbsent = data.masks.includes(mask) && !outlines.length;
+    return [...counts, ...outlines, ...(isAbsent ? [{ name: `${mask} is not in this image`, colour: "transparent" }] : [])];
+  }
+
   async function load() {
     const { slice, keys, remarks, held } = choiceInAddress(), ticket = ++loads;
     control("case").value = slice.number;
@@ -77,15 +111,17 @@ const viewer = document.getElementById("viewer") && (() => {
       control(side).value = keys[n];
     });
     root.ariaBusy = true;
-    const [reference, ...images] = await Promise.all(["", ...keys].map((key) => unpackHu(slice.images[key], slice.box)));
+    const [reference, ...images] = await Promise.all(["", ...keys].map((key) => imageOf(slice, key)));
     const scores = await Promise.all(keys.map((key) => scoresOf(slice.number, key)));
+    const scene = { box: slice.box, frame: slice.frame, window: slice.window, images, labels: keys.map((key) => names.get(key)), ...await overlaysOf(slice, keys) };
     if (ticket !== loads) return; // overtaken by a later choice
-    shown = { slice, keys, reference };
+    shown = { slice, keys, reference, legend: legendOf(scene, keys) };
+    part("legend").replaceChildren(...shown.legend.map(({ name, colour }) => newElement("li", { textContent: name, style: `--colour: ${colour}` })));
     Object.assign(part("other-dose"), { textContent: remarks.join(" "), hidden: !remarks.length });
     part("about").textContent = slice.caption + (held.length < names.size ? ` The page holds ${held.length} of its ${names.size} images.` : "");
     part("scores").textContent = [...new Set(scores)].filter(Boolean).join(" ");
     Object.assign(stage, stageInAddress());
-    stage.show({ box: slice.box, frame: slice.frame, window: slice.window, images, labels: keys.map((key) => names.get(key)) });
+    stage.show(scene);
     root.ariaBusy = false;
   }
 
@@ -98,9 +134,10 @@ const viewer = document.getElementById("viewer") && (() => {
 
   function save() {
     const { slice, keys } = shown, [left, right] = keys.map((key) => names.get(key));
-    const name = [slice.title, slice.dose, ...keys.map((key) => key || "reference")].map((text) => text.replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 48));
+    const name = [slice.title, slice.dose, ...keys.map((key) => key || "reference")].map((text) => text.replace(/[^\p{L}\p{N}]+/gu, "-").replace(/^(.{24}).+(.{16})$/u, "$1-$2"));
     const sides = stage.view === "difference" ? `${left} minus ${right}` : `Left: ${left}. Right: ${right}`;
-    savePicture(stage.picture([`${slice.title}, ${slice.dose}. ${sides}.`, stage.describe()]), [...name, stage.view].join("_"));
+    const caption = [{ name: `${slice.title}, ${slice.dose}. ${sides}. ${stage.describe()}`, colour: "#fff" }, ...shown.legend];
+    savePicture(stage.picture(caption), [...name, stage.view].join("_"));
   }
 
   control("case").append(...slices.map((slice) => new Option(titleOf(slice), slice.number)));
@@ -109,7 +146,10 @@ const viewer = document.getElementById("viewer") && (() => {
     control(side).append(...data.names.map(([key, name]) => new Option(name, key)));
     control(side).addEventListener("change", ({ target }) => address.set({ [side]: keyInAddress(target.value) }));
   }
-  control("view").addEventListener("change", ({ target }) => address.set({ view: target.value }));
+  control("masks").append(new Option("All", ""), new Option("None", NO_MASKS), ...data.masks.toSorted().map((name) => new Option(name, name)));
+  control("masks").parentNode.hidden = !data.masks.length;
+  control("patches").parentNode.hidden = !data.has_patches;
+  for (const name of ["view", "masks", "patches"]) control(name).addEventListener("change", ({ target }) => address.set({ [name]: target.value }));
   control("save").addEventListener("click", save);
   canvas.addEventListener("keydown", (event) => {
     const step = { PageDown: 1, PageUp: -1 }[event.key];
@@ -121,7 +161,7 @@ const viewer = document.getElementById("viewer") && (() => {
   });
   part("holds").textContent = `This page holds ${slices.length} of ${data.tested} test slices${doses.length > 1 ? ", counting each dose" : ""}`;
   part("held").textContent = `${slices.map(titleOf).join("; ")}.`;
-  address.subscribe(["dose", "slice", "left", "right", "view", ...STAGE_NAMES], load);
+  address.subscribe(["dose", "slice", "left", "right", "view", "masks", "patches", ...STAGE_NAMES], load);
 
   // Makes the slice's name in `element` a link, if the page holds that method's image of it.
   // The link shows all of that image beside the reference, whatever the viewer was last used for.

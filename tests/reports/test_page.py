@@ -8,14 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import AWKWARD_NAMES
-from pages import compiled, downloaded, offline_context, reading, text_of_pdf, touch
+from pages import compiled, downloaded, offline_context, text_of_pdf
 from PIL import Image
 from playwright.sync_api import expect
 
 import ldct_bench
-from ldct_bench.evaluation.summary import Summary
 from ldct_bench.reports import html_page
-from ldct_bench.reports.images.cases import choose_cases
 
 CUT_OFF = """() => [...document.querySelectorAll("td, th")].filter((cell) => {
   const box = cell.getBoundingClientRect(), holder = cell.closest(".parts").getBoundingClientRect();
@@ -168,27 +166,6 @@ def test_every_slice_names_the_worst_slice_of_the_table_above_it(browser, simula
         assert saved.iloc[:4, 1].tolist() == pytest.approx([1.002, 1.004, 1.006, 1.008], abs=1e-12)
 
 
-def test_after_back_every_selector_names_what_is_shown(page, tmp_path):
-    page.select_option("#dose", "50% dose")
-    choices = {"right": "gaussian", "left": "", "view": "both", "drag": "window", "metric": "ssim", "order": "slices"}
-    for name, value in choices.items():
-        page.select_option(f"[name={name}]", value)
-    (other := tmp_path / "other.html").write_text("<p>Elsewhere")
-    page.goto(other.as_uri())
-    page.go_back()
-    expect(page.locator("#viewer .about")).not_to_be_empty()
-    page.wait_for_timeout(300)  # a browser restores its forms after the page has loaded
-    dose = page.input_value("#dose")
-    shown = page.eval_on_selector_all("figure[data-dose]:visible", "all => all.map(one => one.dataset.dose)")
-    assert set(shown) == {"", dose}
-    assert dose in page.inner_text("#viewer .about")
-    for side in ("left", "right"):
-        name = page.inner_text(f"[name={side}] option:checked")
-        assert name == "Reference" or name in page.inner_text("#viewer .scores")
-    assert page.inner_text("[name=metric] option:checked") in page.locator("#per-slice th").nth(1).inner_text()
-    assert {name: page.input_value(f"[name={name}]") for name in choices} == choices
-
-
 def test_sorting_by_name_keeps_a_sweep_in_the_order_of_its_values(page):
     names = ["Net:rate-m1", "Net:rate-0p25", "Net:rate-0p5"]
     figure = page.locator("#table-scores-abdomen-dose25")
@@ -198,92 +175,6 @@ def test_sorting_by_name_keeps_a_sweep_in_the_order_of_its_values(page):
     for expected in (names, names[::-1]):
         figure.get_by_role("columnheader", name="Method").click()
         assert figure.locator("td:first-child").all_inner_texts() == expected
-
-
-def test_a_click_leads_from_a_worst_slice_to_its_hu(page, simulated_run):
-    link = page.locator("#table-worst-abdomen-dose25 tr", has_text="Gaussian").get_by_role("link").first
-    subject = link.inner_text().partition(":")[0]
-    link.click()
-    expect(page.locator("#viewer .about")).to_contain_text(
-        re.compile(rf"Subject {subject},.*25% dose.*worst slice of.*Gaussian")
-    )
-    expect(page.locator("#viewer canvas")).to_be_in_viewport()
-    page.keyboard.press("ArrowLeft")
-    summary = Summary(simulated_run)
-    number = next(n for n, entry in summary.tested.items() if (entry.subject, entry.dose) == (subject, 0.25))
-    *_, row, column, _, left, right, _ = map(int, reading(page))
-    outputs = [simulated_run.reference_hu(number), simulated_run.output_hu(summary.first_job("gaussian"), number)]
-    assert [left, right] == [hu[row, column].round() for hu in outputs]
-
-
-def test_the_viewer_shows_the_scored_hu_under_the_cursor_while_zoomed_and_panned(page, simulated_run):
-    case, canvas = choose_cases(Summary(simulated_run))[0], page.locator("#viewer canvas")
-    page.select_option("[name=left]", label="Reference")
-    page.select_option("[name=right]", label="Gaussian")
-    expect(page.locator("#viewer .scores")).to_have_text(re.compile("^Gaussian"))
-    page.select_option("[name=view]", "both")
-    page.click("[name=in]")
-    width = canvas.evaluate("canvas => canvas.clientWidth")
-
-    def read_at(x):
-        canvas.hover(position={"x": x, "y": 250})
-        *_, row, column, _, left, right, _ = map(int, reading(page))
-        assert (left, right) == (case.reference[row, column], case.outputs["gaussian"][row, column].round())
-        grey = canvas.evaluate("(canvas, x) => canvas.getContext('2d').getImageData(x, 250, 1, 1).data[0]", x)
-        return row, column, grey, left
-
-    row, column, grey, hu = read_at(301)
-    assert grey == pytest.approx(np.clip((hu + 160) * 255 / 400, 0, 255), abs=1)
-    assert read_at(301 + width // 2)[:2] == (row, column)
-    canvas.drag_to(canvas, source_position={"x": 301, "y": 250}, target_position={"x": 401, "y": 250})
-    assert read_at(401)[:2] == (row, column)
-
-
-def test_the_viewer_wipes_windows_and_subtracts(page):
-    canvas, readout = page.locator("#viewer canvas"), page.locator("#viewer output")
-    middle, before = canvas.evaluate("canvas => canvas.clientWidth") / 2, canvas.screenshot()
-    canvas.drag_to(canvas, source_position={"x": middle, "y": 200}, target_position={"x": middle + 90, "y": 200})
-    assert canvas.screenshot() != before
-    page.select_option("[name=window]", label="Lung")
-    expect(readout).to_contain_text("Window -1350 to 150")
-    page.select_option("[name=drag]", "window")
-    canvas.drag_to(canvas, source_position={"x": 100, "y": 100}, target_position={"x": 100, "y": 140})
-    expect(readout).to_contain_text("Window -1200 to 300")
-    for view, window in (("difference", "-70 to 70"), ("both", "-1200 to 300")):
-        page.select_option("[name=view]", view)
-        expect(readout).to_contain_text(f"Window {window}")
-
-
-def test_keys_pan_zoom_window_and_wipe_and_all_stays_across_slices_and_doses(page):
-    canvas, about = page.locator("#viewer canvas"), page.locator("#viewer .about")
-    for key in ("+", "+", "Alt+ArrowRight"):
-        canvas.press(key)
-    *_, row, column = reading(page)[:5]
-    for key in ("Alt+ArrowRight", "Alt+ArrowUp", "Shift+ArrowDown"):
-        canvas.press(key)
-    state, wiped_before = reading(page)[:5], canvas.screenshot()
-    assert state == [-140, 260, 2.3, row - 1, column + 1]
-    canvas.press(".")
-    assert canvas.screenshot() != wiped_before
-    for change in (lambda: canvas.press("PageDown"), lambda: page.select_option("#dose", "50% dose")):
-        caption = about.inner_text()
-        change()
-        expect(about).not_to_have_text(caption)
-        assert reading(page)[:5] == state
-    canvas.press("0")
-    assert reading(page)[:3] == [-140, 260, 1]
-
-
-def test_on_a_phone_a_swipe_scrolls_and_a_pinch_zooms(browser, simulated_run):
-    with offline_context(browser, viewport={"width": 390, "height": 800}, has_touch=True, is_mobile=True) as context:
-        page = opened(context, simulated_run)
-        page.locator("#viewer canvas").evaluate("canvas => canvas.scrollIntoView({block: 'center'})")
-        top = page.evaluate("scrollY")
-        touch(page, (90, 450, 90, 390))
-        page.wait_for_function(f"scrollY > {top + 20}")
-        touch(page, (110, 340, 110, 300), (120, 400, 120, 440))
-        assert reading(page)[2] == pytest.approx(2.3, abs=0.3)
-        assert page.evaluate("visualViewport.scale") == 1
 
 
 @pytest.mark.slow
