@@ -14,7 +14,6 @@ function greySheet(hu, { rows, columns }, [low, high]) {
 // Returns the pen of a blackened canvas, which takes the screen's pixels.
 function sizedPen(canvas, width, height, density) {
   const pen = Object.assign(canvas, { width: width * density, height: height * density }).getContext("2d");
-  pen.reset();
   pen.scale(density, density);
   pen.fillRect(0, 0, width, height);
   return Object.assign(pen, { font: STAGE_FONT, textBaseline: "middle" });

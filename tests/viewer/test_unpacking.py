@@ -54,7 +54,7 @@ def test_a_mask_comes_back_exactly(blank_page):
 
 
 def test_noise_costs_its_entropy_and_what_a_base_predicts_costs_little():
-    noise_hu = np.random.default_rng(0).normal(0, 20, (200, 200)).round()
+    noise_hu = np.random.default_rng(0).normal(-1000, 20, (200, 200)).round()  # air, as around a body
     entropy_bits = np.log2(20 * np.sqrt(2 * np.pi * np.e))
     assert 8 * len(stage.deflated(noise_hu)) / noise_hu.size < entropy_bits + 0.4
     assert 8 * len(stage.deflated(ndimage.uniform_filter(noise_hu, 3), [noise_hu])) / noise_hu.size < 1
