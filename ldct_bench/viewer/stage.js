@@ -35,10 +35,10 @@ function placeIn(box, column, row) {
   return down >= 0 && down < box.rows && across >= 0 && across < box.columns ? down * box.columns + across : -1;
 }
 
-// Returns [low, high], within what 16 bits of HU can need.
+// Returns [low, high], within what 16 bits of HU can need, and as short as an address holds them.
 function windowOf(width, level) {
   const half = clamp(width, 1, 65536) / 2, centre = clamp(level, -32768, 32768);
-  return [centre - half, centre + half];
+  return [centre - half, centre + half].map((hu) => Math.round(1000 * hu) / 1000);
 }
 
 class Stage {

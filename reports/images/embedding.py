@@ -9,6 +9,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from ldct_bench.core.scan import Image
 from ldct_bench.core.threads import in_threads
 from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation.hallucination import added_patches
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.records import INPUT
@@ -67,7 +68,10 @@ class EmbeddedSlice:
         def pack(key: str) -> PackedImage:
             bases = _bases(order[: order.index(key)])
             hu, *bases_hu = (slice_hu(summary, number, other)[self.box] for other in (key, *bases))
-            return PackedImage(stage.packed(stage.deflated(hu, bases_hu)), bases, [])
+            is_output = key not in (REFERENCE, INPUT)
+            patches = added_patches(summary.results, summary.first_job(key, number), number) if is_output else []
+            boxes = [stage.box_data(patch.box) for patch in patches]
+            return PackedImage(stage.packed(stage.deflated(hu, bases_hu)), bases, boxes)
 
         lacking = order[len(self.images) :]
         return self.images | dict(zip(lacking, in_threads(pack, lacking), strict=True))

@@ -165,7 +165,7 @@ def viewer_data(cases: Mapping[Summary, Sequence[Case]], budget_bytes: float) ->
         "names": [(REFERENCE, "Reference"), *labels.items()],
         "start": {"number": cases[first][0].number, "left": next(iter(first.methods)), "right": first.leader},
         "masks": [],
-        "has_patches": False,
+        "has_patches": bool(first.results.scoring.sfrc_threshold),
         "tested": sum(len(summary.tested) for summary in cases),
         "slices": [],
     }
