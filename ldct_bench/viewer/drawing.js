@@ -58,12 +58,12 @@ function drawOverlays(pen, { box, outlines }, patches, scale) {
   pen.beginPath();
   pen.rect(box.left, box.top, box.columns, box.rows);
   pen.clip();
-  Object.assign(pen, { lineWidth: 1.5 / scale, lineCap: "square" });
+  Object.assign(pen, { lineWidth: 2 / scale, lineCap: "square" });
   for (const outline of outlines) {
     pen.strokeStyle = outline.colour;
     pen.stroke((outline.edges ??= edgesOf(outline)));
   }
-  Object.assign(pen, { lineWidth: 2 / scale, strokeStyle: PATCH_COLOUR });
+  pen.strokeStyle = PATCH_COLOUR;
   for (const { left, top, columns, rows } of patches) pen.strokeRect(left + 1 / scale, top + 1 / scale, columns - 2 / scale, rows - 2 / scale);
 }
 

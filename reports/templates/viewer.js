@@ -99,7 +99,7 @@ const viewer = document.getElementById("viewer") && (() => {
       return { name: `${labels[side]} adds ${count}${outside ? `, ${outside} outside this cut` : ""}`, colour: PATCH_COLOUR };
     });
     const mask = control("masks").value, isAbsent = data.masks.includes(mask) && !outlines.length;
-    return [...counts, ...outlines, ...(isAbsent ? [{ name: `${mask} is not in this image`, colour: "transparent" }] : [])];
+    return [...counts, ...outlines, ...(isAbsent ? [{ name: `${mask} is not in this image`, colour: "#aaa" }] : [])];
   }
 
   async function load() {
