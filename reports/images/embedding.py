@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
+from scipy import ndimage
 
 from ldct_bench.core.scan import Image
 from ldct_bench.core.threads import in_threads
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.hallucination import added_patches
+from ldct_bench.evaluation.regions import region_pixels
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.records import INPUT
@@ -45,6 +48,19 @@ class PackedImage(NamedTuple):
     hu: str
     bases: list[str]
     patches: list[dict[str, int]]
+
+
+def outlines(summary: Summary, number: int, box: Box) -> list[dict[str, Any]]:
+    """Pack the masks that reach into `box`. Each has a pixel more around it, so that a cut is not drawn as its edge."""
+    results, packed = summary.results, []
+    around = tuple(slice(max(0, span.start - 1), span.stop + 1) for span in box)
+    for name, pixels in region_pixels(results.folder, results.scoring, number, summary.tested[number]).items():
+        if name in results.scoring.masks and pixels[box].any():
+            near = np.zeros(pixels.shape, np.uint8)
+            near[around] = pixels[around]
+            (extent,) = ndimage.find_objects(near)
+            packed.append({"name": name, "box": stage.box_data(extent), "pixels": stage.packed_mask(pixels[extent])})
+    return packed
 
 
 @dataclass(frozen=True)

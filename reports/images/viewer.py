@@ -16,7 +16,7 @@ from ldct_bench.metrics.protocols import protocol_named
 
 from ..scores.failures import RANKS, worst_slices
 from .cases import Case
-from .embedding import REFERENCE, Box, EmbeddedSlice, page_bytes, slice_hu
+from .embedding import REFERENCE, Box, EmbeddedSlice, outlines, page_bytes, slice_hu
 
 SIDES_PX = (640, 384, 256, 192, 128, 64)
 """A slice is cut to the first. The worst slices are cut to the first at which they all fit."""
@@ -67,7 +67,7 @@ class EmbeddedSlices:
         body = enclosing(body_box(slice_hu(summary, number, REFERENCE)), *(region.box for region in regions))
         box = _around_largest_error(request, body, side_px)
         title = f"{entry.dataset}: {name}" if self.has_several_datasets else name
-        return EmbeddedSlice(summary, number, title, body, box, [])
+        return EmbeddedSlice(summary, number, title, body, box, outlines(summary, number, box))
 
     def add(self, request: SliceRequest, budget_bytes: float, side_px: int = SIDES_PX[0]) -> bool:
         """Add all of a request, or nothing if that would pass the budget. Return whether it was added."""
@@ -164,7 +164,7 @@ def viewer_data(cases: Mapping[Summary, Sequence[Case]], budget_bytes: float) ->
     data = {
         "names": [(REFERENCE, "Reference"), *labels.items()],
         "start": {"number": cases[first][0].number, "left": next(iter(first.methods)), "right": first.leader},
-        "masks": [],
+        "masks": first.results.scoring.masks,
         "has_patches": bool(first.results.scoring.sfrc_threshold),
         "tested": sum(len(summary.tested) for summary in cases),
         "slices": [],

@@ -57,4 +57,5 @@ def test_noise_costs_its_entropy_and_what_a_base_predicts_costs_little():
     noise_hu = np.random.default_rng(0).normal(-1000, 20, (200, 200)).round()  # air, as around a body
     entropy_bits = np.log2(20 * np.sqrt(2 * np.pi * np.e))
     assert 8 * len(stage.deflated(noise_hu)) / noise_hu.size < entropy_bits + 0.4
-    assert 8 * len(stage.deflated(ndimage.uniform_filter(noise_hu, 3), [noise_hu])) / noise_hu.size < 1
+    blurred_bits = 8 * len(stage.deflated(ndimage.uniform_filter(noise_hu, 3), [noise_hu])) / noise_hu.size
+    assert blurred_bits < 1 + 0.4  # a Huffman code spends a bit even on the commonest error
