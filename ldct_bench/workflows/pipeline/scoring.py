@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from ldct_bench import registry
-from ldct_bench.core.errors import UsageError, unknown
+from ldct_bench.core.errors import UsageError, first_line, unknown
 from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
 from ldct_bench.evaluation import added_metrics, regions
@@ -140,5 +140,5 @@ def score_on(run: RunFolder, devices: Sequence[str], display: Display) -> None:
         try:
             return score_run(run, display.step, devices[0])
         except RuntimeError as error:
-            display.warn([f"scoring goes on on the CPU, since {devices[0]} failed: {str(error).splitlines()[0]}"])
+            display.warn([f"scoring goes on on the CPU, since {devices[0]} failed: {first_line(error)}"])
     return score_run(run, display.step)
