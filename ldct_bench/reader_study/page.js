@@ -1,58 +1,49 @@
 // The readers' page.
 const byId = (id) => document.getElementById(id), data = JSON.parse(byId("data").textContent);
 const made = (tag, properties) => Object.assign(document.createElement(tag), properties);
-const criteria = data.criteria.map(({ name }) => name), codes = new Set(data.items.map((item) => item.code));
-const isChoice = data.items[0].pictures.length > 1, noun = isChoice ? "pair" : "image";
+const questions = new Questions(data), { criteria, codes } = questions, fields = [...document.querySelectorAll("fieldset")];
+const isChoice = questions.design === "choices", noun = isChoice ? "pair" : "image";
 const store = new Store(data.study), main = document.querySelector("main"), dialog = byId("dialog");
 const control = (name) => byId("view").querySelector(`[name=${name}]`);
 // `shown` is the item on the screen. It is null while the next one loads, and nothing can be rated then.
 // `cursor` is the criterion that comes next. It is -1 on opening a rated item, and one beyond the last after rating that.
-let reader, order, place, shown = null, cursor = 0, isSaved = true;
+let reader, order, place, shown = null, cursor = 0, isSaved = true, unpacked = new Map();
 const marked = () => Math.min(Math.max(cursor, 0), criteria.length - 1);
 
-const stage = new Stage(document.querySelector("canvas"), () => {
+function showReading() {
   const at = stage.probe();
   document.querySelector("output").textContent = stage.describe() + (at ? ` · ${at.hu.join(" | ")} HU` : "");
-}, { inPage: false });
+}
+
+function keepView() {
+  const { zoom, pan, windows, drag } = stage;
+  if (reader) reader.view = { zoom, pan, windows, drag };
+}
+
+const stage = new Stage(document.querySelector("canvas"), showReading, { inPage: false, adjusted: keepView });
 stage.view = isChoice ? "both" : "single";
 stage.connect(control);
 
-// From 0 to 1. The same for a reader at every computer, and unrelated between readers.
-function draw(...parts) {
-  let hash = 2166136261;
-  for (const letter of [reader.id, ...parts].join()) hash = Math.imul(hash ^ letter.charCodeAt(0), 16777619);
-  for (const factor of [0x85ebca6b, 0xc2b2ae35]) hash = Math.imul(hash ^ (hash >>> 15), factor);
-  return ((hash ^ (hash >>> 16)) >>> 0) / 2 ** 32;
-}
-
-// Random, except that a slice does not follow itself and a second showing comes well after the first, where that can be.
-function ownOrder() {
-  const lots = new Map(data.items.map((item) => [item, draw(item.code)]));
-  const waiting = [...data.items].sort((a, b) => lots.get(a) - lots.get(b)), taken = [], places = new Map();
-  while (waiting.length) {
-    const since = (item) => (item.after ? taken.length - (places.get(item.after) ?? Infinity) : Infinity);
-    const rested = (item) => since(item) >= data.items.length / 4;
-    const next = waiting.find((item) => rested(item) && item.case !== taken.at(-1)?.case) ?? waiting.find(rested) ?? waiting.reduce((a, b) => (since(b) > since(a) ? b : a));
-    waiting.splice(waiting.indexOf(next), 1);
-    places.set(next.code, taken.push(next));
-  }
-  return taken;
-}
-
 // A choice is kept as the place of the picture in its item, whichever side this reader saw it on.
-const isSwapped = (item) => isChoice && draw(item.code, "side") < 0.5;
+const isSwapped = (item) => isChoice && lot(reader.id, item.code, "side") < 0.5;
 const sided = (item, grade) => (grade && isSwapped(item) ? 3 - grade : grade);
 const lacking = (item, who = reader) => criteria.filter((name) => !who.grade(item.code, name));
 const stateOf = (item) => ({ 0: "rated", [criteria.length]: "unrated" })[lacking(item).length] ?? "partly";
 const ratedBy = (who) => data.items.filter((item) => !lacking(item, who).length).length;
+
+// How many items were not on the page that this reader last had.
+function addedFor(who) {
+  const earlier = new Set(who.order);
+  return earlier.size && data.items.filter((item) => !earlier.has(item.code) && lacking(item, who).length).length;
+}
 
 function refresh() {
   for (const note of document.querySelectorAll(".unstored")) note.hidden = store.isKept;
   if (!reader) return listReaders();
   const item = order[place], done = ratedBy(reader), skipped = order.slice(0, place).filter((one) => lacking(one).length).length;
   criteria.forEach((name, n) => {
-    const field = byId("form").children[n], grade = sided(item, reader.grade(item.code, name));
-    for (const radio of field.elements) radio.checked = Number(radio.value) === grade;
+    const field = fields[n], grade = sided(item, reader.grade(item.code, name));
+    for (const radio of field.querySelectorAll("input")) radio.checked = Number(radio.value) === grade;
     field.classList.toggle("marked", n === Math.max(cursor, 0));
     field.querySelector("legend span").textContent = (!isChoice && data.criteria[n].grades[grade - 1]) || "";
   });
@@ -67,28 +58,54 @@ function refresh() {
   byId("save").classList.toggle("main", done === order.length);
 }
 
+// Says what the reader might otherwise miss. It stays until the next image.
+const notify = (text) => (byId("notice").textContent = text);
+
+// The tab's history holds who is reading, and where, for Back and reload. The address holds nothing, since it may be passed on.
+function remember() {
+  history.replaceState(reader && store.isKept ? { study: data.study, name: reader.name, code: order[place].code } : null, "");
+}
+
+const imagesOf = (item) => unpacked.get(item) ?? Promise.all(item.pictures.map((name) => unpackHu(byId(name).textContent, data.cases[item.case].box)));
+
 async function go(to) {
   const item = order[(place = to)], { box, window } = data.cases[item.case];
-  [shown, cursor, reader.place] = [null, criteria.indexOf(lacking(item)[0]), item.code];
+  [shown, reader.place] = [null, item.code];
   delete main.dataset.code;
-  refresh();
-  const images = await Promise.all(item.pictures.map((name) => unpackHu(byId(name).textContent, box)));
+  notify("");
+  moveCursor(criteria.indexOf(lacking(item)[0]));
+  remember();
+  // With its neighbours unpacked beforehand, the next image is there before the next key.
+  const nearby = [item, order[place + 1], order[unratedFrom(place + 1)], order[place - 1]].filter(Boolean);
+  unpacked = new Map([...new Set(nearby)].map((near) => [near, imagesOf(near)]));
+  const images = await imagesOf(item);
   if (!reader || order[place] !== item) return; // overtaken
-  stage.show({ box, window, frame: data.frame, images: isSwapped(item) ? images.reverse() : images, labels: isChoice ? ["1", "2"] : [] });
+  stage.show({ box, window, frame: data.frame, images: isSwapped(item) ? [images[1], images[0]] : images, labels: isChoice ? ["1", "2"] : [] });
   [shown, main.dataset.code] = [item, item.code];
 }
 
 function moveCursor(to) {
   cursor = to;
-  byId("form").children[marked()].scrollIntoView({ block: "nearest" });
   refresh();
+  fields[marked()].scrollIntoView({ block: "nearest" });
 }
 
 function rate(number, grade) {
-  if (!shown || grade > (isChoice ? 2 : data.criteria[number].grades.length)) return refresh();
+  const highest = questions.highestGrade(order[place].code, criteria[number]);
+  if (!shown || grade > highest) {
+    notify(`${grade} was not counted: ${shown ? `the keys are 1 to ${highest}` : `the ${noun} was not there yet`}. Please check your answers.`);
+    return moveCursor(cursor);
+  }
   reader.rate(shown.code, criteria[number], sided(shown, grade));
   isSaved = false;
   moveCursor(number + 1);
+}
+
+// A dialog gives the focus back to what had it. On the button that opened it, Enter would open it again.
+function openDialog(element) {
+  stage.canvas.focus();
+  element.showModal();
+  element.scrollTop = 0;
 }
 
 // The first choice has the focus. Escape closes it, and does nothing.
@@ -97,12 +114,14 @@ function ask(text, choices, map = []) {
   dialog.querySelector("p").textContent = text;
   byId("map").replaceChildren(...map.map(button));
   dialog.querySelector(".buttons").replaceChildren(...choices.map(button));
-  dialog.showModal();
+  openDialog(dialog);
   dialog.querySelector(".buttons button").focus();
 }
 
+const unratedFrom = (start) => [...order.keys()].map((n) => (start + n) % order.length).find((n) => lacking(order[n]).length);
+
 function nextUnrated() {
-  const ahead = [...order.keys()].map((n) => (place + 1 + n) % order.length).find((n) => lacking(order[n]).length);
+  const ahead = unratedFrom(place + 1);
   if (ahead !== undefined) go(ahead);
 }
 
@@ -114,8 +133,8 @@ function whatIsMissing() {
 const mapOf = (shows) => order.map((item, n) => [n + 1, () => go(n), stateOf(item)]).filter(([, , state]) => shows(state));
 
 function download() {
-  const name = `ratings-${reader.name.replace(/[^\p{L}\p{M}\p{N}-]+/gu, "_")}.csv`;
-  saveFile(name, reader.csv(order.map((item) => item.code), criteria));
+  const name = `ratings-${reader.name.replace(/[^\p{L}\p{M}\p{N}-]+/gu, "_")}${isChoice ? "-choices" : ""}.csv`;
+  saveFile(name, reader.csv(order.map((item) => item.code)));
   isSaved = true;
   ask(`Your browser is saving ${name} among its downloads. Please send that file to whoever gave you this page.`, [["Close", null, "main"]]);
 }
@@ -126,30 +145,44 @@ function save() {
   ask(whatIsMissing(), [["Go to the first of them", first, "main"], ["Save anyway", download], ["Cancel"]], mapOf((state) => state !== "rated"));
 }
 
-function begin(ratings) {
+// `code` is the item to open. Without it, or if the page has grown, the next unrated one opens.
+function begin(ratings, code) {
+  const added = addedFor(ratings);
   [reader, byId("start").hidden, main.hidden] = [ratings, true, false];
-  order = ownOrder();
-  const last = order.findIndex((item) => item.code === reader.place);
-  go(last >= 0 ? last : Math.max(0, order.findIndex((item) => lacking(item).length)));
+  order = orderFor(reader, data.items);
+  reader.order = order.map((item) => item.code);
+  const last = order.findIndex((item) => item.code === (code ?? reader.place));
+  go(code && last >= 0 && !added ? last : unratedFrom(Math.max(0, last)) ?? Math.max(0, last));
+  if (added) notify(`${added} ${noun}${added === 1 ? " is" : "s are"} new since you were last here. Your ratings are kept.`);
+  keepView();
   stage.canvas.focus();
+}
+
+function resume({ name, code }) {
+  const ratings = new Ratings(store, questions, name);
+  Object.assign(stage, ratings.view);
+  begin(ratings, code);
 }
 
 function leave() {
   [reader, shown, byId("start").hidden, main.hidden, byId("reader").value, byId("message").textContent] = [null, null, false, true, "", ""];
   stage.reset();
+  remember();
   refresh();
-  byId("reader").focus();
+  byId("reader").focus({ preventScroll: true });
 }
 
 function listReaders() {
-  byId("known").replaceChildren(...Ratings.readers(store).map((one) =>
-    made("button", { type: "button", textContent: `Go on as ${one.name} (${ratedBy(one)} of ${codes.size})`, onclick: () => begin(one) })));
+  const progress = (who) => `${ratedBy(who)} of ${codes.size} rated${addedFor(who) ? `, ${addedFor(who)} new` : ""}`;
+  byId("known").replaceChildren(...Ratings.readers(store, questions).map((who) =>
+    made("button", { type: "button", textContent: `Go on as ${who.name} (${progress(who)})`, onclick: () => begin(who) })));
 }
 
-function loadFile(owner, { name, codes: readerCodes, ratings }) {
+function loadFile(owner, { name, codes: readerCodes, ratings, order: savedOrder }) {
   for (const code of readerCodes) owner.addCode(code);
   const taken = ratings.filter((rating) => owner.take(...rating)).length;
   const kept = ratings.filter(([code, criterion, grade]) => owner.grade(code, criterion) !== grade).length;
+  if (taken && savedOrder) owner.order = savedOrder;
   begin(owner);
   ask(`${taken} of ${name}'s ratings were loaded.${kept ? ` For ${kept}, this browser has another that is not older, and keeps it.` : ""}`, [["Go on", null, "main"]]);
 }
@@ -160,19 +193,18 @@ const actions = {
   unrated: nextUnrated,
   overview: () => ask(`${whatIsMissing()} Those are framed.`, [["Close", null, "main"]], mapOf(() => true)),
   save,
-  help: () => byId("guide").showModal(),
+  help: () => openDialog(byId("guide")),
   leave: () => (isSaved || store.isKept ? leave() : ask("This browser keeps nothing, and you have not saved.", [["Save file", download, "main"], ["Cancel"]])),
 };
 for (const [id, act] of Object.entries(actions)) byId(id).addEventListener("click", act);
 // After a click or a tap, the keys are the study's again.
-main.addEventListener("click", ({ detail, target }) => detail && !dialog.open && !byId("guide").open && !target.closest("select") && stage.canvas.focus());
-byId("view").addEventListener("change", () => stage.canvas.focus());
-dialog.addEventListener("close", () => reader && !dialog.open && stage.canvas.focus());
+main.addEventListener("click", ({ detail, target }) => detail && !dialog.open && !byId("guide").open && !target.closest("select, .number") && stage.canvas.focus());
+byId("view").addEventListener("change", ({ target }) => target.matches("select") && stage.canvas.focus());
 
 byId("start").addEventListener("submit", (event) => {
   event.preventDefault();
-  const ratings = new Ratings(store, byId("reader").value);
-  if (!Ratings.readers(store).some(({ id }) => id === ratings.id)) return begin(ratings);
+  const ratings = new Ratings(store, questions, byId("reader").value);
+  if (!Ratings.readers(store, questions).some(({ id }) => id === ratings.id)) return begin(ratings);
   ask(`${ratings.name} has rated ${ratedBy(ratings)} of ${codes.size} in this browser. Is that you?`, [["Yes, go on", () => begin(ratings), "main"], ["No, I will use another name"]]);
 });
 byId("form").addEventListener("change", ({ target }) => rate(criteria.indexOf(target.name), Number(target.value)));
@@ -181,7 +213,7 @@ byId("file").addEventListener("change", async ({ target }) => {
   const text = await target.files[0].text(), typed = byId("reader").value.trim();
   target.value = "";
   try {
-    const file = readSavedFile(text, codes, criteria), owner = new Ratings(store, file.name);
+    const file = readSavedFile(text, questions), owner = new Ratings(store, questions, file.name);
     if (typed && readerId(typed) !== readerId(file.name)) throw new Error(`That file is ${file.name}'s, and you typed ${typed}. Nothing was loaded.`);
     if (!owner.beganApartFrom(file)) return loadFile(owner, file);
     ask(`This browser has other ratings under the name ${owner.name}, begun apart from that file. Are both yours? If not, go on in another browser.`,
@@ -190,13 +222,16 @@ byId("file").addEventListener("change", async ({ target }) => {
 });
 
 document.addEventListener("keydown", (event) => {
-  if (!reader || document.querySelector("dialog[open]") || event.target.matches("select")) return;
+  if (!reader || document.querySelector("dialog[open]")) return;
+  if (event.target.matches(".number input")) return ["Enter", "Escape"].includes(event.key) && stage.canvas.focus();
+  if (event.target.matches("select") && /^(Arrow.*|Home|End| )$/.test(event.key)) return; // a list that was closed keeps the focus
   if (event.target.matches("button") && ["Enter", " "].includes(event.key)) return;
   if (stage.key(event) || event.ctrlKey || event.metaKey || event.altKey) return;
   const digit = /^[1-9]$/.exec(event.key)?.[0];
   const nextWindow = () => {
-    const { options, selectedIndex } = control("window");
-    stage.setWindow(options[1 + (selectedIndex % (options.length - 1))].value.split(",").map(Number));
+    const list = control("window");
+    list.selectedIndex = list.selectedIndex + 2 < list.length ? list.selectedIndex + 1 : 0; // the last entry is no choice
+    list.dispatchEvent(new Event("change"));
   };
   const keys = {
     enter: actions.next, n: actions.next, pagedown: actions.next, p: actions.previous, pageup: actions.previous, u: nextUnrated,
@@ -208,8 +243,10 @@ document.addEventListener("keydown", (event) => {
   if (!event.repeat) act(); // a key that is held down would rate or skip image after image
 });
 
-addEventListener("storage", refresh);
+for (const name of ["storage", "pageshow"]) addEventListener(name, refresh);
 addEventListener("beforeunload", (event) => { if (!store.isKept && !isSaved) event.preventDefault(); });
-const disputed = takeOverEarlierPages(store, codes);
+const disputed = takeOverEarlierPages(store, questions);
 if (disputed.size) byId("message").textContent = `${[...disputed].join(" and ")} gave some images different grades on two earlier pages. Those are left open, to be rated again.`;
+else if (history.state?.study === data.study) resume(history.state);
+if (!reader) byId("reader").focus({ preventScroll: true }); // the instructions come first
 refresh();

@@ -1,6 +1,5 @@
 """An offline page that shows a run's images blinded."""
 
-from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,11 @@ from ldct_bench.imaging.body import body_box, enclosing
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.reader_study.images import case_number, is_test, shown_hu
 from ldct_bench.store.folder import read_array
-from ldct_bench.store.reader_key import Criterion, ReaderKey
+from ldct_bench.store.reader_key import Page, ReaderKey
 from ldct_bench.viewer import stage
 
 _HERE = Path(__file__).parent
+_SCRIPTS = ("ratings.js", "order.js", "page.js")
 
 
 def _body(summary: Summary, case: str) -> tuple[slice, slice]:
@@ -34,19 +34,13 @@ def _deflated(summary: Summary, case: str, box: tuple[slice, slice], method: str
     return b"" if hu is None else stage.deflated(hu[box])
 
 
-def render_page(
-    summary: Summary,
-    key: ReaderKey,
-    codes: Sequence[str],
-    criteria: Mapping[str, Criterion],
-    title: str,
-    instructions: str,
-) -> str:
+def render_page(summary: Summary, key: ReaderKey, page: Page) -> str:
     """Return the page's HTML.
 
     All images of a case have one size in pixels and in bytes, and their names and order follow from random codes.
     """
-    images = {code: key.images[code] for code in sorted(codes)}
+    images = {code: key.images[code] for code in sorted(page.codes)}
+    criteria = {name: key.criteria_of(images[page.codes[0]])[name] for name in page.criteria}
     boxes = {case: _body(summary, case) for case in dict.fromkeys(image.case for image in images.values())}
     names = {
         pair: f"p{n}"
@@ -67,6 +61,10 @@ def render_page(
         "frame": stage.box_data(enclosing(*boxes.values())),
         "cases": cases,
         "criteria": [{"name": name, **criterion.model_dump()} for name, criterion in criteria.items()],
+        "scales": {  # of earlier pages too, whose grades a saved file may hold
+            "ratings": [[name, len(criterion.grades)] for name, criterion in key.criteria.items()],
+            "choices": [[name, 2] for name in key.choice_criteria],
+        },
         "items": [
             {
                 "code": code,
@@ -77,13 +75,13 @@ def render_page(
             for code, image in images.items()
         ],
     }
-    scripts = [stage.script(), *((_HERE / name).read_text(encoding="utf-8") for name in ("ratings.js", "page.js"))]
+    scripts = [stage.script(), *((_HERE / name).read_text(encoding="utf-8") for name in _SCRIPTS)]
     template: jinja2.Template = jinja2.Template(
         (_HERE / "page.html").read_text(encoding="utf-8"), autoescape=True, trim_blocks=True
     )
     return template.render(
-        title=title,
-        instructions=instructions,
+        title=page.title,
+        instructions=page.instructions,
         criteria=criteria,
         is_choice=any(image.other for image in images.values()),
         windows=stage.WINDOWS_HU,

@@ -1,6 +1,6 @@
 """readers.json: what the codes on a readers' page stand for, and what readers were asked."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
@@ -8,6 +8,7 @@ from ldct_bench.core.settings import Settings
 from ldct_bench.store.records import Record
 
 REFERENCE = "(reference)"
+Design = Literal["ratings", "choices"]
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
@@ -41,6 +42,7 @@ class BlindedImage(Record):
         pixels: A hash of what was shown.
         source: In place of that, before format 3: a hash of the job that made the image.
         repeat_of: The code under which it is shown first.
+        decoy_for: The code of a newly added image, among whose like this second showing was mixed to hide their method.
     """
 
     case: str
@@ -49,6 +51,7 @@ class BlindedImage(Record):
     pixels: str = ""
     source: str = ""
     repeat_of: str = ""
+    decoy_for: str = ""
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -56,8 +59,21 @@ class BlindedImage(Record):
 
 
 class Page(Record):
+    """What a page showed, and the settings that the next page of its design keeps.
+
+    Attributes:
+        title: None if it was not recorded, as are `instructions`.
+        dataset: None for the first.
+        is_index: Whether its file is index.html. If not, the file is named after its design.
+    """
+
     codes: list[str]
     criteria: list[str]
+    title: str | None = None
+    instructions: str | None = None
+    repeats: float | None = None
+    dataset: str | None = None
+    is_index: bool = True
 
 
 class ReaderKey(Record):
@@ -73,6 +89,14 @@ class ReaderKey(Record):
     latest: dict[str, Page] = {}
     criteria: dict[str, Criterion] = CRITERIA
     choice_criteria: dict[str, Criterion] = {}
+
+    def last_page(self, design: Design) -> Page | None:
+        """Return the last page of a design. Where none is recorded, all images of that design count as one page."""
+        codes = [code for code, image in self.images.items() if bool(image.other) == (design == "choices")]
+        return self.latest.get(design) or (Page(codes=codes, criteria=list(self.criteria)) if codes else None)
+
+    def cases_of(self, page: Page | None) -> list[str]:
+        return list(dict.fromkeys(self.images[code].case for code in page.codes)) if page else []
 
     def criteria_of(self, image: BlindedImage) -> dict[str, Criterion]:
         return self.choice_criteria if image.other else self.criteria

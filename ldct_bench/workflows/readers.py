@@ -11,14 +11,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, Posi
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.files import write_text
 from ldct_bench.core.names import canonical, listed
+from ldct_bench.core.progress import Display
 from ldct_bench.core.settings import Settings, validated
 from ldct_bench.core.spreadsheet import heading
 from ldct_bench.data.slice_names import find_slice
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.reader_study import design, ratings
+from ldct_bench.reader_study.contents import described
+from ldct_bench.reader_study.images import belongs_to, case_number, is_test
 from ldct_bench.reader_study.page import render_page
 from ldct_bench.store.pseudonyms import read_pseudonyms
-from ldct_bench.store.reader_key import CHOICE_CRITERIA, CRITERIA, REFERENCE, Criterion, Page, ReaderKey, Words
+from ldct_bench.store.reader_key import CHOICE_CRITERIA, CRITERIA, REFERENCE, Criterion, Design, Page, ReaderKey, Words
 from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
 from ldct_bench.workflows.configs.config import Names, command_table, path_argument
@@ -75,7 +78,11 @@ class ReadersConfig(Settings):
 
 def _resolved(file: FilePath | None, flags: Mapping[str, Any]) -> ReadersConfig:
     """Lay the flags over the file. A flag also sets aside the file's other way of saying the same."""
-    stated = {key: value for key, value in flags.items() if not isinstance(value, str | list | tuple) or value}
+    stated = {
+        key: value
+        for key, value in flags.items()
+        if not isinstance(value, str | list | tuple) or value or key == "instructions"
+    }
     stored = command_table(file, "readers")
     validated(ReadersConfig, stored, str(file))
     rivals = {"cases": "slices", "slices": "cases", "methods": "compare", "compare": "methods"}
@@ -84,6 +91,17 @@ def _resolved(file: FilePath | None, flags: Mapping[str, Any]) -> ReadersConfig:
     if twice := next((key for key, rival in rivals.items() if getattr(config, key) and getattr(config, rival)), None):
         raise UsageError(f"give {twice} or {rivals[twice]}, and not both")
     return config
+
+
+def _continued(config: ReadersConfig, key: ReaderKey, last: Page | None) -> ReadersConfig:
+    """Fill in the settings that were not stated from the last page of this design."""
+    if not last:
+        return config
+    repeats = sum(bool(key.images[code].repeat_of) for code in last.codes)
+    kept = {"repeats": min(1, repeats / (len(last.codes) - repeats))} | last.model_dump(
+        include={"title", "instructions", "repeats", "dataset"}, exclude_none=True
+    )
+    return config.model_copy(update={name: kept[name] for name in kept.keys() - config.model_fields_set})
 
 
 def _what_is_shown(summary: Summary, config: ReadersConfig) -> list[tuple[str, ...]]:
@@ -104,9 +122,11 @@ def _what_is_shown(summary: Summary, config: ReadersConfig) -> list[tuple[str, .
     return list(pairs.values())
 
 
-def _cases(summary: Summary, config: ReadersConfig, key: ReaderKey) -> list[str]:
-    """Choose the test slices, and the scans without a reference, that readers are shown."""
-    dose = config.dose or summary.primary_block.dose
+def _cases(summary: Summary, config: ReadersConfig, key: ReaderKey, last: Page | None) -> list[str]:
+    """Choose the test slices, and the scans without a reference, to show. By default, the last page's."""
+    kept = [case for case in key.cases_of(last) if belongs_to(summary, case)]
+    kept_doses = [summary.tested[case_number(case)].dose for case in kept if is_test(case)]
+    dose = config.dose or next(iter(kept_doses), summary.primary_block.dose)
     if not (numbers := [number for number, entry in summary.tested.items() if entry.dose == dose]):
         raise unknown("dose", f"{dose:g}", [f"{known:g}" for known in summary.results.data.index.doses if known])
     if config.slices:
@@ -117,17 +137,35 @@ def _cases(summary: Summary, config: ReadersConfig, key: ReaderKey) -> list[str]
                 f"test {number}" for name in config.slices for number in find_slice(name, at_dose, pseudonyms)
             )
         )
-    count = min(config.cases or DEFAULT_CASES, MOST_IMAGES + 1)
-    results = summary.results
-    applied = design.spread_scans(key, len(results.applied.scans), count) if results.is_first_dataset else []
+    if not config.cases and set(kept_doses) == {dose}:
+        return kept
+    count = min(config.cases or len(kept_doses) or DEFAULT_CASES, MOST_IMAGES + 1)
+    results, shown = summary.results, design.earlier_cases(key, last)
+    applied = design.spread_scans(shown, len(results.applied.scans), count) if results.is_first_dataset else []
     return [
-        *(f"test {number}" for number in design.spread_cases(summary, key, numbers, count)),
+        *(f"test {number}" for number in design.spread_cases(summary, shown, numbers, count)),
         *(f"applied {number}" for number in applied),
     ]
 
 
-def _design(*, is_choice: bool) -> str:
-    return "choices" if is_choice else "ratings"
+def _check_size(images: float) -> None:
+    if images > MOST_IMAGES:
+        raise UsageError(
+            f"that would be over {MOST_IMAGES} images for each reader: ask for fewer cases, methods or repeats"
+        )
+
+
+def _codes(summary: Summary, config: ReadersConfig, key: ReaderKey, last: Page | None) -> list[str]:
+    """Return the codes of all that the page shows, and add the new ones to `key`."""
+    shown = _what_is_shown(summary, config)
+    wanted = [(case, methods) for case in _cases(summary, config, key, last) for methods in shown]
+    _check_size(len(wanted) * (1 + config.repeats))
+    if not (codes := design.codes_for(summary, key, wanted)):
+        raise UsageError("the run has none of those images: name other methods or slices")
+    codes += design.repeats_for(key, codes, max(1, round(config.repeats * len(codes))) if config.repeats else 0)
+    codes += design.decoys_for(key, codes, last.codes if last else ())
+    _check_size(len(codes))
+    return codes
 
 
 def _same_scale(earlier: Criterion, later: Criterion) -> bool:
@@ -138,12 +176,14 @@ def _same_scale(earlier: Criterion, later: Criterion) -> bool:
     )
 
 
-def _criteria(key: ReaderKey, stated: Mapping[str, Criterion], *, is_choice: bool) -> Mapping[str, Criterion]:
+def _criteria(
+    key: ReaderKey, stated: Mapping[str, Criterion], last: Page | None, *, is_choice: bool
+) -> Mapping[str, Criterion]:
     """Return the stated criteria, or else the last page's, and add them to `key`.
 
     A criterion is known by its name. Its wording may be mended, but its grades must keep their numbers.
     """
-    known, last = key.choice_criteria if is_choice else key.criteria, key.latest.get(_design(is_choice=is_choice))
+    known = key.choice_criteria if is_choice else key.criteria
     criteria = stated or (
         {name: known[name] for name in last.criteria} if last else CHOICE_CRITERIA if is_choice else CRITERIA
     )
@@ -172,10 +212,12 @@ def readers(
     title: str | None = None,
     instructions: str | None = None,
     criteria: Mapping[str, Mapping[str, Any]] | None = None,
+    quiet: bool = False,
 ) -> Path:
     """Write an offline page on which readers rate a run's images, blinded, as `ldct-bench readers` does.
 
-    Each keyword but `config` is a key of a config file. None leaves it to that file, or to its default.
+    Each keyword but `config` and `quiet` is a key of a config file. None leaves it to that file, then to the last page
+    of the same design (ratings or forced choice), and then to its default. `methods` and `compare` are never kept.
     `write_reader_page` is another name for this function.
 
     Args:
@@ -190,20 +232,20 @@ def readers(
         repeats: The share of images that are shown twice, unannounced, such as 0.1.
         title: The page's title.
         instructions: What readers are told first.
-        criteria: What they grade, by name, as in a config file. By default, the last page's.
+        criteria: What they grade, by name, as in a config file.
+        quiet: Do not print what the page holds, and what has changed.
 
     Returns:
-        The page, readers/index.html. The key to its images stays beside that folder, in readers.json.
+        The page, readers/index.html. If that holds the other design, it is ratings.html or choices.html beside it.
+        The key to its images stays beside that folder, in readers.json.
 
     Example:
         >>> page = ldct_bench.readers("runs/first", "redcnn", cases=2)
     """
-    resolved = _resolved(config, config_keys(locals(), without=["run"]))
-    results = Results(path_argument(run, "run")).of_dataset(resolved.dataset)
+    stated = _resolved(config, config_keys(locals(), without=["run"]))
+    results = Results(path_argument(run, "run"))
     folder = results.folder
-    if not (folder.path / "scores.csv").exists() or not (summary := Summary(results)).blocks:
-        raise UsageError("there is nothing to show: name a run that has finished")
-    shown, is_choice = _what_is_shown(summary, resolved), bool(resolved.compare)
+    page_design: Design = "choices" if stated.compare else "ratings"
 
     with folder.locked():
         if not folder.has(ReaderKey) and (folder.path / ratings.FILE).exists():
@@ -212,18 +254,22 @@ def readers(
             )
         key = folder.read(ReaderKey) if folder.has(ReaderKey) else ReaderKey(criteria={})
         key.study = key.study or secrets.token_hex(8)
-        wanted = [(case, keys) for case in _cases(summary, resolved, key) for keys in shown]
-        if len(wanted) * (1 + resolved.repeats) > MOST_IMAGES:
-            raise UsageError(
-                f"that would be over {MOST_IMAGES} images for each reader: ask for fewer cases, methods or repeats"
-            )
-        graded = _criteria(key, resolved.criteria, is_choice=is_choice)
-        codes = design.codes_for(summary, key, wanted)
-        codes += design.repeats_for(key, codes, max(1, round(resolved.repeats * len(codes))) if resolved.repeats else 0)
-        key.latest[_design(is_choice=is_choice)] = Page(codes=codes, criteria=list(graded))
-        page = render_page(summary, key, codes, graded, resolved.title, resolved.instructions)
+        last, sibling = key.last_page(page_design), key.last_page("ratings" if stated.compare else "choices")
+        resolved = _continued(stated, key, last)
+        results = results.of_dataset(resolved.dataset)
+        if not (folder.path / "scores.csv").exists() or not (summary := Summary(results)).blocks:
+            raise UsageError("there is nothing to show: name a run that has finished")
+        graded = _criteria(key, resolved.criteria, last, is_choice=bool(resolved.compare))
+        page = key.latest[page_design] = Page(
+            codes=_codes(summary, resolved, key, last),
+            criteria=list(graded),
+            is_index=not (sibling and sibling.is_index),
+            **resolved.model_dump(include={"title", "instructions", "repeats", "dataset"}),
+        )
+        html = render_page(summary, key, page)
         folder.write(key)  # first, so that no page ever has a code without a meaning
-        write_text(path := folder.path / "readers" / "index.html", page)
+        write_text(path := folder.path / "readers" / f"{'index' if page.is_index else page_design}.html", html)
+    Display(quiet).say(described(summary, key, page, last))
     return path
 
 

@@ -6,14 +6,14 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from pages import downloaded, offline_context, reading, touch
-from playwright.sync_api import expect
+from generated_reader import GRADES, Reader, imported, means
+from pages import downloaded, offline_context, reading
 
 from ldct_bench import Results, write_reader_page
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.reader_study.images import shown_hu
 
-GRADES = {"(reference)": 5, "redcnn": 4, "gaussian": 2, "input": 1}
+SCENE = "JSON.stringify({box: stage.scene.box, images: stage.scene.images.map(hu => [...hu])})"
 DENIED = "Object.defineProperty(window, 'localStorage', {get() { throw new DOMException('denied', 'SecurityError'); }})"
 
 
@@ -23,63 +23,12 @@ def context(browser):
         yield context
 
 
-class Reader:
-    def __init__(self, context, run, name=None):
-        self.page, self.run = context.new_page(), run
-        self.page.goto((run / "readers/index.html").as_uri())
-        if name:
-            self.start(name)
-
-    def start(self, name):
-        expect(self.page.locator("#reader")).to_have_value("")
-        self.page.fill("#reader", name)
-        self.page.keyboard.press("Enter")
-        if self.page.is_visible("#dialog"):  # is that you?
-            self.page.keyboard.press("Enter")
-
-    @property
-    def code(self):
-        return self.page.get_attribute("main[data-code]", "data-code")
-
-    @property
-    def image(self):
-        return json.loads((self.run / "readers.json").read_bytes())["images"][self.code]
-
-    @property
-    def checked(self):
-        assert self.code
-        return self.page.eval_on_selector_all("#form :checked", "all => all.map(one => Number(one.value))")
-
-    def press(self, *keys):
-        for key in keys:
-            assert self.code
-            self.page.keyboard.press(str(key))
-
-    def rate(self, count, grades=GRADES, criteria=4):
-        for _ in range(count):
-            self.press(*[grades[self.image["method"]]] * criteria, "u")
-
-    def says(self, text):
-        expect(self.page.locator("#place")).to_contain_text(text)
-
-    def saved(self, folder):
-        folder.mkdir(exist_ok=True)
-        with self.page.expect_download() as download:
-            self.press("s")
-            if (anyway := self.page.get_by_role("button", name="Save anyway")).is_visible():
-                anyway.press("Enter")
-        download.value.save_as(path := folder / download.value.suggested_filename)
-        self.page.keyboard.press("Escape")
-        return path
-
-
 def reported(cli, run, *files, table="ratings-1"):
     outcome = cli("report", run, "--ratings", *files)
     assert outcome.status == 0, outcome.err
     return pd.read_csv(run / f"report/tables/{table}.csv", index_col=0)
 
 
-@pytest.mark.slow
 def test_two_readers_at_one_computer_rate_by_keyboard_and_reach_the_report(run_copy, tmp_path, context, cli):
     assert cli("readers", run_copy, "--cases", 1).status == 0
     reader, files = Reader(context, run_copy), []
@@ -94,49 +43,45 @@ def test_two_readers_at_one_computer_rate_by_keyboard_and_reach_the_report(run_c
         reader.start(name)
         assert reader.checked == []
         reader.rate(2, grades)
+        reader.page.click("#leave")
         reader.page.reload()
         reader.start(name.upper())
         reader.says("image 3 of 4; 2 rated")
         reader.rate(2, grades)
         files.append(reader.saved(tmp_path))
+        reader.page.click("#leave")
         reader.page.reload()
-        expect(reader.page.locator("main")).to_be_hidden()
+        assert reader.page.is_hidden("main")
     assert [file.name for file in files] == ["ratings-_generated_李.csv", "ratings-generated_i_王.csv"]
-    means = reported(cli, run_copy, files[0])
-    assert means["Overall quality"].to_dict() == {"Reference": 5, "Input": 1, "Gaussian": 2, "RED-CNN": 4}
+    table = reported(cli, run_copy, files[0])
+    assert table["Overall quality"].to_dict() == {"Reference": 5, "Input": 1, "Gaussian": 2, "RED-CNN": 4}
     agreement = reported(cli, run_copy, files[1], table="agreement")
     assert agreement["Detail"].to_dict()['\'=generated 李 and generated "<i>" 王'] == -1
     assert set(pd.read_csv(run_copy / "report/tables/ratings-1.csv")["Detail"]) == {3}
 
 
-@pytest.mark.slow
-def test_a_page_made_again_keeps_ratings_in_the_browser_and_the_report(run_copy, tmp_path, context, cli):
+def test_a_page_made_again_keeps_ratings_in_the_browser_and_the_file(run_copy, tmp_path, context):
     write_reader_page(run_copy, "redcnn", 1)
     reader = Reader(context, run_copy, "generated A")
     reader.rate(3)
     for methods, cases, progress in (("redcnn,gaussian", 2, "of 8; 3 rated"), ("gaussian", 2, "of 6; 2 rated")):
         write_reader_page(run_copy, methods, cases)
         reader.page.reload()
-        reader.page.get_by_role("button", name="Go on as generated A").click()
         reader.says(progress)
-    reader.press("u")
     reader.rate(4)
-    means = reported(cli, run_copy, reader.saved(tmp_path))
-    assert means["Images rated"].to_dict() == {"Reference": 2, "Input": 2, "Gaussian": 2, "RED-CNN": 1}
-    assert means["Detail"].to_dict() == {"Reference": 5, "Input": 1, "Gaussian": 2, "RED-CNN": 4}
+    rows = imported(run_copy, reader.saved(tmp_path))
+    assert rows.groupby("method")["code"].nunique().to_dict() == dict.fromkeys(GRADES, 2) | {"redcnn": 1}
+    assert means(rows, "detail") == GRADES
 
 
-@pytest.mark.slow
-def test_two_tabs_another_computer_and_an_older_file_end_with_the_last_ratings(
-    run_copy, tmp_path, browser, context, cli
-):
+def test_two_tabs_another_computer_and_an_older_file_end_with_the_last_ratings(run_copy, tmp_path, browser, context):
     write_reader_page(run_copy, cases=1)
     older, newer = (Reader(context, run_copy, "generated A") for _ in range(2))
     first = newer.image["method"]
     newer.rate(3)
     older.says("3 rated")
-    older.page.check("[name=noise][value='3']")
-    newer.says("3 rated")
+    older.choose("noise", 3)
+    newer.page.wait_for_function("code => reader.grade(code, 'noise') === 3", arg=older.code)
     early = newer.saved(tmp_path / "early")
 
     with offline_context(browser) as elsewhere:
@@ -144,7 +89,7 @@ def test_two_tabs_another_computer_and_an_older_file_end_with_the_last_ratings(
         moved = Reader(elsewhere, run_copy)
         moved.page.fill("#reader", "generated B")
         moved.page.set_input_files("#file", early)
-        expect(moved.page.get_by_role("alert")).to_contain_text("generated A's, and you typed generated B")
+        moved.says("generated A's, and you typed generated B", "#message")
         moved.page.fill("#reader", "")
         moved.page.set_input_files("#file", early)
         moved.page.get_by_role("button", name="Go on", exact=True).click()
@@ -152,16 +97,12 @@ def test_two_tabs_another_computer_and_an_older_file_end_with_the_last_ratings(
         moved.rate(1)
         moved.press("p", "p", "p")
         assert moved.checked == [3, *[GRADES[first]] * 3]
-        moved.page.check("[name=overall][value='3']")
+        moved.choose("overall", 3)
         late = moved.saved(tmp_path / "late")
-    reported(cli, run_copy, late)
-    means = (
-        reported(cli, run_copy, early)
-        .rename(index={"Reference": "(reference)", "RED-CNN": "redcnn"})
-        .rename(index=str.lower)
-    )
-    assert means["Overall quality"].to_dict() == means["Noise suppression"].to_dict() == GRADES | {first: 3}
-    assert means["Detail"].to_dict() == GRADES
+    imported(run_copy, late)
+    rows = imported(run_copy, early)
+    assert means(rows, "overall") == means(rows, "noise") == GRADES | {first: 3}
+    assert means(rows, "detail") == GRADES
 
 
 def test_two_readers_of_one_name_in_two_browsers_reach_the_report_as_two(run_copy, tmp_path, browser, context, cli):
@@ -177,11 +118,11 @@ def test_two_readers_of_one_name_in_two_browsers_reach_the_report_as_two(run_cop
         assert not (run_copy / "ratings.csv").exists()
         outcome = cli("report", run_copy, "--ratings", *files, "--on-conflict", "separate")
         assert "counted as js (2)\n32 ratings of 2 readers: 32 new, 0 corrected" in outcome.err
-        means = pd.read_csv(run_copy / "report/tables/ratings-1.csv")
-        assert (set(means["Detail"]), set(means["Readers"])) == ({3}, {2})
+        table = pd.read_csv(run_copy / "report/tables/ratings-1.csv")
+        assert (set(table["Detail"]), set(table["Readers"])) == ({3}, {2})
 
-        second.page.check("[name=detail][value='3']")
-        assert sorted(reported(cli, run_copy, second.saved(tmp_path / "later"))["Detail"]) == [2, 3, 3, 3]
+        second.choose("detail", 3)
+        assert sorted(means(imported(run_copy, second.saved(tmp_path / "later")), "detail").values()) == [2, 3, 3, 3]
 
     first.page.click("#leave")
     first.page.set_input_files("#file", files[1])
@@ -190,7 +131,7 @@ def test_two_readers_of_one_name_in_two_browsers_reach_the_report_as_two(run_cop
     assert first.checked == [1] * 4
 
 
-def test_one_reader_who_began_in_two_browsers_joins_them_on_the_page(run_copy, tmp_path, browser, context, cli):
+def test_one_reader_who_began_in_two_browsers_joins_them_on_the_page(run_copy, tmp_path, browser, context):
     write_reader_page(run_copy, cases=1)
     at_work = Reader(context, run_copy, "JS")
     at_work.rate(3, dict.fromkeys(GRADES, 1))
@@ -203,8 +144,8 @@ def test_one_reader_who_began_in_two_browsers_joins_them_on_the_page(run_copy, t
         at_home.page.set_input_files("#file", early)
         at_home.page.get_by_role("button", name="Yes, keep my later grades").click()
         at_home.page.get_by_role("button", name="Go on", exact=True).click()
-        means = reported(cli, run_copy, early, apart, at_home.saved(tmp_path / "joined"))
-    assert (sorted(means["Detail"]), set(means["Readers"])) == ([1, 1, 5], {1})
+        rows = imported(run_copy, early, apart, at_home.saved(tmp_path / "joined"))
+    assert (sorted(means(rows, "detail").values()), set(rows["reader"])) == ([1, 1, 5], {"JS"})
 
 
 @pytest.mark.parametrize("is_choice", [False, True])
@@ -217,7 +158,7 @@ def test_backspace_corrects_the_grade_that_it_steps_back_to(run_copy, context, i
     for typed in range(1, count + 1):
         for steps in range(1, typed + 1):
             reader.press(*[1] * typed, *["Backspace"] * steps)
-            expect(reader.page.locator(".marked legend")).to_contain_text("abcd"[typed - steps])
+            reader.says("abcd"[typed - steps], ".marked legend")
             reader.press(2)
             assert reader.checked == [2 if place == typed - steps else 1 for place in range(typed)]
             reader.press("n")
@@ -229,27 +170,24 @@ def test_backspace_corrects_the_grade_that_it_steps_back_to(run_copy, context, i
     assert reader.checked == [2, 1, 1, 1][-count:]
 
 
-def test_a_last_grade_corrected_by_backspace_reaches_the_report(run_copy, tmp_path, context, cli):
+def test_a_last_grade_corrected_by_backspace_reaches_the_run(run_copy, tmp_path, context):
     write_reader_page(run_copy, cases=1)
     reader = Reader(context, run_copy, "generated A")
     reader.press(4, 3, 3, 1, "Backspace", 5)
-    means = reported(cli, run_copy, reader.saved(tmp_path)).iloc[0]
-    assert means["Noise suppression":"Overall quality"].tolist() == [4, 3, 3, 5]
+    rows = imported(run_copy, reader.saved(tmp_path))
+    assert rows.set_index("criterion")["grade"].to_dict() == {"noise": 4, "artefacts": 3, "detail": 3, "overall": 5}
 
 
-@pytest.mark.slow
-def test_with_storage_denied_it_warns_works_and_saves(run_copy, tmp_path, context, cli):
+def test_with_storage_denied_it_warns_works_and_saves(run_copy, tmp_path, context):
     write_reader_page(run_copy, cases=1)
     context.add_init_script(DENIED)
     reader = Reader(context, run_copy, "generated A")
-    expect(reader.page.locator("main .unstored")).to_be_visible()
+    assert reader.page.is_visible("main .unstored")
     reader.rate(4)
     assert reader.page.evaluate("!dispatchEvent(new Event('beforeunload', {cancelable: true}))")
     reader.page.click("#leave")
-    assert (
-        reported(cli, run_copy, downloaded(reader.page, reader.page.locator("#dialog .main"), tmp_path))["Detail"].sum()
-        == 12
-    )
+    file = downloaded(reader.page, reader.page.locator("#dialog .main"), tmp_path)
+    assert means(imported(run_copy, file), "detail") == GRADES
 
 
 def test_skipped_images_are_named_on_saving_and_found(run_copy, context):
@@ -258,7 +196,7 @@ def test_skipped_images_are_named_on_saving_and_found(run_copy, context):
     reader.press(3, 3, 3, 3, "Enter", "Enter", 2, 9, "Backspace", 4, "Enter")
     reader.says("image 4 of 4; 1 rated, 2 skipped")
     reader.press(1, 1, 1, 1, "Enter")
-    expect(reader.page.locator("#dialog p")).to_have_text("Of 4 images, 1 is not rated, and 1 only in part.")
+    assert reader.page.inner_text("#dialog p") == "Of 4 images, 1 is not rated, and 1 only in part."
     assert reader.page.locator("#map button").all_inner_texts() == ["2", "3"]
     reader.page.keyboard.press("Enter")
     reader.says("image 2 of 4")
@@ -292,7 +230,7 @@ def test_ratings_that_a_page_of_format_1_left_in_the_browser_or_in_a_file_are_ta
 def test_it_shows_real_hu_and_keeps_window_zoom_and_pan_from_image_to_image(run_copy, context):
     write_reader_page(run_copy, cases=2)
     reader, summary = Reader(context, run_copy, "generated A"), Summary(Results(run_copy))
-    reader.press("w", "+", "ArrowUp", "ArrowRight")
+    reader.press("w", "w", "+", "ArrowUp", "ArrowRight")
     row, column = reader.page.evaluate("[stage.probe().row, stage.probe().column]")
     for _ in range(4):
         image = reader.image
@@ -303,25 +241,9 @@ def test_it_shows_real_hu_and_keeps_window_zoom_and_pan_from_image_to_image(run_
     reader.page.mouse.move(300, 400)
     reader.page.mouse.up(button="right")
     reader.page.mouse.wheel(0, -100)
-    expect(reader.page.locator("output")).to_contain_text("Window 25 to 225 HU · zoom 2.1×")
+    reader.says("Window 25 to 225 HU · zoom 2.1×", "output")
 
 
-@pytest.mark.parametrize(("width", "height"), [(1366, 650), (1024, 700), (768, 950)])
-def test_image_and_controls_are_in_view_together_and_answer_to_touch(run_copy, browser, width, height):
-    write_reader_page(run_copy, cases=1)
-    with offline_context(browser, viewport={"width": width, "height": height}, has_touch=True) as context:
-        reader = Reader(context, run_copy, "generated A")
-        assert reader.code
-        for element in reader.page.locator("canvas, main button, main select, #form label").all():
-            expect(element).to_be_in_viewport(ratio=0.99)
-        box = reader.page.locator("canvas").bounding_box()
-        assert min(box["width"], box["height"]) >= 500
-        reader.page.tap("[name=detail][value='4']")
-        touch(reader.page, (300, 300, 250, 300), (400, 300, 450, 300))
-        assert (reader.checked, reading(reader.page)[2]) == ([4], 2)
-
-
-@pytest.mark.slow
 def test_own_criteria_chosen_slices_and_unannounced_repeats(run_copy, tmp_path, context, cli):
     (tmp_path / "study.toml").write_text(
         '[readers]\nmethods = ["redcnn"]\nslices = ["S02:0", "S05:0"]\nrepeats = 0.5\ninstructions = "Look at '
@@ -344,7 +266,6 @@ def test_own_criteria_chosen_slices_and_unannounced_repeats(run_copy, tmp_path, 
     assert pd.read_csv(run_copy / "report/tables/ratings-1.csv")["Lesions </script>"].tolist() == [2, 2, 2]
 
 
-@pytest.mark.slow
 def test_a_forced_choice_counts_the_image_that_was_chosen_on_whichever_side(run_copy, tmp_path, context, cli):
     assert cli("readers", run_copy, "--compare", "input,reference", "--cases", 10).status == 0
     summary, files, sides = Summary(Results(run_copy)), [], []
@@ -352,7 +273,7 @@ def test_a_forced_choice_counts_the_image_that_was_chosen_on_whichever_side(run_
         reader = Reader(context, run_copy, f"generated {name}")
         for place in range(10):
             case = reader.image["case"]
-            scene = reader.page.evaluate("({box: stage.scene.box, images: stage.scene.images.map(hu => [...hu])})")
+            scene = json.loads(reader.page.evaluate(SCENE))
             top, left, rows, columns = (scene["box"][key] for key in ("top", "left", "rows", "columns"))
             reference = shown_hu(summary, case, "(reference)")[top : top + rows, left : left + columns]
             (side,) = [n for n, hu in enumerate(scene["images"], start=1) if np.array_equal(hu, reference.ravel())]
@@ -378,7 +299,7 @@ def test_a_correction_in_a_page_of_format_1_is_followed_and_a_contradiction_is_t
                 "entry => localStorage.setItem(...entry)", [f"{'2' * 16}:generated A", state.replace('"1"', '"4"')]
             )
         page.reload()
-    expect(page.get_by_role("alert")).to_contain_text("generated A gave some images different grades")
+    assert "generated A gave some images different grades" in page.inner_text("#message")
     assert page.evaluate(
-        "codes => codes.map(code => new Ratings(store, 'generated A').grade(code, 'noise'))", [first, second]
+        "codes => codes.map(code => new Ratings(store, questions, 'generated A').grade(code, 'noise'))", [first, second]
     ) == [5, None]

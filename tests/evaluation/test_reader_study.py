@@ -240,8 +240,8 @@ def test_ratings_of_another_page_add_to_the_table_and_a_blank_is_no_rating(run_c
     assert means["Gaussian"] == ["1", "0 to 3", "2.00", "–", "–", "–"]
     assert means["Input"] == ["2", "2 to 5", "2.80", "4.00", "4.00", "4.00"]
     assert {name: [cell.value for cell in row] for name, row in tables["readers"].items()} == {
-        "generated A": [6, 0, 5, 2, 24],
-        "generated B": [0, 9, 2, 3, 9],
+        "generated A": [6, 0, 6, 2, 24],
+        "generated B": [0, 10, 2, 3, 10],
     }
     assert ("claims nothing" in text, "Not all were rated by the same readers" in text) == (True, True)
 
@@ -318,6 +318,7 @@ def test_a_later_page_keeps_the_wording_and_its_first_rating_leaves_the_comparis
     before = section(run_copy)[1]["rating-differences-1"]
     page = write_reader_page(run_copy, cases=2)
     assert [one["title"] for one in data_of(page)["criteria"]] == ["Confidence"]
-    imported(run_copy, f"reader,image,overall\ngenerated B,{min(set(codes_of(page)) - set(first))},1\n")
+    added = min(code for code, image in key_of(run_copy).items() if image["method"] == leader)
+    imported(run_copy, f"reader,image,overall\ngenerated B,{added},1\n")
     text, tables = section(run_copy)
     assert ("Confidence" in text, tables["rating-differences-1"]) == (True, before)
