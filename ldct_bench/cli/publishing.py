@@ -122,6 +122,8 @@ def readers(
 ) -> None:
     """Write an offline page on which readers rate a run's images, blinded.
 
+    A page that is made again keeps the last one's settings, except --methods and --compare. Defaults are for the first.
+
     Args:
         run: The run folder.
         methods: Names separated by commas. Default: all. The input and the reference are always shown.
