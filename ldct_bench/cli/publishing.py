@@ -62,22 +62,26 @@ def paper(
     config: Path | None = None,
     methods: str | None = None,
     rename: list[str] | None = None,
+    ours: str | None = None,
     input: Annotated[bool | None, Parameter(negative="--no-input")] = None,
     metrics: str | None = None,
     doses: str | None = None,
+    regions: str | None = None,
     protocol: str | None = None,
     dataset: str | None = None,
     baseline: str | None = None,
     sd: Annotated[bool | None, Parameter(negative="--no-sd")] = None,
+    figure: Annotated[bool | None, Parameter(negative="--no-figure")] = None,
     slices: list[str] | None = None,
     window: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     zoom: list[str] | None = None,
     profile: list[str] | None = None,
     differences: Annotated[bool | None, Parameter(negative="--no-differences")] = None,
     columns: Whole = None,
+    caption: str | None = None,
     label: str | None = None,
 ) -> None:
-    """Write a manuscript's table, figure, methods paragraph and references.
+    """Write a manuscript's table, figure, Methods section and references.
 
     Args:
         runs: Run folders that share their test slices.
@@ -85,25 +89,29 @@ def paper(
         config: A TOML file of these settings, which flags override.
         methods: The methods to show, in order and with commas. 2/redcnn is the second run's. Default: all.
         rename: METHOD=TITLE shows a method under another title. Repeatable.
+        ours: Your own methods, with commas. They get no citation, and the others are tested against the first.
         input: Show the untouched input. Default: yes.
-        metrics: The metrics to show, in order and with commas. Default: psnr,ssim.
+        metrics: The columns, with commas, such as psnr,psnr@liver,parameters,time,lesion_contrast. Default: psnr,ssim.
         doses: Fractions with commas, or all. Default: the one nearest 0.25.
+        regions: Regions or masks with commas, or all. Each gets a group of columns. Default: whole.
         protocol: A protocol that the runs are scored under. Default: the data's own.
-        dataset: Which of an evaluation's data sets.
-        baseline: The method that the others are tested against. Default: the run's, chosen on validation.
-        sd: Give the SD over slices. Default: yes.
+        dataset: An evaluation's data sets, with commas. Each gets a group of columns. Default: all.
+        baseline: The method that the others are tested against. Default: the first of --ours, or the run's.
+        sd: Give SDs and intervals. Default: yes.
+        figure: Draw the figure. Default: yes.
         slices: The figure's slices, such as L506:3, or L506:3@0.1 at another dose. Default: that of median input PSNR.
         window: LOW,HIGH in HU, or a name such as liver or lung. It changes no score. Default: the protocol's.
-        zoom: ROW,COLUMN,SIDE of a box, from its top left corner; or none. Repeatable. Default: the slice's region.
+        zoom: ROW,COLUMN,SIDE of a box, from its top left corner; or none. Repeatable. Default: a lesion or soft tissue.
         profile: ROW,COLUMN,ROW,COLUMN: the ends of a line along which HU are plotted.
         differences: Add each image's difference from the reference.
         columns: How many panels the figure has in a row.
+        caption: The table's, as text. Default: one that names the dose and the data.
         label: NAME, for the labels tab:NAME and fig:NAME. Default: one that is unique to --out.
     """
     folder = ldct_bench.paper(*runs, **arguments(locals(), without=["runs"]))
-    print(
-        f"Written into {folder}: table.tex, table.csv, figure.tex, figure.pdf, figure.png, methods.tex, references.bib"
-    )
+    from ldct_bench.evaluation.manuscript_folder import FILES
+
+    print(f"In {folder}: {', '.join(name for name in FILES if (folder / name).exists())}")
     print("LaTeX needs booktabs for the table, and graphicx for the figure.")
 
 

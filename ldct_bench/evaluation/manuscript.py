@@ -1,13 +1,41 @@
 """All that `paper` has decided, for the report that draws it."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from ldct_bench.data.index import Region
 from ldct_bench.evaluation.selection import Pick, Selection
-from ldct_bench.evaluation.summary import Block
-from ldct_bench.metrics.paired import Comparison
+
+
+@dataclass(frozen=True)
+class Manuscript:
+    """What the table and the text say. Nothing in them needs a pixel.
+
+    Attributes:
+        selections: One for each data set. All have the same methods.
+        metrics: The columns, as the author named them.
+        regions: As the author named them.
+        ours: The author's own methods.
+        latex: The author's LaTeX for a method's name.
+        left_out: The titles of methods that would be shown, had they not failed.
+        with_spread: Give SDs and intervals.
+        caption: The table's, if the author gave one.
+        column_pt: The width up to which the table takes one column. None leaves that to the manuscript's class.
+        text_pt: The width beyond which the table is split.
+    """
+
+    selections: Sequence[Selection]
+    baseline: Pick
+    metrics: Sequence[str]
+    regions: Sequence[str] = ()
+    ours: Sequence[Pick] = ()
+    latex: Mapping[Pick, str] = field(default_factory=dict)
+    left_out: Sequence[str] = ()
+    with_spread: bool = True
+    caption: str = ""
+    label: str = "main"
+    column_pt: float | None = None
+    text_pt: float = 512.0
 
 
 @dataclass(frozen=True)
@@ -24,25 +52,10 @@ class FigureSlice:
 
 
 @dataclass(frozen=True)
-class Manuscript:
-    """What the table and the figure show, and how.
+class FigurePlan:
+    """What the figure shows, of the first data set. `columns` is the number of panels in a row."""
 
-    `left_out` are the titles of methods that would be shown, had they not failed.
-    """
-
-    selection: Selection
-    left_out: Sequence[str]
-    baseline: Pick
     slices: Sequence[FigureSlice]
     window_hu: tuple[float, float]
     differences: bool
     columns: int | None
-    sd: bool
-    label: str
-    column_pt: float
-    text_pt: float
-
-    def tests(self, block: Block, metric: str) -> dict[str, Comparison]:
-        """Give the tests against the baseline, of the methods that could be tested."""
-        family = block.comparisons(self.baseline.name, metric)
-        return {test.method: test for test in family if test.against == self.baseline.name and math.isfinite(test.p)}

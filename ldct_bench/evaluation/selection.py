@@ -3,18 +3,19 @@
 import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
 from ldct_bench.core.errors import UsageError, unknown
-from ldct_bench.core.names import canonical, counted
+from ldct_bench.core.masks import WHOLE
+from ldct_bench.core.names import canonical
 from ldct_bench.data.index import dose_label
 from ldct_bench.data.io.images import pixel_hash
 from ldct_bench.evaluation.summary import PLACE, Block, Method, Summary
-from ldct_bench.metrics.optional import CNR, OPTIONAL, SFRC_NAMES
 from ldct_bench.store.folder import read_array
 from ldct_bench.store.records import INPUT
 
@@ -62,6 +63,25 @@ def find_shown(name: str, runs: Sequence[Summary], shown: Collection[Pick]) -> P
     alike = [pick for pick in shown if canonical(pick.key) == canonical(name)]
     pick = alike[0] if len(alike) == 1 else find_method(name, runs)
     return pick if pick in shown else None
+
+
+def find_ours(names: Sequence[str], runs: Sequence[Summary], shown: Collection[Pick]) -> list[Pick]:
+    """Find the author's methods among `shown`. A method's name stands for its variants too."""
+    ours = []
+    for name in names:
+        named_so = [pick for pick in shown if canonical(pick.key) == canonical(name)]
+        variants = [pick for pick in shown if canonical(_without_variant(runs, pick)) == canonical(name)]
+        if variants and not named_so:
+            ours += variants
+        elif named := find_shown(name, runs, shown):
+            ours += [named, *(pick for pick in shown if (pick.run, _without_variant(runs, pick)) == named)]
+        else:
+            raise UsageError(f"--ours names {name}, which is not among --methods: add it there, or leave it out")
+    return list(dict.fromkeys(ours))
+
+
+def _without_variant(runs: Sequence[Summary], pick: Pick) -> str:
+    return runs[pick.run].methods[pick.key].jobs[0].method
 
 
 def titles_of(runs: Sequence[Summary], names: Sequence[str], rename: Mapping[str, str]) -> dict[Pick, str]:
@@ -119,110 +139,117 @@ def shared_pairs(first: Summary, other: Summary, doses: Sequence[float | None]) 
     return numbers
 
 
+def command_on(command: str, run: Path, *flags: str) -> str:
+    """Write a command on a run, for a message."""
+    return f"`{shlex.join(['ldct-bench', command, str(run), *flags])}`"
+
+
 def report_command(run: Path, *flags: str) -> str:
     """Write the command that scores a run, for a message."""
-    return f"`{shlex.join(['ldct-bench', 'report', str(run), *flags])}`"
+    return command_on("report", run, *flags)
 
 
-def _block_of(run: Summary, like: Block, metrics: Sequence[str]) -> Block:
-    path = run.results.path
-    if not (block := next((b for b in run.blocks if (b.family, b.dose) == (like.family, like.dose)), None)):
-        raise UsageError(
-            f"{path} is not scored under {like.protocol}: run {report_command(path, '--protocol', like.protocol)}"
-        )
-    for metric in metrics:
-        if metric not in block.metrics:
-            plugin = () if metric in (*OPTIONAL, *SFRC_NAMES) else ("--plugin", "FILE")
-            flags = ("--cnr", "SIGNAL,BACKGROUND") if metric == CNR else ("--metrics", metric, *plugin)
-            raise UsageError(
-                f"{path} has no scores by {metric!r}, only by {', '.join(block.metrics)}: add them with "
-                f"{report_command(path, *flags)}"
-            )
-        if (block.metrics[metric].source, block.metrics[metric].title) != (
-            like.metrics[metric].source,
-            like.metrics[metric].title,
-        ):
-            raise UsageError(
-                f"{path} has another definition of {metric} than the first run: score both alike with "
-                "`ldct-bench report`"
-            )
-    return block
+def has_dose(block: Block, text: str) -> bool:
+    """Tell whether a block is at the dose that is written as `0.25` or `25%`."""
+    try:
+        return f"{float(text[:-1]) / 100 if text.endswith('%') else float(text):g}" == f"{block.dose or 0:g}" != "0"
+    except ValueError:
+        return False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Selection:
-    """Slices have the first run's names and numbers.
+    """The methods of a table, on one data set. Slices have the first run's names and numbers.
 
     Attributes:
-        runs: By place, those that give a method, each with the chosen methods alone and under their new titles.
+        runs: With all their methods, under their own titles.
+        blocks: The first run's scores of whole slices, at each dose that is shown.
+        titles: Of the methods that are shown, in order.
         pairs: By run, its own number for each of the first run's test pairs.
-        blocks: One for each dose. Their keys are the picks' names.
-        hidden: How many methods the runs have scored beside these and the controls.
     """
 
-    runs: Mapping[int, Summary]
-    picks: Sequence[Pick]
-    pairs: Mapping[int, Mapping[int, int]]
+    runs: Sequence[Summary]
     blocks: Sequence[Block]
-    hidden: int
+    titles: Mapping[Pick, str]
+    pairs: Sequence[Mapping[int, int]]
+    _joined: dict[tuple[Block, str], Block] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(cls, runs: Sequence[Summary], blocks: Sequence[Block], titles: Mapping[Pick, str]) -> "Selection":
+        """Select from runs that test the same slices at the blocks' doses, and refuse others."""
+        first, doses = runs[0], [block.dose for block in blocks]
+        pairs = [{number: number for number in first.tested}, *(shared_pairs(first, run, doses) for run in runs[1:])]
+        return cls(runs, blocks, titles, pairs)
+
+    @property
+    def picks(self) -> list[Pick]:
+        return list(self.titles)
 
     def method(self, pick: Pick) -> Method:
         return self.runs[pick.run].methods[pick.key]
 
-    def without(self, pick: Pick) -> "Selection":
-        if not (picks := [other for other in self.picks if other != pick]):
-            raise UsageError("that leaves nothing to show: name a method")
-        return replace(
-            self, picks=picks, blocks=[replace(b, rows=b.rows[b.rows["key"] != pick.name]) for b in self.blocks]
-        )
+    @property
+    def dataset(self) -> str:
+        """The data set's name."""
+        index = self.runs[0].results.data.index
+        return index.selected or index.dataset
+
+    @cached_property
+    def picks_by_run(self) -> dict[int, list[Pick]]:
+        """The runs that give a method, by place. All runs have the same input, so it goes with the first of these."""
+        places = sorted({pick.run for pick in self.titles if pick.key != INPUT}) or [0]
+        return {
+            n: [pick for pick in self.titles if (places[0] if pick.key == INPUT else pick.run) == n] for n in places
+        }
 
     @property
-    def not_shown(self) -> list[str]:
-        """A sentence, since choosing by the test scores flatters those that stay."""
-        verb = "was scored on these slices and is" if self.hidden == 1 else "were scored on these slices and are"
-        return [f"{counted(self.hidden, 'other method')} {verb} not shown."] if self.hidden else []
+    def hidden(self) -> int:
+        """How many methods the runs have scored beside these and the controls."""
+        return sum(
+            not method.card.control and Pick(n, key) not in self.titles
+            for n, run in enumerate(self.runs)
+            for key, method in run.methods.items()
+        )
 
-    @classmethod
-    def of(
-        cls, runs: Sequence[Summary], titles: Mapping[Pick, str], like: Sequence[Block], metrics: Sequence[str]
-    ) -> "Selection":
-        """Select the methods in `titles` from the runs, in blocks that match `like`, which are the first run's."""
-        first, doses = runs[0], [block.dose for block in like]
-        pairs = {
-            n: shared_pairs(first, run, doses) if n else {number: number for number in first.tested}
-            for n, run in enumerate(runs)
-        }
-        blocks = []
-        for block in like:
-            parts = []
-            for n, run in enumerate(runs):
-                rows = _block_of(run, block, metrics).rows
-                rows = rows[
-                    rows["key"].isin([pick.key for pick in titles if pick.run == n]) & rows["metric"].isin(metrics)
-                ]
-                if n:
-                    places = {
-                        run.tested[other_number].place: first.tested[number].place
-                        for number, other_number in pairs[n].items()
-                    }
-                    ours = [places[place] for place in rows[PLACE].itertuples(index=False, name=None)]
-                    rows = rows.assign(**{column: [place[at] for place in ours] for at, column in enumerate(PLACE)})
-                    if "cnr" in metrics and any(
-                        run.results.scoring.regions_of(other_number) != first.results.scoring.regions_of(number)
-                        for number, other_number in pairs[n].items()
-                    ):
-                        raise UsageError(
-                            f"{run.results.path} has other regions than the first run: give both one --rois and --masks"
-                        )
-                parts += [rows.assign(key=f"{n + 1}/" + rows["key"])] if len(rows) else []
-            blocks.append(
-                replace(block, rows=pd.concat(parts), metrics={name: block.metrics[name] for name in metrics})
+    def block_of(self, n: int, like: Block) -> Block:
+        """Return the block of the run at place `n` that has the protocol, dose and region of the first run's `like`."""
+        run, path = self.runs[n], self.runs[n].results.path
+        alike = [b for b in (*run.blocks, *run.region_blocks) if (b.family, b.dose) == (like.family, like.dose)]
+        if not alike:
+            raise UsageError(
+                f"{path} is not scored under {like.protocol}: run {report_command(path, '--protocol', like.protocol)}"
             )
-        chosen = {
-            n: Summary(runs[n].results, {pick.key: title for pick, title in titles.items() if pick.run == n})
-            for n in sorted({pick.run for pick in titles})
-        }
-        others = [
-            Pick(n, key) for n, run in enumerate(runs) for key, method in run.methods.items() if not method.card.control
-        ]
-        return cls(chosen, list(titles), pairs, blocks, len(set(others) - set(titles)))
+        if like.region != WHOLE:
+            self.check_regions(n)
+        return next(block for block in alike if block.region == like.region)
+
+    def check_regions(self, n: int) -> None:
+        """Refuse the run at place `n` unless it has the first run's regions and masks."""
+        first, other = self.runs[0].results, self.runs[n].results
+        pairs = self.pairs[n].items()
+        if any(first.scoring.regions_of(ours) != other.scoring.regions_of(theirs) for ours, theirs in pairs):
+            raise UsageError(f"{other.path} has other regions than the first run: give both one --rois and --masks")
+
+    def _rows(self, n: int, like: Block, metric: str) -> pd.DataFrame:
+        """Return one run's scores under the first run's names for the slices, less those that its report leaves out."""
+        block, picks = self.block_of(n, like), {pick.key: pick.name for pick in self.picks_by_run[n]}
+        rows = block.rows[block.rows["key"].isin(picks) & (block.rows["metric"] == metric)]
+        places = pd.MultiIndex.from_frame(rows[PLACE])
+        rows = rows.assign(
+            key=rows["key"].map(picks), value=rows["value"].where(places.isin(block.shared[metric].index))
+        )
+        first, other = self.runs[0].tested, self.runs[n].tested
+        renamed = {other[theirs].place: first[ours].place for ours, theirs in self.pairs[n].items()}
+        return rows.assign(**{column: [renamed[place][at] for place in places] for at, column in enumerate(PLACE)})
+
+    def joined(self, like: Block, metric: str) -> Block:
+        """Return the shown methods' scores by one metric, as a block whose keys are the picks' names."""
+        if (like, metric) not in self._joined:
+            cards = [self.block_of(n, like).metrics[metric] for n in self.picks_by_run]
+            if len({(card.source, card.title) for card in cards}) > 1:
+                raise UsageError(
+                    f"the runs have different definitions of {metric}: score them alike with `ldct-bench report`"
+                )
+            rows = pd.concat([self._rows(n, like, metric) for n in self.picks_by_run])
+            self._joined[like, metric] = replace(like, rows=rows, metrics={metric: cards[0]})
+        return self._joined[like, metric]

@@ -1,7 +1,5 @@
-"""`ldct-bench paper`: a manuscript's table, figure, methods paragraph and references, from finished runs."""
+"""`ldct-bench paper`: a manuscript's table, figure, Methods section and references, from finished runs."""
 
-import hashlib
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -10,68 +8,89 @@ from typing import TypeAlias
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, unknown
-from ldct_bench.core.files import write_bytes, write_text
-from ldct_bench.core.names import as_list, canonical
+from ldct_bench.core.names import as_list
+from ldct_bench.core.progress import Display
 from ldct_bench.data.index import Region
 from ldct_bench.data.slice_names import find_slice
-from ldct_bench.evaluation.manuscript import FigureSlice, Manuscript
-from ldct_bench.evaluation.selection import Pick, Selection, find_shown, report_command, titles_of
+from ldct_bench.evaluation.inset import detailed_soft_tissue
+from ldct_bench.evaluation.manuscript import FigurePlan, FigureSlice, Manuscript
+from ldct_bench.evaluation.manuscript_folder import write_files
+from ldct_bench.evaluation.selection import Pick, Selection, find_ours, find_shown, has_dose, report_command, titles_of
 from ldct_bench.evaluation.summary import Block, Summary, best_on_validation, nearest_quarter_dose
-from ldct_bench.metrics.optional import CNR, OPTIONAL, SFRC_NAMES
 from ldct_bench.metrics.protocols import protocol_named
 from ldct_bench.store.pseudonyms import read_pseudonyms
-from ldct_bench.store.records import INPUT, Costs
+from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
 from ldct_bench.workflows.configs.config import path_argument
 from ldct_bench.workflows.configs.keywords import DoseList, FilePath, FilePaths, NameList, config_keys
 from ldct_bench.workflows.configs.paper_config import PaperConfig, resolve_paper
 
-WRITTEN = ".written.json"
 MOST_ZOOMS, PT_PER_MM = 3, 72.27 / 25.4
 _Shapes: TypeAlias = str | Sequence[int] | Sequence[str | Sequence[int]]
 
 
-def _finished(path: Path, dataset: str | None) -> Summary:
-    """Summarise one data set of a run, which must be scored."""
-    results = Results(path)
-    if len(results.by_dataset) > 1 and not dataset:
-        raise UsageError(f"{path} has the data sets {', '.join(results.by_dataset)}: choose one with --dataset")
-    of_dataset = results.of_dataset(dataset) if results.data.is_evaluation else results
-    if not (summary := Summary(of_dataset)).blocks:
-        raise UsageError(f"{path} is not scored yet: let it finish, or run {report_command(path)}")
+def _is_all(names: Sequence[str]) -> bool:
+    return [name.lower() for name in names] == ["all"]
+
+
+def _finished(results: Results) -> Summary:
+    if not (summary := Summary(results)).blocks:
+        raise UsageError(f"{results.path} is not scored yet: let it finish, or run {report_command(results.path)}")
     return summary
 
 
-def _metrics(runs: Sequence[Summary], names: Sequence[str]) -> list[str]:
-    """Spell each metric as the scores do. One that no run has and `report` cannot add is refused."""
-    scored = [metric for run in runs for metric in run.primary_block.metrics]
-    known = {canonical(metric): metric for metric in (*scored, *OPTIONAL, *SFRC_NAMES, CNR)}
-    for name in names:
-        if canonical(name) not in known:
-            is_cost = canonical(name) in map(canonical, Costs.model_fields)
-            where = f". The costs are in {runs[0].results.folder.report / 'tables' / 'costs.tex'}" if is_cost else ""
-            raise UsageError(f"{unknown('metric', name, known.values())}{where}")
-    return list(dict.fromkeys(known[canonical(name)] for name in names))
+def _by_dataset(sources: Sequence[Results], names: Sequence[str]) -> list[list[Summary]]:
+    """Summarise every source on each of the chosen data sets. One that has a single data set needs no name for it."""
+    widest = max(sources, key=lambda results: (len(results.by_dataset), results.data.is_evaluation))
+    if not names or _is_all(names) or not widest.data.is_evaluation:
+        names = list(widest.by_dataset)
+    chosen = dict.fromkeys(widest.of_dataset(name).data.index.selected for name in names)
+    if len(chosen) > 1 and (single := next((results for results in sources if len(results.by_dataset) == 1), None)):
+        raise UsageError(
+            f"{widest.path} has the data sets {', '.join(widest.by_dataset)}, and {single.path} has one: choose it "
+            "with --dataset, or score all methods on all data sets with `ldct-bench evaluate`"
+        )
+    return [
+        [_finished(results.of_dataset(name) if len(results.by_dataset) > 1 else results) for results in sources]
+        for name in chosen
+    ]
+
+
+def _doses_of(blocks: Sequence[Block]) -> list[str]:
+    return list(dict.fromkeys(f"{block.dose:g}" for block in blocks if block.dose))
 
 
 def _at_dose(blocks: Sequence[Block], dose: str) -> Block:
-    known = {f"{block.dose:g}": block for block in blocks if block.dose}
-    try:
-        return known[f"{float(dose[:-1]) / 100 if dose.endswith('%') else float(dose):g}"]
-    except (ValueError, KeyError):
-        raise unknown("dose", dose, known) from None
+    if not (block := next((block for block in blocks if has_dose(block, dose)), None)):
+        raise unknown("dose", dose, _doses_of(blocks))
+    return block
 
 
-def _blocks(run: Summary, config: PaperConfig) -> list[Block]:
-    protocol = config.protocol or run.primary_block.protocol
+def _family(run: Summary, protocol: str | None) -> list[Block]:
+    """Return a data set's blocks under one protocol, of the body part that it suits."""
+    protocol = protocol or run.primary_block.protocol
     if not (scored := [block for block in run.blocks if block.protocol == protocol]):
         path = run.results.path
         raise UsageError(f"{path} is not scored under {protocol}: run {report_command(path, '--protocol', protocol)}")
-    family = [block for block in scored if block.family == scored[0].family]
-    if [dose.lower() for dose in config.doses] == ["all"]:
-        return family
-    chosen = dict.fromkeys(_at_dose(family, dose) for dose in config.doses)
-    return list(chosen) or [nearest_quarter_dose(family)]
+    return [block for block in scored if block.family == scored[0].family]
+
+
+def _blocks(datasets: Sequence[Summary], config: PaperConfig) -> list[list[Block]]:
+    """Choose each data set's blocks: at those of the named doses that it has."""
+    families = [_family(run, config.protocol) for run in datasets]
+    if not config.doses or _is_all(config.doses):
+        return [family if config.doses else [nearest_quarter_dose(family)] for family in families]
+    for dose in config.doses:
+        _at_dose([block for family in families for block in family], dose)
+    chosen = []
+    for run, family in zip(datasets, families, strict=True):
+        chosen.append(list(dict.fromkeys(block for dose in config.doses for block in family if has_dose(block, dose))))
+        if not chosen[-1]:
+            raise UsageError(
+                f"the data set {run.results.data.index.selected} has none of these doses: add one of "
+                f"{', '.join([*_doses_of(family), 'all'])} to --doses, or leave it out with --dataset"
+            )
+    return chosen
 
 
 def _pair(run: Summary, blocks: Sequence[Block], name: str) -> int:
@@ -104,7 +123,16 @@ def _shapes(run: Summary, texts: Sequence[str], form: str, numbers: Sequence[int
     return shapes
 
 
-def _figure_slices(run: Summary, blocks: Sequence[Block], config: PaperConfig) -> list[FigureSlice]:
+def _default_zoom(run: Summary, number: int, window_hu: tuple[float, float]) -> list[Region]:
+    """Enlarge a known lesion or the user's first region, or else soft tissue. The picked `detail` is often bone."""
+    regions = run.results.scoring.regions.get(number, ())
+    stated = [region for region in regions if region.name not in ("uniform", "detail")]
+    return stated[:1] or detailed_soft_tissue(run.results.reference_hu(number), window_hu)
+
+
+def _figure_plan(selection: Selection, config: PaperConfig) -> FigurePlan:
+    run, blocks = selection.runs[0], selection.blocks
+    window_hu = config.window or protocol_named(blocks[0].protocol).display_window_hu
     rules = {_pair(run, blocks, name): "chosen by hand" for name in config.slices}
     if not rules:
         rules = dict([run.typical_pair(nearest_quarter_dose(blocks))])
@@ -123,18 +151,23 @@ def _figure_slices(run: Summary, blocks: Sequence[Block], config: PaperConfig) -
             raise UsageError(f"a profile needs two different ends within the {rows}×{columns} slice: move them")
         zooms = [Region("", row, column, side, side) for row, column, side in boxes[number]]
         if not config.zoom:
-            zooms = sorted(run.results.scoring.regions.get(number, ()), key=lambda region: region.name == "uniform")[:1]
+            zooms = _default_zoom(run, number, window_hu)
         profile = next(((a, b, c, d) for a, b, c, d in lines[number]), None)
         figure_slices.append(FigureSlice(number, rule, zooms, profile))
-    return figure_slices
+    return FigurePlan(figure_slices, window_hu, config.differences, config.columns)
 
 
-def _baseline(runs: Sequence[Summary], selection: Selection, name: str | None) -> Pick:
-    """Choose the baseline: the user's, or else the first run's, or else the best on validation slices."""
-    if name:
-        if not (pick := find_shown(name, runs, selection.picks)):
-            raise UsageError(f"the baseline {name} is not in the table: add it to --methods")
-        return pick
+def _shown(name: str, selection: Selection, what: str) -> Pick:
+    if not (pick := find_shown(name, selection.runs, selection.picks)):
+        raise UsageError(f"{what} {name} is not in the table: add it to --methods")
+    return pick
+
+
+def _baseline(selection: Selection, ours: Sequence[Pick], name: str | None) -> Pick:
+    """Choose the baseline: the user's, their first own method, the first run's, or the best on validation slices."""
+    runs = selection.runs
+    if name or ours:
+        return _shown(name, selection, "the baseline") if name else ours[0]
     if Pick(0, runs[0].baseline) in selection.picks:
         return Pick(0, runs[0].baseline)
     models = [pick for pick in selection.picks if not selection.method(pick).card.control] or list(selection.picks)
@@ -148,30 +181,35 @@ def _label(out: Path, file: FilePath | None, runs: Sequence[Summary]) -> str:
     return f"paper-{runs[0].results.keyed_digest([ascii(str(part)) for part in where], tags)[:6]}"
 
 
-def _write(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write the files. Only what `paper` wrote, and nobody has edited since, is replaced or removed."""
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file: give --out a folder")
-    try:
-        written = set(json.loads((folder / WRITTEN).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
-        written = set()
-    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    present = {
-        name: hashlib.sha256((folder / name).read_bytes()).hexdigest()
-        for name in {*files, "profile.csv"}
-        if (folder / name).is_file()
-    }
-    if edited := [name for name in files if present.get(name, hashes[name]) not in {*written, hashes[name]}]:
-        raise UsageError(
-            f"{folder / edited[0]} is your own or has been edited, and would be lost: move it away, or "
-            "give another --out"
-        )
-    write_text(folder / WRITTEN, json.dumps(sorted({*hashes.values(), *written & set(present.values())})))
-    for name, content in files.items():
-        write_bytes(folder / name, content)
-    for name in (name for name in present.keys() - files.keys() if present[name] in written):
-        (folder / name).unlink()
+def _manuscript(config: PaperConfig, file: FilePath | None) -> Manuscript:
+    assert config.out is not None
+    sources = [Results(path) for path in dict.fromkeys(path.resolve() for path in config.runs)]
+    datasets = _by_dataset(sources, config.dataset)
+    runs = datasets[0]
+    titles = titles_of(runs, config.methods, config.rename)
+    if not config.input:
+        del titles[Pick(0, INPUT)]
+    if not titles:
+        raise UsageError("that leaves nothing to show: name a method")
+    ours = find_ours(config.ours, runs, titles)
+    if not config.methods:  # the author's come last, and a method after its variants
+        titles = dict(sorted(titles.items(), key=lambda titled: (titled[0] in ours, titled[0] in ours[:1])))
+    blocks = _blocks([first for first, *_ in datasets], config)
+    selections = [Selection.of(*chosen, titles) for chosen in zip(datasets, blocks, strict=True)]
+    return Manuscript(
+        selections=selections,
+        baseline=_baseline(selections[0], ours, config.baseline),
+        metrics=config.metrics,
+        regions=config.regions,
+        ours=ours,
+        latex={_shown(name, selections[0], "in `latex`,"): source for name, source in config.latex.items()},
+        left_out=[] if config.methods else [title for run in runs for title in run.left_out.values()],
+        with_spread=config.sd,
+        caption=" ".join(config.caption.split()),
+        label=config.label or _label(config.out, file, runs),
+        column_pt=config.column_mm and config.column_mm * PT_PER_MM,
+        text_pt=config.text_mm * PT_PER_MM,
+    )
 
 
 def paper(
@@ -181,19 +219,24 @@ def paper(
     config: FilePath | None = None,
     methods: NameList | None = None,
     rename: Mapping[str, str] | NameList | None = None,
+    latex: Mapping[str, str] | None = None,
+    ours: NameList | None = None,
     input: bool | None = None,
     metrics: NameList | None = None,
     doses: DoseList | None = None,
+    regions: NameList | None = None,
     protocol: str | None = None,
-    dataset: str | None = None,
+    dataset: NameList | None = None,
     baseline: str | None = None,
     sd: bool | None = None,
+    figure: bool | None = None,
     slices: NameList | None = None,
     window: str | tuple[float, float] | None = None,
     zoom: _Shapes | None = None,
     profile: _Shapes | None = None,
     differences: bool | None = None,
     columns: int | None = None,
+    caption: str | None = None,
     label: str | None = None,
     column_mm: float | None = None,
     text_mm: float | None = None,
@@ -207,23 +250,29 @@ def paper(
         out: The folder to write into.
         config: A TOML file, which the other arguments override.
         methods: Which to show, in order. `2/redcnn` is the second run's. By default, all.
-        rename: New titles, by method.
+        rename: New titles, by method. They are text.
+        latex: LaTeX for a method's name, by method. It goes into the .tex files as it is.
+        ours: Which methods are your own. They get no citation, and the others are tested against the first.
         input: Show the untouched input, as by default.
-        metrics: Which to show, in order. By default, PSNR and SSIM.
+        metrics: The columns, in order: `psnr`, `psnr@liver`, `parameters`, `lesion_contrast`, `rating:overall` and so
+            on. By default, PSNR and SSIM.
         doses: Fractions, or `"all"`. By default, the one nearest a quarter.
+        regions: Regions or masks that each get a group of columns, or `"all"`. By default, `whole` alone.
         protocol: One that the runs are scored under. By default, the data's own.
-        dataset: Which of an evaluation's data sets.
-        baseline: The method that the others are tested against. By default, the run's.
-        sd: Give the SD over slices, as by default.
+        dataset: Which of an evaluation's data sets. By default, all, each with its group of columns.
+        baseline: The method that the others are tested against. By default, the first of `ours`, or the run's.
+        sd: Give SDs and intervals, as by default.
+        figure: Draw the figure, as by default.
         slices: For the figure, such as `L506:3`, or `L506:3@0.1` at another dose. By default, a typical one.
         window: The figure's lowest and highest HU, or a name such as `liver`. It changes no score.
         zoom: The row and column of a box's top left corner, and its side; or a list of boxes; or `"none"`.
         profile: The row and column of each end of a line along which HU are plotted.
         differences: Add each image's difference from the reference.
         columns: How many panels the figure has in a row.
+        caption: The table's, as text. By default, one that names the dose and the data.
         label: NAME, for the LaTeX labels `tab:NAME` and `fig:NAME`. By default, one that is unique to `out`.
-        column_mm: The width of one column of the manuscript.
-        text_mm: The width of its text.
+        column_mm: The width up to which the table takes one column. By default, that of the manuscript's column.
+        text_mm: The width beyond which the table is split into parts.
 
     Returns:
         The folder that holds the files.
@@ -232,30 +281,17 @@ def paper(
         UsageError: The settings are bad, or the runs cannot be compared. Nothing is then written.
 
     Example:
-        >>> folder = ldct_bench.paper("runs/first", out="manuscript", rename={"redcnn": "Ours"})
+        >>> folder = ldct_bench.paper("runs/first", out="manuscript", ours="redcnn", metrics="psnr,ssim,time")
     """
     keys = config_keys(locals(), without=["runs", "more_runs"])
     folders = [*as_list(runs), *more_runs]
     resolved = resolve_paper(config, keys | {"runs": [path_argument(folder, "runs") for folder in folders] or None})
     assert resolved.out is not None
-    summaries = [_finished(path, resolved.dataset) for path in dict.fromkeys(path.resolve() for path in resolved.runs)]
-    first, scored = summaries[0], _metrics(summaries, resolved.metrics)
-    blocks = _blocks(first, resolved)
-    selection = Selection.of(summaries, titles_of(summaries, resolved.methods, resolved.rename), blocks, scored)
-    if not resolved.input:
-        selection = selection.without(Pick(0, INPUT))
-    manuscript = Manuscript(
-        selection=selection,
-        left_out=[] if resolved.methods else [title for run in summaries for title in run.left_out.values()],
-        baseline=_baseline(summaries, selection, resolved.baseline),
-        slices=_figure_slices(first, blocks, resolved),
-        window_hu=resolved.window or protocol_named(blocks[0].protocol).display_window_hu,
-        differences=resolved.differences,
-        columns=resolved.columns,
-        sd=resolved.sd,
-        label=resolved.label or _label(resolved.out, config, summaries),
-        column_pt=resolved.column_mm * PT_PER_MM,
-        text_pt=resolved.text_mm * PT_PER_MM,
-    )
-    _write(resolved.out, registry.manuscript().files(manuscript))
+    manuscript = _manuscript(resolved, config)
+    files = registry.manuscript().text_files(manuscript)
+    if resolved.figure:
+        files |= registry.manuscript().figure_files(manuscript, _figure_plan(manuscript.selections[0], resolved))
+    display = Display()
+    for kept, beside in write_files(resolved.out, files).items():
+        display.say(f"note: {kept} is your own or has been edited, so it is kept and may be out of date. See {beside}")
     return resolved.out

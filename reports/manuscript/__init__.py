@@ -1,18 +1,22 @@
-"""What `ldct-bench paper` writes."""
+"""What `ldct-bench paper` writes. The table and the text need no pixels; the figure is a step of its own."""
 
 import io
-import re
+from collections.abc import Sequence
+from dataclasses import replace
 
-from ldct_bench.evaluation.manuscript import Manuscript
-from ldct_bench.store.records import INPUT
+from ldct_bench.core.citation import Citation
+from ldct_bench.evaluation.manuscript import FigurePlan, Manuscript
 
 from ..formats.csv_table import csv_lines
-from ..formats.tex import bibtex, cited, tex
-from ..formats.tex_table import PageWidths, tex_table
+from ..formats.tex import tex
 from ..layout.style import drawing
-from ..prose import methodology, provenance
+from . import methods_text
+from .columns import columns_of
 from .figure import WIDTH_IN, PaperFigure
-from .table import paper_table, test_sentence
+from .floats import table_float
+from .markup import Markup
+from .quantity import Column
+from .table import paper_table, written_out
 
 _FIGURE_TEX = r"""% Needs \usepackage{graphicx}. It finds figure.pdf beside this file.
 \begin{figure*}[tp]
@@ -22,56 +26,61 @@ _FIGURE_TEX = r"""% Needs \usepackage{graphicx}. It finds figure.pdf beside this
 """
 
 
-def _methods(manuscript: Manuscript) -> list[str]:
-    """Write the methods paragraphs. With several runs, each has a paragraph that speaks of its own methods alone."""
-    selection, block = manuscript.selection, manuscript.selection.blocks[0]
-    shown = {n: [selection.method(pick) for pick in selection.picks if pick.run == n] for n in selection.runs}
-    shown = {n: methods for n, methods in shown.items() if any(method.key != INPUT for method in methods)} or {
-        0: shown[0]
-    }
-    paragraphs = [
-        f"{methodology.data_of([selection.runs[n]])} {methodology.compared(selection.runs[n], methods)}"
-        for n, methods in shown.items()
-    ]
-    if len(shown) > 1:
-        scopes = (f"This paragraph is about {methodology.titles(methods)} alone." for methods in shown.values())
-        paragraphs = [*map("{} {}".format, scopes, paragraphs), "All were tested on the same slices."]
-    shared = [
-        *selection.not_shown,
-        *provenance.left_out(manuscript.left_out),
-        methodology.scoring(selection.runs[0], [block.protocol], list(block.metrics)),
-        test_sentence(manuscript),
-        methodology.departures([selection.method(pick) for pick in selection.picks]),
-    ]
-    return [*paragraphs[:-1], " ".join(filter(None, [paragraphs[-1], *shared]))]
+def _citations(manuscript: Manuscript, columns: Sequence[Column]) -> list[Citation]:
+    first = manuscript.selections[0]
+    indexes = [run.results.data.index for selection in manuscript.selections for run in selection.runs]
+    cards = [first.method(pick).card for pick in first.picks]
+    citations = [citation for index in indexes for citation in (index.citation, index.attribution)]
+    citations += [citation for card in cards for citation in (card.citation, card.weights_citation)]
+    citations += [citation for column in columns for citation in column.quantity.citations(column.place)]
+    return list(filter(None, citations))
 
 
-def files(manuscript: Manuscript) -> dict[str, bytes]:
-    selection, table = manuscript.selection, paper_table(manuscript)
-    metrics = list(selection.blocks[0].metrics)
-    known = {
-        citation.key: citation for run in selection.runs.values() for citation in methodology.references([run], metrics)
+def _methods_tex(manuscript: Manuscript, columns: Sequence[Column], markup: Markup) -> str:
+    """Write a sentence on each line. Comments name the paragraphs, and say what only the author can add."""
+    hints = {}
+    if methods_text.departures(manuscript):
+        hints["Compared methods"] = " departures.tex lists how each differs from its paper, for an appendix."
+    reminders = "".join(f"% {tex(markup.plain(reminder))}\n" for reminder in methods_text.reminders(manuscript))
+    paragraphs = "\n".join(
+        "".join([f"% {topic}.{hints.get(topic, '')}\n", *(f"{markup.latex(sentence)}\n" for sentence in sentences)])
+        for topic, sentences in methods_text.methods_paragraphs(manuscript, columns).items()
+    )
+    return reminders + _loosely_set(paragraphs)
+
+
+def _loosely_set(text: str) -> str:
+    """Let TeX space the lines widely where it must, since names such as RED-CNN cannot be hyphenated."""
+    return f"\\begin{{sloppypar}}\n{text}\\end{{sloppypar}}\n"
+
+
+def text_files(manuscript: Manuscript) -> dict[str, bytes]:
+    """Make the table, the Methods section and their references."""
+    columns = columns_of(manuscript)
+    markup, table = Markup(manuscript, _citations(manuscript, columns)), paper_table(manuscript, columns)
+    title, *notes = map(markup.latex, table.caption.split("\n"))
+    texts = {
+        "table.tex": table_float(written_out(table, markup), title, notes, manuscript),
+        "table.csv": "".join(csv_lines(written_out(table, markup))),
+        "methods.tex": _methods_tex(manuscript, columns, markup),
     }
-    methods = "\n\n".join(cited(text, list(known.values())) for text in _methods(manuscript))
-    references = [known[key] for key in dict.fromkeys(re.findall(r"\\cite\{(\w+)\}", methods))]
+    if items := [rf"\item {{}}{markup.latex(item)}" for item in methods_text.departures(manuscript)]:
+        texts["departures.tex"] = _loosely_set("\n".join([r"\begin{itemize}", *items, r"\end{itemize}", ""]))
+    texts["references.bib"] = markup.bibliography()
+    return {name: text.encode() for name, text in texts.items()}
+
+
+def figure_files(manuscript: Manuscript, plan: FigurePlan) -> dict[str, bytes]:
+    """Draw the figure, of the first data set."""
+    columns, manuscript = columns_of(manuscript), replace(manuscript, selections=manuscript.selections[:1])
     with drawing(for_manuscript=True):
-        figure = PaperFigure(manuscript)
+        figure = PaperFigure(manuscript, columns, plan)
         figure.drawing.savefig(pdf := io.BytesIO(), format="pdf", dpi=600, metadata={"CreationDate": None})
         figure.drawing.savefig(png := io.BytesIO(), format="png", dpi=600)
     opening = _FIGURE_TEX.replace("WIDTH", f"{figure.drawing.get_figwidth() / WIDTH_IN:.3g}")
-    texts = {
-        "table.tex": str(
-            tex_table(table, f"tab:{manuscript.label}", PageWidths(manuscript.column_pt, manuscript.text_pt))
-        ),
-        "table.csv": "".join(csv_lines(table)),
-        "figure.tex": f"{opening}\\caption{{{tex(figure.caption)}}}\n"
-        f"\\label{{fig:{manuscript.label}}}\n\\end{{figure*}}\n",
-        "methods.tex": methods + "\n",
-        "references.bib": "\n".join(map(bibtex, references)),
-    }
+    caption = Markup(manuscript, ()).latex(figure.caption)
+    texts = {"figure.tex": f"{opening}\\caption{{{caption}}}\n\\label{{fig:{manuscript.label}}}\n\\end{{figure*}}\n"}
     if figure.profiles:
         texts["profile.csv"] = "".join(csv_lines(figure.profile_table()))
-    return {name: text.encode() for name, text in texts.items()} | {
-        "figure.pdf": pdf.getvalue(),
-        "figure.png": png.getvalue(),
-    }
+    images = {"figure.pdf": pdf.getvalue(), "figure.png": png.getvalue()}
+    return {name: text.encode() for name, text in texts.items()} | images

@@ -3,8 +3,6 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import cycle, product
 
 import numpy as np
@@ -15,101 +13,23 @@ from matplotlib.patheffects import withStroke
 from scipy import ndimage
 
 from ldct_bench.core.errors import UsageError
-from ldct_bench.core.scan import BODY_HU, Image
-from ldct_bench.data.index import Entry, Region, dose_label
-from ldct_bench.evaluation.manuscript import FigureSlice, Manuscript
-from ldct_bench.imaging.body import body_box, enclosing
-from ldct_bench.metrics.optional import CNR, SFRC_NAMES
-from ldct_bench.store.records import INPUT
+from ldct_bench.core.scan import Image
+from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation.manuscript import FigurePlan, Manuscript
 
 from ..images.pictures import BOX_COLOURS, DIFFERENCE_HU, even_columns, in_greys, window_label
 from ..layout.document import Cell, Table, number
 from ..layout.style import panel_letter, protocol_label
-from .table import caveats
+from . import limits
+from .kinds import Score
+from .panels import Group, Panel, group_of
+from .quantity import Column
 
 WIDTH_IN, LIKED_HEIGHT_IN, MOST_HEIGHT_IN = 7.0, 4.8, 7.8
 LINE_IN, GAP_IN, PROFILE_IN, LETTER_IN = 0.14, 0.04, 1.9, 0.062
-MOST_COLUMNS = 7
+MOST_COLUMNS, MOST_SCORES = 7, 3
 _LINE_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255")
 _PROFILE_COLOUR = "#00E5A0"
-
-
-@dataclass(frozen=True)
-class Panel:
-    title: str
-    hu: Image
-    scores: Sequence[str] = ()
-    is_input: bool = False
-
-
-@dataclass(frozen=True)
-class Group:
-    """One slice's panels. The first is the reference."""
-
-    shown: FigureSlice
-    entry: Entry
-    panels: Sequence[Panel]
-
-    @cached_property
-    def marked(self) -> list[Region]:
-        """What an inset must not cover."""
-        if not (line := self.shown.profile):
-            return list(self.shown.zooms)
-        (top, bottom), (left, right) = sorted(line[::2]), sorted(line[1::2])
-        return [*self.shown.zooms, Region("", top, left, bottom - top + 1, right - left + 1)]
-
-    @cached_property
-    def crop(self) -> tuple[slice, slice]:
-        return enclosing(body_box(self.panels[0].hu), *(region.box for region in self.marked))
-
-    @property
-    def size_px(self) -> tuple[int, int]:
-        rows, columns = self.crop
-        return rows.stop - rows.start, columns.stop - columns.start
-
-    @cached_property
-    def insets(self) -> list[Region]:
-        """For each zoom box, the corner of the crop that covers least of what is marked, and then least of the body."""
-        (height, width), (rows, columns), insets = self.size_px, self.crop, list[Region]()
-        covered = (self.panels[0].hu > BODY_HU) / (height * width)
-        for region in self.marked:
-            covered[region.box] += 1
-        for zoom in self.shown.zooms:
-            scale = (0.48 if len(self.shown.zooms) == 1 else 0.4) * min(height, width) / max(zoom.height, zoom.width)
-            down, across = max(1, round(scale * zoom.height)), max(1, round(scale * zoom.width))
-            corners = product((rows.stop - down, rows.start), (columns.stop - across, columns.start))
-            insets.append(
-                min(
-                    (Region("", *corner, down, across) for corner in corners),
-                    key=lambda inset: covered[inset.box].sum(),
-                )
-            )
-            covered[insets[-1].box] += 100
-        return insets
-
-
-def _group(manuscript: Manuscript, shown: FigureSlice) -> Group:
-    """Gather one slice's panels.
-
-    Each score is of the very image shown: that of the first fold that tests the slice, and the lowest seed.
-    """
-    selection = manuscript.selection
-    entry = selection.runs[0].tested[shown.number]
-    block = next(block for block in selection.blocks if block.dose == entry.dose)
-    rows = block.rows_at(entry.place)
-    panels = [Panel("Reference", selection.runs[0].results.reference_hu(shown.number))]
-    for pick in selection.picks:
-        run, pair = selection.runs[pick.run], selection.pairs[pick.run][shown.number]
-        job = run.first_job(pick.key, pair)
-        job_rows = rows[(rows["key"] == pick.name) & (rows["fold"] == job.fold) & (rows["seed"] == job.seed)]
-        values, scores = dict(zip(job_rows["metric"], job_rows["value"], strict=True)), []
-        for metric, card in block.metrics.items():
-            digits = number(values[metric], f".{card.decimals}f").text
-            scores.append(
-                f"{card.title} {digits} {card.unit}".strip() if math.isfinite(values[metric]) else f"{card.title} n/a"
-            )
-        panels.append(Panel(job.card.title, run.results.output_hu(job, pair), scores, pick.key == INPUT))
-    return Group(shown, entry, panels)
 
 
 def _lines(parts: Sequence[str], width_in: float) -> list[str]:
@@ -136,14 +56,21 @@ def _profile_hu(hu: Image, line: tuple[int, int, int, int]) -> Image:
 class PaperFigure:
     """The figure and its caption. Sizes are in inches from the top left, so that type keeps its size in print."""
 
-    def __init__(self, manuscript: Manuscript) -> None:
-        self._manuscript = manuscript
-        self._groups = [_group(manuscript, shown) for shown in manuscript.slices]
+    def __init__(self, manuscript: Manuscript, table_columns: Sequence[Column], plan: FigurePlan) -> None:
+        self._manuscript, self._plan = manuscript, plan
+        scores = [
+            column
+            for column in table_columns
+            if isinstance(column.quantity, Score) and column.place.block in manuscript.selections[0].blocks
+        ]
+        names = list(dict.fromkeys(column.quantity.name for column in scores))[:MOST_SCORES]
+        self._scores = [column for column in scores if column.quantity.name in names]
+        self._groups = [group_of(manuscript, self._scores, shown) for shown in plan.slices]
         self.profiles = [group for group in self._groups if group.shown.profile]
         count = len(self._groups[0].panels)
         options = (
-            [manuscript.columns]
-            if manuscript.columns
+            [plan.columns]
+            if plan.columns
             else sorted({even_columns(count, most) for most in range(3, MOST_COLUMNS + 1)})
         )
         columns = next(
@@ -154,7 +81,7 @@ class PaperFigure:
             raise UsageError(
                 f"the figure would be {25.4 * height_in:.0f} mm high, and a page takes "
                 f"{25.4 * MOST_HEIGHT_IN:.0f}: choose "
-                "fewer methods, slices or metrics, more --columns, or no --differences"
+                "fewer methods, slices or metrics, more --columns, no --differences, or --no-figure"
             )
         self.drawing = Drawing((columns * self._cell_in(columns), height_in))
         top_in = 0.0
@@ -178,7 +105,7 @@ class PaperFigure:
         return (
             image_in,
             titles_in,
-            (image_in + GAP_IN) * (2 if self._manuscript.differences else 1) + titles_in + scores_in + GAP_IN,
+            (image_in + GAP_IN) * (2 if self._plan.differences else 1) + titles_in + scores_in + GAP_IN,
         )
 
     def _height_in(self, columns: int) -> float:
@@ -242,7 +169,7 @@ class PaperFigure:
                 axes := self._axes(left_in, at_in, cell_in - GAP_IN, image_in),
                 group,
                 panel.hu,
-                self._manuscript.window_hu,
+                self._plan.window_hu,
             )
             if not place and (line := group.shown.profile):
                 outline = [withStroke(linewidth=1.8, foreground="black")]
@@ -258,7 +185,7 @@ class PaperFigure:
                     zorder=5,
                 )
             at_in += image_in + GAP_IN
-            if self._manuscript.differences:
+            if self._plan.differences:
                 axes = self._axes(left_in, at_in, cell_in - GAP_IN, image_in)
                 if place:
                     self._draw_image(axes, group, panel.hu - group.panels[0].hu, DIFFERENCE_HU)
@@ -334,36 +261,45 @@ class PaperFigure:
         header = ["Slice", "Distance", "Unit", *(panel.title for panel in self.profiles[0].panels)]
         return Table("profile", "HU along the line, unclipped and interpolated bilinearly.", header, rows)
 
+    def _score_sentences(self) -> list[str]:
+        if not self._scores:
+            return []
+        selection = self._manuscript.selections[0]
+        seed = ", for the lowest seed" * any(selection.method(pick).seeds > 1 for pick in selection.picks)
+        protocol = protocol_label(selection.blocks[0].protocol)
+        descriptions = (sentence for column in self._scores for sentence in column.quantity.prose(column.place))
+        return [
+            f"Scores are of the whole slice{seed}, under the {protocol}.",
+            *filter(None, dict.fromkeys(descriptions)),
+        ]
+
     @property
     def caption(self) -> str:
-        manuscript, count, sentences = self._manuscript, len(self._groups[0].panels), []
+        """Sentences for `Markup`."""
+        plan, count, sentences = self._plan, len(self._groups[0].panels), []
+        selection = self._manuscript.selections[0]
+        results = selection.runs[0].results
+        dataset = f" of {selection.dataset}" * (results.whole is not results)
         for place, group in enumerate(self._groups):
             entry, letters = group.entry, f"{panel_letter(place * count)}–{panel_letter((place + 1) * count - 1)}"
             sentences.append(
-                f"{letters} Subject {entry.subject}, slice {entry.slice}, at {dose_label(entry.dose)}: "
+                f"{letters} Subject {entry.subject}{dataset}, slice {entry.slice}, at {dose_label(entry.dose)}: "
                 f"{group.shown.rule}."
             )
-        sentences.append(f"Cropped to the body, in the window {window_label(manuscript.window_hu)}.")
+        sentences.append(f"Cropped to the body, in the window {window_label(plan.window_hu)}.")
         if zooms := [zoom for group in self._groups for zoom in group.shown.zooms]:
             sentences.append(
                 f"Insets enlarge the boxes{'' if all(zoom.name for zoom in zooms) else ', which were placed by hand'}."
             )
-        if manuscript.differences:
+        if plan.differences:
             sentences.append(
                 f"Beneath each image is its difference from the reference, in {window_label(DIFFERENCE_HU)}."
             )
-        selection = manuscript.selection
-        several = any(selection.method(pick).seeds > 1 for pick in selection.picks)
-        sentences.append(
-            f"Scores are of the whole slice{', for the lowest seed' if several else ''}, under the "
-            f"{protocol_label(selection.blocks[0].protocol)}."
-        )
-        if cnr := selection.blocks[0].metrics.get(CNR):
-            sentences[-1] = f"But for CNR, s{sentences[-1][1:]} {cnr.description}"
-        sentences += [card.description for name, card in selection.blocks[0].metrics.items() if name in SFRC_NAMES]
+        sentences += self._score_sentences()
         for place, group in enumerate(self.profiles):
             reference = panel_letter(self._first_letter(group))
             sentences.append(
                 f"{panel_letter(len(self._groups) * count + place)} HU along the line in {reference}, from its dot."
             )
-        return " ".join([*sentences, *caveats(manuscript, names_are_marked=False)])
+        seen_hu = limits.seen_hu(self._scores, plan.window_hu) if not self.profiles else None
+        return " ".join([*sentences, *limits.of_methods(self._manuscript, seen_hu), *limits.of_data(self._manuscript)])

@@ -61,26 +61,29 @@ def titles(methods: Iterable[Method]) -> str:
     return joined(method.card.title for method in methods)
 
 
-def _shown(summary: Summary, metrics: Sequence[str]) -> dict[str, MetricCard]:
-    return {name: summary.primary_block.metrics[name] for name in metrics or summary.primary_block.metrics}
-
-
-def _metric_citation(name: str, card: MetricCard) -> Citation | None:
+def metric_citation(name: str, card: MetricCard) -> Citation | None:
     return METRIC_CITATIONS.get(name.replace("vifs", "vif"), card.citation)
 
 
-def references(summaries: Sequence[Summary], metrics: Sequence[str] = ()) -> list[Citation]:
+def references(summaries: Sequence[Summary]) -> list[Citation]:
     cards = [method.card for method in summaries[0].methods.values()]
     indexes = [summary.results.data.index for summary in summaries]
     cited = [citation for index in indexes for citation in (index.citation, index.attribution)]
     cited += [citation for card in cards for citation in (card.citation, card.weights_citation)]
-    cited += [_metric_citation(name, card) for name, card in _shown(summaries[0], metrics).items()]
+    cited += [metric_citation(name, card) for name, card in summaries[0].primary_block.metrics.items()]
     return list({citation.key: citation for citation in cited if citation}.values())
 
 
+def origin(index: Index) -> str:
+    return f"{_ORIGINS[index.origin]}."
+
+
+def licence(index: Index) -> str:
+    return f"The data{cite(index.attribution)} is {index.attribution.licence}." if index.attribution else ""
+
+
 def _origin_and_licence(index: Index) -> str:
-    licence = f" The data{cite(index.attribution)} is {index.attribution.licence}." if index.attribution else ""
-    return f"{_ORIGINS[index.origin]}.{licence}"
+    return f"{origin(index)} {licence(index)}".strip()
 
 
 def _tested_data(summary: Summary) -> str:
@@ -99,9 +102,17 @@ def _tested_data(summary: Summary) -> str:
     return f"{source}; {size} ({who}) at {doses}.{which} {_origin_and_licence(index)}"
 
 
-def data_paragraph(summary: Summary) -> str:
-    index, folds = summary.results.data.index, summary.results.run.split
-    doses = ", ".join(f"{100 * dose:g}%" if dose else "an unstated" for dose in index.doses)
+def _is_trained(summary: Summary) -> bool:
+    return any(method.fitted_on and not method.card.only_tuned for method in summary.methods.values())
+
+
+def _used_roles(summary: Summary) -> set[str]:
+    return {role for method in summary.methods.values() for role in method.fitted_on}
+
+
+def split_in_words(summary: Summary) -> str:
+    """Say how a run's data was split, into the parts that its methods used, without a full stop."""
+    folds = summary.results.run.split
 
     def part(role: str) -> str:
         subjects = folds[0][role]["subjects"]
@@ -110,36 +121,52 @@ def data_paragraph(summary: Summary) -> str:
 
     how = {
         "subjects": "by subject",
-        "test subjects": "by subject, except that validation uses other slices of the training subjects",
+        "test subjects": "by subject, except that validation used other slices of the training subjects",
         "blocks": "into contiguous blocks of the only subject, at least 10 mm apart and the same at every dose",
         "leaking": "by slice, so that test slices lie next to training slices and the split leaks",
         "as given": "as its folders give it, which name no subjects, so a patient may lie in two parts",
     }[folds[0]["kind"]]
-    used = {role for method in summary.methods.values() for role in method.fitted_on}
-    trained = any(method.fitted_on and not method.card.only_tuned for method in summary.methods.values())
-    if trained:
+    used = _used_roles(summary)
+    if _is_trained(summary):
         sizes = joined(f"{part(role)} for {purpose}" for role, purpose in _ROLES.items() if role in {*used, "test"})
     else:
         tuning = [f"{joined(part(role) for role in sorted(used))} for tuning, and "] if used else []
         sizes = "".join([*tuning, f"{part('test')} for testing"])
     if len(folds) > 1:
         how, sizes = f"{how} into {len(folds)} folds, which share training data", f"the first has {sizes}"
+    return f"The data was split {how}: {sizes}"
+
+
+def data_paragraph(summary: Summary) -> str:
+    index, split = summary.results.data.index, split_in_words(summary)
     for key, role in (("train_pairs", "train"), ("test_slices", "test")):
         held = len({index.entries[number].place for number in getattr(summary.results.data.splits[0], role)})
-        if role in {*used, "test"} and held < (asked := summary.results.run.settings.get(key) or 0):
-            sizes += f"; {asked} {role} slices were asked for, and these {held} are all there are"
+        if role in {*_used_roles(summary), "test"} and held < (asked := summary.results.run.settings.get(key) or 0):
+            split += f"; {asked} {role} slices were asked for, and these {held} are all there are"
+    doses = ", ".join(f"{100 * dose:g}%" if dose else "an unstated" for dose in index.doses)
     source = f"Data: {index.title}{cite(index.citation)}, at {doses} dose."
-    untrained = "" if trained else " No method was trained here."
-    return f"{source} {_origin_and_licence(index)} The data was split {how}: {sizes}.{untrained}"
+    untrained = "" if _is_trained(summary) else " No method was trained here."
+    return f"{source} {_origin_and_licence(index)} {split}.{untrained}"
 
 
-def _searches(summary: Summary) -> list[str]:
+def with_rival_variants(summary: Summary) -> list[Method]:
+    """List the methods of which the run has scored more than one variant."""
+    scored = {(job.method, job.variant) for job in summary.results.jobs if job.status == "done"}
+    variants = Counter(name for name, _ in scored)
+    return [method for method in summary.methods.values() if variants[method.jobs[0].method] > 1]
+
+
+def _variants(summary: Summary) -> list[str]:
+    if not (alike := with_rival_variants(summary)):
+        return []
+    which = f"{titles(alike)} are variants" if len(alike) > 1 else f"{titles(alike)} is one of several variants"
+    return [f"{which}, each scored on the test slices, so the best one's lead is optimistic."]
+
+
+def searches(summary: Summary) -> list[str]:
     """Say what is known of how settings were chosen. Nothing here knows what was tried in another folder."""
     methods = list(summary.methods.values())
     tuned = [f"{m.card.title} ({counted(n, 'trial')})" for m in methods if (n := m.jobs[0].tuning_trials)]
-    scored = {(job.method, job.variant) for job in summary.results.jobs if job.status == "done"}
-    variants = Counter(name for name, _ in scored)
-    alike = [method for method in methods if variants[method.jobs[0].method] > 1]
     replaced = {path.name.partition(".fold")[0] for path in summary.results.path.glob("superseded/*")}
     redone = [method for method in methods if method.jobs[0].family in replaced]
     sentences = []
@@ -147,9 +174,6 @@ def _searches(summary: Summary) -> list[str]:
         sentences.append(
             f"Settings were searched on validation slices for {', '.join(tuned)}, and for no other method."
         )
-    if alike:
-        which = f"{titles(alike)} are variants" if len(alike) > 1 else f"{titles(alike)} is one of several variants"
-        sentences.append(f"{which}, each scored on the test slices, so the best one's lead is optimistic.")
     if redone:
         sentences.append(f"For {titles(redone)}, earlier settings or code had been run on the same split.")
     return sentences
@@ -207,7 +231,7 @@ def compared(summary: Summary, methods: Sequence[Method]) -> str:
         not is_evaluation and len(summary.results.data.index.doses) > 1 and any(method.fitted_on for method in methods)
     ):
         sentences.append("One fit serves all doses.")
-    return " ".join([*sentences, *_choices(methods), *_searches(summary)])
+    return " ".join([*sentences, *_choices(methods), *searches(summary), *_variants(summary)])
 
 
 def departures(methods: Iterable[Method]) -> str:
@@ -226,15 +250,15 @@ def data_of(summaries: Sequence[Summary]) -> str:
     return " ".join([data_paragraph(summaries[0]), *departures_from_paper(summaries[0])])
 
 
-def scoring(summary: Summary, protocols: Iterable[str], metrics: Sequence[str] = ()) -> str:
+def scoring(summary: Summary, protocols: Iterable[str]) -> str:
     spelled_out = {
         "vif": "VIF in the wavelet domain",
         "vifs": "VIF in the pixel domain (VIFs)",
         "nrmse": "RMSE over the peak (NRMSE)",
     }
-    shown = _shown(summary, metrics)
+    shown = summary.primary_block.metrics
     names = joined(
-        spelled_out.get(name, card.title) + cite(_metric_citation(name, card)) for name, card in shown.items()
+        spelled_out.get(name, card.title) + cite(metric_citation(name, card)) for name, card in shown.items()
     )
     under = " and the ".join(map(protocol_label, dict.fromkeys(protocols)))
     sentence = f"Each slice was scored against its normal-dose reference under the {under}, by {names}."

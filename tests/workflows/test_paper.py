@@ -42,7 +42,8 @@ def test_the_table_has_the_chosen_rows_and_columns_with_the_runs_numbers(simulat
     ]
     assert cli("paper", simulated_run.path, "--out", tmp_path, *arguments, "--baseline", "input").status == 0
     assert {path.name for path in tmp_path.glob("[!.]*")} == {
-        *("table.tex", "table.csv", "figure.tex", "figure.pdf", "figure.png", "methods.tex", "references.bib")
+        *("table.tex", "table.csv", "figure.tex", "figure.pdf", "figure.png", "methods.tex", "references.bib"),
+        "departures.tex",
     }
     table = pd.read_csv(tmp_path / "table.csv").set_index("Method")
     assert list(table.index) == ["Input", "Ours, 50% & more", "Gaussian"]
@@ -59,10 +60,10 @@ def test_the_table_has_the_chosen_rows_and_columns_with_the_runs_numbers(simulat
     tex, (second, best) = (tmp_path / "table.tex").read_text(), sorted(by_slice.mean())[-2:]
     assert (rf"\textbf{{{best:.2f}" in tex, rf"\underline{{{second:.2f}" in tex) == (True, True)
     assert all(
-        words in tex for words in (r"Ours, 50\% \& more\textsuperscript{a}", r"\textsuperscript{a}compact", "simulated")
+        words in tex for words in (r"Ours, 50\% \& more~\cite{", r"more was run in a compact version", "simulated")
     )
     methods = (tmp_path / "methods.tex").read_text()
-    assert (r"Ours, 50\% \& more \cite" in methods, "SSIM" in methods, "by GMSD" in methods) == (True, False, True)
+    assert (r"Ours, 50\% \& more~\cite" in methods, "SSIM" in methods, "(GMSD)" in methods) == (True, False, True)
     assert set(re.findall(r"\\cite\{(\w+)", methods)) == set(
         re.findall(r"@\w+\{(\w+)", (tmp_path / "references.bib").read_text())
     )
@@ -96,7 +97,7 @@ def test_the_figure_shows_the_scored_pixels_with_their_own_scores(simulated_run,
     assert profile["Distance"].iloc[-1] == pytest.approx(40 * summary.tested[number].spacing_mm[1])
     assert all(
         words in figures[0].caption
-        for words in ("S03, slice 0, at 50% dose: chosen by hand", "[−100, 200] HU", "RED-CNN: compact")
+        for words in ("S03, slice 0, at 50% dose: chosen by hand", "[−100, 200] HU", "in a compact version")
     )
 
     ldct_bench.paper(simulated_run, out=tmp_path)
@@ -108,14 +109,13 @@ def test_the_figure_shows_the_scored_pixels_with_their_own_scores(simulated_run,
 @pytest.mark.usefixtures("real_figures", "journal_classes")
 def test_two_outputs_go_into_one_document_of_each_usual_class(simulated_run, tmp_path, program):
     ldct_bench.paper(simulated_run, out=tmp_path / "a/paper", rename={"redcnn": "$Ours_1 é"}, profile="40,20,40,60")
-    ldct_bench.paper(simulated_run, out=tmp_path / "b/paper", metrics="psnr,ssim,gmsd,fsim,vif,vifs", doses="all")
-    assert r"\begin{table}" in (tmp_path / "a/paper/table.tex").read_text()
-    assert r"\begin{table*}" in (tmp_path / "b/paper/table.tex").read_text()
+    wide = {"metrics": "psnr,ssim,gmsd,fsim,vif,vifs,noise_level,parameters", "doses": "all", "regions": "all"}
+    ldct_bench.paper(simulated_run, out=tmp_path / "b/paper", latex={"redcnn": r"Ours ($\lambda$)"}, **wide)
     body = "".join(rf"\input{{{out}/paper/{name}}}" for out in "ab" for name in ("table", "figure", "methods"))
-    body += r"\bibliographystyle{plain}\bibliography{b/paper/references}"
+    body += r"\input{a/paper/departures}\bibliographystyle{plain}\bibliography{b/paper/references}"
     for start in ("{IEEEtran}", "[5p]{elsarticle}", "[3p,twocolumn]{elsarticle}", "[twocolumn,a4paper]{article}"):
         (tmp_path / "main.tex").write_text(
-            rf"\documentclass{start}\usepackage{{booktabs,graphicx}}\sloppy\begin{{document}}{body}\end{{document}}"
+            rf"\documentclass{start}\usepackage{{booktabs,graphicx}}\begin{{document}}{body}\end{{document}}"
         )
         (tmp_path / "main.aux").unlink(missing_ok=True)
         compiled(program, tmp_path, "main")
@@ -124,6 +124,20 @@ def test_two_outputs_go_into_one_document_of_each_usual_class(simulated_run, tmp
         assert not re.search("Overfull|multiply|undefined|too large", log), start
         assert text.count("(a) Reference") == 3  # two panels, and the profile's legend
         assert text.count("Distance along the line") == 1  # so each found its own figure.pdf
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("spare_pt", "column_mm", "kind"), [(1, None, "one"), (-1, None, "both"), (1, 40, "both")])
+def test_a_table_takes_one_column_exactly_if_it_fits(simulated_run, tmp_path, program, spare_pt, column_mm, kind):
+    ldct_bench.paper(simulated_run, out=tmp_path, figure=False, column_mm=column_mm)
+    (tmp_path / "main.tex").write_text(
+        r"\documentclass[twocolumn]{article}\usepackage{booktabs}\begin{document}"
+        r"\renewenvironment{table}[1][]{\setbox0\vbox\bgroup}{\egroup\gdef\kind{one}}"
+        r"\renewenvironment{table*}[1][]{\setbox0\vbox\bgroup}{\egroup\gdef\kind{both}}\renewcommand\caption[1]{}"
+        rf"\input{{table}}\columnwidth\wd\ldctbox\advance\columnwidth {spare_pt}pt\input{{table}}"
+        r"It takes \kind.\end{document}"
+    )
+    assert f"It takes {kind}." in compiled(program, tmp_path, "main")[0]
 
 
 def second_run(run, folder):
@@ -149,13 +163,14 @@ def test_runs_are_joined_by_their_pixels_and_refused_if_those_differ(simulated_r
     assert list(table.index) == ["Input", "Gaussian", "RED-CNN, run 1", "RED-CNN, run 2"]
     assert table["PSNR (dB)"].diff().iloc[-1] == pytest.approx(1)
     assert table["PSNR (dB) significant"].iloc[-1] == "yes"
-    assert "This paragraph is about RED-CNN, run 2 alone." in (out / "methods.tex").read_text()
+    methods = (out / "methods.tex").read_text()
+    assert (methods.count("The data was split"), "All methods were tested on the same slices." in methods) == (1, True)
     with pytest.raises(UsageError, match="write 1/redcnn or 2/redcnn"):
         ldct_bench.paper(simulated_run, other, out=out, methods="redcnn")
     ldct_bench.paper([simulated_run, other], out=out, methods="later/redcnn", rename="redcnn=Ours", input=False)
     assert pd.read_csv(out / "table.csv")["Method"].tolist() == ["Ours"]
     methods = (out / "methods.tex").read_text()
-    assert "1 other method was scored on these slices and is not shown" in methods
+    assert "We do not show 1 other method that was scored on the same slices" in methods
     assert ("No method was trained" in methods, "Input" in methods) == (False, False)
 
     path = ldct_bench.Results(other).folder.input(simulated_run.data.tested[-1])
@@ -168,7 +183,7 @@ def test_one_subject_gets_no_stars(tmp_path):
     shutil.unpack_archive(Path(__file__).parent.parent / "stored/format-1.zip", tmp_path / "run")
     ldct_bench.paper(tmp_path / "run", out=tmp_path / "out", methods="ksvd,redcnn,edcnn,ecdaw-net")
     tex = (tmp_path / "out/table.tex").read_text()
-    assert ("{*}" in tex, "No test of significance is made" in tex, r"\begin{table}" in tex) == (False, True, True)
+    assert ("{*}" in tex, "No test of significance is made" in tex) == (False, True)
 
 
 def test_a_config_file_makes_a_revision_one_command_and_edits_are_never_lost(run_copy, tmp_path, cli):
@@ -183,11 +198,9 @@ def test_a_config_file_makes_a_revision_one_command_and_edits_are_never_lost(run
     assert (r"\label{tab:main}" in table, "Ours" in table, r"\pm" in table) == (True, False, False)
     (tmp_path / "out/methods.tex").write_text("my own words")
     outcome = cli("paper", "--config", file)
-    assert (outcome.status, "methods.tex is your own or has been edited" in outcome.err) == (2, True)
-    assert ((tmp_path / "out/methods.tex").read_text(), (tmp_path / "out/table.tex").read_text()) == (
-        "my own words",
-        table,
-    )
+    assert (outcome.status, "methods.tex is your own or has been edited" in outcome.err) == (0, True)
+    assert (tmp_path / "out/methods.tex").read_text() == "my own words"
+    assert all("Ours" in (tmp_path / "out" / name).read_text() for name in ("table.tex", "methods.new.tex"))
     assert ldct_bench.workflows.configs.config.resolve_config(file, {}).methods == ("redcnn",)
 
 
@@ -200,7 +213,15 @@ def test_a_config_file_makes_a_revision_one_command_and_edits_are_never_lost(run
         ("--rename redcnn=Gaussian", "two methods would be called"),
         ("--rename Ours", "METHOD=TITLE"),
         ("--metrics psnr,lpips", "--metrics lpips`"),
-        ("--metrics psnr,parameters", "The costs are in "),
+        ("--metrics psnr,params", "did you mean 'parameters'"),
+        ("--metrics psnr@livre", "unknown region, data set or dose of this table 'livre': choose from whole, "),
+        ("--metrics time@0.25", "write it without @0.25"),
+        ("--metrics physics:cho_dprime", "ldct-bench physics "),
+        ("--metrics rating:overall", "ldct-bench readers "),
+        ("--metrics radiomics:glcm", "--metrics radiomics`"),
+        ("--metrics sfrc_added", "--metrics sfrc_added`"),
+        ("--regions liver", "unknown region 'liver'"),
+        ("--methods gaussian --ours redcnn", "--ours names redcnn"),
         ("--metrics psrn", "did you mean 'psnr'"),
         ("--window=-inf,inf", "LOW,HIGH"),
         ("--doses 0.1", "unknown dose"),
@@ -273,7 +294,4 @@ def test_a_column_that_could_not_be_tested_is_named(run_copy, tmp_path):
     scores.loc[(scores.metric == "ssim") & (scores.subject > "S03"), "value"] = np.nan
     scores.to_csv(run_copy / "scores.csv", index=False)
     stamp_again(run_copy)
-    assert (
-        r"to test all in SSIM at 25\% dose"
-        in (ldct_bench.paper(run_copy, out=tmp_path / "out") / "table.tex").read_text()
-    )
+    assert "A test in SSIM would need" in (ldct_bench.paper(run_copy, out=tmp_path / "out") / "table.tex").read_text()
