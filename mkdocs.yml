@@ -77,6 +77,7 @@ nav:
       - reference/beyond-psnr.md
       - reference/masks.md
       - reference/reports.md
+      - reference/paper.md
       - reference/viewer.md
       - reference/physics.md
       - reference/readers.md

@@ -57,7 +57,7 @@ NO_FLAG = {
         *("definitions", "threads", "cores", "slurm", "checkpoint_seconds"),
     },
     "evaluate": {"preset", "settings", "definitions", "threads", "cores", "slurm", "checkpoint_seconds"},
-    "paper": {"column_mm", "text_mm"},
+    "paper": {"column_mm", "text_mm", "latex"},
     "readers": {"title", "instructions", "criteria"},
     **{command: set() for command in ("physics", "report", "denoise", "score", "simulate", "methods", "status")},
 }

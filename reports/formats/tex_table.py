@@ -57,6 +57,8 @@ class _TypesetCell:
 
 
 def _typeset(cell: Cell, letters: dict[str, str], side: str, starred_column: bool) -> _TypesetCell:
+    if cell.latex:
+        return _TypesetCell(cell.latex, _width_pt(cell.text + " [10]" * ("\\cite" in cell.latex)))
     lines = _wrapped(cell.text) if cell.value is None else [cell.text]
     style = {"best": r"\textbf{%s}", "second": r"\underline{%s}", "": "%s"}[cell.rank]
     shown = [style % tex(line).replace(r" \ensuremath{\pm} ", r"\,\ensuremath{\pm}\,") for line in lines]
@@ -106,9 +108,11 @@ class TexTable:
     """A table's LaTeX, in pieces.
 
     `text` alternates between what stays as it is, and the rows of one part, which the page reorders when sorted.
+    `tabulars` are the parts alone.
     """
 
     text: list[str | list[str]]
+    tabulars: list[str]
 
     def __str__(self) -> str:
         return "".join("".join(piece) for piece in self.text)
@@ -119,6 +123,7 @@ def tex_table(table: Table, label: str, page: PageWidths = PageWidths()) -> TexT
     marks = dict.fromkeys(mark for row in table.rows for cell in row for mark in cell.marks)
     letters = {mark: ascii_lowercase[n % 26] * (1 + n // 26) for n, mark in enumerate(marks)}
     sides, spans = ["l", *"r" * (len(table.header) - 1)], table.spans or [""] * len(table.header)
+    tabulars: list[str] = []
     starred = [any(row[n].starred for row in table.rows) for n in range(len(sides))]
     rows = [[_typeset(cell, letters, sides[n], starred[n]) for n, cell in enumerate(row)] for row in table.rows]
     headings = [[line for part in title.split("\n") for line in _wrapped(part)] for title in table.header]
@@ -154,6 +159,7 @@ def tex_table(table: Table, label: str, page: PageWidths = PageWidths()) -> TexT
         ]
         text += ["\n".join(head), [" & ".join(row[n].tex for n in part) + " \\\\\n" for row in rows]]
         text.append("\\bottomrule\n\\end{tabular}\\par\\smallskip\n")
+        tabulars.append("".join([*text[-3], *text[-2], "\\bottomrule\n\\end{tabular}"]))
     if notes.strip():
         text.append(f"\\parbox{{\\linewidth}}{{\\raggedright {notes.strip()}}}\n")
-    return TexTable([*text, f"\\end{{{kind}}}\n"])
+    return TexTable([*text, f"\\end{{{kind}}}\n"], tabulars)

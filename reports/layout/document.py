@@ -24,7 +24,8 @@ class Cell:
     `value` sorts the column and goes into CSV files, where `slice_mean` and `spread` get columns of their own.
 
     A note may go `below`. `marks` are what a table must say of a method, and `link` a test pair's number and a method
-    to view it with. A `worrying` value lies beyond a limit that the caption states.
+    to view it with. A `worrying` value lies beyond a limit that the caption states. `latex` is typeset in place of
+    `text`, unescaped.
     """
 
     text: str
@@ -34,6 +35,7 @@ class Cell:
     note: str = ""
     rank: Literal["best", "second", ""] = ""
     colour: str = ""
+    latex: str = ""
     below: bool = False
     marks: tuple[str, ...] = ()
     starred: bool = False

@@ -2,6 +2,7 @@
 
 import io
 import re
+from copy import copy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -13,11 +14,13 @@ from ldct_bench import Results
 from ldct_bench.cli.ranking import print_ranking
 from ldct_bench.evaluation.manuscript import Manuscript
 from ldct_bench.evaluation.selection import Pick, Selection
-from ldct_bench.evaluation.summary import Summary
+from ldct_bench.evaluation.summary import PLACE, Summary
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.reports.formats.csv_table import csv_lines
 from ldct_bench.reports.formats.tex_table import tex_table
-from ldct_bench.reports.manuscript.table import paper_table
+from ldct_bench.reports.manuscript.columns import columns_of
+from ldct_bench.reports.manuscript.markup import Markup
+from ldct_bench.reports.manuscript.table import paper_table, written_out
 from ldct_bench.reports.plain_tables import markdown
 from ldct_bench.reports.scores import datasets, failures, findings, tables
 
@@ -42,9 +45,14 @@ def summary_of(run, slices, psnr, baseline):
 
 
 def manuscript_table(summary):
-    blocks = [replace(block, rows=block.rows.assign(key="1/" + block.rows["key"])) for block in summary.blocks]
-    selection = Selection({0: summary}, [Pick(0, key) for key in summary.methods], {}, blocks, 0)
-    return paper_table(Manuscript(selection, [], Pick(0, summary.baseline), [], (0, 1), False, None, True, "", 0, 0))
+    places = summary.primary_block.rows[PLACE].drop_duplicates().itertuples(index=False)
+    entry = next(iter(summary.tested.values()))
+    summary = copy(summary)
+    summary.tested = {n: replace(entry, **place._asdict()) for n, place in enumerate(places)}
+    selection = Selection.of([summary], summary.blocks, {Pick(0, key): title for key, title in summary.titles.items()})
+    manuscript = Manuscript([selection], Pick(0, summary.baseline), ["psnr", "gmsd"])
+    citations = [method.card.citation for method in summary.methods.values() if method.card.citation]
+    return written_out(paper_table(manuscript, columns_of(manuscript)), Markup(manuscript, citations))
 
 
 def marks_of(table, column):
@@ -69,7 +77,7 @@ def test_one_long_scan_does_not_outvote_nine_subjects(simulated_run, capsys):
         assert row[["PSNR (dB)", "PSNR (dB) over slices", "PSNR (dB) SD"]].tolist() == pytest.approx(
             [29.745, alpha.mean(), alpha.std(ddof=1)]
         )
-    assert "the second best holds in PSNR, GMSD." in table.caption
+    assert "the second best holds in PSNR and GMSD." in table.caption
     assert tables.seed_table(summary, summary.primary_block, "seeds").rows[1][2].value == pytest.approx(29.745)
     for table, column in (
         (tables.protocol_tables(summary, summary.primary_block)[0], 1),
