@@ -34,7 +34,10 @@ def dicom_files(series, shape=(64, 64)):
 
 
 def sets_with(catalogue):
-    return {name: replace(entry, collection=replace(TCIA, catalogue=catalogue)) for name, entry in OPEN_SETS.items()}
+    return {
+        name: replace(entry, collection=replace(entry.collection, catalogue=catalogue))
+        for name, entry in OPEN_SETS.items()
+    }
 
 
 def use_catalogue(catalogue):

@@ -9,7 +9,7 @@ import numpy as np
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.scan import Image
 from ldct_bench.core.spreadsheet import Row, read_rows
-from ldct_bench.data.phantom_series import PhantomScan, ScanGroup, SortedScans
+from ldct_bench.data.phantom_series import ScanGroup, SortedScans
 from ldct_bench.data.series_file import choice_in, number_in, refuse_unknown_columns, write_new_table
 from ldct_bench.imaging.phantom_layout import find_layout
 from ldct_bench.imaging.phantom_motion import movement
@@ -116,33 +116,32 @@ def _mean_hu(groups: Sequence[ScanGroup], *, without_inserts: bool = False) -> I
     return mean_hu
 
 
-def _telling_slices(located: LocatedPhantom, grid: SliceGrid) -> Iterator[tuple[int, int]]:
-    """Yield the slices of another grid that would show a move, each with the nearest slice of the mean.
+def _telling_slices(layout: Layout, reference: SliceGrid, grid: SliceGrid) -> dict[int, int]:
+    """Return the slices of a grid that would show a move, each with the reference's slice to compare it with.
 
-    A move along the axis shows at the ends of a span. In anatomy it shows anywhere.
+    They are the ends of each span, where a move along the axis shows, and a few that both grids share.
     """
-    layout, reference, count = located.layout, located.grid, len(grid.positions_mm)
-    spans = {region.span for region in (*layout.uniform, *layout.inserts)}
-    pairs = [(grid.slices_in(span), reference.slices_in(span)) for span in spans]
-    if not spans and np.isclose(grid.thickness_mm, reference.thickness_mm):
-        pairs = [([count // 3, 2 * count // 3], list(range(len(reference.positions_mm))))]
-    nearest = {}
-    for numbers, candidates in pairs:
-        for number in numbers[:1] + numbers[-1:]:
-            offsets_mm = np.abs(np.take(reference.positions_mm, candidates) - grid.positions_mm[number])
-            if spans or offsets_mm.min() < 0.2 * grid.thickness_mm:
-                nearest[number] = candidates[int(offsets_mm.argmin())]
-    yield from sorted(nearest.items())
+    offsets_mm = np.abs(np.subtract.outer(grid.positions_mm, reference.positions_mm))
+    nearest = offsets_mm.argmin(axis=1).tolist()
+    shared = [number for number, other in enumerate(nearest) if grid.is_same_slice(number, reference, other)]
+    pairs = {number: nearest[number] for number in shared[len(shared) // 8 :: max(1, -(-len(shared) // 4))]}
+    for span in {region.span for region in (*layout.uniform, *layout.inserts)}:
+        numbers, others = grid.slices_in(span), reference.slices_in(span)
+        pairs |= {number: others[offsets_mm[number, others].argmin()] for number in numbers[:1] + numbers[-1:]}
+    return dict(sorted(pairs.items()))
 
 
-def _move(located: LocatedPhantom, group: ScanGroup, scan: PhantomScan) -> str | None:
-    """Say how the phantom of a scan differs from the located one, if it does."""
-    for number, nearest in _telling_slices(located, group.grid):
-        inserts: list[Circle] = [i for i in located.layout.inserts if number in group.grid.slices_in(i.span)]
-        how = movement(located.mean_hu[nearest], located.grid, scan.read([number])[0], group.grid, inserts)
-        if how:
-            return f"the phantom in {scan.series} is not where it is in the other scans: {how}"
-    return None
+def _moves(layout: Layout, best: ScanGroup, group: ScanGroup) -> Iterator[str]:
+    """Yield a sentence for each series of a group whose phantom is not where it is in the first of the best scans."""
+    first, grid = best.scans[0], group.grid
+    pending = {scan.series: scan for scan in group.scans if scan.series != first.series}
+    for number, other in _telling_slices(layout, best.grid, grid).items():
+        regions: list[Circle] = [r for r in (*layout.uniform, *layout.inserts) if number in grid.slices_in(r.span)]
+        reference_hu, anywhere = first.read([other])[0], grid.is_same_slice(number, best.grid, other)
+        for series, scan in list(pending.items()):
+            if how := movement(reference_hu, best.grid, scan.read([number])[0], grid, regions, anywhere=anywhere):
+                del pending[series]
+                yield f"the phantom has moved between {first.series} and {series}: {how}"
 
 
 def locate_phantom(scans: SortedScans, regions_file: Path | None = None) -> LocatedPhantom:
@@ -164,13 +163,12 @@ def locate_phantom(scans: SortedScans, regions_file: Path | None = None) -> Loca
         layout = find_layout(_mean_hu([scans.truth]), grid)
     if best.without_inserts and not stated:
         layout = replace(layout, uniform=find_layout(_mean_hu(alike, without_inserts=True), grid).uniform)
-    located, notes = LocatedPhantom(layout, mean_hu, grid), []
+    notes = []
     for group in scans.groups:
-        if not any(_telling_slices(located, group.grid)):
-            notes.append(f"'{group.reconstruction}' shares no slice with the baseline in which a move would show")
-        for scan in {scan.series: scan for scan in group.scans}.values():
-            if move := _move(located, group, scan):
-                if not stated:
-                    raise UsageError(f"{move}. Leave that series out, or measure it on its own")
-                notes.append(move)
-    return replace(located, notes=tuple(dict.fromkeys(notes)))
+        if not _telling_slices(layout, grid, group.grid):
+            notes.append(f"'{group.reconstruction}' shares no slice with the baseline, so a move would go unseen")
+        for move in _moves(layout, best, group):
+            if not stated:
+                raise UsageError(f"{move}. Leave out the series on one side of the move, with --series")
+            notes.append(move)
+    return LocatedPhantom(layout, mean_hu, grid, tuple(dict.fromkeys(notes)))

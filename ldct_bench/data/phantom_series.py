@@ -15,6 +15,7 @@ from ldct_bench.core.scan import BODY_HU, Image
 from ldct_bench.core.text_tables import aligned, number
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.io.slices import Slice, natural_order
+from ldct_bench.data.open_data.download import phantom_folder
 from ldct_bench.data.scan_headers import FBP, algorithms_in
 from ldct_bench.data.series_file import REPEATS, TRUTH, SeriesRow, read_series_file, write_series_file
 from ldct_bench.data.series_guesses import ListedSeries, differing, guess_rows, list_series
@@ -243,12 +244,14 @@ def sort_series(
     """Sort the series under a folder by their headers, or as a series file says.
 
     Args:
+        scans: A folder, or the name of a phantom that `download` has fetched.
         template: Where to write a series file to fill in, if the headers leave a doubt. A file that is there is kept,
             and a place inside `scans` is changed for one beside it.
 
     Raises:
         UsageError: The headers leave a doubt, or the series file is wrong.
     """
+    scans = phantom_folder(scans)
     survey = survey_path(scans, settings, progress=progress)
     if not (listed := {series.name: series for series in list_series(survey)}):
         raise UsageError(f"{scans} holds no axial CT slices ({survey.strays() or 'it is empty'}): name another folder")

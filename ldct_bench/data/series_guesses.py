@@ -1,5 +1,6 @@
 """The rows of a series file, as far as the headers tell them, and what they leave in doubt."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -133,6 +134,8 @@ def guess_rows(listed: Sequence[ListedSeries]) -> tuple[list[SeriesRow], list[st
     rows, doubts = [], {series.name: _doubt(series, measure) for series in listed}
     for series in listed:
         row = SeriesRow(series.name, pixel_mm=None if series.header else series.stated_pixel_mm)
+        if not series.header and re.search(r"signal[ _-]?absent", series.name, re.IGNORECASE):
+            row = replace(row, has_inserts=False)
         if header := series.header:
             name = ", ".join(
                 filter(None, [f"{header.algorithm} {header.kernel}".strip(), *map(series.technique.get, parts)])

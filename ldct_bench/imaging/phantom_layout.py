@@ -7,12 +7,12 @@ import numpy as np
 
 from ldct_bench.core.scan import Image
 from ldct_bench.imaging.phantom_outline import coarsened, find_outline, robust_sd, smoothed
-from ldct_bench.imaging.phantom_parts import Circle, Layout, SliceGrid, UniformArea
+from ldct_bench.imaging.phantom_parts import Circle, Insert, Layout, SliceGrid, UniformArea
 from ldct_bench.imaging.round_inserts import SIGNIFICANT, find_inserts, noise_profile, runs, windows
 
-_LEAST_STRUCTURE_HU = {0.7: 10.0, 1.5: 4.0, 3.0: 2.0}
+_LEAST_STRUCTURE_HU = {0.7: 10.0, 1.5: 4.0, 3.0: 2.0, 6.0: 2.0}
 """After smoothing by so many mm. A scanner's own rings and shading are fainter."""
-_MOST_SHADING_HU, _LEAST_STEP_HU = 30.0, 4.0
+_MOST_SHADING_HU, _LEAST_STEP_HU, _FAINT_HU = 30.0, 4.0, 30.0
 _LEAST_WIDTH = 0.55
 """Of a uniform area, as a share of the phantom's."""
 
@@ -45,7 +45,7 @@ def _structure(image_hu: Image, grid: SliceGrid, area: Circle) -> Image | None:
         excess = np.abs(smooth_hu) / np.maximum(SIGNIFICANT * noise_hu * profile, least_hu)
         if excess.max() > 1:
             return smoothed(np.where(excess == excess.max(), np.sign(smooth_hu), 0), grid, scale_mm)
-    if noise_hu > max(1, 0.4 * robust_sd(rest_hu[inside])):  # a texture: noise has little that is so coarse
+    if noise_hu > max(1, 0.25 * robust_sd(rest_hu[inside])):  # a texture: noise has little that is so coarse
         return smooth_hu / np.abs(smooth_hu).sum()
     if np.ptp(shading_hu) > _MOST_SHADING_HU:
         rest_hu[inside] = shading_hu - shading_hu.mean()
@@ -92,6 +92,17 @@ def _uniform_areas(hu: Image, grid: SliceGrid, outline: Circle, numbers: Sequenc
     return sorted(areas, key=lambda area: area.span.from_mm)
 
 
+def _slices_touched(hu: Image, grid: SliceGrid, insert: Insert) -> range:
+    """Return an insert's slices, with those beside them that hold some of it. Alone, these may look uniform."""
+    beyond_mm, whole = grid.radii_mm(insert) - insert.diameter_mm / 2, grid.slices_in(insert.span)
+    inside, around = beyond_mm <= 0, (beyond_mm > 0) & (beyond_mm < 6)
+    is_absent = (hu[:, inside].mean(axis=1) - hu[:, around].mean(axis=1)) / insert.contrast_hu < 0.2
+    first = max((number + 1 for number in range(whole[0]) if is_absent[number]), default=0)
+    stop = min((number for number in range(whole[-1] + 1, len(hu)) if is_absent[number]), default=len(hu))
+    margin = int(abs(insert.contrast_hu) < _FAINT_HU)
+    return range(first - margin, stop + margin)
+
+
 def find_layout(hu: Image, grid: SliceGrid) -> Layout:
     """Return the layout of a stack, (slices, rows, columns). The less noise it has, the fainter the inserts found."""
     coarse_hu, coarse = coarsened(hu, grid)
@@ -99,6 +110,6 @@ def find_layout(hu: Image, grid: SliceGrid) -> Layout:
     if not outline:
         return Layout()
     inserts = find_inserts(hu, grid, coarse_hu, coarse, outline, numbers)
-    taken = {number for insert in inserts for number in grid.slices_in(insert.span)}
+    taken = {number for insert in inserts for number in _slices_touched(coarse_hu, coarse, insert)}
     areas = _uniform_areas(coarse_hu, coarse, outline, [number for number in numbers if number not in taken])
     return Layout(outline, tuple(areas), tuple(inserts))

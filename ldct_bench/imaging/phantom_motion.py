@@ -18,8 +18,8 @@ _MOST_CHANGED_MM2 = 30.0
 
 def _shift_mm(change_hu: Image, slopes: Image, where: NDArray[np.bool_], pixel_mm: float, noise_hu: float) -> float:
     """Return the shift that explains a change, or zero if noise could. `slopes` are in HU per mm, down and across."""
-    edges = slopes[:, where & (np.hypot(*slopes) > max(2, 2 * noise_hu))]
-    change_hu = change_hu[where & (np.hypot(*slopes) > max(2, 2 * noise_hu))]
+    on_edge = where & (np.hypot(*slopes) > max(2, noise_hu))
+    edges, change_hu = slopes[:, on_edge], change_hu[on_edge]
     if len(change_hu) * pixel_mm**2 < _MOST_CHANGED_MM2:
         return 0.0
     inverse = np.linalg.pinv(edges @ edges.T)
@@ -29,11 +29,21 @@ def _shift_mm(change_hu: Image, slopes: Image, where: NDArray[np.bool_], pixel_m
 
 
 def movement(
-    reference_hu: Image, reference: SliceGrid, image_hu: Image, grid: SliceGrid, inserts: list[Circle]
+    reference_hu: Image,
+    reference: SliceGrid,
+    image_hu: Image,
+    grid: SliceGrid,
+    regions: list[Circle],
+    *,
+    anywhere: bool,
 ) -> str | None:
     """Say how a slice differs from the reference's slice of the same place, if it does.
 
-    The body and each insert are tested apart, since a round phantom that has turned keeps its outline.
+    The body and each region are tested apart, since a round phantom that has turned keeps its outline.
+
+    Args:
+        anywhere: A change outside the regions counts too. It does not between slices of unlike thickness or position,
+            which show a ramp differently.
     """
     (reference_hu, reference), (image_hu, grid) = (
         coarsened(reference_hu[None], reference),
@@ -50,10 +60,12 @@ def movement(
     change_hu = after_hu - before_hu - np.median((after_hu - before_hu)[body])
     noise_hu, slopes = robust_sd(change_hu[body]), np.array(np.gradient((before_hu + after_hu) / 2, grid.pixel_mm))
     parts = [in_both & ndimage.maximum_filter(body, reach_px)]
-    parts += [in_both & grid.inside(replace(insert, diameter_mm=insert.diameter_mm + 8)) for insert in inserts]
+    parts += [in_both & grid.inside(replace(region, diameter_mm=region.diameter_mm + 8)) for region in regions]
     shift_mm = max(_shift_mm(change_hu, slopes, part, grid.pixel_mm, noise_hu) for part in parts)
     contrast_hu = ndimage.morphological_gradient(before_hu, reach_px)  # another kV scales it, by less than a third
-    is_changed = body & (np.abs(change_hu) > 0.35 * contrast_hu + 30 + 6 * noise_hu)
+    is_changed = (body if anywhere else np.any(parts[1:], axis=0)) & (
+        np.abs(change_hu) > 0.35 * contrast_hu + 30 + 6 * noise_hu
+    )
     if is_changed.sum() * grid.pixel_mm**2 > _MOST_CHANGED_MM2:
-        return "it shows other things at the same place"
-    return f"it lies about {shift_mm:.1f} mm away" if shift_mm > MOST_SHIFT_MM else None
+        return "they show other things at the same place"
+    return f"it lies about {shift_mm:.1f} mm apart in them" if shift_mm > MOST_SHIFT_MM else None

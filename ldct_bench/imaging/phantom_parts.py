@@ -127,6 +127,11 @@ class SliceGrid:
         half_mm = 0.45 * self.thickness_mm  # a regions file has rounded positions
         return [n for n, z_mm in enumerate(self.positions_mm) if span.from_mm + half_mm <= z_mm <= span.to_mm - half_mm]
 
+    def is_same_slice(self, number: int, other: "SliceGrid", other_number: int) -> bool:
+        """Tell whether a slice has the position and the thickness of another grid's."""
+        offset_mm = abs(self.positions_mm[number] - other.positions_mm[other_number])
+        return max(offset_mm, abs(self.thickness_mm - other.thickness_mm)) < 0.05 * self.thickness_mm
+
     def span_of(self, numbers: range) -> Span:
         half_mm = self.thickness_mm / 2
         return Span(self.positions_mm[numbers[0]] - half_mm, self.positions_mm[numbers[-1]] + half_mm)

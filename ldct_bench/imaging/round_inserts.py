@@ -264,6 +264,8 @@ def find_inserts(
                 disc, slab_hu, slab_noise_hu = disc_in(stretch, disc)
             else:
                 if disc and disc.distance_mm(within) + disc.diameter_mm / 2 < within.diameter_mm / 2:
-                    place = (float(disc.y_mm), float(disc.x_mm), float(disc.diameter_mm), grid.span_of(stretch))
+                    # A blur draws a curved edge inwards.
+                    diameter_mm = float(disc.diameter_mm + 2 * disc.blur_mm**2 / disc.diameter_mm)
+                    place = (float(disc.y_mm), float(disc.x_mm), diameter_mm, grid.span_of(stretch))
                     inserts.append(Insert(*place, disc.contrast_hu, _clearance_mm(slab_hu, grid, disc, slab_noise_hu)))
     return _named_apart(inserts)

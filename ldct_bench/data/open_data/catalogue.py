@@ -46,6 +46,7 @@ class Collection:
     Attributes:
         catalogue: A table of `Series`, as tools/make_catalogue.py writes it.
         not_open: What the collection has beside those, as a sentence.
+        is_phantom: It holds repeated scans of one phantom, which are for `physics`, and no pairs of patients' scans.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Collection:
     attribution: Attribution
     catalogue: Path
     not_open: str = ""
+    is_phantom: bool = False
 
     def series(self) -> list[Series]:
         with self.catalogue.open(encoding="utf-8", newline="") as file:
@@ -79,6 +81,25 @@ TCIA = Collection(
     not_open="Its heads (N…) are under NIH controlled access, and its GE patients have no low dose",
 )
 
+CT4HARMONIZATION = Collection(
+    "ct4harmonization",
+    "TCIA CT4Harmonization-Multicentric",
+    Attribution(
+        "amirian2025ct4harmonization",
+        "M. Amirian and M. Bach and O. A. Jimenez del Toro and C. Aberle and R. Schaer and V. Andrearczyk and "
+        "J.-F. Maestrati and K. Flouris and M. Obmann and C. Dromain and B. Dufour and P.-A. Poletti and "
+        "H. von Tengg-Kobligk and H. Alkadhi and E. Konukoglu and H. Müller and B. Stieltjes and A. Depeursinge",
+        "A Multi-Centric Anthropomorphic 3D CT Phantom-Based Benchmark Dataset for Harmonization "
+        "(CT4Harmonization-Multicentric)",
+        "The Cancer Imaging Archive",
+        2025,
+        "10.7937/M0PB-BH69",
+        licence=TCIA.attribution.licence,
+    ),
+    Path(__file__).with_name("ct4harmonization.csv"),
+    is_phantom=True,
+)
+
 
 @dataclass(frozen=True)
 class OpenSet:
@@ -102,6 +123,8 @@ OPEN_SETS = {
     "tcia-chest": OpenSet(TCIA, body_part="chest"),
     # The shortest abdomen scan in each part of ldct-benchmark's split.
     "tcia-sample": OpenSet(TCIA, patients=("L131", "L187", "L221")),
+    # Scanner A1's first two scans at each dose, as FBP and as iterative reconstructions.
+    "phantom-sample": OpenSet(CT4HARMONIZATION),
 }
 
 
@@ -116,6 +139,8 @@ def chosen_series(name: str, splits: Sequence[str] = (), patients: Sequence[str]
     if stray := next((split for split in splits if split not in ROLES), None):
         raise unknown("split", stray, ROLES)
     collection = OPEN_SETS[name].collection
+    if collection.is_phantom and (splits or patients):
+        raise UsageError(f"{name} is one phantom, with no split and no patients: drop --split and --patients")
     offered = [series for series in OPEN_SETS[name].series() if not splits or series.split in splits]
     known = {series.patient.casefold(): series.patient for series in offered}
     if stray := next((patient for patient in patients if patient.casefold() not in known), None):

@@ -17,7 +17,7 @@ from ldct_bench.core.names import counted
 from ldct_bench.core.progress import Display
 from ldct_bench.data.io import dicom
 from ldct_bench.data.io.images import reading
-from ldct_bench.data.open_data.catalogue import OPEN_SETS, Series, chosen_series
+from ldct_bench.data.open_data.catalogue import OPEN_SETS, Series, chosen_series, names_an_open_set
 
 if TYPE_CHECKING:
     from ldct_bench.data.open_data.bucket import Bucket, ListedObject
@@ -109,7 +109,8 @@ class Download:
         work, patients = self.collection.attribution, {series.patient for series in self.series}
         free_mb = shutil.disk_usage(next(filter(Path.exists, (self.folder, *self.folder.parents)))).free / 1e6
         size = size_label(sum(series.size_mb for series in self.series))
-        display.say(f"{self.name}: {counted(len(patients), 'patient')} of {self.collection.title}, {size}")
+        contents = f"{len(self.series)} series" if self.collection.is_phantom else counted(len(patients), "patient")
+        display.say(f"{self.name}: {contents} of {self.collection.title}, {size}")
         display.say(f"To download: {size_label(self.missing_mb)}, into {self.folder} ({size_label(free_mb)} free)")
         display.say(f"The data is {work.licence}. If you use it, cite:")
         display.say(f"  {work.authors.replace(' and ', ', ')}: {work.title}. {work.venue}, {work.year}. doi:{work.doi}")
@@ -184,6 +185,11 @@ def downloaded_series(name: str, patients: Sequence[str], display: Display) -> t
 
     What is missing is downloaded first, unless that would need the user's consent.
     """
+    if OPEN_SETS[name].collection.is_phantom:
+        raise UsageError(
+            f"{name} holds repeated scans of one phantom, and no pairs to train or score on: run `ldct-bench download "
+            f"{name}` and then `ldct-bench physics --phantom {name}`, or write --data tcia-sample for patients"
+        )
     wanted = Download(name, patients=patients)
     if wanted.missing:
         wanted.announce(display)
@@ -195,3 +201,13 @@ def downloaded_series(name: str, patients: Sequence[str], display: Display) -> t
             )
         wanted.fetch(display)
     return wanted.folder, [series.folder for series in wanted.series]
+
+
+def phantom_folder(scans: Path) -> Path:
+    """Return the cache's folder if `scans` is no path but the name of an open phantom, which must be downloaded."""
+    if scans.exists() or not (names_an_open_set(scans) and OPEN_SETS[str(scans)].collection.is_phantom):
+        return scans
+    if (wanted := Download(str(scans))).missing:
+        size = size_label(wanted.missing_mb)
+        raise UsageError(f"{scans} needs {size} that are not downloaded yet: first run `ldct-bench download {scans}`")
+    return wanted.folder
