@@ -10,7 +10,7 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.scan import Image
 from ldct_bench.core.spreadsheet import Row, read_rows
 from ldct_bench.data.phantom_series import ScanGroup, SortedScans
-from ldct_bench.data.series_file import choice_in, number_in, refuse_unknown_columns, write_new_table
+from ldct_bench.data.series_file import choice_in, number_in, refuse_misspelt_columns, write_new_table
 from ldct_bench.imaging.phantom_layout import find_layout
 from ldct_bench.imaging.phantom_motion import movement
 from ldct_bench.imaging.phantom_parts import MOST_CLEARANCE_MM, Circle, Insert, Layout, SliceGrid, Span, UniformArea
@@ -52,7 +52,7 @@ def write_regions(path: Path, layout: Layout) -> Path:
 
 
 def _region(row: Row, grid: SliceGrid) -> UniformArea | Insert:
-    refuse_unknown_columns(row, _COLUMNS)
+    refuse_misspelt_columns(row, _COLUMNS)
     x_mm, y_mm, diameter_mm, from_mm, to_mm = (
         number_in(row, key, positive=key == "diameter_mm") or 0 for key in _PLACE
     )

@@ -1,7 +1,7 @@
 """A phantom's series, sorted by reconstruction, dose and repeat."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -170,7 +170,7 @@ def _group(members: Sequence[_Member]) -> ScanGroup:
     )
 
 
-def _false_repeats(group: ScanGroup) -> list[str]:
+def _false_repeats(group: ScanGroup, listed: Mapping[str, ListedSeries]) -> list[str]:
     """Name the repeats whose middle slices share their noise, or differ in how much of it they have."""
     scans = (*group.scans, *group.without_inserts)
     images_hu = np.concatenate([scan.read([len(scan.slices) // 2]) for scan in scans])
@@ -187,7 +187,9 @@ def _false_repeats(group: ScanGroup) -> list[str]:
         doubts.append(f"{noisy.series} is noisier than {quiet.series}, so their doses or reconstructions differ")
     signs = np.sign(grains_hu)  # so that the phantom's own edges count for no more than their area
     correlations = np.tril(np.sin(np.pi / 2 * (signs @ signs.T) / solid.sum()), -1)
-    if correlations.max() > _MOST_CORRELATION:
+    # A fine texture is shared as noise is, so the times of acquisition count for more, where they tell scans apart.
+    times = {header.times for scan in scans if (header := listed[scan.series].header) and header.times}
+    if len(times) < len(scans) and correlations.max() > _MOST_CORRELATION:
         later, earlier = divmod(int(correlations.argmax()), len(scans))
         doubts.append(f"{scans[later].series} has the same noise as {scans[earlier].series}, so it is no repeat")
     return doubts
@@ -268,7 +270,7 @@ def sort_series(
         if series_file:
             raise UsageError(f"{series_file}: {error}") from None
         raise _refusal([str(error)], rows, scans, template) from None
-    doubts = [doubt for group in sorted_scans.groups for doubt in _false_repeats(group)]
+    doubts = [doubt for group in sorted_scans.groups for doubt in _false_repeats(group, listed)]
     if doubts and not series_file:
         raise _refusal(doubts, rows, scans, template)
     if left_out := len(listed) - len(rows):

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 from ldct_bench.core.errors import UsageError, unknown
@@ -27,7 +28,7 @@ _COLUMNS = {
     "hu_offset": ("huoffset",),
     "note": ("note", "notes", "comment", "comments"),
 }
-_ANSWERS = {"yes": True, "y": True, "true": True, "1": True, "x": True, "no": False, "n": False, "false": False, "0": False}  # fmt: skip
+_ANSWERS = dict.fromkeys(("yes", "y", "true", "1", "x"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ def number_in(row: Row, column: str, *, positive: bool = False) -> float | None:
     """Return a cell's number, with a decimal point or comma, or None if the cell is empty."""
     if not (cell := row[column].replace("−", "-")):
         return None
-    if re.fullmatch(r"[+-]?[1-9]\d{0,2},000", cell):
-        raise UsageError(f"{row.where}: {column} is {cell!r}, which can be read in two ways. Write it without a comma")
+    if re.fullmatch(r"[+-]?[1-9][.,]\d{3}" if "hu" in column else r"[+-]?[1-9]\d{0,2},000", cell):
+        raise UsageError(f"{row.where}: {column} is {cell!r}, which can be read in two ways. Drop any thousands mark")
     value = float(cell.replace(",", ".")) if re.fullmatch(_NUMBER, cell) else None
     if value is None or abs(value) > 1e6 or (positive and value <= 0):
         raise UsageError(f"{row.where}: {column} is {row[column]!r}. Write a {'positive ' * positive}number alone")
@@ -70,10 +71,11 @@ def choice_in(row: Row, column: str, choices: Collection[str], default: str) -> 
     return choice
 
 
-def refuse_unknown_columns(row: Row, columns: Iterable[str]) -> None:
-    """Refuse a filled column that is not read, since its heading may be a misspelt one."""
-    if title := next((title for title, cell in row.unread.items() if cell and title.strip()), None):
-        raise UsageError(f"{row.where}: {unknown('column', title, columns)}")
+def refuse_misspelt_columns(row: Row, columns: Collection[str]) -> None:
+    """Refuse a filled column that is not read, if its heading is nearly that of one that is."""
+    for title, cell in row.unread.items():
+        if cell and get_close_matches(title.lower(), columns):
+            raise UsageError(f"{row.where}: {unknown('column', title, columns)}")
 
 
 def write_new_table(path: Path, rows: Iterable[Sequence[object]]) -> Path:
@@ -103,7 +105,7 @@ def write_series_file(path: Path, rows: Iterable[SeriesRow]) -> Path:
 
 
 def _series_row(row: Row, names: Collection[str]) -> SeriesRow:
-    refuse_unknown_columns(row, _COLUMNS)
+    refuse_misspelt_columns(row, _COLUMNS)
     if (name := row["series"].replace("\\", "/").removeprefix("./").rstrip("/")) not in names:
         raise UsageError(f"{row.where}: {unknown('series', name, names)}")
     slices = choice_in(row, "slices", (POSITIONS, REPEATS, TRUTH), POSITIONS)

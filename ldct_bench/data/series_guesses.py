@@ -70,7 +70,9 @@ def list_series(survey: Survey) -> list[ListedSeries]:
         if (axes := series[0].axes) and min(abs(axes[0]), abs(axes[4])) < 0.8:
             survey.passed_over["slices that are not axial"] += len(series)
         else:
-            passes += _passes(series)
+            passes += (of_series := _passes(series))
+            if surplus := len(series) - sum(map(len, of_series)):
+                survey.passed_over["slices at a position that their series has already"] += surplus
     in_folder, listed = Counter(slices[0].path.parent for slices in passes), []
     in_file = Counter(slices[0].path for slices in passes)
     for slices in passes:

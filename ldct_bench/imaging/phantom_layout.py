@@ -13,6 +13,7 @@ from ldct_bench.imaging.round_inserts import SIGNIFICANT, find_inserts, noise_pr
 _LEAST_STRUCTURE_HU = {0.7: 10.0, 1.5: 4.0, 3.0: 2.0, 6.0: 2.0}
 """After smoothing by so many mm. A scanner's own rings and shading are fainter."""
 _MOST_SHADING_HU, _LEAST_STEP_HU, _FAINT_HU = 30.0, 4.0, 30.0
+_END_MM = 2.0
 _LEAST_WIDTH = 0.55
 """Of a uniform area, as a share of the phantom's."""
 
@@ -66,12 +67,15 @@ def _slices_with(structure: Image, hu: Image, area_hu: Image, window: range) -> 
 
 
 def _uniform_areas(hu: Image, grid: SliceGrid, outline: Circle, numbers: Sequence[int]) -> list[UniformArea]:
-    """Return the stretches in which neither a slice nor the mean of several shows anything but noise."""
+    """Return the stretches in which neither a slice nor the mean of several shows anything but noise.
+
+    They are all of one material: that of the longest.
+    """
     cores = {number: _core(hu[number], grid, outline) for number in numbers}
     least_mm, levels_hu = _LEAST_WIDTH * outline.diameter_mm, np.zeros(len(hu))
     plain = [n for n in numbers if cores[n].diameter_mm >= least_mm and _structure(hu[n], grid, cores[n]) is None]
     levels_hu[plain] = [hu[number][grid.inside(cores[number])].mean() for number in plain]
-    pending, areas = runs(plain), []
+    pending, cores_of_runs = runs(plain), dict[range, Circle]()
     while pending:
         if len(run := pending.pop()) < min(2, len(hu)):
             continue
@@ -88,8 +92,17 @@ def _uniform_areas(hu: Image, grid: SliceGrid, outline: Circle, numbers: Sequenc
                 pending += runs([number for number in run if number not in disturbed])
                 break
         else:
-            areas.append(UniformArea(core.y_mm, core.x_mm, core.diameter_mm, grid.span_of(run)))
-    return sorted(areas, key=lambda area: area.span.from_mm)
+            # The next module reaches into the end slices, by less than noise shows.
+            margin = round(_END_MM / float(np.median(np.diff(grid.positions_mm)))) if len(hu) > 1 else 0
+            kept = run[margin * (run.start > 0) : max(0, len(run) - margin * (run.stop < len(hu)))]
+            if len(kept) >= min(2, len(hu)):
+                cores_of_runs[kept] = core
+    level_hu = levels_hu[max(cores_of_runs, key=len, default=range(1))].mean()
+    return [
+        UniformArea(core.y_mm, core.x_mm, core.diameter_mm, grid.span_of(run))
+        for run, core in sorted(cores_of_runs.items(), key=lambda entry: entry[0].start)
+        if abs(levels_hu[run].mean() - level_hu) <= _LEAST_STEP_HU
+    ]
 
 
 def _slices_touched(hu: Image, grid: SliceGrid, insert: Insert) -> range:
@@ -112,4 +125,11 @@ def find_layout(hu: Image, grid: SliceGrid) -> Layout:
     inserts = find_inserts(hu, grid, coarse_hu, coarse, outline, numbers)
     taken = {number for insert in inserts for number in _slices_touched(coarse_hu, coarse, insert)}
     areas = _uniform_areas(coarse_hu, coarse, outline, [number for number in numbers if number not in taken])
+    fills_view = (
+        abs(coarse.room_mm(outline)) < coarse.pixel_mm
+        and outline.diameter_mm > (min(coarse.shape) - 5) * coarse.pixel_mm
+    )
+    # A view that is all phantom may as well be the inside of a liver, whose vessels are round.
+    if not areas and (fills_view or not inserts):
+        return Layout()
     return Layout(outline, tuple(areas), tuple(inserts))

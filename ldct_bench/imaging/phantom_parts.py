@@ -134,4 +134,4 @@ class SliceGrid:
 
     def span_of(self, numbers: range) -> Span:
         half_mm = self.thickness_mm / 2
-        return Span(self.positions_mm[numbers[0]] - half_mm, self.positions_mm[numbers[-1]] + half_mm)
+        return Span(float(self.positions_mm[numbers[0]] - half_mm), float(self.positions_mm[numbers[-1]] + half_mm))

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage, optimize, special
+from scipy import fft, ndimage, optimize, special
 
 from ldct_bench.core.scan import Image
 from ldct_bench.imaging.phantom_outline import grain_hu, robust_sd, smoothed
-from ldct_bench.imaging.phantom_parts import MOST_CLEARANCE_MM, Circle, Insert, SliceGrid
+from ldct_bench.imaging.phantom_parts import MOST_CLEARANCE_MM, Circle, Insert, SliceGrid, Span
 
 DIAMETERS_MM = (2.5, 40.0)
 LEAST_CONTRAST_HU, LEAST_LENGTH_MM = 2.0, 5.0
 SIGNIFICANT = 6.0
 """In SDs of the noise. A volume has about a million places at which noise could pass for something."""
 _SCALES_MM = 0.7 * 1.6 ** np.arange(8)
+_LEAST_CONTRAST_SDS, _ROD_MM = 4.5, 10.0
 _MOST_BLOBS = 40
 """Of one slab, the strongest first."""
 _MOST_CHANGE, _MOST_DRIFT_MM = 0.03, 0.25
@@ -48,13 +48,27 @@ def noise_profile(image_hu: Image, grid: SliceGrid, circle: Circle) -> Image:
     return np.asarray(1 + (np.clip(ratio, 1, 1.6) - 1) * np.clip(1.2 - 2.2 * radii**2, 0, None))
 
 
-def _blobs(image_hu: Image, grid: SliceGrid, within: Circle) -> list[Circle]:
-    """Return the places where a difference of Gaussians peaks above the noise, and falls off to all sides."""
-    inside = grid.inside(within)
-    flat_hu = np.where(inside, image_hu - np.median(image_hu[inside]), 0)
-    bands_hu = np.array([a - b for a, b in pairwise(smoothed(flat_hu, grid, scale) for scale in _SCALES_MM)])
+def _bands_hu(image_hu: Image, grid: SliceGrid, inside: NDArray[np.bool_]) -> Image:
+    """Return the differences between the image under each Gaussian and under the next wider one."""
+    spectrum = fft.rfft2(np.where(inside, image_hu - np.median(image_hu[inside]), 0))
+    squares = fft.fftfreq(grid.shape[0], grid.pixel_mm)[:, None] ** 2 + fft.rfftfreq(grid.shape[1], grid.pixel_mm) ** 2
+    gaussians = np.exp(-2 * np.pi**2 * _SCALES_MM[:, None, None] ** 2 * squares, dtype=np.float32)
+    return np.asarray(fft.irfft2(spectrum * -np.diff(gaussians, axis=0), grid.shape))
+
+
+def _blobs(hu: Image, grid: SliceGrid, window: range, within: Circle) -> list[Circle]:
+    """Return where a band of the window's mean peaks above the noise, and falls off to all sides."""
+    inside, image_hu, span = grid.inside(within), hu[window].mean(axis=0), grid.span_of(window)
+    bands_hu = _bands_hu(image_hu, grid, inside)
     # Strong inserts fill the wide bands, whose noise is no more than that of the narrow ones.
-    noise_hu = np.minimum.accumulate([robust_sd(band_hu[inside]) for band_hu in bands_hu])
+    noise_hu = np.minimum.accumulate([robust_sd(band_hu[inside][::3]) for band_hu in bands_hu])
+    if span.to_mm - span.from_mm > 3.5 * grid.thickness_mm:  # its halves then have independent noise, and like rods
+        half = len(window) // 2
+        change_hu = (hu[window[:half]].mean(axis=0) - hu[window[half:]].mean(axis=0)) / 2
+        changes_hu = [robust_sd(band_hu[inside][::3]) for band_hu in _bands_hu(change_hu, grid, inside)]
+        noise_hu = np.minimum(noise_hu, 1.2 * np.array(changes_hu))
+    # A wide band has few independent values, so that its noise may be well above the estimate.
+    noise_hu *= 1 + 2.5 * _SCALES_MM[:-1] * np.sqrt(3 * np.pi / inside.sum()) / grid.pixel_mm
     limits_hu = np.maximum(SIGNIFICANT * noise_hu[:, None, None] * noise_profile(image_hu, grid, within), 0.4)
     heights_hu = np.abs(bands_hu)
     peaks = np.argwhere((heights_hu == ndimage.maximum_filter(heights_hu, 3)) & (heights_hu > limits_hu) & inside)
@@ -91,10 +105,20 @@ class _Patch:
     def values(self, hu: Image) -> Image:
         return np.asarray(hu[(..., *self.box)][..., self.inside], np.float64)
 
+    def ring_means(self, values: Image, grid: SliceGrid) -> Image:
+        """Return for each pixel the mean of those that lie as far from the centre."""
+        rings = (2 * np.hypot(*self.offsets_mm) / grid.pixel_mm).astype(int)
+        return np.asarray((np.bincount(rings, values) / np.maximum(np.bincount(rings), 1))[rings])
+
     def smoothed(self, values: Image, grid: SliceGrid) -> Image:
         images = np.zeros((*values.shape[:-1], *self.inside.shape))
         images[..., self.inside] = values
         return smoothed(images, grid, max(1, grid.pixel_mm))[..., self.inside]
+
+
+def _white_sd_hu(noise_hu: float, grid: SliceGrid) -> float:
+    """Return the SD of white noise with this `grain_hu`, from which the errors of a fit follow."""
+    return noise_hu * float(np.sqrt(4 * np.pi)) / grid.pixel_mm
 
 
 def _margin_mm(circle: Circle, grid: SliceGrid) -> float:
@@ -134,12 +158,16 @@ def _fit_once(slab_hu: Image, grid: SliceGrid, start: Circle) -> _Disc:
     most = (size_mm / 3, size_mm / 3, 1.7 * size_mm, most_blur_mm)
     first = (0, 0, size_mm, most_blur_mm / 2)
     return fitted(
-        optimize.least_squares(lambda g: fitted(g)[1], first, bounds=(least, most), max_nfev=15, ftol=1e-5).x
+        optimize.least_squares(lambda g: fitted(g)[1], first, bounds=(least, most), max_nfev=10, ftol=1e-4).x
     )[0]
 
 
 def _round_disc(slab_hu: Image, grid: SliceGrid, start: Circle, noise_hu: float) -> _Disc | None:
     """Fit a disc, and return it if nothing but noise and a kernel's overshoot is left over."""
+    patch = _Patch.around(start, grid, 0.1 * start.diameter_mm + grid.pixel_mm)
+    radial_hu = patch.ring_means(values_hu := patch.values(slab_hu), grid)
+    if np.abs(patch.smoothed(values_hu - radial_hu, grid)).max() > 0.6 * np.ptp(radial_hu) + 4 * noise_hu:
+        return None  # most blobs end here, and cost no fit
     disc = _fit_once(slab_hu, grid, start)
     if disc.diameter_mm < 0.8 * DIAMETERS_MM[0] or grid.room_mm(disc) < 0:
         return None
@@ -153,11 +181,12 @@ def _round_disc(slab_hu: Image, grid: SliceGrid, start: Circle, noise_hu: float)
     ):
         return None
     patch = _Patch.around(disc, grid, margin_mm)
-    residual_hu, rings = disc.residual_hu(slab_hu, patch), (2 * np.hypot(*patch.offsets_mm) / grid.pixel_mm).astype(int)
-    radial_hu = (np.bincount(rings, residual_hu) / np.maximum(np.bincount(rings), 1))[rings]
+    radial_hu = patch.ring_means(residual_hu := disc.residual_hu(slab_hu, patch), grid)
     is_round = np.abs(patch.smoothed(residual_hu - radial_hu, grid)).max() < 0.1 * size_hu + 4 * noise_hu
     is_flat = patch.smoothed(radial_hu, grid).std() < 0.06 * size_hu + 0.7 * noise_hu
-    return disc if is_round and is_flat else None
+    shape = disc.shape(np.hypot(*patch.offsets_mm))
+    error_hu = _white_sd_hu(noise_hu, grid) / np.linalg.norm(shape - shape.mean())
+    return disc if is_round and is_flat and size_hu > _LEAST_CONTRAST_SDS * error_hu else None
 
 
 def _constant_slices(hu: Image, grid: SliceGrid, disc: _Disc, run: range, window: range, noise_hu: float) -> range:
@@ -173,7 +202,7 @@ def _constant_slices(hu: Image, grid: SliceGrid, disc: _Disc, run: range, window
     terms = np.array([np.ones_like(shifted[0]), shifted[0], *(10 * (shape - shifted[0]) for shape in shifted[1:])])
     solver, values_hu = np.linalg.pinv(terms), patch.values(hu[run.start : run.stop])
     weights = values_hu @ solver  # each slice's background, contrast, and contrast times shift
-    errors = np.linalg.norm(solver, axis=0) * noise_hu * np.sqrt(4 * np.pi) / grid.pixel_mm
+    errors = np.linalg.norm(solver, axis=0) * _white_sd_hu(noise_hu, grid)
     size_hu, in_window = abs(disc.contrast_hu), np.isin(run, window)
     limits = np.maximum(4 * errors, size_hu * np.array([_MOST_CHANGE, _MOST_CHANGE, _MOST_DRIFT_MM, _MOST_DRIFT_MM]))
     is_alike = (np.abs(weights - (disc.background_hu, disc.contrast_hu, 0, 0)) <= limits).all(axis=1)
@@ -204,6 +233,16 @@ def _clearance_mm(slab_hu: Image, grid: SliceGrid, disc: _Disc, noise_hu: float)
     is_other = np.abs(others_hu) > 0.05 * abs(disc.contrast_hu) + 5 * noise_hu
     nearest_mm = beyond_mm[is_other].min(initial=np.inf) - 1
     return float(np.clip(min(nearest_mm, grid.room_mm(disc)), margin_mm, MOST_CLEARANCE_MM))
+
+
+def _as_insert(slab_hu: Image, grid: SliceGrid, disc: _Disc, span: Span, noise_hu: float) -> Insert:
+    contrast_hu, clearance_mm = disc.contrast_hu, _clearance_mm(slab_hu, grid, disc, noise_hu)
+    if min(disc.diameter_mm / 2, clearance_mm) > 5 and abs(contrast_hu) > 10 * noise_hu:  # clear of any overshoot
+        beyond_mm = grid.radii_mm(disc) - disc.diameter_mm / 2
+        around = (beyond_mm > 4) & (beyond_mm < clearance_mm)
+        contrast_hu = float(slab_hu[beyond_mm < -3.5].mean() - slab_hu[around].mean())
+    diameter_mm = disc.diameter_mm + 2 * disc.blur_mm**2 / disc.diameter_mm  # a blur draws a curved edge inwards
+    return Insert(float(disc.y_mm), float(disc.x_mm), float(diameter_mm), span, contrast_hu, clearance_mm)
 
 
 def _is_part_of(circle: Circle, insert: Insert) -> bool:
@@ -243,6 +282,10 @@ def find_inserts(
     step_mm = float(np.median(np.diff(grid.positions_mm))) if len(hu) > 1 else LEAST_LENGTH_MM
     least_slices = min(len(hu), max(2, round(LEAST_LENGTH_MM / step_mm)))
 
+    def is_long_enough(stretch: range, disc: Circle) -> bool:
+        """Tell a rod from the middle of a sphere, which is shorter than it is wide."""
+        return len(stretch) >= max(least_slices, min(len(hu), round(min(disc.diameter_mm, _ROD_MM) / step_mm)))
+
     def disc_in(stretch: range, start: Circle) -> tuple[_Disc | None, Image, float]:
         slab_hu = hu[stretch.start : stretch.stop].mean(axis=0)
         noise_hu = grain_hu(coarse_hu[stretch.start : stretch.stop].mean(axis=0), coarse, inside)
@@ -253,19 +296,16 @@ def find_inserts(
         coarse_slab_hu, window_hu = (stack[window.start : window.stop].mean(axis=0) for stack in (coarse_hu, hu))
         window_noise_hu = grain_hu(coarse_slab_hu, coarse, inside)
         noise_hu = float(np.median([slice_noise_hu[number] for number in window]))
-        for blob in _blobs(coarse_slab_hu, coarse, within):
+        for blob in _blobs(coarse_hu, coarse, window, within):
             if any(_is_part_of(blob, insert) and insert.span.overlaps(grid.span_of(window)) for insert in inserts):
                 continue
             disc, stretch = _round_disc(window_hu, grid, blob, window_noise_hu), window
             for _ in range(2):
                 stretch = _constant_slices(hu, grid, disc, run, stretch, noise_hu) if disc else range(0)
-                if not disc or len(stretch) < least_slices:
+                if not disc or not is_long_enough(stretch, disc):
                     break
                 disc, slab_hu, slab_noise_hu = disc_in(stretch, disc)
             else:
                 if disc and disc.distance_mm(within) + disc.diameter_mm / 2 < within.diameter_mm / 2:
-                    # A blur draws a curved edge inwards.
-                    diameter_mm = float(disc.diameter_mm + 2 * disc.blur_mm**2 / disc.diameter_mm)
-                    place = (float(disc.y_mm), float(disc.x_mm), diameter_mm, grid.span_of(stretch))
-                    inserts.append(Insert(*place, disc.contrast_hu, _clearance_mm(slab_hu, grid, disc, slab_noise_hu)))
+                    inserts.append(_as_insert(slab_hu, grid, disc, grid.span_of(stretch), slab_noise_hu))
     return _named_apart(inserts)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib import patches
+from matplotlib import patches, patheffects
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -53,14 +53,22 @@ def draw_panel(axes: Axes, panel: LayoutPanel, grid: SliceGrid) -> None:
     (y_mm, x_mm), half_mm, (low_hu, high_hu) = grid.centres_mm(), grid.pixel_mm / 2, _window_hu(panel, grid)
     extent = (x_mm[0] - half_mm, x_mm[-1] + half_mm, y_mm[-1, 0] + half_mm, y_mm[0, 0] - half_mm)
     axes.imshow(panel.mean_hu, cmap="gray", vmin=low_hu, vmax=high_hu, extent=extent)
+    inserts = [region for region in panel.regions if isinstance(region, Insert)]
     for region in panel.regions:
-        radius_mm, colour = region.diameter_mm / 2, _UNIFORM_COLOUR
-        if isinstance(region, Insert):
-            radius_mm, colour = radius_mm + 1.5, _INSERT_COLOUR  # clear of the edge, which the user wants to see
-            box = {"facecolor": "black", "alpha": 0.6, "linewidth": 0, "pad": 1}
-            place = (region.x_mm, region.y_mm + radius_mm + 2)
-            axes.text(*place, region.name, color="white", size=6, ha="center", va="top", bbox=box, parse_math=False)
-        axes.add_patch(patches.Circle((region.x_mm, region.y_mm), radius_mm, fill=False, color=colour, linewidth=1))
+        # An insert's ring stands clear of its edge, which the user wants to see.
+        colour, gap_mm = (_INSERT_COLOUR, 1.5) if region in inserts else (_UNIFORM_COLOUR, 0)
+        centre_mm, radius_mm = (region.x_mm, region.y_mm), region.diameter_mm / 2 + gap_mm
+        axes.add_patch(patches.Circle(centre_mm, radius_mm, fill=False, color=colour, linewidth=0.9))
+    for number, insert in enumerate(inserts, start=1):
+        angle = np.arctan2(y_mm.mean() - insert.y_mm, x_mm.mean() - insert.x_mm)  # towards the middle, which is free
+        place_mm = (insert.x_mm, insert.y_mm) + (insert.diameter_mm / 2 + 7) * np.array([np.cos(angle), np.sin(angle)])
+        label = axes.text(place_mm[0], place_mm[1], str(number), color="white", size=6.5, ha="center", va="center")
+        label.set_path_effects([patheffects.withStroke(linewidth=1.5, foreground="black")])
+    names = [f"{number}: {insert.name}" for number, insert in enumerate(inserts, start=1)]
+    key = "\n".join("     ".join(names[start : start + 3]) for start in range(0, len(names), 3))
+    axes.annotate(
+        key, (0.5, 0), (0, -3), axes.xaxis.label, "offset points", size=6, ha="center", va="top", parse_math=False
+    )
     if not panel.regions and (is_soft := soft_tissue(panel.mean_hu, grid)).any():
         axes.contour(x_mm, y_mm[:, 0], is_soft, [0.5], colors=_UNIFORM_COLOUR, linewidths=0.8)
     kinds = dict.fromkeys("inserts" if isinstance(region, Insert) else "uniform" for region in panel.regions)
@@ -73,7 +81,7 @@ def draw_panel(axes: Axes, panel: LayoutPanel, grid: SliceGrid) -> None:
 
 def layout_figure(panels: Sequence[LayoutPanel], grid: SliceGrid) -> Figure:
     columns, rows = min(_COLUMNS, len(panels)), -(-len(panels) // _COLUMNS)
-    figure = Figure(figsize=(3.4 * columns, 3.6 * rows), layout="constrained")
+    figure = Figure(figsize=(3.4 * columns, 4.2 * rows), layout="constrained")
     for number, panel in enumerate(panels, start=1):
         draw_panel(figure.add_subplot(rows, columns, number), panel, grid)
     return figure
