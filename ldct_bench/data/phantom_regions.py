@@ -125,7 +125,7 @@ def _telling_slices(layout: Layout, reference: SliceGrid, grid: SliceGrid) -> di
     nearest = offsets_mm.argmin(axis=1).tolist()
     shared = [number for number, other in enumerate(nearest) if grid.is_same_slice(number, reference, other)]
     pairs = {number: nearest[number] for number in shared[len(shared) // 8 :: max(1, -(-len(shared) // 4))]}
-    for span in {region.span for region in (*layout.uniform, *layout.inserts)}:
+    for span in {region.span for region in layout.regions}:
         numbers, others = grid.slices_in(span), reference.slices_in(span)
         pairs |= {number: others[offsets_mm[number, others].argmin()] for number in numbers[:1] + numbers[-1:]}
     return dict(sorted(pairs.items()))
@@ -136,7 +136,7 @@ def _moves(layout: Layout, best: ScanGroup, group: ScanGroup) -> Iterator[str]:
     first, grid = best.scans[0], group.grid
     pending = {scan.series: scan for scan in group.scans if scan.series != first.series}
     for number, other in _telling_slices(layout, best.grid, grid).items():
-        regions: list[Circle] = [r for r in (*layout.uniform, *layout.inserts) if number in grid.slices_in(r.span)]
+        regions: list[Circle] = [region for region in layout.regions if number in grid.slices_in(region.span)]
         reference_hu, anywhere = first.read([other])[0], grid.is_same_slice(number, best.grid, other)
         for series, scan in list(pending.items()):
             if how := movement(reference_hu, best.grid, scan.read([number])[0], grid, regions, anywhere=anywhere):

@@ -157,7 +157,7 @@ def _group(members: Sequence[_Member]) -> ScanGroup:
                 f"{first.row.series} and {member.row.series} do not show the same places, so they are no repeats: "
                 "leave one out"
             )
-    scans = defaultdict(list)
+    scans = defaultdict[bool, list[PhantomScan]](list)
     for member, offset_mm in zip(members, offsets_mm, strict=True):
         scans[member.row.has_inserts] += member.scans(offset_mm.argmin(axis=1)[is_shared].tolist())
     return ScanGroup(
@@ -217,7 +217,7 @@ def _sorted(members: Sequence[_Member]) -> SortedScans:
             raise UsageError(f"the series of '{name}' differ in {' and '.join(parts) or 'pixel size'}: name them apart")
         if unlike := tuple(differing([by_name[name][0].series, by_name[baseline][0].series])):
             notes.append(f"'{name}' differs from '{baseline}' in {' and '.join(unlike)}, and not only in its algorithm")
-        for dose in sorted({member.row.dose for member in by_name[name]}):
+        for dose in sorted({member.row.dose or 0 for member in by_name[name]}):
             group = _group([member for member in by_name[name] if member.row.dose == dose])
             groups.append(replace(group, unlike_baseline=unlike))
     if len({bool(group.without_inserts) for group in groups}) > 1:

@@ -39,7 +39,7 @@ _ALGORITHMS = {
 }
 _UNSPECIFIC = ("IR", "DL")
 _GE_CODES = {"SS": "ASiR", "VS": "ASiR", "AR": "ASiR-V"}
-_PRIVATE_CREATORS = {"GE": "GEMS_", "PHILIPS": "ELSCINT1", "TOSHIBA": "TOSHIBA_MEC", "CANON": ("TOSHIBA_MEC", "CANON")}
+_PRIVATE_CREATORS = {"GE": "GEMS_", "PHILIPS": "ELSCINT1", "TOSHIBA": "TOSHIBA_MEC", "CANON": "TOSHIBA_MEC|CANON"}
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _silence_means_fbp(header: pydicom.Dataset, maker: str, kernel: Sequence[str
     if maker not in _PRIVATE_CREATORS or header.get("PatientIdentityRemoved") == "YES":
         return False
     creators = [" ".join(_texts(header[tag].value)) for tag in header.keys() if tag.is_private_creator]  # noqa: SIM118
-    return any(creator.startswith(_PRIVATE_CREATORS[maker]) for creator in creators)
+    return any(re.match(_PRIVATE_CREATORS[maker], creator) for creator in creators)
 
 
 def _algorithm(header: pydicom.Dataset, kernel: Sequence[str]) -> tuple[str, str]:

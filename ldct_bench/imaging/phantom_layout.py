@@ -36,34 +36,37 @@ def _structure(image_hu: Image, grid: SliceGrid, area: Circle) -> Image | None:
     inside = grid.inside(area)
     y, x = (np.nonzero(inside) - np.mean(np.nonzero(inside), axis=1, keepdims=True)) / len(inside)
     terms = np.column_stack([np.ones_like(y), y, x, y * y, y * x, x * x])
-    shading_hu = terms @ np.linalg.solve(terms.T @ terms, terms.T @ image_hu[inside])
-    rest_hu = np.zeros(grid.shape)
-    rest_hu[inside] = image_hu[inside] - shading_hu
-    profile = noise_profile(image_hu, grid, area)
+
+    def unshaded(image: Image) -> Image:
+        rest = np.zeros(grid.shape)
+        rest[inside] = image[inside] - terms @ np.linalg.solve(terms.T @ terms, terms.T @ image[inside])
+        return rest
+
+    rest_hu, profile = unshaded(image_hu), noise_profile(image_hu, grid, area)
     for scale_mm, least_hu in _LEAST_STRUCTURE_HU.items():
         smooth_hu = smoothed(rest_hu, grid, scale_mm)
         noise_hu = robust_sd(smooth_hu[inside])
         excess = np.abs(smooth_hu) / np.maximum(SIGNIFICANT * noise_hu * profile, least_hu)
         if excess.max() > 1:
-            return smoothed(np.where(excess == excess.max(), np.sign(smooth_hu), 0), grid, scale_mm)
+            return unshaded(smoothed(np.where(excess == excess.max(), np.sign(smooth_hu), 0), grid, scale_mm))
     if noise_hu > max(1, 0.25 * robust_sd(rest_hu[inside])):  # a texture: noise has little that is so coarse
-        return smooth_hu / np.abs(smooth_hu).sum()
+        return unshaded(smooth_hu)
+    shading_hu = (image_hu - rest_hu)[inside]
     if np.ptp(shading_hu) > _MOST_SHADING_HU:
-        rest_hu[inside] = shading_hu - shading_hu.mean()
-        return rest_hu / np.abs(rest_hu).sum()
+        return np.where(inside, image_hu - rest_hu - shading_hu.mean(), 0)
     return None
 
 
-def _slices_with(structure: Image, hu: Image, area_hu: Image, window: range) -> range:
-    """Return the stretch of a window in which a faint structure lies, and a slice more at each end."""
-    amounts = ((hu[window.start : window.stop] - area_hu[window.start : window.stop, None, None]) * structure).sum(
-        (1, 2)
-    )
-    sums, ends = np.append(0, np.cumsum(amounts)), np.arange(len(window) + 1)
-    lengths = ends - ends[:, None]
-    merits = np.where(lengths > 0, (sums - sums[:, None]) / np.sqrt(np.maximum(lengths, 1)), -np.inf)
-    first, stop = divmod(int(merits.argmax()), len(ends))
-    return range(window.start + first - 1, window.start + stop + 1)
+def _slices_with(structure: Image, hu: Image, run: range, window: range) -> range:
+    """Return the stretch of a run that holds a structure which shows in `window`, and a slice more at each end.
+
+    It shows first where noise adds to it, so a third as much of it counts elsewhere.
+    """
+    amounts = (hu[run] * structure).sum(axis=(1, 2))
+    in_window = np.flatnonzero(np.isin(run, window))
+    sums, top = np.append(0, np.cumsum(amounts - amounts[in_window].mean() / 3)), in_window[amounts[in_window].argmax()]
+    first, last = int(sums[: top + 1].argmin()), int(top + sums[top + 1 :].argmax())
+    return range(run.start + first - 1, run.start + last + 2)
 
 
 def _uniform_areas(hu: Image, grid: SliceGrid, outline: Circle, numbers: Sequence[int]) -> list[UniformArea]:
@@ -88,7 +91,7 @@ def _uniform_areas(hu: Image, grid: SliceGrid, outline: Circle, numbers: Sequenc
             continue
         for window in windows(run, 2):
             if (structure := _structure(hu[window].mean(axis=0), grid, core)) is not None:
-                disturbed = _slices_with(structure, hu, levels_hu, window)
+                disturbed = _slices_with(structure, hu, run, window)
                 pending += runs([number for number in run if number not in disturbed])
                 break
         else:

@@ -67,6 +67,10 @@ class Layout:
     uniform: tuple[UniformArea, ...] = ()
     inserts: tuple[Insert, ...] = ()
 
+    @property
+    def regions(self) -> list[UniformArea | Insert]:
+        return [*self.uniform, *self.inserts]
+
 
 @dataclass(frozen=True)
 class SliceGrid:

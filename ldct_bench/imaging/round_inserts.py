@@ -206,8 +206,8 @@ def _constant_slices(hu: Image, grid: SliceGrid, disc: _Disc, run: range, window
     size_hu, in_window = abs(disc.contrast_hu), np.isin(run, window)
     limits = np.maximum(4 * errors, size_hu * np.array([_MOST_CHANGE, _MOST_CHANGE, _MOST_DRIFT_MM, _MOST_DRIFT_MM]))
     is_alike = (np.abs(weights - (disc.background_hu, disc.contrast_hu, 0, 0)) <= limits).all(axis=1)
-    others_hu = values_hu - weights @ terms
-    others_hu = patch.smoothed(others_hu - others_hu[in_window].mean(axis=0), grid)
+    residuals_hu = values_hu - weights @ terms
+    others_hu = patch.smoothed(residuals_hu - residuals_hu[in_window].mean(axis=0), grid)
     is_alike &= np.abs(others_hu).max(axis=1) < 0.1 * size_hu + SIGNIFICANT * noise_hu
     # A faint insert passes those tests where it is absent too. It lies where it explains the slices best.
     gains = np.append(0, np.cumsum(weights[:, 1] / disc.contrast_hu - 0.5))
@@ -249,18 +249,16 @@ def _is_part_of(circle: Circle, insert: Insert) -> bool:
     return circle.distance_mm(insert) < insert.diameter_mm / 2
 
 
+def _is_same_rod(first: Insert, second: Insert) -> bool:
+    looks_alike = np.allclose((first.diameter_mm, first.contrast_hu), (second.diameter_mm, second.contrast_hu), 0.2)
+    return _is_part_of(first, second) and (first.span.overlaps(second.span) or looks_alike)
+
+
 def _named_apart(inserts: Sequence[Insert]) -> list[Insert]:
     """Keep the longest stretch of each rod, limit each clearance by the neighbours, and give each a name."""
     rods: list[Insert] = []
     for insert in sorted(inserts, key=lambda insert: insert.span.from_mm - insert.span.to_mm):
-        if not any(
-            _is_part_of(insert, rod)
-            and (
-                insert.span.overlaps(rod.span)
-                or np.allclose(*((r.diameter_mm, r.contrast_hu) for r in (insert, rod)), 0.2)
-            )
-            for rod in rods
-        ):
+        if not any(_is_same_rod(insert, rod) for rod in rods):
             rods.append(insert)
     named: dict[str, Insert] = {}
     for rod in sorted(rods, key=lambda rod: (-round(rod.diameter_mm), -rod.contrast_hu)):

@@ -26,8 +26,7 @@ class LayoutPanel:
 
 def layout_panels(layout: Layout, mean_hu: Image, grid: SliceGrid) -> list[LayoutPanel]:
     """Return as few panels as show every region, or else one of the middle slice."""
-    remaining: list[UniformArea | Insert] = [*layout.uniform, *layout.inserts]
-    panels = []
+    remaining, panels = layout.regions, []
     while remaining:
         last = min(grid.slices_in(region.span)[-1] for region in remaining)
         shown = tuple(region for region in remaining if last in grid.slices_in(region.span))

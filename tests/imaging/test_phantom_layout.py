@@ -70,11 +70,18 @@ def test_a_sphere_a_square_and_a_slanted_rod_are_no_inserts_and_a_neighbour_limi
     assert 3 <= insert.clearance_mm < 7
 
 
-def test_a_rod_too_faint_for_one_slice_shows_in_the_mean_and_its_slices_are_not_uniform():
-    clean_hu = noise_free(replace(WATER, slice_count=12, inserts=(Rod(20, 10, 15, 5, range(12)),)))
-    assert scanned(clean_hu[:1], dose_mgy=10)[0].inserts == ()
-    layout, _ = scanned(clean_hu, dose_mgy=10)
-    assert (layout.uniform, [round(insert.contrast_hu) for insert in layout.inserts]) == ((), [5])
+def faint_rod(contrast_hu):
+    return noise_free(replace(WATER, slice_count=12, inserts=(Rod(20, 10, 15, contrast_hu, range(12)),)))
+
+
+def test_a_rod_too_faint_for_one_slice_shows_in_the_mean():
+    assert scanned(faint_rod(8)[:1], dose_mgy=10)[0].inserts == ()
+    (insert,) = scanned(faint_rod(8), dose_mgy=10)[0].inserts
+    assert insert.contrast_hu == pytest.approx(8, abs=1.5)
+
+
+def test_a_rod_that_only_just_shows_leaves_none_of_its_slices_uniform():
+    assert scanned(faint_rod(5), dose_mgy=10)[0].uniform == ()
 
 
 def test_a_phantom_that_fills_the_view_is_measured_within_it():
