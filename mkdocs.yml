@@ -62,6 +62,7 @@ nav:
       - reference/api.md
       - reference/data.md
       - reference/open-data.md
+      - reference/phantom-scans.md
       - reference/denoised-files.md
       - reference/methods.md
       - reference/plugins.md

@@ -19,18 +19,22 @@ from ldct_bench.cli.options import (
 
 
 def download(name: str, /, *, out: Path | None = None, split: str = "", patients: str = "", yes: bool = False) -> None:
-    """Download real patients, with no account. The same command again resumes it.
+    """Download real scans, with no account. The same command again resumes it.
 
     Args:
-        name: tcia-sample (338 MB), tcia-abdomen (8.6 GB), tcia-chest (18.2 GB) or tcia (both, 26.8 GB).
+        name: tcia-sample (338 MB), tcia-abdomen (8.6 GB), tcia-chest (18.2 GB), tcia (both, 26.8 GB) or
+            phantom-sample (3.6 GB, for `physics --phantom`).
         out: The folder to download into. Default: the cache, where --data NAME looks.
         split: Only these of train, validation and test, separated by commas.
         patients: Only these, separated by commas, such as L221,C121.
         yes: Download over 1 GB without asking.
     """
+    from ldct_bench.data.open_data.catalogue import OPEN_SETS
+
     folder = ldct_bench.download(name, out, split=split, patients=patients, yes=yes)
     print(f"The scans are in {folder}")
-    print("To use them, give that folder as --data." if out else f"To use them: --data {name}")
+    flag = "physics --phantom" if OPEN_SETS[name].collection.is_phantom else "--data"
+    print(f"To use them, give that folder as {flag}." if out else f"To use them: {flag} {name}")
 
 
 def data(
