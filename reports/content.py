@@ -3,31 +3,48 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ldct_bench.core.files import digest
 from ldct_bench.core.names import counted
-from ldct_bench.evaluation.measures import measures_of
-from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.evaluation.limits import line_of_limits
+from ldct_bench.evaluation.summary import Summary
+from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
 
-from .beyond.measures import bias_notices, lesion_finding
+from .beyond.measures import bias_notices
 from .beyond.section import beyond_items
+from .beyond.trade_off import trade_off_items
 from .images import pictures
 from .images.cases import MOST_CASES, Case, choose_cases
-from .layout.document import Document, Figure, Heading, Item, Section, Table, Tabs, Text, file_name, of_block, tabs
+from .layout.document import (
+    Document,
+    Figure,
+    Heading,
+    Item,
+    Section,
+    Table,
+    Tabs,
+    Text,
+    file_name,
+    of_block,
+    tabs,
+    title_and_notes,
+)
 from .layout.saving import FigureSaver, SavedFigure
-from .layout.style import drawing
+from .layout.style import drawing, joined, span_label
 from .physics.section import measured_keys, physics_items
 from .prose import methodology
 from .prose.provenance import caveat
+from .prose.terms import term_items
 from .readers.section import rated_keys, reader_items, reader_verdict
-from .scores import charts, datasets, findings, tables
+from .scores import charts, datasets, findings, leads, tables
 from .scores.failures import failure_items
 from .scores.masks import mask_items
 from .scores.published import published_items
+from .scores.sections import at_every_dose, cost_items, opening_items, protocol_items, score_items, statistics_items
 
-MOST_BOXPLOTS, MOST_REGION_TABLES, MOST_EXHIBITORS = 8, 48, 5
+MOST_REGION_TABLES, MOST_EXHIBITORS = 48, 5
 TITLE = "Low-dose CT denoisers compared"
 
 
@@ -42,71 +59,19 @@ class Content:
     saved_figures: Mapping[str, SavedFigure] = field(default_factory=dict)
 
 
-def _at_every_dose(summary: Summary) -> list[Block]:
-    """Return the primary block, and then the others that differ from it in dose alone."""
-    others = [
-        block
-        for block in summary.blocks
-        if block.family == summary.primary_block.family and block is not summary.primary_block
-    ]
-    return [summary.primary_block, *others]
-
-
-def _scores(summary: Summary) -> list[Item]:
-    blocks, first = summary.blocks, summary.blocks.index(summary.primary_block)
-    items = tabs([tables.score_table(summary, block, file_name("scores", block)) for block in blocks], first)
-    items += tabs(
-        [charts.boxplots(summary, b, file_name("boxplots", b)) for b in blocks[:MOST_BOXPLOTS]],
-        min(first, MOST_BOXPLOTS - 1),
-    )
-    if any(job.train_dose != "all" for job in summary.results.jobs):
-        items.append(tables.transfer_table(summary))
-    families = {b.family: [other for other in blocks if other.family == b.family and other.dose] for b in blocks}
-    names = {family: "-".join(("dose", *filter(None, family))) for family in families}
-    return items + tabs(
-        [
-            charts.dose_curves(summary, at_doses, names[family])
-            for family, at_doses in families.items()
-            if len(at_doses) > 1
-        ]
-    )
-
-
-def _statistics(summary: Summary) -> list[Item]:
-    scoring, primary_block = summary.results.scoring, summary.primary_block
-    chosen = "the first method" if summary.results.data.is_evaluation else "the best on validation slices"
-    if scoring.baseline == summary.baseline:
-        chosen = scoring.baseline_rule
-    seeded = any(method.seeds > 1 for method in summary.methods.values())
-    intro = (
-        f"The baseline is {summary.methods[summary.baseline].label}, {chosen}. The subject is the unit, since slices "
-        "of one patient are not independent. A large p does not show that two methods are equal. "
-        + (
-            "Seeds are averaged before testing, and their spread is given separately. Where a method has one "
-            "seed, a test speaks of those weights alone."
-            if seeded
-            else "With one seed, a test speaks of these weights, not of the method."
-        )
-    )
-    if len(summary.results.data.splits) > 1:
-        intro += " Folds share training data, so their tests are somewhat optimistic."
-    comparisons = [
-        tables.comparison_table(summary, block, metric, file_name(f"differences-{metric.replace('_', '-')}", block))
-        for block in sorted(summary.blocks, key=lambda block: block is not primary_block)
-        for metric in block.metrics
-    ]
-    items = [Text(intro), *tabs([table for table in comparisons if table.rows])]
-    if seeded:
-        items += tabs(
-            [tables.seed_table(summary, b, file_name("seeds", b)) for b in summary.blocks],
-            summary.blocks.index(primary_block),
-        )
-    return items
-
-
 def _images(summary: Summary, cases: Sequence[Case]) -> list[Item]:
+    advice = Text("A smooth image is not always a true one.", "Look before you choose.", is_finding=True)
+    figures = [
+        replace(pictures.side_by_side(summary, case, f"slices-{n}"), printed=case.entry.dose == cases[0].entry.dose)
+        for n, case in enumerate(cases, start=1)
+    ]
+    return [advice, *tabs(figures)]
+
+
+def _close_ups(summary: Summary, cases: Sequence[Case]) -> list[Item]:
     numbered = list(enumerate(cases, start=1))
-    items = tabs([pictures.side_by_side(summary, case, f"slices-{n}") for n, case in numbered])
+    lead = "The boxed regions enlarged, and each output minus its reference."
+    items: list[Item] = [Text("Anatomy that shows in such a difference was changed.", lead, is_finding=True)]
     with_regions = [(n, case) for n, case in numbered if case.regions]
     items += tabs([replace(pictures.zooms(summary, case, f"zooms-{n}"), printed=n <= 2) for n, case in with_regions])
     differences = [
@@ -133,10 +98,20 @@ def _regions(summary: Summary) -> list[Item]:
     ]
     figures = [
         of_block(charts.region_means(summary, region_blocks), block, primary_block)
-        for block in _at_every_dose(summary)
+        for block in at_every_dose(summary)
         if (region_blocks := [b for b in blocks if (b.dose, b.family) == (block.dose, block.family)])
     ]
-    return [Text(rule), *tabs(figures), *tabs(score_tables)]
+    verdicts = [
+        text
+        for whole in at_every_dose(summary)
+        for text in leads.who_leads(
+            summary,
+            whole,
+            {b.region: b.ranking() for b in blocks if (b.dose, b.family) == (whole.dose, whole.family)},
+            "region",
+        )
+    ]
+    return [*verdicts, Text(rule), *tabs(figures), *tabs(score_tables)]
 
 
 def _applied(summary: Summary, case: Case) -> list[Item]:
@@ -145,7 +120,17 @@ def _applied(summary: Summary, case: Case) -> list[Item]:
         return []
     used = len(summary.results.applied_scores[["scan", "slice"]].drop_duplicates())
     intro = f"Measured on {used} of {counted(applied.slices_found, 'slice')}, taken from the middle of each scan."
-    return [Text(intro), tables.applied_table(summary), *pictures.applied(summary, case.window_hu)]
+    noise_hu = summary.counted(summary.results.applied_scores).groupby("key")["noise_hu"].mean()
+    left_hu = noise_hu.drop(INPUT, errors="ignore").dropna()
+    lead = "Nothing can be scored without a reference."
+    if len(left_hu):
+        span = span_label((left_hu.min(), left_hu.max()))
+        lead = f"On scans that have no reference, the methods leave {span} HU of noise."
+    return [
+        Text(intro, lead, is_finding=True),
+        tables.applied_table(summary),
+        *pictures.applied(summary, case.window_hu),
+    ]
 
 
 def _exhibits(summary: Summary) -> list[Item]:
@@ -160,14 +145,16 @@ def _exhibits(summary: Summary) -> list[Item]:
                 Figure(f"inside-{count}-{number + 1}", f"{text} {caption}", file, tab=method.card.title)
             )
     items = [item for like in by_name.values() for item in tabs(like)]
-    if len(offering) > MOST_EXHIBITORS:
-        more = f"Of {len(offering)} methods, the first {MOST_EXHIBITORS}. Each job's folder has its figures."
-        return [Text(more), *items]
-    return items
+    if not offering:
+        return []
+    more = f"Of {len(offering)} methods, the first {MOST_EXHIBITORS}. Each job's folder has its figures."
+    lead = f"What goes on inside {joined(summary.titles[key] for key in offering[:MOST_EXHIBITORS])}."
+    return [Text(more * (len(offering) > MOST_EXHIBITORS), lead, is_finding=True), *items]
 
 
 def _methods(summary: Summary, paragraph: str) -> list[Item]:
-    items: list[Item] = [Text(paragraph)]
+    lead = "How this run was made, and where each method departs from its paper."
+    items: list[Item] = [Text("", lead, is_finding=True), Text(paragraph)]
     for method in summary.methods.values():
         card, facts = method.card, method.jobs[0].facts
         fitted = "; ".join(f"{name.replace('_', ' ')}: {value:g}" for name, value in facts.items())
@@ -195,35 +182,15 @@ def _with_caveat(summary: Summary, item: Item, keys: Collection[str] = (), *, ac
     return replace(item, caption=f"{item.caption} {text}".strip())
 
 
-def _answers(summary: Summary) -> list[Item]:
-    primary_block = summary.primary_block
-    others = [findings.answer(summary, block) for block in summary.blocks if block is not primary_block]
-    verdicts = [
-        lesion_finding(measures_of(summary, primary_block)),
-        *findings.other_metrics(summary),
-        *reader_verdict(summary),
-    ]
-    return [findings.answer(summary, primary_block), *verdicts, *others]
+def _readers(summary: Summary) -> list[Item]:
+    """Give the section on readers, where each verdict's first sentence joins its lead as a finding."""
 
+    def as_finding(verdict: Text) -> Text:
+        first, rest = title_and_notes(verdict.text)
+        return Text(rest, f"{verdict.lead} {first}", is_finding=True)
 
-def _protocols(summary: Summary) -> tuple[list[Item], list[Item]]:
-    """Return the items of the section on protocols, and the rankings that only the page shows."""
-    side_by_side, rankings = [], []
-    for block in _at_every_dose(summary):
-        table, ranked = tables.protocol_tables(summary, block)
-        side_by_side.append(of_block(table, block, summary.primary_block))
-        rankings += [of_block(ranking, block, summary.primary_block) for ranking in ranked]
-    first = [table.tab for table in rankings].index(summary.primary_block.protocol)
-    return tabs(side_by_side), [Tabs(rankings, first)]
-
-
-def _costs(summary: Summary) -> list[Item]:
-    against_cost = [
-        of_block(figure, block, summary.primary_block)
-        for block in _at_every_dose(summary)
-        if (figure := charts.quality_against_cost(summary, block))
-    ]
-    return [tables.cost_table(summary), *tabs(against_cost), *filter(None, [charts.validation_curves(summary)])]
+    verdicts: dict[Item, Item] = {verdict: as_finding(verdict) for verdict in reader_verdict(summary)}
+    return [verdicts.get(item, item) if isinstance(item, Text) else item for item in reader_items(summary)]
 
 
 @lru_cache(maxsize=1)
@@ -234,7 +201,9 @@ def content(results: Results) -> Content:
     title = results.scoring.study.title if results.scoring.study else TITLE
     if not first.blocks:
         failures = [Text(f"{job.status}.", job.card.title, True) for job in results.jobs]
-        return Content(summaries, Document(title, subtitle, [Section("answer", "No job has finished", failures)], ""))
+        return Content(
+            summaries, Document(title, subtitle, [Section("unfinished", "No job has finished", failures, False)], "")
+        )
     most = MOST_CASES if len(summaries) == 1 else max(1, 4 // len(summaries))  # of each, to bound the page's size
     cases = {summary: choose_cases(summary, most) for summary in summaries.values()}
     paragraphs = methodology.methods_paragraphs(list(summaries.values()))
@@ -251,31 +220,40 @@ def content(results: Results) -> Content:
         return datasets.in_turn({name: once(items_of, summary) for name, summary in summaries.items()})
 
     overview = datasets.overview(summaries) if len(summaries) > 1 else []
-    answer = [*findings.caveats(summaries), *(_with_caveat(first, item, across_datasets=True) for item in overview)]
-    protocols = {summary: _protocols(summary) for summary in summaries.values()}
+    limits, suffixes = line_of_limits(summaries), datasets.file_suffixes(list(summaries))
+    openings = {
+        name: once(partial(opening_items, limits=limits, suffix=suffixes[name]), summary)
+        for name, summary in summaries.items()
+    }
+    answer = [
+        *datasets.side_by_side(openings),
+        *(_with_caveat(first, item, across_datasets=True) for item in overview),
+        *per_dataset(lambda summary: [*reader_verdict(summary)]),
+    ]
+    notices = per_dataset(lambda summary: [*findings.notices(summary), *bias_notices(summary)])
+    protocols = {summary: protocol_items(summary) for summary in summaries.values()}
     with drawing(), FigureSaver() as saver:
 
-        def section(name: str, heading: str, items: Sequence[Item]) -> Section:
+        def section(name: str, heading: str, items: Sequence[Item], *, is_folded: bool = True) -> Section:
             """Make a section, and have its figures saved while the next ones are made."""
-            for figure in (new_section := Section(name, heading, items)).all(Figure):
-                saver.add(figure.name, figure.drawing, has_images=figure.has_images)
+            for figure in (new_section := Section(name, heading, items, is_folded)).all(Figure):
+                saver.add(figure.name, figure.drawing)
             return new_section
 
         sections = [
-            section("answer", "Result", [*answer, *per_dataset(_answers)]),
-            section(
-                "notices",
-                "Notices",
-                per_dataset(lambda summary: [*findings.notices(summary), *bias_notices(summary)]),
-            ),
+            section("answer", "Result", answer, is_folded=False),
+            section("images", "Images", per_dataset(lambda summary: _images(summary, cases[summary])), is_folded=False),
+            section("trade-off", "Gain against lesions", per_dataset(trade_off_items), is_folded=False),
+            section("limits", "Limits", findings.caveats(summaries)),
+            section("notices", "Notices", [*findings.notices_finding(notices), *notices]),
             section("paper", "Beside the paper", once(published_items)),
-            section("scores", "Scores", per_dataset(_scores)),
+            section("scores", "Scores", per_dataset(score_items)),
             section("beyond", "Beyond PSNR", in_turn(beyond_items)),
             section("failures", "Where methods fail", per_dataset(failure_items)),
-            section("images", "Images", per_dataset(lambda summary: _images(summary, cases[summary]))),
+            section("close-ups", "Close-ups", per_dataset(lambda summary: _close_ups(summary, cases[summary]))),
             section("masks", "Masks", per_dataset(mask_items)),
             section("regions", "Regions", per_dataset(_regions)),
-            section("statistics", "Statistics", per_dataset(_statistics)),
+            section("statistics", "Statistics", per_dataset(statistics_items)),
             section("protocols", "Protocols", per_dataset(lambda summary: protocols[summary][0])),
             section(
                 "physics",
@@ -290,7 +268,7 @@ def content(results: Results) -> Content:
                 "readers",
                 "Readers",
                 datasets.in_turn(
-                    {name: once(reader_items, summary, rated_keys(summary)) for name, summary in summaries.items()}
+                    {name: once(_readers, summary, rated_keys(summary)) for name, summary in summaries.items()}
                 ),
             ),
             section("inside", "Inside the methods", _exhibits(first)),
@@ -302,11 +280,12 @@ def content(results: Results) -> Content:
                     for item in _applied(first, cases[first][0])
                 ],
             ),
-            section("costs", "Cost and training", once(_costs)),
+            section("costs", "Cost and training", once(cost_items)),
             section("methods", "Methods", _methods(first, paragraphs[0])),
         ]
         saved_figures = saver.finish()
     filled, references = [part for part in sections if part.items], methodology.references(list(cases))
+    filled.insert(-1, Section("terms", "Terms", term_items(filled)))
     document = Document(title, subtitle, filled, " ".join(paragraphs), references)
     (rankings,) = per_dataset(lambda summary: protocols[summary][1])
     return Content(summaries, document, cases, rankings, saved_figures)

@@ -13,36 +13,49 @@ from ldct_bench.store.results import Results
 from ldct_bench.viewer import stage
 
 from .content import Content, content
-from .formats.csv_table import csv_lines
+from .formats.csv_table import csv_lines, pasted_rows
 from .formats.per_slice import per_slice_data
 from .formats.templating import TEMPLATES, environment, with_citations
 from .formats.tex_table import tex_table
 from .images.viewer import viewer_data
 from .layout.document import Figure, Table, Tabs
+from .layout.saving import SavedFigure
+from .layout.theme import on_dark
+from .prose.terms import TERMS
 
-PAGE_BYTES, FIGURE_BYTES, LEAST_VIEWER_BYTES = 23_000_000, 9_000_000, 4_000_000
-_SCRIPTS = ("address.js", "tables.js", "page.js", "viewer.js", "slices.js")
-_STYLES = ("viewer.css", "page.css")
+PAGE_BYTES, FIGURE_BYTES, LEAST_VIEWER_BYTES = 23_000_000, 9_000_000, 3_000_000
+SMALL_RUN_PAIRS, SMALL_PAGE_BYTES = 100, 11_900_000
+_SCRIPTS = ("address.js", "tables.js", "page.js", "viewer.js", "slices.js", "figures.js", "terms.js")
+_STYLES = ("viewer.css", "page.css", "opening.css")
 _VIEWER_DATA = "<!-- the viewer's data -->"
 
 
-def _figures(report: Content) -> dict[str, str]:
-    """Return the data URLs of as many figures as fit, by name: those that show at first, then charts, then scans."""
+def _figures(report: Content) -> dict[str, SavedFigure]:
+    """Return all the figures that fit, by name: those that show at first, then charts, then scans."""
     items = [item for section in report.document.sections for item in section.items]
     first = {id(item.items[item.first] if isinstance(item, Tabs) else item) for item in items}
-    sources, spent = {}, 0
+    held, room_bytes = {}, FIGURE_BYTES
     for figure in sorted(report.document.all(Figure), key=lambda figure: (id(figure) not in first, figure.has_images)):
-        source = report.saved_figures[figure.name].data_url
-        if (spent := spent + len(source)) > FIGURE_BYTES:
-            break
-        sources[figure.name] = source
-    return sources
+        if len((saved := report.saved_figures[figure.name]).packed_svg) <= room_bytes:
+            held[figure.name] = saved
+            room_bytes -= len(saved.packed_svg)
+    return held
+
+
+def _page_bytes(report: Content) -> int:
+    """Return the size at which the page aims. A small run's is small enough to be sent by mail."""
+    pairs = sum(len(summary.tested) for summary in report.summaries.values())
+    return min(PAGE_BYTES, SMALL_PAGE_BYTES) if pairs <= SMALL_RUN_PAIRS else PAGE_BYTES
 
 
 def _exports(tables: list[Table], tag: str) -> str:
-    """Pack each table's CSV and LaTeX for the page: as JSON, then raw deflate, then base64."""
+    """Pack each table's text, CSV and LaTeX for the page: as JSON, then raw deflate, then base64."""
     files = {
-        table.name: {"csv": csv_lines(table), "tex": tex_table(table, f"tab:{table.name}-{tag}").text}
+        table.name: {
+            "text": pasted_rows(table),
+            "csv": csv_lines(table),
+            "tex": tex_table(table, f"tab:{table.name}-{tag}").text,
+        }
         for table in tables
     }
     return base64.b64encode(zlib.compress(json.dumps(files).encode(), wbits=-15)).decode()
@@ -57,6 +70,7 @@ class HtmlPage(Report):
         env.filters["cited"] = lambda text: Markup(
             with_citations(text, references, escape, lambda n, _: f'<a href="#reference-{n}">[{n}]</a>')
         )
+        env.filters["on_dark"] = on_dark
         rankings = report.rankings.items if isinstance(report.rankings, Tabs) else []
         tables = [*report.document.all(Table), *(item for item in rankings if isinstance(item, Table))]
         doses = dict.fromkeys(
@@ -73,11 +87,13 @@ class HtmlPage(Report):
             primary_dose=dose_label(first.primary_block.dose) if report.cases else "",
             per_slice=per_slice_data(report.summaries) if report.cases else None,
             viewer_data=Markup(_VIEWER_DATA),
+            terms=TERMS,
+            has_notices=any(section.name == "notices" for section in report.document.sections),
             windows=stage.WINDOWS_HU,
             style=Markup("\n".join((TEMPLATES / name).read_text(encoding="utf-8") for name in _STYLES)),
             script=Markup("\n".join(scripts)),
         )
         if report.cases:  # the viewer gets what room is left
-            viewer = viewer_data(report.cases, max(LEAST_VIEWER_BYTES, PAGE_BYTES - len(page.encode())))
+            viewer = viewer_data(report.cases, max(LEAST_VIEWER_BYTES, _page_bytes(report) - len(page.encode())))
             page = page.replace(_VIEWER_DATA, env.from_string("{{ viewer | tojson }}").render(viewer=viewer))
         (folder / "index.html").write_text(page, encoding="utf-8")

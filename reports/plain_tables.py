@@ -18,6 +18,7 @@ def _markdown(text: str) -> str:
 def markdown(table: Table) -> str:
     def shown(cell: Cell) -> str:
         text = {"best": "**{}**", "second": "<u>{}</u>", "": "{}"}[cell.rank].format(_markdown(cell.text))
+        text += " **!**" * cell.worrying
         return f"{text} ({_markdown(cell.note)})" if cell.note else text
 
     rule = ["---", *["---:"] * (len(table.header) - 1)]

@@ -15,19 +15,25 @@ from playwright.sync_api import Page, sync_playwright
 import ldct_bench
 
 IMAGES = Path(__file__).parents[1] / "docs/images"
-WIDTH_PX, HEIGHT_PX = 1200, 748
+WIDTH_PX, HEIGHT_PX = 1366, 768
 
 
 def save(png: bytes, name: str) -> None:
     picture = Image.open(io.BytesIO(png)).convert("RGB")
     picture.thumbnail((WIDTH_PX, 2 * WIDTH_PX))
-    picture.save(IMAGES / f"{name}.webp", quality=72, method=6)
+    picture.save(IMAGES / f"{name}.webp", quality=80, method=6)
 
 
 def photograph_report(page: Page, run: Path) -> None:
     page.goto((run / "report/index.html").as_uri())
-    save(page.screenshot(), "report")
-    page.add_style_tag(content="nav, .tools { display: none }")
+    page.wait_for_function("[...document.images].every(image => image.naturalWidth)")
+    page.add_style_tag(content=".tools { display: none } #answer { min-height: 100vh }")
+    card = page.locator("#answer .opening:not([hidden])").bounding_box()
+    assert card
+    save(page.screenshot(clip={"x": 0, "y": 0, "width": WIDTH_PX, "height": card["y"] + card["height"] + 20}), "report")
+    page.add_style_tag(content="nav { display: none }")
+    page.get_by_role("link", name="Open all").click()
+    save(page.locator("#trade-off figure:not([hidden]) img").screenshot(), "gain-lesions")
     save(page.locator("#table-scores-abdomen-dose25").screenshot(), "scores")
     save(page.locator("#figure-slices-1 img").screenshot(), "simulated")
 

@@ -1,4 +1,4 @@
-"""A run's ranking as the terminal and a notebook show it. Every number is read from a `Summary`."""
+"""A run's scorecard and ranking as the terminal and a notebook show it. Every number is read from a `Summary`."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,11 +10,27 @@ import pandas as pd
 from ldct_bench.core.names import counted
 from ldct_bench.core.text_tables import aligned, number
 from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation.costs import duration
+from ldct_bench.evaluation.limits import line_of_limits
+from ldct_bench.evaluation.measures import MEASURES
+from ldct_bench.evaluation.scorecard import (
+    Row,
+    Scorecard,
+    Standing,
+    leaders_by_other_metrics,
+    leading_blocks,
+    scorecard_of,
+)
+from ldct_bench.evaluation.slice_measures import LESION, TEXTURE
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.bootstrap import Estimate
+from ldct_bench.metrics.metric import MetricCard
 from ldct_bench.metrics.protocols import protocol_named
+from ldct_bench.metrics.scores import METRICS
 from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
+
+_SHORT_TITLES = {LESION: "lesion kept", TEXTURE: "texture"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +50,7 @@ class Passage:
         if not self.header:
             return f"<p>{above}</p>"
         head, body = _html_row("th", self.header), "".join(_html_row("td", row) for row in self.rows)
-        table = f"<p><b>{above}</b></p><table><thead>{head}</thead><tbody>{body}</tbody></table>"
+        table = f"<p><b>{above}</b></p>" * bool(above) + f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
         return f"{table}<p>{below}</p>" if below else table
 
 
@@ -88,34 +104,69 @@ def ranking_frame(dataset: str, summary: Summary, block: Block) -> pd.DataFrame:
     )
 
 
-def _block_passage(summary: Summary, block: Block, prefix: str) -> Passage:
-    means, window, psnr = block.means(), protocol_named(block.protocol).description, block.shared["psnr"]
-    part = "" if block.part in ("", block.protocol) else f", {block.part} scans"
-    heading = f"{prefix}{dose_label(block.dose)}, {block.protocol} protocol ({window}){part}"
-    header = ["   method", *(metric.title for metric in block.metrics.values())]
-    rows = {
-        key: [
-            f"{rank or '-':>2} {summary.methods[key].label}",
-            *(number(means[metric][key], card.decimals) for metric, card in block.metrics.items()),
-        ]
-        for key, rank in _ranks(summary, block).items()
-    }
-    notes = block.other_order(summary.titles, ["psnr"])
+def _flagged(value: float, pattern: str, flag: str) -> str:
+    """Write a value with room for a flag after it, so that a column's digits stay in line."""
+    return f"{format(value, pattern.replace('.', 'z.')) if math.isfinite(value) else '-'} {flag or ' '}"
+
+
+def _added_metrics(block: Block) -> dict[str, MetricCard]:
+    """Return the metrics that the user has asked for. The terminal gives each a column after the scorecard's."""
+    return {name: metric for name, metric in block.metrics.items() if name not in METRICS}
+
+
+def _scorecard_row(card: Scorecard, row: Row) -> list[str]:
+    gain, psnr = row.gain_db, card.block.shared["psnr"][row.method.key]
+    readings = (row.readings[column.measure] for column in card.columns)
+    return [
+        f"{row.rank or '-':>2} {row.method.label}",
+        number(row.psnr_db, 2),
+        *([] if card.block.is_balanced else [f"{number(psnr.mean(), 2)} ± {number(psnr.std(), 2)}"]),
+        _flagged(gain.value, "+.2f", "?" * (row.standing == Standing.NOT_TOLD_APART)),
+        f"{gain.low:+z.2f} to {gain.high:+z.2f}" if math.isfinite(gain.low) else "",
+        *(
+            f"{reading.tissue} ".lstrip()
+            + _flagged(reading.estimate.value, MEASURES[reading.measure].pattern, "!" * reading.is_worrying)
+            for reading in readings
+        ),
+        duration(row.seconds) if math.isfinite(row.seconds) else "-",
+        *(
+            number(card.block.by_subject[name][row.method.key].mean(), metric.decimals)
+            for name, metric in _added_metrics(card.block).items()
+        ),
+    ]
+
+
+def _other_leaders(card: Scorecard) -> Iterator[str]:
+    """Say who leads at the other doses, under other protocols and by the other metrics."""
+    summary, places_by_leader = card.summary, dict[str, list[str]]()
+    for block in summary.blocks:
+        if block is not card.block and block.part == card.block.part and (order := block.ranking()):
+            protocol = f" ({block.protocol} protocol)" * (block.protocol != card.block.protocol)
+            places_by_leader.setdefault(summary.titles[order[0]], []).append(dose_label(block.dose) + protocol)
+    if leads := [f"{title} at {', '.join(places)}" for title, places in places_by_leader.items()]:
+        yield f"Best PSNR elsewhere: {'; '.join(leads)}."
+    if by_metric := leaders_by_other_metrics(summary, card.block)[0]:
+        yield f"Best by the other metrics: {by_metric}."
+
+
+def _scorecard_passages(card: Scorecard, prefix: str) -> list[Passage]:
+    block, window = card.block, protocol_named(card.block.protocol).description
+    header = ["   method", "PSNR", *([] if block.is_balanced else ["over slices"]), "gain  ", "interval"]
+    header += [*(f"{_SHORT_TITLES.get(column.measure, column.title)}  " for column in card.columns), "time"]
+    header += [metric.title for metric in _added_metrics(block).values()]
+    notes = [
+        f"PSNR is in dB, of {counted(block.slices, 'test slice')} under the {block.protocol} protocol ({window}).",
+        f"Gain is over the input; {card.interval_note}.",
+    ]
     if not block.is_balanced:
-        header.append("PSNR over slices")
-        for key, row in rows.items():
-            row.append(f"{number(psnr[key].mean(), 2)} ± {number(psnr[key].std(), 2)}")
-        notes.insert(0, "The ranks, and all columns but 'PSNR over slices', are means over subjects.")
-    if missing := block.slices - len(psnr):
-        notes.append(
-            f"PSNR leaves out {counted(missing, 'slice')} for all methods, since one has no finite score there."
-        )
-    if (leads := block.leads(summary.baseline)) and math.isfinite(leads[0].p):
-        verdict = "holds" if leads[0].is_significant else "is not established"
-        notes.append(f"The lead of 1 over 2 {verdict} (p = {leads[0].p_holm:.2g} after Holm's correction).")
-    elif leads:
-        notes.append(f"With {counted(leads[0].subjects, 'test subject')}, no lead can be tested.")
-    return Passage([f"{heading}; test slices: {block.slices}"], header, list(rows.values()), notes)
+        notes.append("The ranks, and all columns but 'over slices', are means over subjects.")
+    if card.test_note:
+        notes.append("? " * bool(card.having(Standing.NOT_TOLD_APART)) + card.test_note)
+    if card.worry_note:
+        notes.append(f"! Beyond a limit: {card.worry_note}.")
+    notes += [*card.notes, *filter(None, [card.time_note]), *_other_leaders(card)]
+    rows = [_scorecard_row(card, row) for row in card.rows]
+    return [Passage(list(filter(None, [prefix + card.headline, card.price]))), Passage([], header, rows, notes)]
 
 
 def _across_datasets(summaries: Mapping[str, Summary]) -> Passage:
@@ -128,9 +179,8 @@ def _across_datasets(summaries: Mapping[str, Summary]) -> Passage:
     return Passage(["The subjects' mean PSNR in dB, and its gain over each data set's input"], header, rows)
 
 
-def _warnings(results: Results, summary: Summary) -> Iterator[str]:
-    if summary.has_compact:
-        yield "Compact networks are shrunken for a CPU: their ranking is not that of the published networks."
+def _warnings(results: Results, summaries: Mapping[str, Summary]) -> Iterator[str]:
+    yield f"Limits: {line_of_limits(summaries)}"
     yield from (f"FAILED {job.name}: {job.cause}" for job in results.failed)
     yield from (f"NOT RANKED {name}: {cause}" for name, cause in results.impossible.items())
 
@@ -141,15 +191,14 @@ def summaries_of(results: Results) -> dict[str, Summary]:
 
 
 def ranking_passages(results: Results, summaries: Mapping[str, Summary]) -> list[Passage]:
-    """Give a table for each data set, dose and protocol, and then what they must be read with."""
-    several, first = len(summaries) > 1, next(iter(summaries.values()))
+    """Give the scorecard of each data set and body part, at the dose nearest a quarter, and then its limits."""
+    several = len(summaries) > 1
     passages = [
-        _block_passage(summary, block, f"{name}: " if several else "")
+        passage
         for name, summary in summaries.items()
-        for block in summary.blocks
+        for block in (leading_blocks(summary) if summary.blocks else ())
+        for passage in _scorecard_passages(scorecard_of(summary, block), f"{name}: " if several else "")
     ]
     if several and all(summary.blocks for summary in summaries.values()):
         passages.append(_across_datasets(summaries))
-    if warnings := list(_warnings(results, first)):
-        passages.append(Passage(warnings))
-    return passages
+    return [*passages, Passage(list(_warnings(results, summaries)))]

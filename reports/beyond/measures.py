@@ -11,9 +11,11 @@ from ldct_bench.evaluation.slice_measures import BIASES, FLICKER, LESION, NOISE,
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.store.records import INPUT
 
-from ..layout.document import Cell, Table, Text, estimate_cell, file_name, number
+from ..layout.document import Best, Cell, Table, Text, estimate_cell, file_name, number
 from ..layout.style import joined, tab_label
 from ..scores.tables import by_columns
+
+_BEST: dict[str, Best] = {LESION: "high", NOISE: "low", FLICKER: "low"}
 
 
 def measured_blocks(summary: Summary) -> list[Block]:
@@ -56,12 +58,16 @@ def _reasons(measures: Measures, name: str) -> list[str]:
     ]
 
 
+def _where(measures: Measures) -> str:
+    return dose_label(measures.block.dose) + f" on {measures.block.part} scans" * bool(measures.block.part)
+
+
 def _finding(measures: Measures, name: str, verdict: str, details: str = "") -> Text:
     """Open with the verdict on the methods that are measured, or say why none is."""
     reasons = _reasons(measures, name)
     if not _measured(measures, name):
         return Text(" ".join(reasons), f"{MEASURES[name].title} has no finding.")
-    return Text(" ".join([details, *reasons]).strip(), f"At {dose_label(measures.block.dose)}, {verdict}.")
+    return Text(" ".join([details, *reasons]).strip(), f"At {_where(measures)}, {verdict}.")
 
 
 def _how_many(measures: Measures, name: str, singular: str, plural: str) -> str:
@@ -118,7 +124,7 @@ def bias_finding(measures: Measures) -> Text:
         return _finding(measures, SOFT_TISSUE_BIAS, "")
     shifted = _shifted(measures)
     who = f"{counted(len(shifted), 'method')} shift{'s' * (len(shifted) == 1)}" if shifted else "no method shifts"
-    lead = f"At {dose_label(measures.block.dose)}, {who} a tissue's HU beyond the limit."
+    lead = f"At {_where(measures)}, {who} a tissue's HU beyond the limit."
     return Text(f"{'; '.join(shifted)}{'. ' * bool(shifted)}Measured in {joined(tissues)}.", lead)
 
 
@@ -158,10 +164,12 @@ def measure_table(measures: Measures, kind: str, title: str, names: Sequence[str
     if NOISE in names and math.isfinite(reference_hu := measures.reference_noise.value):
         sentences.append(f"The reference's noise level is {reference_hu:.1f} HU.")
     sentences += _per_group(
-        {short[name]: f"marked if {MEASURES[name].worry}" for name in names if MEASURES[name].worry}
+        {short[name]: f"marked “!” if {MEASURES[name].worry}" for name in names if MEASURES[name].worry}
     )
     if {LESION, NOISE} & set(names) and any(not entry.spacing_mm for entry in summary.tested.values()):
         sentences.append(f"Where the scans state no pixel size, {USUAL_PIXEL_MM:g} mm is assumed.")
     rows = by_columns(summary, keys, [[measure_cell(measures, key, name) for key in keys] for name in names])
     tab = f"{block.part} scans" if block.part else ""
-    return Table(file_name(kind, block), " ".join(sentences), ["Method", *header], rows, tab, dose_label(block.dose))
+    best = {heading: _BEST.get(name, "zero") for heading, name in zip(header, names, strict=True)}
+    caption, dose = " ".join(sentences), dose_label(block.dose)
+    return Table(file_name(kind, block), caption, ["Method", *header], rows, tab, dose, best=best)

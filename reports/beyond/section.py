@@ -1,8 +1,9 @@
 """The section "Beyond PSNR": for each question a finding, what the measure means, and its table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from ldct_bench.evaluation.measures import MEASURES, measures_of
+from ldct_bench.evaluation.measures import MEASURES, Measures, measures_of
 from ldct_bench.evaluation.slice_measures import BIASES, FLICKER, LESION, NOISE, SOFT_TISSUE_BIAS, TEXTURE
 from ldct_bench.evaluation.summary import Summary
 
@@ -16,6 +17,13 @@ def beyond_items(summary: Summary) -> list[Item]:
     def meaning(*names: str) -> Text:
         return Text(" ".join(MEASURES[name].meaning for name in names))
 
+    def findings(finding_of: Callable[[Measures], Text], *, is_finding: bool = False) -> list[Text]:
+        """Give the finding at each dose. One that is the same at all, such as why there is none, stands once."""
+        texts = [replace(finding_of(measures_of(summary, block)), is_finding=is_finding) for block in blocks]
+        if len(set(texts)) == 1:
+            return texts[:1]
+        return [text.of_block(summary, block) for text, block in zip(texts, blocks, strict=True)]
+
     def tables(kind: str, title: str, names: Sequence[str]) -> list[Item]:
         per_block = (measures.measure_table(measures_of(summary, block), kind, title, names) for block in blocks)
         return tabs([table for table in per_block if table])
@@ -23,21 +31,21 @@ def beyond_items(summary: Summary) -> list[Item]:
     has_flicker, views = primary.has(FLICKER), across_slices.views(summary)
     parts: dict[str, list[Item]] = {
         "Lesions, noise and texture": [
-            measures.lesion_finding(primary),
-            measures.noise_finding(primary),
-            measures.texture_finding(primary),
+            *findings(measures.lesion_finding, is_finding=True),
+            *findings(measures.noise_finding),
+            *findings(measures.texture_finding, is_finding=not primary.has(LESION)),
             *tables("beyond-psnr", "Lesions, noise and texture", (LESION, NOISE, TEXTURE)),
             meaning(LESION, NOISE, TEXTURE),
         ],
         "CT numbers": [
-            measures.bias_finding(primary),
+            *findings(measures.bias_finding),
             *tables("hu-bias", "HU bias by tissue", list(BIASES)),
             meaning(SOFT_TISSUE_BIAS),
         ],
         "Invented structure": hallucination.items(summary),
         "Radiomics": radiomics.items(summary),
         "Across slices": [
-            measures.flicker_finding(primary),
+            *findings(measures.flicker_finding),
             *tabs(views),
             *tables("flicker", "Flicker from slice to slice", [FLICKER]),
             *([meaning(FLICKER)] if has_flicker else []),

@@ -1,5 +1,6 @@
 """What the formats share in filling their templates."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import jinja2
 from ldct_bench.core.citation import Citation
 
 from ..layout.document import Figure, Heading, Table, Tabs
+from ..layout.opening import Opening
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
 
@@ -24,7 +26,8 @@ def environment(**options: Any) -> jinja2.Environment:
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, **options
     )
     env.policies["json.dumps_kwargs"] = {"sort_keys": False}
-    env.tests.update(tabs=_is(Tabs), table=_is(Table), figure=_is(Figure), heading=_is(Heading))
+    env.tests.update(tabs=_is(Tabs), table=_is(Table), figure=_is(Figure), heading=_is(Heading), opening=_is(Opening))
+    env.tests["finite"] = math.isfinite
     env.filters["authors"] = lambda names: names.replace(" and others", " et al.").replace(" and ", ", ")
     return env
 

@@ -13,7 +13,7 @@ _MATH = {
     "±": r"\pm", "×": r"\times", "−": "-", "↑": r"\uparrow", "↓": r"\downarrow", "→": r"\rightarrow", "≤": r"\leq",
     "≥": r"\geq", "≈": r"\approx", "Δ": r"\Delta", "µ": r"\mu", "°": r"^\circ", "′": "'", "²": "^2", "³": "^3",
     "·": r"\cdot", "₀": "_0", "₁": "_1", "₂": "_2", "<": "<", ">": ">", "|": "|", "\\": r"\backslash", "~": r"\sim",
-    "†": r"\dagger", "▲": r"\uparrow", "▼": r"\downarrow",
+    "←": r"\leftarrow", "†": r"\dagger", "▲": r"\uparrow", "▼": r"\downarrow",
 }  # fmt: skip
 _TEXT = {
     "^": r"\^{}", "–": "--", "—": "---", "“": "``", "”": "''", "‘": "`", "’": "'", '"': "''", "`": r"\`{}",

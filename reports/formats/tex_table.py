@@ -1,6 +1,5 @@
 """A table as LaTeX that needs booktabs alone: in one column where it fits, and in parts if the page is narrow."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -18,10 +17,10 @@ _EMS = {" .,:;il'!|()[]fjIrt-": 0.37, "sczeJ": 0.47, "0123456789agokvxy↑↓*/b
 
 @dataclass(frozen=True)
 class PageWidths:
-    """The least that the usual two-column classes give."""
+    """The least that the usual classes give: a column of a two-column journal, and the text of a plain `article`."""
 
     column_pt: float = 221.0
-    text_pt: float = 455.0
+    text_pt: float = 345.0
 
 
 def _width_pt(text: str, *, bold: bool = False) -> float:
@@ -63,6 +62,9 @@ def _typeset(cell: Cell, letters: dict[str, str], side: str, starred_column: boo
     style = {"best": r"\textbf{%s}", "second": r"\underline{%s}", "": "%s"}[cell.rank]
     shown = [style % tex(line).replace(r" \ensuremath{\pm} ", r"\,\ensuremath{\pm}\,") for line in lines]
     width_pt = max(_width_pt(line, bold=cell.rank == "best") for line in lines) - (3 if " ± " in cell.text else 0)
+    if cell.worrying:
+        shown[0] = rf"\textbf{{!}}\,{shown[0]}"
+        width_pt += 5
     if raised := ",".join(letters[mark] for mark in cell.marks):
         shown[-1] += rf"\textsuperscript{{{raised}}}"
         width_pt += 0.85 * _width_pt(raised)
@@ -79,9 +81,9 @@ def _typeset(cell: Cell, letters: dict[str, str], side: str, starred_column: boo
     return _TypesetCell(_stacked(shown, side, "t"), width_pt, len(shown))
 
 
-def _parts(widths_pt: Sequence[float], spans: Sequence[str], most_pt: float) -> list[list[int]]:
-    """Split the columns into parts that are as equal as can be. Each begins with the first, and a span stays whole."""
-    units = [list(run) for _, run in groupby(range(1, len(widths_pt)), lambda n: spans[n] or n)]
+def _parts(widths_pt: Sequence[float], groups: Sequence[object], most_pt: float) -> list[list[int]]:
+    """Split the columns into parts that are as equal as can be. Each begins with the first, and a group stays whole."""
+    units = [list(run) for _, run in groupby(range(1, len(widths_pt)), lambda n: groups[n])]
     if any(widths_pt[0] + sum(widths_pt[n] + GAP_PT for n in unit) > most_pt for unit in units):
         units = [[n] for n in range(1, len(widths_pt))]
     for count in range(1, len(units) + 1):
@@ -96,11 +98,6 @@ def _spanning(spans: Sequence[str]) -> Iterator[str]:
     runs = [(title, list(run)) for title, run in groupby(range(len(spans)), lambda n: spans[n])]
     yield " & ".join(rf"\multicolumn{{{len(run)}}}{{c}}{{{tex(title)}}}" for title, run in runs) + r" \\"
     yield "".join(rf"\cmidrule(l){{{run[0] + 1}-{run[-1] + 1}}}" for title, run in runs if title)
-
-
-def title_and_notes(caption: str) -> tuple[str, str]:
-    title, *notes = re.split(r"(?<=\.) (?=\S)", caption, maxsplit=1)
-    return title, "".join(notes)
 
 
 @dataclass(frozen=True)
@@ -132,8 +129,9 @@ def tex_table(table: Table, label: str, page: PageWidths = PageWidths()) -> TexT
         for n, heading in enumerate(headings)
     ]
     kind = "table" if sum(widths_pt) + GAP_PT * (len(widths_pt) - 1) <= page.column_pt else "table*"
-    title, notes = title_and_notes(table.caption)
-    notes = " ".join([tex(notes), *(rf"\textsuperscript{{{letter}}}{tex(mark)}." for mark, letter in letters.items())])
+    notes = " ".join(
+        [tex(table.notes), *(rf"\textsuperscript{{{letter}}}{tex(mark)}." for mark, letter in letters.items())]
+    )
 
     def opening(caption: str) -> str:
         return (
@@ -142,9 +140,9 @@ def tex_table(table: Table, label: str, page: PageWidths = PageWidths()) -> TexT
         )
 
     text: list[str | list[str]] = ["% Needs \\usepackage{booktabs}, and nothing else.\n"]
-    text.append(opening(f"\\caption{{{tex(title)}}}\n\\label{{{label}}}"))
-    lines = 0
-    for part in _parts(widths_pt, spans, page.text_pt):
+    text.append(opening(f"\\caption{{{tex(table.title)}}}\n\\label{{{label}}}"))
+    lines, groups = 0, [span or n - table.ends_interval(n) for n, span in enumerate(spans)]
+    for part in _parts(widths_pt, groups, page.text_pt):
         height = 3 + sum(max(row[n].lines for n in part) for row in rows)
         if lines and lines + height > MOST_LINES:
             text += [f"\\end{{{kind}}}\n", opening(f"{{{FONT} Table~\\ref{{{label}}}, continued.\\par}}")]

@@ -8,9 +8,11 @@ import base64
 import io
 import os
 import pickle
+import re
 import subprocess
 import sys
 import warnings
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,19 +28,25 @@ from PIL import Image
 from ldct_bench.core.memory import reuse_pages
 from ldct_bench.core.threads import cores, stated_threads
 
+from .theme import with_dark_style
+
+PAGE_DPI = 240
 MOST_PROCESSES = 16
 """One process makes the figures, and could not keep more of them busy."""
 
 
 class SavedFigure(NamedTuple):
+    """A figure for print, and for the page as SVG: raw deflate, then base64. Scans in it are lossless WebP."""
+
     pdf: bytes
-    data_url: str
+    packed_svg: str
+    width_px: int
+    height_px: int
 
 
 class _Task(NamedTuple):
     name: str
     drawing: Drawing | Path
-    has_images: bool
 
 
 @contextmanager
@@ -49,28 +57,49 @@ def styled(style: Mapping[Any, Any]) -> Iterator[None]:
         yield
 
 
-def _data_url(media_type: str, content: io.BytesIO) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
 def _lossless_url(raster: io.BytesIO | Path) -> str:
-    Image.open(raster).convert("RGB").save(webp := io.BytesIO(), "webp", lossless=True, method=1, quality=0)
-    return _data_url("image/webp", webp)
+    """Encode scans without loss, since a lossy codec denoises."""
+    Image.open(raster).convert("RGB").save(webp := io.BytesIO(), "webp", lossless=True, method=2, quality=20)
+    return f"data:image/webp;base64,{base64.b64encode(webp.getvalue()).decode()}"
+
+
+def _packed(svg: str) -> str:
+    return base64.b64encode(zlib.compress(svg.encode(), wbits=-15)).decode()
+
+
+def _stored(pdf: Path) -> SavedFigure:
+    """Take a PDF that a job stored, and wrap the PNG beside it as SVG."""
+    with Image.open(png := pdf.with_suffix(".png")) as picture:
+        width_px, height_px = picture.size
+    size = f'width="{width_px}" height="{height_px}"'
+    svg = f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {width_px} {height_px}">'
+    return SavedFigure(
+        pdf.read_bytes(), _packed(f'{svg}<image {size} href="{_lossless_url(png)}"/></svg>'), width_px, height_px
+    )
+
+
+def _page_svg(drawing: Drawing) -> str:
+    """Draw a figure for the page. A scan keeps its own pixels, unless they are finer than `PAGE_DPI`."""
+    for image in (image for axes in drawing.axes for image in axes.images):
+        if image.get_size()[1] > image.axes.get_position().width * drawing.get_figwidth() * PAGE_DPI:
+            image.set_interpolation("nearest")
+    drawing.savefig(svg := io.BytesIO(), format="svg", dpi=PAGE_DPI, metadata={"Date": None})
+    return re.sub(
+        r'data:image/png;base64,([^"]+)',
+        lambda png: _lossless_url(io.BytesIO(base64.b64decode(png[1].replace("&#10;", "")))),
+        with_dark_style(svg.getvalue().decode()),
+    )
 
 
 def _saved(task: _Task) -> SavedFigure:
-    """Save a figure in both forms. The page gets charts as vectors, and scans losslessly: a lossy codec denoises."""
     if isinstance(drawing := task.drawing, Path):
-        return SavedFigure(drawing.read_bytes(), _lossless_url(drawing.with_suffix(".png")))
+        return _stored(drawing)
     if engine := drawing.get_layout_engine():  # `savefig` would lay it out anew for each format, and draw it twice
         engine.execute(drawing)
         drawing.set_layout_engine(None)
     drawing.savefig(pdf := io.BytesIO(), format="pdf", dpi=300, metadata={"CreationDate": None})
-    if task.has_images:
-        drawing.savefig(tiff := io.BytesIO(), format="tiff", dpi=240)
-        return SavedFigure(pdf.getvalue(), _lossless_url(tiff))
-    drawing.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-    return SavedFigure(pdf.getvalue(), _data_url("image/svg+xml", svg))
+    width_px, height_px = (round(96 * inches) for inches in drawing.get_size_inches())
+    return SavedFigure(pdf.getvalue(), _packed(_page_svg(drawing)), width_px, height_px)
 
 
 def _unpickled(stream: IO[bytes]) -> Iterator[Any]:
@@ -110,9 +139,9 @@ class FigureSaver:
             pass
         self._end_processes()
 
-    def add(self, name: str, drawing: Drawing | Path, *, has_images: bool) -> None:
+    def add(self, name: str, drawing: Drawing | Path) -> None:
         """Queue a finished drawing, or a PDF that has a PNG beside it."""
-        self._tasks.append(task := _Task(name, drawing, has_images))
+        self._tasks.append(task := _Task(name, drawing))
         self._waiting.put(task)
 
     def finish(self) -> dict[str, SavedFigure]:

@@ -31,6 +31,7 @@ _COLOURS = (
 )
 _GREYS = ("#222222", "#999999")
 _INK = "0.15"
+_NAME_LETTERS = 30
 _MARKERS = "osD^vP*X<>hpd"
 
 
@@ -60,6 +61,12 @@ def span_label(ends_hu: Iterable[float]) -> str:
     return " to ".join(dict.fromkeys(f"{hu:.0f}" for hu in ends_hu))
 
 
+def shortened(name: str) -> str:
+    """Cut a long name in its middle, since the variants of a sweep differ at their end."""
+    half = _NAME_LETTERS // 2
+    return name if len(name) <= _NAME_LETTERS else f"{name[: half - 1]}…{name[-half:]}"
+
+
 def panel_letter(number: int) -> str:
     """Return (a) for the first panel, and (aa) after (z)."""
     return f"({ascii_lowercase[number % 26] * (1 + number // 26)})"
@@ -87,6 +94,12 @@ def tab_label(summary: Summary, block: Block, *, with_dose: bool = False) -> str
     if block.part not in ("", block.protocol):
         parts.append(f"{block.part} scans")
     return ", ".join(parts)
+
+
+def place_label(summary: Summary, block: Block) -> str:
+    """Name a block's dose, and whatever else sets it apart from the run's others."""
+    others = tab_label(summary, block)
+    return dose_label(block.dose) + f" ({others})" * bool(others)
 
 
 def drawing(*, for_manuscript: bool = False) -> AbstractContextManager[None]:

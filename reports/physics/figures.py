@@ -92,9 +92,8 @@ def false_lesions(physics: Physics, fraction: float) -> list[Figure]:
 def detection(physics: Physics, fraction: float, observer: str) -> list[Figure]:
     panels = {name: f"Disc of {printed(name)}" for name in phantoms.INSERT_NAMES[:-1]}
     drawing = _by_method(physics, fraction, f"{observer}_dprime", panels, "Ease of finding, d′ ↑")
-    return _figure(
-        f"physics-{observer}", "How easily each faint disc is found", physics, fraction, drawing, OBSERVERS[observer]
-    )
+    what = f"How easily each faint disc is found by the {OBSERVERS[observer].lower()}"
+    return _figure(f"physics-{observer}", what, physics, fraction, drawing, OBSERVERS[observer])
 
 
 def edge_sharpness(physics: Physics, fraction: float) -> list[Figure]:
@@ -139,7 +138,8 @@ def detection_against_dose(physics: Physics, observer: str) -> list[Figure]:
         axes.set_ylabel("d′ ↑")
     _legend(drawing, physics, shown)
     caption = (
-        "How easily the faint discs are found at each dose, with 95% intervals. Marks are set a little apart along the "
+        f"How easily the faint discs are found at each dose by the {OBSERVERS[observer].lower()}, with 95% intervals. "
+        "Marks are set a little apart along the "
         "dose axis. The input's curve ends at the normal dose. All methods see the same scans, so their "
         "differences are surer than the bars."
     )

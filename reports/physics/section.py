@@ -130,4 +130,10 @@ def physics_items(summary: Summary) -> list[Item]:
         "This is no clinical validation.",
         warning=True,
     )
-    return [opening, *(item for title, items in questions.items() if items for item in (Heading(title), *items))]
+    leads = [items[0].lead for items in list(questions.values())[:3] if items and isinstance(items[0], Text)]
+    finding = Text("", f"At {physics.dose_label(physics.primary_fraction)}: {' '.join(leads)}", is_finding=True)
+    return [
+        finding,
+        opening,
+        *(item for title, items in questions.items() if items for item in (Heading(title), *items)),
+    ]

@@ -12,7 +12,7 @@ from ldct_bench.metrics.paired import LEAST_SUBJECTS
 from ldct_bench.task_quality import on_anatomy
 from ldct_bench.task_quality.on_phantoms import Counts
 
-from ..layout.document import Cell, Table, estimate_cell, number
+from ..layout.document import Best, Cell, Table, estimate_cell, number
 from ..scores.tables import name_cell
 from .measurements import MeasuredMethod, Physics, printed
 
@@ -21,6 +21,7 @@ Column = tuple[str, str, str]
 
 
 OBSERVERS = {"cho": "Best-case observer", "npwe": "Observer with a human eye's filter"}
+_BEST: dict[str, Best] = {"noise_sd": "low", "false_positive_rate": "low", "hu_bias": "zero"}
 
 
 def at_dose(name: str, fraction: float) -> str:
@@ -52,7 +53,9 @@ def _table(
     caption = f"{title}, at {physics.dose_label(fraction)}. {notes}"
     if intervals:
         caption += " Small figures are 95% intervals."
-    return [Table(at_dose(f"physics-{name}", fraction), caption, ["Method", *columns], rows, OBSERVERS.get(name, ""))]
+    best = {heading: _BEST.get(measure, "high") for heading, (measure, _, _) in columns.items()}
+    header, tab = ["Method", *columns], OBSERVERS.get(name, "")
+    return [Table(at_dose(f"physics-{name}", fraction), caption, header, rows, tab, best=best)]
 
 
 def _heading(condition: str) -> str:
@@ -69,8 +72,8 @@ def detection(physics: Physics, fraction: float, observer: str) -> list[Table]:
     if observer == "cho":
         columns["Dose saved"] = ("dose_reduction", pooled, "+.0%")
         caption = (
-            "How easily faint discs are found. d′ is 0 for guessing, and AUC the share of right choices "
-            "between a crop with "
+            "How easily faint discs are found by the best-case observer. d′ is 0 for guessing, and AUC the share of "
+            "right choices between a crop with "
             f"the disc and one without. The Hotelling observer, with {observers.CHANNELS} Laguerre-Gauss channels. "
             f"{sample} The dose saved is "
             "against the dose at which unprocessed scans reach the same mean d′; it is missing where that lies beyond "

@@ -57,9 +57,8 @@ def between_readers(rows: pd.DataFrame, criteria: Mapping[str, Criterion], name:
         "Krippendorff's ordinal α. 1 is full agreement, and 0 that of chance. Neither is defined where all "
         "grades are equal."
     )
-    return [
-        Table(name, caption, ["Readers", "Images", *(criterion.title for criterion in criteria.values())], lines, tab)
-    ]
+    header = ["Readers", "Images", *(criterion.title for criterion in criteria.values())]
+    return [Table(name, caption, header, lines, tab, best=dict.fromkeys(header[1:], "high"))]
 
 
 def within_readers(rows: pd.DataFrame, criteria: Mapping[str, Criterion], name: str, tab: str) -> list[Table]:
@@ -84,4 +83,4 @@ def within_readers(rows: pd.DataFrame, criteria: Mapping[str, Criterion], name: 
         "Repeats",
         *(f"{criterion.title}\n{what}" for criterion in criteria.values() for what in ("κ", "same")),
     ]
-    return [Table(name, caption, header, lines, tab)] if lines else []
+    return [Table(name, caption, header, lines, tab, best=dict.fromkeys(header[1:], "high"))] if lines else []

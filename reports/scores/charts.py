@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation.costs import cost_means, plain_seconds
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.scores import METRICS
@@ -20,7 +21,6 @@ from ldct_bench.store.records import INPUT
 
 from ..layout.document import Figure
 from ..layout.style import WIDTH_IN, block_label, colours, markers, metric_label, protocol_label, tab_label
-from .tables import cost_means, plain_seconds
 
 MOST_REGIONS = 6
 MOST_OUTLIER_SLICES = 200

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
-from ldct_bench.evaluation.summary import Block, Summary, nearest_quarter_dose
+from ldct_bench.evaluation.scorecard import leading_blocks
+from ldct_bench.evaluation.summary import Summary
 from ldct_bench.store.records import INPUT
 
 from ..layout.document import Figure, Heading, Item, Table, Tabs, Text, number, tabs
@@ -17,24 +18,13 @@ from ..prose.provenance import outside_fitted_noise
 from .tables import by_columns, marked
 
 
-def _leading_blocks(summary: Summary) -> list[Block]:
-    """Return a block for each body part: under its own protocol, at the dose nearest a quarter."""
-    blocks = [
-        block
-        for block in summary.blocks
-        if block.family == summary.primary_block.family or block.part == block.protocol
-    ]
-    families = dict.fromkeys(block.family for block in blocks)
-    return [nearest_quarter_dose(block for block in blocks if block.family == family) for family in families]
-
-
 def _overview(summaries: Mapping[str, Summary], metric: str) -> Table:
     first = next(iter(summaries.values()))
     card = first.primary_block.metrics[metric]
     keys, header, columns, details = list(first.methods), ["Model"], [], []
     other_orders = list[str]()
     for name, summary in summaries.items():
-        for block in _leading_blocks(summary):
+        for block in leading_blocks(summary):
             means, cells = block.means()[metric], []
             for key in keys:
                 cell = number(means[key], f".{card.decimals}f")
@@ -64,7 +54,7 @@ def _who_generalises(summaries: Mapping[str, Summary]) -> Text:
     models = [key for key, method in methods.items() if not method.card.control]
     losses: dict[str, list[str]] = {key: [] for key in models}
     for name, summary in summaries.items():
-        for block in _leading_blocks(summary):
+        for block in leading_blocks(summary):
             psnr = block.means()["psnr"]
             control = max((key for key in methods if key not in models), key=lambda key: psnr[key], default=None)
             for key in models:
@@ -88,7 +78,10 @@ def overview(summaries: Mapping[str, Summary]) -> list[Item]:
     return [_who_generalises(summaries), Tabs([_overview(summaries, metric) for metric in metrics])]
 
 
-def _file_suffixes(names: Sequence[str]) -> dict[str, str]:
+def file_suffixes(names: Sequence[str]) -> dict[str, str]:
+    """Return what ends the names of each data set's tables and figures. A single data set needs nothing."""
+    if len(names) == 1:
+        return {names[0]: ""}
     slugs = [re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:40] for name in names]
     distinct = all(slugs) and len(set(slugs)) == len(slugs)
     return {name: f"-on-{slug if distinct else n}" for n, (name, slug) in enumerate(zip(names, slugs, strict=True), 1)}
@@ -98,7 +91,7 @@ def in_turn(items: Mapping[str, Sequence[Item]]) -> list[Item]:
     """List each data set's items under its name, for a section whose texts, figures and tables keep their order."""
     if len(items) == 1:
         return list(*items.values())
-    suffixes, merged = _file_suffixes(list(items)), list[Item]()
+    suffixes, merged = file_suffixes(list(items)), list[Item]()
     for name, dataset_items in items.items():
         for item in dataset_items:
             if isinstance(item, Heading):
@@ -107,6 +100,8 @@ def in_turn(items: Mapping[str, Sequence[Item]]) -> list[Item]:
                 item = replace(item, items=[replace(tab, name=tab.name + suffixes[name]) for tab in item.items])
             elif not isinstance(item, Text):
                 item = replace(item, name=item.name + suffixes[name])
+            elif item.is_finding:
+                item = replace(item, lead=f"{name}: {item.lead}")
             merged.append(item)
     return merged
 
@@ -115,7 +110,7 @@ def side_by_side(items: Mapping[str, Sequence[Item]]) -> list[Item]:
     """Merge the data sets' items of one section. Like tables and figures share tabs, and equal texts stand once."""
     if len(items) == 1:
         return list(*items.values())
-    suffixes = _file_suffixes(list(items))
+    suffixes = file_suffixes(list(items))
     texts: dict[Text, list[str]] = {}
     groups: dict[tuple[str, int], list[Table | Figure]] = {}
     first_tabs: dict[tuple[str, int], int] = {}

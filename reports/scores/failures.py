@@ -47,19 +47,21 @@ def _table(summary: Summary, block: Block) -> Table:
 
 
 def _finding(summary: Summary) -> Text:
-    failing = []
+    failing, keys = [], set[str]()
     for block in summary.blocks:
         below = (block.gains() < 0).sum()
         counts = [f"{summary.methods[key].card.title} on {below[key]}" for key in summary.methods if below.get(key)]
         if counts:
+            keys |= set(below.index[below > 0])
             where = tab_label(summary, block, with_dose=True)
             failing.append(f"At {where}, of {counted(block.slices, 'slice')}: {', '.join(counts)}.")
     if not failing:
         who = "No method that finished" if summary.left_out else "No method"
         is_whole = not any(block.gains().isna().to_numpy().any() for block in summary.blocks)
         where = "any test slice" if is_whole else "a test slice where both are finite"
-        return Text("", f"{who} has a lower PSNR than the input on {where}.")
-    return Text(" ".join(failing), "Below the input's PSNR.")
+        return Text("", f"{who} has a lower PSNR than the input on {where}.", is_finding=True)
+    who = counted(len(keys), "method") + (" has" if len(keys) == 1 else " have")
+    return Text(" ".join(failing), f"{who} a lower PSNR than the input on at least one slice.", is_finding=True)
 
 
 def failure_items(summary: Summary) -> list[Item]:

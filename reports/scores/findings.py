@@ -5,53 +5,30 @@ from collections.abc import Mapping, Sequence
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
-from ldct_bench.evaluation.paper_data import checks_against_paper
+from ldct_bench.evaluation.limits import limits, line_of_limits
 from ldct_bench.evaluation.privacy import public_cause
+from ldct_bench.evaluation.scorecard import leaders_by_other_metrics
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.paired import Comparison, subjects_needed
 from ldct_bench.store.records import INPUT, JobRecord
 
-from ..layout.document import Text, number
-from ..layout.style import scoring_label, span_label, tab_label
+from ..layout.document import Item, Text, number
+from ..layout.style import place_label, scoring_label, span_label, tab_label
 from ..prose.provenance import outside_fitted_noise
 
 STILL_RISING_DB = 0.1
+_TO_CONTINUE = "To continue training for as many steps again:"
 
 
 def caveats(summaries: Mapping[str, Summary]) -> list[Text]:
-    """Say what limits every number of the report. `summaries` are by data set."""
-    summary = next(iter(summaries.values()))
-    results, sentences = summary.results, []
-    indexes = {name: of_dataset.results.data.index for name, of_dataset in summaries.items()}
-
-    def of(names: Sequence[str]) -> str:
-        return f" in {' and '.join(f'“{name}”' for name in names)}" if len(summaries) > 1 else ""
-
-    if summary.has_compact:
-        sentences.append(
-            "Networks marked compact are narrower or shallower than published, and briefly trained. Their ranking "
-            "is not that of the published networks."
-        )
-    if leaking := [name for name, index in indexes.items() if index.leaks]:
-        sentences.append(
-            f"This split{of(leaking)} leaks: test slices lie next to training slices, so the scores of trained methods "
-            "are too high."
-        )
-    if simulated := [name for name, index in indexes.items() if index.origin == "simulated here"]:
-        sentences.append(
-            f"The low doses{of(simulated)} are simulated, and may rank methods otherwise than scanned ones."
-        )
-    sentences += [check.sentence for check in checks_against_paper(summary) if check.is_missing or check.differs]
-    if unknown := [method.card.title for method in summary.methods.values() if method.has_unknown_training]:
-        sentences.append(
-            f"The training subjects of {', '.join(unknown)} are unknown. If they include test subjects, those scores "
-            "are too high."
-        )
-    if rebuilt := [method.card.title for method in summary.methods.values() if method.card.reconstructed]:
-        sentences.append(f"Wholly or partly our reconstruction, not their authors' code: {', '.join(rebuilt)}.")
-    if failed := len(results.failed) + len(results.impossible):
-        sentences.append(f"{counted(failed, 'job')} failed; see the notices.")
-    return [Text(" ".join(sentences), warning=True)] if sentences else []
+    """Say in full what limits every number of the report. `summaries` are by data set."""
+    line = line_of_limits(summaries)
+    always = "This is a research tool. No score here shows what a radiologist would see, or that a dose can be lowered."
+    return [
+        Text("", line[0].upper() + line[1:], is_finding=True),
+        *(Text(limit.full, warning=True) for limit in limits(summaries)),
+        Text(always, warning=True),
+    ]
 
 
 def _verdict(test: Comparison, rival: str) -> str:
@@ -107,16 +84,11 @@ def answer(summary: Summary, block: Block) -> Text:
     return Text(" ".join(sentences), lead)
 
 
-def other_metrics(summary: Summary) -> list[Text]:
+def other_metrics(summary: Summary, block: Block) -> list[Text]:
     """Say who leads by each metric but PSNR, since the leader often differs."""
-    block, leads = summary.primary_block, dict[str, list[str]]()
-    metrics = [metric for metric in block.metrics if metric != "psnr" and block.means()[metric].notna().all()]
-    for metric in (metric for metric in metrics if block.metrics[metric].ranks):
-        leads.setdefault(block.ranking(metric)[0], []).append(block.metrics[metric].title)
-    parts = [f"{summary.methods[key].card.title} by {', '.join(titles)}" for key, titles in leads.items()]
-    lead = f"The best mean over subjects by the other metrics, at {dose_label(block.dose)}:"
-    text = " ".join([f"{'; '.join(parts)}.", *block.other_order(summary.titles, metrics)])
-    return [Text(text, lead)] if parts and len(summary.methods) > 1 else []
+    leaders, metrics = leaders_by_other_metrics(summary, block)
+    lead = f"The best mean over subjects by the other metrics, at {place_label(summary, block)}:"
+    return [Text(" ".join([f"{leaders}.", *block.other_order(summary.titles, metrics)]), lead)] if leaders else []
 
 
 def _still_improving(job: JobRecord) -> float:
@@ -147,6 +119,15 @@ def notices(summary: Summary) -> list[Text]:
     return texts + _how_to_continue(summary)
 
 
+def notices_finding(items: Sequence[Item]) -> list[Text]:
+    """Sum up the notices in a line. Those on failed jobs and on the data are warnings, and the others name a sign."""
+    texts = [item for item in items if isinstance(item, Text)]
+    warnings = sum(text.warning for text in texts)
+    signs = [text.lead.rstrip(":") for text in texts if not text.warning and text.lead != _TO_CONTINUE]
+    parts = [f"{counted(warnings, 'warning')} about jobs or data"] * bool(warnings) + signs
+    return [Text("", f"{'. '.join(parts)}.", is_finding=True)] if parts else []
+
+
 def _rising_db(summary: Summary) -> dict[str, float]:
     gains = {key: max(map(_still_improving, method.jobs)) for key, method in summary.methods.items()}
     return {key: gain_db for key, gain_db in gains.items() if gain_db >= STILL_RISING_DB}
@@ -159,7 +140,7 @@ def _how_to_continue(summary: Summary) -> list[Text]:
     settings = summary.results.run.settings
     code = [f" --{flag} FILE" for flag, key in (("plugin", "plugins"), ("config", "definitions")) if settings.get(key)]
     command = f"ldct-bench run --continue THIS_RUN --methods {names}{''.join(code)} --out NEW_RUN"
-    return [Text(command, "To continue training for as many steps again:")]
+    return [Text(command, _TO_CONTINUE)]
 
 
 def _warning_signs(summary: Summary) -> dict[str, list[str]]:

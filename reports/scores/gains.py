@@ -13,18 +13,18 @@ from matplotlib.ticker import MaxNLocator
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation.limits import limits
 from ldct_bench.evaluation.lookup import DatasetBlock
 from ldct_bench.evaluation.ranking import gains_over_input
 from ldct_bench.evaluation.summary import Block, Method, Summary
 from ldct_bench.store.records import INPUT
 
-from ..layout.style import WIDTH_IN, colours, drawing, scoring_label
+from ..layout.style import WIDTH_IN, colours, drawing, scoring_label, shortened
 from .charts import dots
-from .findings import caveats
 
 SCREEN_DPI = 130
 _ROW_IN, _PANEL_FRAME_IN, _CAPTION_LINE_IN = 0.19, 0.85, 0.12
-_CAPTION_LETTERS, _NAME_LETTERS = 130, 30
+_CAPTION_LETTERS = 130
 
 
 class _NotebookDrawing(Drawing):
@@ -35,14 +35,8 @@ class _NotebookDrawing(Drawing):
         return png.getvalue()
 
 
-def _shortened(name: str) -> str:
-    """Cut a long name in its middle, since the variants of a sweep differ at their end."""
-    half = _NAME_LETTERS // 2
-    return name if len(name) <= _NAME_LETTERS else f"{name[: half - 1]}…{name[-half:]}"
-
-
 def _row_label(method: Method) -> str:
-    return _shortened(method.card.title) + (" (compact)" if method.card.size == "compact" else "")
+    return shortened(method.card.title) + (" (compact)" if method.card.size == "compact" else "")
 
 
 def draw_gains(axes: Axes, summary: Summary, block: Block, metric: str) -> None:
@@ -66,7 +60,7 @@ def draw_gains(axes: Axes, summary: Summary, block: Block, metric: str) -> None:
 
 def _title(scores: DatasetBlock, metric: str, *, with_dataset: bool) -> str:
     block = scores.block
-    dataset, part = f"{_shortened(scores.dataset)}\n" * with_dataset, f", {block.part} scans" * bool(block.part)
+    dataset, part = f"{shortened(scores.dataset)}\n" * with_dataset, f", {block.part} scans" * bool(block.part)
     return f"{dataset}{dose_label(block.dose)}{part}, {counted(len(block.by_subject[metric]), 'subject')}"
 
 
@@ -80,8 +74,8 @@ def _caption(panels: Sequence[DatasetBlock], metric: str) -> str:
     if False in has_interval:
         sentences.append("A dot without a line has too few subjects for an interval, and supports no claim.")
     protocols = dict.fromkeys(scoring_label(scores.block) for scores in panels)
-    warnings = caveats({scores.dataset: scores.summary for scores in panels})
-    return " ".join([*sentences, f"Scored under the {'; '.join(protocols)}.", *(text.text for text in warnings)])
+    run_limits = limits({scores.dataset: scores.summary for scores in panels})
+    return " ".join([*sentences, f"Scored under the {'; '.join(protocols)}.", *(limit.full for limit in run_limits)])
 
 
 def gain_chart(panels: Sequence[DatasetBlock], metric: str) -> Drawing:

@@ -1,9 +1,11 @@
 """A study's published figures beside this run's."""
 
 import math
+from collections.abc import Sequence
 
-from ldct_bench.core.names import canonical
+from ldct_bench.core.names import canonical, counted
 from ldct_bench.data.index import dose_label
+from ldct_bench.evaluation.costs import cost_means
 from ldct_bench.evaluation.paper_data import checks_against_paper
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.scores import METRICS
@@ -13,7 +15,7 @@ from ..layout.document import MISSING, Cell, Item, Table, Text, file_name, numbe
 from ..layout.style import block_label, metric_label, tab_label
 from ..prose.methodology import data_paragraph
 from ..prose.provenance import budget
-from .tables import cost_means, name_cell
+from .tables import name_cell
 
 
 def _our_key(summary: Summary, method: str) -> str | None:
@@ -112,6 +114,13 @@ def _differences(summary: Summary, paper: Paper) -> list[Item]:
     return items
 
 
+def _finding(claims: Sequence[Table]) -> list[Item]:
+    """Count the paper's margins whose sign this run repeats."""
+    signs = [row[-1].text for table in claims for row in table.rows if row[-1].text != MISSING]
+    lead = f"Of {counted(len(signs), 'margin')} that the paper reports, {signs.count('yes')} went the same way here."
+    return [Text("That is no test.", lead, is_finding=True)] if signs else []
+
+
 def published_items(summary: Summary) -> list[Item]:
     if not (study := summary.results.scoring.study) or not (paper := study.paper):
         return []
@@ -128,7 +137,7 @@ def published_items(summary: Summary) -> list[Item]:
         if rows := [row for row in at_its_dose if (row.protocol or paper.protocol) == block.protocol]:
             figures.append(_side_by_side(summary, paper, block, rows))
             claims += filter(None, [_claims(summary, paper, block, rows)])
-    items = _differences(summary, paper)
+    items = [*_finding(claims), *_differences(summary, paper)]
     if not figures:
         items.append(Text("This run has no scores at the paper's doses, so none are set beside its figures."))
     return [*items, *tabs(figures), *tabs(claims), *_costs(summary, paper)]

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import pandas as pd
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.added_metrics import cnr_of
+from ldct_bench.evaluation.costs import cost_means, plain_seconds
 from ldct_bench.evaluation.regions import region_pixels
 from ldct_bench.evaluation.summary import PLACE, Block, Summary, at_dose, blocks_of
 from ldct_bench.metrics.optional import CNR
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.metrics.scores import METRICS
 
-from ..layout.document import MISSING, Cell, Table, number
+from ..layout.document import MISSING, Best, Cell, Table, number
 from ..layout.style import block_label, colours, metric_label, protocol_label, scoring_label, tab_label
 from ..prose.provenance import marks
 
@@ -146,9 +148,9 @@ def comparison_table(summary: Summary, block: Block, metric: str, name: str) -> 
         f"At {block_label(block)}. Paired differences are averaged within each subject first. {how}"
     )
     tab = ", ".join(filter(None, (card.title, tab_label(summary, block))))
-    return Table(
-        name, caption, header, rows, tab, dose_label(block.dose), block is summary.primary_block or metric == "psnr"
-    )
+    is_printed = block is summary.primary_block or metric == "psnr"
+    best: dict[str, Best] = dict.fromkeys(("95% CI from", "to"), "high" if card.higher_is_better else "low")
+    return Table(name, caption, header, rows, tab, dose_label(block.dose), is_printed, best=best)
 
 
 def seed_table(summary: Summary, block: Block, name: str) -> Table:
@@ -167,11 +169,16 @@ def seed_table(summary: Summary, block: Block, name: str) -> Table:
     return Table(name, caption, header, rows, tab_label(summary, block), dose_label(block.dose))
 
 
+@lru_cache(maxsize=1)
+def protocol_blocks(summary: Summary, source_block: Block) -> dict[str, Block]:
+    """Return the PSNR of one block's slices, by protocol."""
+    scores = summary.counted(at_dose(summary.results.protocol_scores, source_block.dose))
+    return {block.protocol: block for block in blocks_of(scores[scores["subject"].isin(source_block.rows["subject"])])}
+
+
 def protocol_tables(summary: Summary, source_block: Block) -> tuple[Table, list[Table]]:
     """Tabulate PSNR on one block's slices under every protocol: side by side, and as one ranking per protocol."""
-    scores = summary.counted(at_dose(summary.results.protocol_scores, source_block.dose))
-    scores = scores[scores["subject"].isin(source_block.rows["subject"])]
-    blocks = {block.protocol: block for block in blocks_of(scores)}
+    blocks = protocol_blocks(summary, source_block)
     keys, before, rankings, columns = list(summary.methods), blocks[source_block.protocol].ranking(), [], []
     for protocol in PROTOCOLS:
         order, psnr = blocks[protocol].ranking(), blocks[protocol].means()["psnr"]
@@ -188,7 +195,7 @@ def protocol_tables(summary: Summary, source_block: Block) -> tuple[Table, list[
         caption = f"Ranking by whole-slice PSNR, {dose_label(source_block.dose)}, {protocol_label(protocol)}."
         caption += " Means are over subjects."
         header = ["Method", "Rank", metric_label("psnr"), f"Against {source_block.protocol}"]
-        rankings.append(Table(f"ranking-{protocol}", caption, header, rows, protocol))
+        rankings.append(Table(f"ranking-{protocol}", caption, header, rows, protocol, best={header[-1]: "high"}))
     windows = "; ".join(f"{name}: {protocol.description}" for name, protocol in PROTOCOLS.items())
     caption = (
         f"Whole-slice PSNR in dB (and rank) at {dose_label(source_block.dose)}. Means are over subjects. Compare "
@@ -213,21 +220,6 @@ def transfer_table(summary: Summary) -> Table:
     caption += f"Means over subjects, under the {protocol_label(summary.primary_block.protocol)}."
     header = ["Method", "Trained at", *(f"Tested at\n{dose_label(block.dose)} ↑" for block in blocks)]
     return Table("train-by-test-dose", caption, header, by_columns(summary, keys, [trained, *columns]))
-
-
-def cost_means(summary: Summary) -> pd.DataFrame:
-    return summary.counted(summary.results.costs).groupby("key").mean(numeric_only=True)
-
-
-def plain_seconds(summary: Summary) -> "pd.Series[float] | None":
-    """Return each method's time per slice without a fast path, or None if no method took one.
-
-    It is NaN for a method whose fast paths were not recorded.
-    """
-    means, fast_paths = cost_means(summary), summary.counted(summary.results.costs).groupby("key")["fast_paths"].first()
-    if means["plain_seconds_per_slice"].isna().all():
-        return None
-    return means["plain_seconds_per_slice"].mask(fast_paths == "none", means["seconds_per_slice"])
 
 
 def cost_table(summary: Summary) -> Table:
@@ -302,4 +294,6 @@ def applied_table(summary: Summary) -> Table:
         "noise SD that remains, the mean HU minus the input's, and the SD of what was removed. Less noise is not "
         "better by itself, since a blur lowers it too."
     )
-    return Table("applied", caption, ["Method", "Noise (HU)", "Shift (HU)", "Removed (HU)"], rows)
+    return Table(
+        "applied", caption, ["Method", "Noise (HU)", "Shift (HU)", "Removed (HU)"], rows, best={"Shift (HU)": "zero"}
+    )

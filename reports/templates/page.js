@@ -94,6 +94,9 @@ function arrive() {
   scrollToElement(target);
 }
 addEventListener("popstate", arrive);
+// After Back the browser scrolls first, and the viewer above then regains its height. That must not move the page again.
+addEventListener("popstate", () => { document.documentElement.style.overflowAnchor = "none"; });
+doseChoice.addEventListener("input", () => { document.documentElement.style.overflowAnchor = ""; });
 queueMicrotask(arrive); // once the other scripts have built their parts
 
 addEventListener("resize", () => {
@@ -115,17 +118,3 @@ addEventListener("afterprint", () => layOutFor(false));
 matchMedia("print").addEventListener("change", ({ matches }) => layOutFor(matches));
 
 const savePicture = (canvas, name) => canvas.toBlob((blob) => saveFile(`${name}.png`, blob));
-
-document.addEventListener("click", ({ target }) => {
-  const figure = target.closest("figure"), image = figure?.querySelector("img");
-  if ("enlarge" in target.dataset) target.setAttribute("aria-pressed", figure.classList.toggle("enlarged"));
-  if (target.dataset.picture === "svg") {
-    saveFile(`${figure.dataset.name}.svg`, Uint8Array.from(atob(image.src.split(",")[1]), (letter) => letter.charCodeAt(0)));
-  }
-  if (target.dataset.picture === "png") {
-    const scale = image.src.startsWith("data:image/svg") ? 300 / 96 : 1;
-    const canvas = newElement("canvas", { width: scale * image.naturalWidth, height: scale * image.naturalHeight });
-    canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
-    savePicture(canvas, figure.dataset.name);
-  }
-});

@@ -31,6 +31,7 @@ function fitTable(figure) {
     let count = 1;
     while (count < columns.length && fits(only(part, columns.slice(0, count + 1)))) count++;
     count = Math.ceil(columns.length / Math.ceil(columns.length / count)); // parts of about equal width
+    if (whole.rows[0].cells[columns[count]]?.matches("[data-joined]")) count += count > 1 ? -1 : 1; // an interval stays whole
     only(part, columns.splice(0, count));
   }
 }
@@ -52,7 +53,7 @@ function sortTable(figure, title, column, rising) {
     if (a.dataset.value === undefined && b.dataset.value === undefined) {
       return sign * (stem(a).localeCompare(stem(b), "en", { numeric: true }) || first.dataset.row - second.dataset.row);
     }
-    const x = Number(a.dataset.value), y = Number(b.dataset.value);
+    const [x, y] = [a, b].map(({ dataset }) => (heading.dataset.best === "zero" ? Math.abs : Number)(dataset.value));
     return isNaN(x) - isNaN(y) || sign * (x - y) || 0;
   }));
   fitTable(figure);
@@ -61,10 +62,11 @@ function sortTable(figure, title, column, rising) {
 // The first click puts the best first. The order holds for the same table at every dose and under every tab.
 function sortBy(heading) {
   const sorted = heading.getAttribute("aria-sort"), title = plain(heading), clickedFigure = heading.closest("figure");
-  const rising = sorted ? sorted === "descending" : !title.includes("↑"), hadFocus = heading === document.activeElement;
+  const rising = sorted ? sorted === "descending" : heading.dataset.best !== "high", hadFocus = heading === document.activeElement;
   for (const figure of all(".table", clickedFigure.parentNode)) sortTable(figure, title, heading.cellIndex, rising);
   if (hadFocus) clickedFigure.querySelector(`th[data-column="${heading.dataset.column}"]:not([hidden])`).focus({ preventScroll: true });
-  say(`Sorted by ${title.replace(/ [↑↓]$/, "")}, ${rising ? "lowest" : "highest"} first.`);
+  const ends = heading.dataset.best === "zero" ? ["nearest zero", "furthest from zero"] : ["lowest", "highest"];
+  say(`Sorted by ${title.replace(/ [↑↓]$/, "")}, ${ends[rising ? 0 : 1]} first.`);
 }
 
 // Returns the text for a spreadsheet, which knows no typographic minus and would run a name as a formula.
@@ -78,10 +80,10 @@ let storedExports;
 async function exported(figure) {
   if (figure.exported) return figure.exported();
   storedExports ??= JSON.parse(new TextDecoder().decode(await inflate(document.getElementById("exports").textContent)));
-  const table = figure.querySelector("table"), { csv, tex } = storedExports[figure.dataset.name];
-  const order = [...table.tBodies[0].rows].map((row) => Number(row.dataset.row));
+  const { text, csv, tex } = storedExports[figure.dataset.name];
+  const order = [...figure.querySelector("tbody").rows].map((row) => Number(row.dataset.row));
   return {
-    text: [...table.rows].map((row) => [...row.cells].map((cell) => pasteable(plain(cell))).join("\t")).join("\n"),
+    text: [text[0], ...order.map((row) => text[1 + row]), text.at(-1)].map((cells) => cells.map(pasteable).join("\t")).join("\n"),
     csv: csv[0] + order.map((row) => csv[1 + row]).join(""),
     tex: tex.map((piece) => (typeof piece === "string" ? piece : order.map((row) => piece[row]).join(""))).join(""),
   };
@@ -95,6 +97,14 @@ document.addEventListener("click", async ({ target }) => {
     const text = (await exported(figure))[copy];
     await (navigator.clipboard?.writeText(text) ?? Promise.reject()).then(() => say("Copied."), () => say("This browser does not let a page copy. Save it instead."));
   }
+});
+// A number of the scorecard leads to its table, where its method's row is then marked.
+document.addEventListener("click", ({ target }) => {
+  const link = target.closest(".opening td a");
+  if (!link) return;
+  all("tr.evidence").forEach((row) => row.classList.remove("evidence"));
+  const names = all("td:first-child b", document.getElementById(link.getAttribute("href").slice(1)));
+  for (const name of names) name.closest("tr").classList.toggle("evidence", name.textContent === link.closest("tr").dataset.method);
 });
 document.addEventListener("keydown", (event) => {
   if (!event.target.matches("th[data-column]") || !["Enter", " "].includes(event.key)) return;

@@ -54,7 +54,7 @@ def test_the_terminal_and_a_notebook_show_the_commands_ranking(simulated_run, ca
     print_ranking(simulated_run)
     printed = capsys.readouterr().out.partition("\nReport:")[0].strip()
     assert repr(simulated_run) == f"Results({str(simulated_run.path)!r})\n\n{printed}"
-    assert all(text in printed for text in ("50% dose", "25% dose", "RED-CNN (compact)", "Compact networks"))
+    assert all(text in printed for text in ("50% dose", "25% dose", "RED-CNN (compact)", "compact networks"))
     assert " ".join(Page(simulated_run._repr_html_()).texts).split() == repr(simulated_run).split()
 
 

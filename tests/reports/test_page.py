@@ -25,6 +25,7 @@ def opened(context, run):
     page = context.new_page()
     page.goto((run.path / "report/index.html").as_uri())
     expect(page.locator("#viewer output")).to_contain_text("Window -160 to 240")
+    page.get_by_role("link", name="Open all").click()
     return page
 
 
@@ -35,11 +36,13 @@ def page(browser, simulated_run):
 
 
 def test_the_page_opens_with_the_answer_and_keeps_names_as_text(page):
-    answer = r"not that of the published networks.*leads at 25% dose.*Holm.*faint lesion.*other metrics"
-    assert re.search(answer, page.inner_text("#answer"), re.DOTALL)
+    answer = r"leads at 25% dose.*faint lesion.*Limits.*compact networks.*simulated.*Gain over the input"
+    assert re.match(f"Result.{{0,40}}{answer}", page.inner_text("#answer"), re.DOTALL)
+    assert "not that of the published networks" in page.inner_text("#limits")
+    assert re.search("leads at 25% dose.*Holm.*other metrics", page.inner_text("#scores"), re.DOTALL)
     assert page.locator("i").count() == 0
     assert all(name in page.inner_text("#regions") for name in AWKWARD_NAMES)
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    page.wait_for_function("[...document.images].every(image => image.naturalWidth > 0)")
     assert re.search(r"n/a\s+10 missing", page.inner_text("#table-region1-abdomen-dose25"))
 
 
@@ -104,8 +107,12 @@ def test_a_table_is_copied_and_saved_with_its_columns_in_line(page, simulated_ru
     expect(page.locator("#said")).to_have_text("Copied.")
     by_button = page.evaluate("navigator.clipboard.readText()")
     selected = "table => { getSelection().selectAllChildren(table); return getSelection().toString(); }"
-    for text in (by_button, figure.locator("table").evaluate(selected)):
-        assert [len(line.split("\t")) for line in text.strip().splitlines()] == [8] * 4
+    *lines, caption = by_button.splitlines()
+    assert [line.split("\t")[:2] for line in lines[::3]] == [["Method", "Method note"], ["RED-CNN", "compact"]]
+    assert ([len(line.split("\t")) for line in lines], caption[:24]) == ([9] * 4, "Whole slices at 25% dose")
+    assert [len(line.split("\t")) for line in figure.locator("table").evaluate(selected).strip().splitlines()] == [
+        8
+    ] * 4
     worst = page.locator("#table-worst-abdomen-dose25 table").evaluate(selected)
     assert [len(line.split("\t")) for line in worst.strip().splitlines()] == [6] * 3
 

@@ -31,6 +31,7 @@ def summary_of(run, slices, psnr, baseline):
     input_job, like = (next(job for job in results.jobs if job.method == name) for name in ("input", "redcnn"))
     places = pd.DataFrame({"subject": np.repeat([f"S{n:02d}" for n in range(len(slices))], slices)})
     places = places.assign(series="1", slice=places.index, dose=0.25, region="whole", protocol="abdomen")
+    results.costs, results.measures = results.costs.iloc[:0], results.measures.iloc[:0]
     results.jobs, rows = [], []
     for name, seeds in psnr.items():
         for seed, values in enumerate(np.atleast_2d(seeds)):
@@ -86,7 +87,7 @@ def test_one_long_scan_does_not_outvote_nine_subjects(simulated_run, capsys):
     ):
         assert marks_of(table, column) == [["Beta"], ["Alpha"]]
     print_ranking(summary.results)
-    assert re.search(rf"1 Beta.*2 Alpha.*{over_slices}.*{other}.*1 over 2 holds", capsys.readouterr().out, re.DOTALL)
+    assert re.search(rf"lead holds.*1 Beta.*2 Alpha.*{over_slices}.*{other}", capsys.readouterr().out, re.DOTALL)
 
 
 @pytest.mark.slow

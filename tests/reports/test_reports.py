@@ -107,6 +107,7 @@ def test_tables_and_the_methods_paragraph_go_into_a_bare_paper(run_copy, program
     text, log = compiled(program, folder, "paper")
     assert "residual encoder-decoder" in " ".join(text.split())
     assert "undefined" not in log
+    assert "Overfull \\hbox" not in log.partition("methods.tex")[0]
 
 
 @pytest.mark.slow

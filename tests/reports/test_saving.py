@@ -1,12 +1,15 @@
 import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from matplotlib.figure import Figure
 
+from ldct_bench.reports import html_page
+from ldct_bench.reports.content import Content
 from ldct_bench.reports.images.pictures import mosaic
-from ldct_bench.reports.layout import saving
+from ldct_bench.reports.layout import document, saving
 from ldct_bench.reports.layout.style import drawing
 from ldct_bench.reports.scores.charts import log_x, panels_of
 
@@ -31,9 +34,9 @@ def saved_figures():
         axes.plot([1, 1000], [2, 3])
         axes.set_title("$ 肝")
         log_x(axes)
-        saver.add("chart", chart, has_images=False)
+        saver.add("chart", chart)
         noise_hu = np.random.default_rng(0).normal(size=(32, 32))
-        saver.add("scans", mosaic([("Noise", noise_hu)], (-2, 2), 1, 0)[0], has_images=True)
+        saver.add("scans", mosaic([("Noise", noise_hu)], (-2, 2), 1, 0)[0])
         return saver.finish()
 
 
@@ -59,6 +62,15 @@ def test_a_figure_that_cannot_be_drawn_raises_its_own_error(further_processes):
     further_processes()
     with drawing(), saving.FigureSaver() as saver:
         (faulty := Figure()).text(0, 0, r"$\nosuchsymbol$", parse_math=True)
-        saver.add("faulty", faulty, has_images=False)
+        saver.add("faulty", faulty)
         with pytest.raises(ValueError, match="nosuchsymbol"):
             saver.finish()
+
+
+def test_a_figure_that_does_not_fit_the_page_pushes_out_no_other(monkeypatch):
+    sizes = {"first": 4, "large": 20, "last": 4}
+    figures = [document.Figure(name, "", Path()) for name in sizes]
+    saved = {name: saving.SavedFigure(b"", "x" * size, 1, 1) for name, size in sizes.items()}
+    report = Content({}, document.Document("", "", [document.Section("s", "", figures)], ""), saved_figures=saved)
+    monkeypatch.setattr(html_page, "FIGURE_BYTES", 10)
+    assert list(html_page._figures(report)) == ["first", "last"]
