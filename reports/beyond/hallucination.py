@@ -98,7 +98,7 @@ def items(summary: Summary) -> list[Item]:
     shown, threshold_note = list(blocks.values()), SFRC(threshold).threshold_note
     first = shown.index(summary.primary_block) if summary.primary_block in shown else 0
     return [
-        Text("", _finding(summary, shown[first])),
+        *(Text("", _finding(summary, block)).of_block(summary, block) for block in shown),
         Text(f"{_MEANING} {threshold_note}"),
         *tabs([_table(summary, block, threshold_note) for block in shown], first),
     ]

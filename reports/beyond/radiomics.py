@@ -84,6 +84,7 @@ def _table(summary: Summary, block: Block, result: Concordance, name: str) -> Ta
         ", ".join(filter(None, (f"All {kind}s" if is_pooled else result.regions[0], part))),
         dose_label(block.dose),
         printed=block is summary.primary_block or name == RADIOMICS,
+        best={feature_class.title: "high" for feature_class in CLASSES.values()},
     )
 
 
@@ -97,8 +98,9 @@ def items(summary: Summary) -> list[Item]:
         regions = regions_with_values(summary, block) if len(pooled.regions) > 1 else []
         by_region = {region: concordance(summary, block, region) for region in regions[:MOST_REGIONS]}
         by_region = {region: result for region, result in by_region.items() if result.has_values}
+        if block is summary.primary_block or (pooled.has_values and block.part == summary.primary_block.part):
+            findings.append(_finding(summary, block, pooled, by_region).of_block(summary, block))
         if block is summary.primary_block:
-            findings.append(_finding(summary, block, pooled, by_region))
             if len(pooled.regions) > 1 and (hidden := len(pooled.regions) - len(by_region)):
                 notes.append(
                     f"There is no table of its own for {counted(hidden, 'region')}: the page shows the {MOST_REGIONS} "

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ldct_bench.core.citation import Citation
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import USUAL_PIXEL_MM
+from ldct_bench.evaluation.costs import cost_means, plain_seconds
 from ldct_bench.evaluation.measures import MEASURES, measures_of
 from ldct_bench.evaluation.selection import Pick, report_command
 from ldct_bench.evaluation.slice_measures import BIASES, FLICKER, LESION, NOISE, TEXTURE
@@ -20,7 +21,7 @@ from ldct_bench.store.records import INPUT
 from ..layout.document import Cell, estimate_cell, number
 from ..layout.style import joined
 from ..prose.methodology import metric_citation
-from ..scores.tables import cost_means, plain_seconds, score_column, what_is_averaged
+from ..scores.tables import score_column, what_is_averaged
 from .markup import name_of, names_of
 from .quantity import HIGHEST, LOWEST, Column, Place, Quantity, Reading
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
@@ -13,6 +14,7 @@ from ldct_bench.metrics.optional import CNR
 from ..layout.document import Item, Table, Text, file_name, number, of_block, tabs
 from ..layout.style import block_label, tab_label
 from .charts import region_means
+from .leads import who_leads
 from .tables import by_columns, marked, score_table
 
 MASKS_PER_TABLE, MOST_LISTED, MOST_IN_FULL, MOST_FULL_TABLES = 7, 140, 8, 32
@@ -37,10 +39,15 @@ def _explanation(summary: Summary, blocks: Sequence[Block]) -> list[Item]:
     return [Text(what), Text(limits)]
 
 
+@lru_cache(maxsize=MOST_LISTED)
+def _psnr_only(block: Block) -> Block:
+    return replace(block, metrics={"psnr": block.metrics["psnr"]})
+
+
 def _psnr_table(summary: Summary, blocks: Sequence[Block], name: str) -> Table:
     keys, header, columns = list(summary.methods), ["Method"], []
     for block in blocks:
-        psnr = replace(block, metrics={"psnr": block.metrics["psnr"]})
+        psnr = _psnr_only(block)
         means = psnr.means()["psnr"]
         header.append(f"{block.region} ({len(psnr.shared['psnr'])})")
         columns.append(marked([number(means.get(key), ".2f") for key in keys]))
@@ -73,15 +80,18 @@ def mask_items(summary: Summary) -> list[Item]:
     if not blocks:
         return []
     primary_block = summary.primary_block
-    overviews, figures, largest = list[Table](), [], list[Block]()
+    findings, overviews, figures, largest = list[Text](), list[Table](), [], list[Block]()
     for whole in sorted(summary.blocks, key=lambda block: block is not primary_block):
         alike = [block for block in blocks if (block.dose, block.family) == (whole.dose, whole.family)]
         overviews += _psnr_tables(summary, whole, alike)
         largest += alike[:MOST_IN_FULL]
         if alike and whole.family == primary_block.family:
             figures.append(of_block(replace(region_means(summary, alike), name="masks"), whole, primary_block))
+            findings += who_leads(
+                summary, whole, {b.region: _psnr_only(b).ranking() for b in alike[:MOST_LISTED]}, "mask"
+            )
     in_full = [
         replace(score_table(summary, b, file_name(f"mask{ranks[b.region]}", b)), printed=b.dose == primary_block.dose)
         for b in largest[:MOST_FULL_TABLES]
     ]
-    return [*_explanation(summary, blocks), *tabs(overviews), *tabs(figures), *tabs(in_full)]
+    return [*findings, *_explanation(summary, blocks), *tabs(overviews), *tabs(figures), *tabs(in_full)]

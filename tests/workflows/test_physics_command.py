@@ -67,9 +67,10 @@ def test_the_command_measures_plugins_keeps_its_work_and_writes_both_reports(tmp
         text = (run / "report" / name).read_text(encoding="utf-8")
         assert (
             0
-            < text.index("halves keeps 50")
+            < text.index("halves weakens faint lesions")
             < text.index("This is no clinical validation")
             < text.index("Do faint lesions survive?")
+            < text.index("halves keeps 50")
             < text.index("could not be measured")
         )
     subprocess.run(

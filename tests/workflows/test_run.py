@@ -197,7 +197,8 @@ def test_a_users_scans_with_plugins_folds_and_scans_without_reference(tmp_path, 
 
     page = (results.path / "report/report.tex").read_text()
     assert all(
-        message in page for message in ("killed by SIGABRT", "median by +", "supports no claim", "figures/removed")
+        message in page
+        for message in ("killed by SIGABRT", "median shifts soft tissue by +", "supports no claim", "figures/removed")
     )
     for path in (path for path in (results.path / "report").rglob("*") if path.is_file()):
         text = re.sub(r"[\w+/=]{200,}", "", path.read_text(errors="ignore"))
