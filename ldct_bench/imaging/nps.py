@@ -38,6 +38,13 @@ def power_of_repeats(squares_hu: Image, pixel_mm: float) -> Image:
     )
 
 
+def without_surface(images_hu: Image, inside: NDArray[np.bool_], order: int = 2) -> Image:
+    """Subtract from each of (..., rows, columns) the polynomial that fits its pixels `inside` best."""
+    y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in inside.shape), indexing="ij")
+    terms = np.stack([y**down * x**across for down in range(order + 1) for across in range(order + 1 - down)])
+    return np.asarray(images_hu - np.tensordot(images_hu[..., inside] @ np.linalg.pinv(terms[:, inside]), terms, 1))
+
+
 def ring_means(spectra: Image, rings: Iterable[int] | None = None) -> Image:
     """Return the radial average of (..., N, N) on `rings`, in cycles per square: by default from 0 to N/2."""
     side = spectra.shape[-1]
@@ -79,6 +86,8 @@ class Spectrum:
         """Return the noise SD, peak frequency and mean frequency. Without noise, there are no frequencies."""
         if not (radial := ring_means(self.values)).any():
             return np.array([0, np.nan, np.nan])
+        if np.isnan(radial).any():
+            return np.full(3, np.nan)
         # The top of a spectrum is flat, so that its highest ring would be a matter of chance.
         smooth = ndimage.gaussian_filter1d(radial, 1.0, mode="nearest")
         if 0 < (top := int(smooth.argmax())) < len(smooth) - 1:

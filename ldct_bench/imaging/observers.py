@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, special, stats
+from scipy import fft, interpolate, special, stats
 
 from ldct_bench.core.scan import Image
 
@@ -18,6 +18,11 @@ BLUR_GAIN = 0.02
 """Five channels are no ideal observer: a mild blur can raise their d′ by up to this share."""
 LEAST_CROPS = 200
 """Per class. From 20, a true d′ of 1 is estimated as 0.67 ± 0.55."""
+NOISE_FLOOR = 0.005
+"""The least variance in any mix of channels, as a share of the most, for a d′ from a TTF.
+
+Where smoothing has left next to no noise, the TTF's own error would pass for signal, and a blur could gain 50%.
+"""
 DISPLAY_PIXEL_MM, VIEWING_DISTANCE_MM = 0.42, 500.0
 
 
@@ -38,17 +43,22 @@ def laguerre_gauss(side_px: int, width_px: float) -> Image:
     return channels
 
 
-def hotelling(present: Image, absent: Image, mean_signal: Image, diameter_px: float) -> Observer:
-    """Return the channelised Hotelling observer, whose covariance is of one half of the images. It scores the other.
-
-    `mean_signal` must come from other images. The difference of the two classes' means would do too, but its noise
-    makes a d′ of 0.3 read a tenth too low. The first half of the images chosen must share none with the second.
-    """
-    channels = laguerre_gauss(present.shape[-1], 2 / 3 * diameter_px)
+def channel_basis(side_px: int, diameter_px: float) -> Image:
+    """Return orthonormal images that span the Hotelling observer's channels for a disc, as (pixels, channels)."""
     # Crops keep their mean. Taking it from so tight a crop adds a sharp-edged box to every channel, and a blur that
     # softens the box then gains up to 11% in d′. On coarse pixels the channels span fewer than five directions.
-    basis, sizes, _ = np.linalg.svd(channels, full_matrices=False)
-    basis = basis[:, sizes > 1e-6 * sizes[0]]
+    basis, sizes, _ = np.linalg.svd(laguerre_gauss(side_px, 2 / 3 * diameter_px), full_matrices=False)
+    return np.asarray(basis[:, sizes > 1e-6 * sizes[0]])
+
+
+def hotelling(present: Image, absent: Image, mean_signal: Image | None, diameter_px: float) -> Observer:
+    """Return the channelised Hotelling observer, whose covariance is of one half of the images. It scores the other.
+
+    `mean_signal` must come from other images. Without one, it is the difference of the two classes' means in the first
+    half, whose noise makes a d′ of 0.3 read a tenth too low. The first half of the images chosen must share none with
+    the second.
+    """
+    basis = channel_basis(present.shape[-1], diameter_px)
     outputs = [crops.reshape(*crops.shape[:2], -1) @ basis for crops in (present, absent)]
 
     def observe(*chosen: Chosen) -> Image:
@@ -60,7 +70,10 @@ def hotelling(present: Image, absent: Image, mean_signal: Image, diameter_px: fl
         for fit, test in ((0, 1), (1, 0)):
             with_signal, without = halves[0][fit], halves[1][fit]
             covariance = np.atleast_2d(np.cov(with_signal.T) + np.cov(without.T)) / 2
-            template = np.linalg.pinv(covariance, hermitian=True) @ (mean_signal.ravel() @ basis)
+            signal = (
+                with_signal.mean(axis=0) - without.mean(axis=0) if mean_signal is None else mean_signal.ravel() @ basis
+            )
+            template = np.linalg.pinv(covariance, hermitian=True) @ signal
             results.append(separation(halves[0][test] @ template, halves[1][test] @ template))
         return np.asarray(np.mean(results, axis=0))
 
@@ -74,8 +87,34 @@ def eye_filter(side_px: int) -> Image:
     return np.asarray(rho**1.3 * np.exp(-0.04 * rho**2))
 
 
+def npwe_template(mean_signal: Image) -> Image:
+    return np.asarray(fft.ifft2(fft.fft2(mean_signal) * eye_filter(len(mean_signal)) ** 2).real)
+
+
 def npwe(present: Image, absent: Image, mean_signal: Image) -> Observer:
     """Return the non-prewhitening observer with an eye filter. `mean_signal` must come from other images."""
-    template = fft.ifft2(fft.fft2(mean_signal) * eye_filter(len(mean_signal)) ** 2).real
+    template = npwe_template(mean_signal)
     with_signal, without = (np.tensordot(crops, template) for crops in (present, absent))
     return lambda chosen_present, chosen_absent: separation(with_signal[chosen_present], without[chosen_absent])
+
+
+def disc_signals(side_px: int, pixel_mm: float, diameter_mm: float, frequencies: Image) -> Image:
+    """Return what each sample of a TTF adds to the image of a centred disc of 1 HU, as (frequencies, side, side).
+
+    Their sum, weighted by the TTF, is the disc as a linear scanner shows it. `side_px` is odd.
+    """
+    per_mm = np.hypot(*np.meshgrid(*[fft.fftfreq(side_px, pixel_mm)] * 2))
+    phase = np.pi * diameter_mm * per_mm
+    spectrum = np.pi * (diameter_mm / 2 / pixel_mm) ** 2 * (special.j0(phase) + special.jv(2, phase))  # 2·J₁(x)/x
+    hats = interpolate.make_interp_spline(frequencies, np.eye(len(frequencies)), k=1, axis=1)(per_mm)
+    return np.asarray(fft.fftshift(fft.ifft2(hats * spectrum).real, axes=(1, 2)))
+
+
+def linear_dprime(signals: Image, covariances: Image) -> Image:
+    """Return √(vᵀK⁻¹v) for each mean signal v and noise covariance K in the channels. Without noise it is NaN."""
+    usable = np.isfinite(covariances).all(axis=(1, 2)) & covariances.any(axis=(1, 2))
+    variances, directions = np.linalg.eigh(covariances[usable])
+    variances = np.maximum(variances, NOISE_FLOOR * np.abs(variances).max(axis=1, keepdims=True))
+    dprimes = np.full(len(signals), np.nan)
+    dprimes[usable] = np.sqrt((np.einsum("di,dij->dj", signals[usable], directions) ** 2 / variances).sum(axis=1))
+    return dprimes

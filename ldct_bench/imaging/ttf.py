@@ -1,7 +1,7 @@
 """The task transfer function (TTF), from the edges of round inserts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import signal
@@ -17,17 +17,20 @@ LEAST_CNR = 15.0
 """In the averaged image. Below it a TTF is not to be trusted."""
 
 
-def _fitted_radii_mm(mean_hu: Image, grid: Grid, disc: Disc) -> Image:
-    """Return each pixel's distance from where the insert appears, so that a method's shift is not taken for blur."""
+def fitted_centre_mm(mean_hu: Image, grid: Grid, disc: Disc, reach_mm: float = REACH_MM) -> tuple[float, float]:
+    """Return y and x of where the insert appears, so that a method's shift is not taken for blur."""
     (y_mm, x_mm), radii_mm, edge_mm = grid.centres_mm(), disc.radii_mm(grid), disc.diameter_mm / 2
-    outside = mean_hu[np.abs(radii_mm - edge_mm - 0.75 * REACH_MM) < 0.25 * REACH_MM].mean()
+    outside = mean_hu[np.abs(radii_mm - edge_mm - 0.75 * reach_mm) < 0.25 * reach_mm].mean()
     contrast_hu = mean_hu[radii_mm < edge_mm / 2].mean() - outside
-    weights = np.clip((mean_hu - outside) / (contrast_hu or 1), 0, 1) ** 2 * (radii_mm < edge_mm + REACH_MM / 2)
+    weights = np.clip((mean_hu - outside) / (contrast_hu or 1), 0, 1) ** 2 * (radii_mm < edge_mm + reach_mm / 2)
     if not weights.any():
-        return radii_mm
-    return np.asarray(
-        np.hypot(y_mm - (weights * y_mm).sum() / weights.sum(), x_mm - (weights * x_mm).sum() / weights.sum())
-    )
+        return disc.y_mm, disc.x_mm
+    return (weights * y_mm).sum() / weights.sum(), (weights * x_mm).sum() / weights.sum()
+
+
+def _offsets_mm(grid: Grid, disc: Disc, centre_mm: Sequence[float]) -> Image:
+    """Return how far each pixel lies outside the disc's edge, when the disc is centred there."""
+    return replace(disc, y_mm=centre_mm[0], x_mm=centre_mm[1]).radii_mm(grid) - disc.diameter_mm / 2
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,30 @@ class Edges:
 
     @classmethod
     def of(cls, images_hu: Image, grid: Grid, discs: Sequence[Disc]) -> "Edges":
-        mean_hu, pixel_mm = images_hu.mean(axis=0), grid.spacing_mm[0]
-        offsets = np.stack([_fitted_radii_mm(mean_hu, grid, disc) - disc.diameter_mm / 2 for disc in discs])
-        _, rows, columns = near = np.nonzero(np.abs(offsets) < REACH_MM)
+        mean_hu = images_hu.mean(axis=0)
+        offsets = np.stack([_offsets_mm(grid, disc, fitted_centre_mm(mean_hu, grid, disc)) for disc in discs])
+        return cls._binned(images_hu, offsets, grid.spacing_mm[0], REACH_MM)
+
+    @classmethod
+    def of_rod(cls, stack_hu: Image, grid: Grid, disc: Disc, reach_mm: float) -> "Edges":
+        """Follow a rod through (repeats, consecutive slices, rows, columns). Profiles are by repeat, then by slice.
+
+        No phantom lies quite straight, so its centres are taken from a line through those of all slices.
+        """
+        centres_mm = np.array([fitted_centre_mm(mean_hu, grid, disc, reach_mm) for mean_hu in stack_hu.mean(axis=0)])
+        line = np.vander(np.arange(len(centres_mm)), 2)
+        by_slice = [
+            cls._binned(stack_hu[:, z], _offsets_mm(grid, disc, centre_mm)[None], grid.spacing_mm[0], reach_mm)
+            for z, centre_mm in enumerate(line @ np.linalg.lstsq(line, centres_mm)[0])
+        ]
+        return replace(by_slice[0], profiles_hu=np.concatenate(np.stack([e.profiles_hu for e in by_slice], axis=1)))
+
+    @classmethod
+    def _binned(cls, images_hu: Image, offsets: Image, pixel_mm: float, reach_mm: float) -> "Edges":
+        _, rows, columns = near = np.nonzero(np.abs(offsets) < reach_mm)
         _, bins, counts = np.unique(offsets[near] // (BIN_PX * pixel_mm), return_inverse=True, return_counts=True)
         # A bin lies where its pixels do, which is not its middle.
-        at_mm, even_mm = np.bincount(bins, offsets[near]) / counts, np.arange(-REACH_MM, REACH_MM, BIN_PX * pixel_mm)
+        at_mm, even_mm = np.bincount(bins, offsets[near]) / counts, np.arange(-reach_mm, reach_mm, BIN_PX * pixel_mm)
         profiles = [
             np.interp(even_mm, at_mm, np.bincount(bins, image_hu[rows, columns]) / counts) for image_hu in images_hu
         ]

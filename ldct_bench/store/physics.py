@@ -7,10 +7,12 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
+import pandas as pd
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest, write_bytes
 from ldct_bench.core.scan import Image
+from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.store.records import Record
 
 
@@ -124,4 +126,15 @@ class Measurement:
                 arrays = dict(stored)
         except (OSError, ValueError, EOFError, BadZipFile) as error:
             raise UsageError(f"{path} is damaged: delete it, and run `ldct-bench physics` again") from error
-        return cls(json.loads(arrays.pop("rows").item()), arrays)
+        return cls(list(map(tuple, json.loads(arrays.pop("rows").item()))), arrays)
+
+
+class Estimates:
+    """physics.csv, for looking up one figure. One that it lacks is NaN."""
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        rows = table.fillna({"dose": 0}).to_numpy()
+        self._by_row = {(key, round(dose, 9), measure, name): values for key, dose, measure, name, *values in rows}
+
+    def get(self, key: str, dose: float | None, measure: str, condition: str) -> Estimate:
+        return Estimate(*self._by_row.get((key, round(dose or 0, 9), measure, condition), [np.nan]))

@@ -17,7 +17,7 @@ from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.noise import soft_tissue
 from ldct_bench.metrics.paired import LEAST_SUBJECTS, mean_with_interval
 from ldct_bench.store.physics import Measurement
-from ldct_bench.task_quality.on_phantoms import NOISE_MEASURES
+from ldct_bench.task_quality.measures import NOISE_MEASURES
 from ldct_bench.task_quality.scanner import Scanner
 
 DIAMETERS_MM, CONTRASTS_HU = (3.0, 6.0, 10.0), (-10.0, -20.0, -40.0)

@@ -10,16 +10,16 @@ import numpy as np
 from ldct_bench.core.scan import Image
 from ldct_bench.imaging import observers, phantoms
 from ldct_bench.imaging.fanbeam import Grid
-from ldct_bench.imaging.nps import Spectrum, power_of_repeats, ring_means, squares_within
+from ldct_bench.imaging.nps import power_of_repeats, squares_within
 from ldct_bench.imaging.phantoms import FAINT_INSERTS, WATER, Disc, Sites
-from ldct_bench.imaging.ttf import Edges, cutoff_frequency
-from ldct_bench.metrics.bootstrap import Estimate, draws, shares
+from ldct_bench.imaging.ttf import Edges
+from ldct_bench.metrics.bootstrap import draws, shares
 from ldct_bench.store.physics import Measurement
+from ldct_bench.task_quality.measures import add, add_contrast, add_noise, add_observer, add_transfer, core_of
 
 EMPTY, FAINT, TWINS, CONTRAST = 1, 2, 3, 4
 """The streams of noise."""
 SOFT_HU = 120
-NOISE_MEASURES = ("noise_sd", "nps_peak_frequency", "nps_mean_frequency")
 
 
 class PhantomImager(Protocol):
@@ -59,26 +59,12 @@ class Counts:
         return self.empty + 2 * self.contrast_pairs + (self.faint + 2 * self.twins) * self.detects
 
 
-def add(measurement: Measurement, measure: str, condition: str, resampled: Image | Sequence[float]) -> None:
-    measurement.rows.append((measure, condition, *Estimate.of(resampled)))
-
-
 def measure_noise(measurement: Measurement, empty_hu: Image, grid: Grid) -> None:
     pixel_mm = grid.spacing_mm[0]
     side_px = min(64, 2 * int(50 / pixel_mm))
     squares = squares_within(empty_hu, WATER.radii_mm(grid) < 92, side_px)
     spectra = np.tensordot(shares(len(empty_hu), EMPTY), power_of_repeats(squares, pixel_mm), 1)
-    for measure, resampled in zip(
-        NOISE_MEASURES, np.transpose([Spectrum(s, pixel_mm).summary() for s in spectra]), strict=True
-    ):
-        add(measurement, measure, "phantom", resampled)
-    for frequency, resampled in zip(Spectrum(spectra[0], pixel_mm).frequencies, ring_means(spectra).T, strict=True):
-        add(measurement, "nps", f"{frequency:.4f} cycles/mm", resampled)
-    measurement.arrays |= {"nps": spectra[0], "example": empty_hu[0]}
-
-
-def _core(disc: Disc, grid: Grid) -> np.ndarray:
-    return disc.radii_mm(grid) < max(disc.diameter_mm / 4, grid.spacing_mm[0])
+    add_noise(measurement, spectra, pixel_mm, empty_hu[0])
 
 
 def measure_contrasts(
@@ -103,7 +89,7 @@ def measure_contrasts(
         pairs_of(unprocessed).mean(axis=1, dtype=np.float64),
     )
     cores = {
-        hu: np.any([_core(d, grid) for d in discs if d.contrast_hu == hu], axis=0)
+        hu: np.any([core_of(d, grid) for d in discs if d.contrast_hu == hu], axis=0)
         for hu in {d.contrast_hu for d in discs}
     }
     for material, hu in phantoms.MATERIALS_HU.items():
@@ -118,22 +104,9 @@ def measure_contrasts(
             curves.append(np.full_like(curves[0], np.nan))
             continue
         edges, name = Edges.of(means_hu, grid, [disc for disc in discs if disc.contrast_hu == hu]), f"{hu} HU"
-        transfers = edges.transfer(weights)
         contrasts_hu = np.abs(weights @ (means_hu[:, cores[hu]].mean(axis=1) - means_hu[:, water].mean(axis=1)))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            add(measurement, "cnr", name, contrasts_hu / np.sqrt(weights @ variances))
-            measurement.rows.append(
-                ("ttf_cnr", name, *Estimate(contrasts_hu[0] / means_hu[:, water].mean(axis=0).std()))
-            )
-        for level in (0.5, 0.1):
-            add(
-                measurement,
-                f"ttf_f{100 * level:.0f}",
-                name,
-                [np.nan_to_num(cutoff_frequency(level, edges.frequencies, t), nan=np.inf) for t in transfers],
-            )
-        for frequency, resampled in zip(edges.frequencies[2::2], transfers.T[2::2], strict=True):
-            add(measurement, "ttf", f"{name} at {frequency:.4f} cycles/mm", resampled)
+        add_contrast(measurement, name, contrasts_hu, weights @ variances, means_hu[:, water].mean(axis=0).std())
+        add_transfer(measurement, name, edges.frequencies, transfers := edges.transfer(weights))
         curves.append(transfers[0])
     measurement.arrays |= {"ttf": np.array(curves), "ttf_frequencies": edges.frequencies}
 
@@ -163,11 +136,7 @@ def measure_detection(measurement: Measurement, imaging: PhantomImager, sites: S
     }
     for observer, group in observers_by_kind.items():
         scores = np.array([[observe(images, images) for images in chosen] for observe in group])
-        scores = np.concatenate([scores, scores.mean(axis=0, keepdims=True)])
-        for name, resampled in zip(phantoms.INSERT_NAMES, scores, strict=True):
-            add(measurement, f"{observer}_dprime", name, resampled[:, 0])
-            add(measurement, f"{observer}_auc", name, resampled[:, 1])
-        measurement.arrays[f"{observer}_dprime"] = scores[..., 0]
+        add_observer(measurement, observer, phantoms.INSERT_NAMES[:-1], scores[..., 0], scores[..., 1])
 
 
 def measure_phantoms(imaging: PhantomImager, unprocessed: PhantomImager, grid: Grid, counts: Counts) -> Measurement:

@@ -1,6 +1,6 @@
 """physics.csv, rebuilt from the job folders, with what compares a method to the unprocessed scans."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,37 +29,60 @@ def stored(run: RunFolder, record: PhysicsRecord) -> dict[str, dict[float, Path]
     return files_by_method
 
 
-def dose_reduction(dose: float, dprime: Image, unprocessed: Mapping[float, Image]) -> Estimate:
-    """Return 1 − dose / the dose at which unprocessed scans reach the same d′, read off their curve, never beyond.
+def equal_dose(dprime: Image, curve: Mapping[float, Image]) -> Image:
+    """Return the least dose from which on a curve reaches `dprime`: 0 if below its doses, and ∞ if above them.
 
     Each d′ is a value and its resamples. Between two doses, d′ is taken to be a power of the dose.
     """
-    doses = np.array(sorted(unprocessed))
-    reductions = np.full(len(dprime), np.nan)
-    for draw, (ours, *curve) in enumerate(zip(dprime, *(unprocessed[curve_dose] for curve_dose in doses), strict=True)):
-        if np.isnan(ours) or not (np.diff(curve, prepend=0) > 0).all():
-            continue
-        equal = np.interp(np.log(max(ours, 1e-9)), np.log(curve), np.log(doses), left=-np.inf, right=np.nan)
-        reductions[draw] = np.inf if np.isnan(equal) else 1 - dose * np.exp(-equal)
+    doses = sorted(curve)
+    # A curve that dips, by chance or not, counts as no better at a lower dose than in the dip.
+    rising = np.minimum.accumulate([curve[dose] for dose in reversed(doses)])[::-1]
+    levels, curves = np.log(np.maximum(dprime, 1e-9)), np.log(np.maximum(rising, 1e-9)).T
+    return np.exp(
+        [
+            np.interp(level, steps, np.log(doses), -np.inf, np.inf) if np.isfinite(level + steps.sum()) else np.nan
+            for level, steps in zip(levels, curves, strict=True)
+        ]
+    )
+
+
+def dose_reduction(dose: float, dprime: Image, unprocessed: Mapping[float, Image]) -> Estimate:
+    """Return 1 − dose / the dose at which unprocessed scans reach the same d′, read off their curve, never beyond."""
+    equal, curve = equal_dose(dprime, unprocessed), [unprocessed[curve_dose] for curve_dose in sorted(unprocessed)]
+    with np.errstate(divide="ignore"):
+        reductions = np.where(np.isinf(equal), np.inf, 1 - dose / equal)
+    reductions[~(np.diff(curve, axis=0, prepend=0) > 0).all(axis=0)] = np.nan
     if np.isnan(reductions[0]) or np.isnan(reductions).mean() > 0.01:
         return Estimate(np.nan)
     estimate = Estimate.of(reductions[~np.isnan(reductions)])
     return estimate if np.isfinite(estimate).all() else Estimate(np.nan)
 
 
-def _against_unprocessed(
-    ours: Measurement, dose: float, unprocessed: Mapping[float, Measurement], *, dose_is_stated: bool
+def against_unprocessed(
+    ours: Measurement,
+    dose: float,
+    unprocessed: Mapping[float, Measurement],
+    observer: str = "cho",
+    tasks: Sequence[str] = INSERT_NAMES,
+    *,
+    dose_is_stated: bool,
 ) -> Iterator[tuple[str, str, float, float, float]]:
-    if "cho_dprime" not in ours.arrays or dose not in unprocessed:
+    """Yield the rows that compare an observer's d′ with that in the unprocessed scans."""
+    measure = f"{observer}_dprime"
+    curves = {curve_dose: m.arrays[measure] for curve_dose, m in unprocessed.items() if measure in m.arrays}
+    if measure not in ours.arrays or dose not in curves:
         return
-    for place, name in enumerate(INSERT_NAMES):
-        dprime, curve = (
-            ours.arrays["cho_dprime"][place],
-            {d: m.arrays["cho_dprime"][place] for d, m in unprocessed.items()},
-        )
-        yield "cho_dprime_difference", name, *Estimate.of(dprime - curve[dose])
+    for place, name in enumerate(tasks):
+        dprime, curve = ours.arrays[measure][place], {curve_dose: d[place] for curve_dose, d in curves.items()}
+        yield f"{measure}_difference", name, *Estimate.of(dprime - curve[dose])
         if dose_is_stated:
             yield "dose_reduction", name, *dose_reduction(dose, dprime, curve)
+
+
+def write_physics(folder: Path, measured: Iterable[tuple[str, float | None, Measurement]]) -> None:
+    """Write physics.csv from each method's measurement at each dose."""
+    rows = [(key, dose, *row) for key, dose, measurement in measured for row in measurement.rows]
+    write_table(folder / "physics.csv", pd.DataFrame(rows, columns=COLUMNS))
 
 
 def rebuild(run: RunFolder) -> None:
@@ -70,11 +93,11 @@ def rebuild(run: RunFolder) -> None:
         for fraction, path in by_dose.items():
             measurement, dose = Measurement.read(path), record.stated_dose(fraction)
             if key != INPUT:
-                measurement.rows += _against_unprocessed(
+                measurement.rows += against_unprocessed(
                     measurement, fraction, unprocessed, dose_is_stated=dose is not None
                 )
-            rows += [(key, dose, *row) for row in measurement.rows]
-    write_table(run.path / "physics.csv", pd.DataFrame(rows, columns=COLUMNS))
+            rows.append((key, dose, measurement))
+    write_physics(run.path, rows)
     measured = [path.relative_to(run.path).as_posix() for by_dose in files.values() for path in by_dose.values()]
     run.write(record.model_copy(update={"measured": measured}))
     run.tables_of(run.jobs(), "physics", measured).stamp([run.path / "physics.csv"])

@@ -1,22 +1,17 @@
-"""One method's measurements, in a process of its own."""
+"""One method's measurements on the simulated phantom, in a process of its own."""
 
-import math
-import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, repeat
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from ldct_bench import registry
-from ldct_bench.core.memory import free_host_bytes
-from ldct_bench.core.progress import Display, ProgressFile, progress_of
+from ldct_bench.core.progress import ProgressFile
 from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.scan import Image
-from ldct_bench.core.threads import default_threads, physical_cores, stated_threads
 from ldct_bench.data.index import distance_from_quarter, dose_label
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.probe import rms_apart_hu
@@ -24,21 +19,20 @@ from ldct_bench.denoisers.seeding import seed_globals
 from ldct_bench.denoisers.series import SeriesDenoiser
 from ldct_bench.execution.devices import device_for
 from ldct_bench.execution.job import denoising
-from ldct_bench.execution.local import needs_of
 from ldct_bench.execution.process import Process
-from ldct_bench.execution.schedule import Machine, Needs
 from ldct_bench.imaging.phantoms import Disc
 from ldct_bench.registry.models import load_model
 from ldct_bench.registry.sources import Source, source_of
 from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.physics import Measurement, PhysicsRecord
-from ldct_bench.store.records import INPUT, JobRecord
+from ldct_bench.store.records import JobRecord
 from ldct_bench.store.results import Results
 from ldct_bench.store.weights import read_header
 from ldct_bench.task_quality import on_anatomy
 from ldct_bench.task_quality.matching import of_commonest_kind, stored_pair
 from ldct_bench.task_quality.on_anatomy import LesionSlice
 from ldct_bench.task_quality.on_phantoms import Counts, measure_phantoms
+from ldct_bench.task_quality.processes import MethodTask, progress_file
 from ldct_bench.task_quality.scanner import Scanner
 
 SAME_HU = 1.0
@@ -127,7 +121,7 @@ def anatomy_scans(results: Results, dose: float | None) -> int:
 
 
 def _work(request: PhysicsRequest) -> None:
-    results, progress = Results(request.run), ProgressFile(request.scratch / f"{request.job}.json")
+    results, progress = Results(request.run), ProgressFile(progress_file(request.scratch, request.job))
     job, record = next(job for job in results.jobs if job.name == request.job), results.folder.read(PhysicsRecord)
     results = results.of_dataset(record.dataset)
     request.source.load(job.registered_name)
@@ -140,49 +134,7 @@ def _work(request: PhysicsRequest) -> None:
         measurement.write(results.folder.job(job).physics(record.stamp, fraction))
 
 
-def _needs(job: JobRecord, device: str, machine: Machine) -> Needs:
-    """Return what measuring a job takes.
-
-    The input goes first and alone, since it reconstructs the phantoms' noise for all.
-    """
-    assert job.costs is not None
-    if job.key == INPUT:
-        return Needs(machine.cores, 0, fit_length=math.inf)
-    needs = needs_of(job, device, "quick")
-    return replace(needs, cores=job.threads or default_threads(), fit_length=job.costs.seconds_per_slice or 0)
-
-
-class _Running(NamedTuple):
-    job: JobRecord
-    needs: Needs
-    started: float
-
-
-def measure_jobs(
-    run: RunFolder, work: Sequence[tuple[JobRecord, list[float]]], device: str, scratch: Path, display: Display
-) -> Generator[tuple[JobRecord, str, float]]:
-    """Measure each job at its doses, side by side. Yield it as it ends, with the cause of a failure and its seconds."""
-    machine = Machine(stated_threads() or physical_cores(), free_host_bytes(), int(device != "cpu"))
-    waiting = [(job, doses, _needs(job, device, machine)) for job, doses in work]
-    running: dict[Process, _Running] = {}
-    try:
-        while waiting or running:
-            taken = [entry.needs for entry in running.values()]
-            if (place := machine.next_to_start([needs for *_, needs in waiting], taken)) is not None:
-                job, doses, needs = waiting.pop(place)
-                kind = registry.method(job.registered_name)
-                request = PhysicsRequest(
-                    run.path, job.name, source_of(kind, scratch), doses, device_for(kind, device), scratch
-                )
-                running[Process(_work, request, run.job(job).log, needs.cores)] = _Running(job, needs, time.monotonic())
-                continue
-            display.show(
-                dict(progress_of(job.card.title, scratch / f"{job.name}.json") for job, *_ in running.values())
-            )
-            for process in [process for process in running if process.has_ended(0.25 / len(running))]:
-                job, _, started = running.pop(process)
-                process.raise_if_blocked(run.path)
-                yield job, process.cause() if process.status else "", time.monotonic() - started
-    finally:
-        for process in running:
-            process.kill()
+def simulation_task(run: RunFolder, job: JobRecord, doses: list[float], device: str, scratch: Path) -> MethodTask:
+    kind = registry.method(job.registered_name)
+    request = PhysicsRequest(run.path, job.name, source_of(kind, scratch), doses, device_for(kind, device), scratch)
+    return MethodTask(job, partial(Process, _work, request, run.job(job).log))

@@ -1,9 +1,7 @@
 """`ldct-bench physics`: which methods and doses to measure, each method's process, and the reports."""
 
 import math
-import shutil
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -12,6 +10,7 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display, duration
 from ldct_bench.core.settings import Settings, validated
+from ldct_bench.core.threads import physical_cores, stated_threads
 from ldct_bench.data.index import distance_from_quarter, dose_label
 from ldct_bench.evaluation.reporting import write_reports
 from ldct_bench.evaluation.results import Results
@@ -21,19 +20,24 @@ from ldct_bench.imaging.observers import LEAST_CROPS
 from ldct_bench.imaging.phantoms import phantom_grid
 from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.phantom import PhantomResults
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import INPUT, JobRecord
 from ldct_bench.task_quality.matching import match_run
 from ldct_bench.task_quality.on_phantoms import Counts
-from ldct_bench.task_quality.worker import anatomy_scans, measure_jobs
+from ldct_bench.task_quality.processes import Hardware, run_tasks, scratch_folder
+from ldct_bench.task_quality.worker import anatomy_scans, simulation_task
 from ldct_bench.workflows.configs.config import Names, path_argument
 from ldct_bench.workflows.configs.keywords import DoseList, FilePath, FilePaths, NameList, code_files, config_keys
+from ldct_bench.workflows.configs.tuned_file import read_config
+from ldct_bench.workflows.pipeline.phantom_scans import PhantomPaths, RunMethods, measure_phantom_scans
 
 CROPS = 800
 REVISION = 1
 """Raise it with any change to the phantoms, their noise or the measures, so that no old one is paired with a new."""
 # For the estimate, on two cores.
 FIXED_SECONDS, ANALYSIS_SECONDS, SIMULATING_SECONDS_PER_PX = 30.0, 5.0, 1.2e-6
+_PATHS = ("run", "phantom", "out", "series", "regions")
 
 
 class _Options(Settings):
@@ -44,6 +48,7 @@ class _Options(Settings):
     crops: PositiveInt | None = None
     pixel_mm: PositiveFloat | None = None
     dataset: str | None = None
+    cores: PositiveInt | None = None
     device: str = "auto"
     dry_run: bool = False
 
@@ -138,85 +143,119 @@ def _introduce(
     display.warn([*notes, *filter(None, [record.match.shortfall()])])
 
 
+def _on_simulated_phantom(folder: RunFolder, options: _Options, machine: Hardware, display: Display) -> Results:
+    whole = Results(folder.path)
+    results = whole.of_dataset(options.dataset or (whole.physics_record and whole.physics_record.dataset) or None)
+    jobs, notes = _chosen_jobs(results, options.methods or ["all"])
+    display.step("matching the phantom's noise", 0, 1)
+    record = _record(results, options.crops, options.pixel_mm)
+    chosen = _chosen_doses(record, options.doses)
+    missing = {
+        job.key: [
+            dose for dose in _doses_of(job, record, chosen) if not folder.job(job).physics(record.stamp, dose).exists()
+        ]
+        for job in jobs
+    }
+    waiting = [job for job in jobs if missing[job.key]]
+    seconds = FIXED_SECONDS + sum(_seconds(results, record, job, missing[job.key]) for job in waiting)
+    _introduce(results, record, chosen, seconds, display)
+    display.warn(notes)
+    if options.dry_run:
+        return whole
+
+    record.failures = {}
+    folder.write(record)
+    with scratch_folder(folder.path) as scratch:
+        tasks = [simulation_task(folder, job, missing[job.key], machine.device, scratch) for job in waiting]
+        record.failures = run_tasks(tasks, machine, scratch, display)
+    folder.write(record)
+    return Results(write_reports(folder, display, always=False))
+
+
+def _refuse_options_of_the_other_phantom(arguments: Mapping[str, object]) -> None:
+    def flags(*names: str) -> str:
+        return " and ".join(f"--{name.replace('_', '-')}" for name in names if name in arguments)
+
+    if "phantom" not in arguments:
+        if "run" not in arguments:
+            raise UsageError("name a run folder, or a folder of phantom scans with --phantom, or both")
+        if unused := flags("out", "series", "regions"):
+            raise UsageError(f"only scans of a phantom take {unused}: name their folder with --phantom")
+    elif unused := flags("doses", "crops", "pixel_mm", "dataset"):
+        raise UsageError(f"only the simulated phantom takes {unused}: with --phantom, the scans decide")
+    elif "run" not in arguments and "methods" in arguments:
+        raise UsageError("--methods chooses among a run's methods: name the run folder too")
+
+
 def physics(
-    run: FilePath,
+    run: FilePath | None = None,
     methods: NameList | None = None,
     *,
+    phantom: FilePath | None = None,
+    out: FilePath | None = None,
+    series: FilePath | None = None,
+    regions: FilePath | None = None,
     doses: DoseList | None = None,
     crops: int | None = None,
     pixel_mm: float | None = None,
     dataset: str | None = None,
     plugins: FilePaths | None = None,
     config: FilePath | None = None,
+    cores: int | None = None,
     device: str = "auto",
     dry_run: bool = False,
     quiet: bool = False,
-) -> Results:
-    """Measure what a run's methods do to noise, sharpness, HU and faint lesions, as `ldct-bench physics` does.
+) -> Results | PhantomResults:
+    """Measure noise, sharpness, HU and the finding of faint lesions, as `ldct-bench physics` does.
 
-    What is already measured is kept, and the reports are written again. `measure_physics` is another name for it.
+    Without `phantom`, a run's methods are measured on a simulated phantom. What is already measured is kept, and the
+    run's reports are written again. With it, a scanner's reconstructions are compared on its own scans, beside the
+    run's methods if a run is named. `measure_physics` is another name for it.
 
     Args:
         run: A run folder, or its `Results`.
         methods: By default, every fitted method. The controls are always measured.
+        phantom: A folder with scans of one phantom, at one or more doses and by one or more reconstructions.
+        out: The folder for the results of `phantom`. By default, `runs/phantom-` and the name of the scans' folder.
+        series: A CSV file that says what each series of `phantom` is, in place of its headers.
+        regions: A CSV file that says where the uniform slices and the inserts of `phantom` lie.
         doses: Fractions, or `"all"` for the curve over doses. By default, the run's dose nearest a quarter.
         crops: The least number of phantom crops with and without each insert. By default 800. A d′ needs 200.
         pixel_mm: The pixel size, for scans that do not state theirs.
         dataset: Which of an evaluation's data sets the phantom is matched to. By default the last used, or the first.
         plugins: The files that define the run's plugins. No code is ever taken from the run folder.
-        config: A config file. Only its `plugins` and its `[define]` tables are used.
+        config: A config file. Only its `plugins`, its `cores` and its `[define]` tables are used.
+        cores: How many the methods may use. By default, all.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
-        dry_run: Show the time that it needs, and stop.
+        dry_run: Show the time that it needs, or what it finds in `phantom`, and stop.
         quiet: Show no progress.
 
     Returns:
-        The run's results, with the table as `.physics`. A method that failed is in `.physics_record.failures`.
+        The results, with the table as `.physics`. A method that failed is in `.physics_record.failures`.
 
     Example:
         >>> results = ldct_bench.physics("runs/first", "redcnn", doses=0.25, crops=200)
+        >>> results = ldct_bench.physics(phantom="phantom-scans", out="runs/acr")
     """
-    options = validated(_Options, config_keys(locals(), without=["run", "plugins"]), "physics")
-    folder = RunFolder.existing(path_argument(run, "run"))
-    device = resolve_devices(options.device, Display(quiet).warn)[0]
+    arguments = config_keys(locals(), without=["plugins"])
+    _refuse_options_of_the_other_phantom(arguments)
+    paths = {name: path_argument(arguments.pop(name), name) for name in _PATHS if name in arguments}
+    if config and "cores" in (of_config := read_config(path_argument(config, "config"))):
+        arguments.setdefault("cores", of_config["cores"])
+    options = validated(_Options, arguments, "physics")
+    folder = RunFolder.existing(paths.pop("run")) if "run" in paths else None
+    device = resolve_devices(options.device, Display(quiet).warn)[0] if folder else "cpu"
+    machine = Hardware(device, options.cores or stated_threads() or physical_cores())
     for file in code_files(plugins, config):
         load_plugin(file)
-    with folder.locked(), Display(quiet) as display:
-        whole = Results(folder.path)
-        results = whole.of_dataset(dataset or (whole.physics_record and whole.physics_record.dataset) or None)
-        jobs, notes = _chosen_jobs(results, options.methods or ["all"])
-        display.step("matching the phantom's noise", 0, 1)
-        record = _record(results, options.crops, options.pixel_mm)
-        chosen = _chosen_doses(record, options.doses)
-        missing = {
-            job.key: [
-                dose
-                for dose in _doses_of(job, record, chosen)
-                if not folder.job(job).physics(record.stamp, dose).exists()
-            ]
-            for job in jobs
-        }
-        waiting = [job for job in jobs if missing[job.key]]
-        seconds = FIXED_SECONDS + sum(_seconds(results, record, job, missing[job.key]) for job in waiting)
-        _introduce(results, record, chosen, seconds, display)
+    if folder and "phantom" not in paths:
+        with folder.locked(), Display(quiet) as display:
+            return _on_simulated_phantom(folder, options, machine, display)
+    with Display(quiet) as display:
+        jobs, notes = _chosen_jobs(Results(folder.path), options.methods or ["all"]) if folder else ([], [])
         display.warn(notes)
-        if options.dry_run:
-            return whole
-
-        record.failures, scratch = {}, folder.path / ".phantoms"
-        folder.write(record)
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir()
-        try:
-            work = [(job, missing[job.key]) for job in waiting]
-            with closing(measure_jobs(folder, work, device, scratch, display)) as outcomes:
-                for done, (job, cause, job_seconds) in enumerate(outcomes, start=1):
-                    record.failures |= {job.key: cause} if cause else {}
-                    outcome = f"FAILED, {cause}" if cause else f"done in {job_seconds:.0f} s"
-                    display.say(f"[{done}/{len(waiting)}] {job.card.title}: {outcome}")
-        finally:
-            shutil.rmtree(scratch)
-        folder.write(record)
-        return Results(write_reports(folder, display, always=False))
+        denoisers = RunMethods(folder, [job for job in jobs if not job.card.control], machine) if folder else None
+        return measure_phantom_scans(PhantomPaths(**paths), denoisers, display, dry_run=options.dry_run)
 
 
 measure_physics = physics
