@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Drawing
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -12,30 +13,32 @@ from ldct_bench.core.scan import Image
 from ldct_bench.imaging import phantoms
 from ldct_bench.imaging.nps import Spectrum, ring_means
 from ldct_bench.imaging.ttf import LEAST_CNR
-from ldct_bench.store.records import INPUT
 from ldct_bench.task_quality import on_anatomy
 
 from ..images.pictures import even_columns, mosaic, window_label
 from ..layout.document import Figure
-from ..layout.style import WIDTH_IN, colours, markers
-from ..scores.charts import dots, log_x, method_legend, method_rows, panels_of
+from ..layout.style import WIDTH_IN
+from ..scores.charts import dots, legend_below, log_x, method_rows, panels_of
 from .measurements import MeasuredMethod, Physics, printed
-from .tables import OBSERVERS
+from .simulated import SimulatedPhysics
+from .tables import OBSERVERS, observer_in_words
 
 PICTURED = ((10.0, -20.0), (6.0, -40.0), (3.0, -40.0))
 LESION_WINDOW_HU = 150.0
+MOST_CURVES = 6
 
 
-def _line_style(physics: Physics, method: MeasuredMethod, every: int = 1) -> dict[str, Any]:
-    if method.is_normal_dose:
+def _line_style(physics: Physics, method: MeasuredMethod, fraction: float, every: int = 1) -> dict[str, Any]:
+    if method.fraction != fraction:  # the normal dose
         return {"color": "#222222", "linestyle": ":"}
-    colour, marker = colours(physics.summary)[method.key], markers(physics.summary)[method.key]
+    colour, marker = physics.colours[method.key], physics.markers[method.key]
     first = physics.keys.index(method.key) % every  # each method's marks fall between the others'
     return {"color": colour, "marker": marker, "markevery": (first, every), "markersize": 3}
 
 
-def _legend(drawing: Drawing, physics: Physics, shown: Sequence[MeasuredMethod]) -> None:
-    method_legend(drawing, physics.summary, list(dict.fromkeys(method.key for method in shown)))
+def add_legend(drawing: Drawing, physics: Physics, shown: Sequence[MeasuredMethod]) -> None:
+    keys = dict.fromkeys(method.key for method in shown)
+    legend_below(drawing, [(physics.titles[key], physics.colours[key], physics.markers[key]) for key in keys])
 
 
 def _by_method(
@@ -47,16 +50,18 @@ def _by_method(
         for method in physics.at(fraction)
         if any(math.isfinite(physics.get(method, measure, name).value) for name in panels)
     ]
-    if all(method.is_normal_dose for method in shown):
+    if all(method.fraction != fraction for method in shown):
         return None
-    drawing, all_axes = method_rows([physics.title(method) for method in shown], len(panels))
+    drawing, all_axes = method_rows([physics.title(method, fraction) for method in shown], len(panels))
     for axes, (condition, title) in zip(all_axes, panels.items(), strict=True):
         dots(
             axes,
             [physics.get(method, measure, condition) for method in shown],
-            [_line_style(physics, method)["color"] for method in shown],
+            [_line_style(physics, method, fraction)["color"] for method in shown],
         )
-        if math.isfinite(input_value := physics.get(MeasuredMethod(INPUT, fraction), measure, condition).value):
+        if math.isfinite(
+            input_value := physics.get(MeasuredMethod(physics.baseline, fraction), measure, condition).value
+        ):
             axes.axvline(input_value, color="#222222", linewidth=0.6, linestyle="--")
         axes.set(title=title, xlabel=label)
         if percent:
@@ -68,7 +73,8 @@ def _by_method(
 def _figure(
     name: str, what: str, physics: Physics, fraction: float, drawing: Drawing | None, tab: str = ""
 ) -> list[Figure]:
-    caption = f"{what}, at {physics.dose_label(fraction)}. The dashed line is the input, and any bar a 95% interval."
+    caption = f"{what}, at {physics.dose_label(fraction)}. "
+    caption += f"The dashed line is {physics.parts.unprocessed}, and any bar a 95% interval."
     return [Figure(name, caption, drawing, tab=tab)] if drawing else []
 
 
@@ -90,55 +96,61 @@ def false_lesions(physics: Physics, fraction: float) -> list[Figure]:
 
 
 def detection(physics: Physics, fraction: float, observer: str) -> list[Figure]:
-    panels = {name: f"Disc of {printed(name)}" for name in phantoms.INSERT_NAMES[:-1]}
+    panels = {name: f"Disc of {printed(name)}" for name in physics.parts.tasks[observer]}
     drawing = _by_method(physics, fraction, f"{observer}_dprime", panels, "Ease of finding, d′ ↑")
-    what = f"How easily each faint disc is found by the {OBSERVERS[observer].lower()}"
+    what = f"How easily each faint disc is found by the {observer_in_words(observer)}"
     return _figure(f"physics-{observer}", what, physics, fraction, drawing, OBSERVERS[observer])
 
 
 def edge_sharpness(physics: Physics, fraction: float) -> list[Figure]:
-    panels = {f"{hu} HU": f"Edge of {hu} HU" for hu in (50, 120, 990)}
+    panels = {edge: f"Edge of {printed(edge)}" for edge in physics.parts.charted_edges}
     drawing = _by_method(physics, fraction, "ttf_f50", panels, "Sharpness, f50 (cycles per mm) ↑")
     what = "The finest detail that keeps half its contrast"
     return _figure("physics-sharpness", what, physics, fraction, drawing, "Sharpness")
 
 
 def hu_shifts(physics: Physics, fraction: float) -> list[Figure]:
-    panels = {name: name.capitalize() for name in ("lung", "fat", "liver", "bone")}
+    panels = {name: physics.parts.materials[name].replace("\n", ", ") for name in physics.parts.charted_materials}
     drawing = _by_method(physics, fraction, "hu_bias", panels, "Shift (HU)")
-    return _figure("physics-hu", "How far each method moves four materials", physics, fraction, drawing)
+    return _figure("physics-hu", "How far each method moves the CT numbers", physics, fraction, drawing)
 
 
-def detection_against_dose(physics: Physics, observer: str) -> list[Figure]:
+def draw_dose_curves(axes: Axes, physics: Physics, observer: str, task: str, full_dose: float, spread: float) -> None:
+    """Draw each method's d′ against dose. Their marks are set apart by up to the factor `spread`, to hide no bar."""
+    for place, key in enumerate(physics.keys):
+        at_doses = [method for method in physics.measured if method.key == key]
+        doses = np.array([full_dose * method.fraction for method in at_doses])
+        value, low, high = np.reshape(
+            [physics.get(method, f"{observer}_dprime", task) for method in at_doses], (-1, 3)
+        ).T
+        doses, value, low, high = (column[np.isfinite(value)] for column in (doses, value, low, high))
+        style = _line_style(physics, MeasuredMethod(key, 0), 0)
+        if key == physics.baseline and len(doses) > 1:
+            axes.fill_between(doses, low, high, color="#dddddd", linewidth=0)
+        else:
+            doses *= spread ** (place / len(physics.keys) - 0.5)
+            axes.vlines(doses, low, high, color=style["color"], linewidth=0.5)
+        axes.plot(doses, value, **style)
+    log_x(axes)
+
+
+def detection_against_dose(physics: SimulatedPhysics, observer: str) -> list[Figure]:
     shown = [method for method, measurement in physics.measured.items() if f"{observer}_dprime" in measurement.arrays]
     if not shown or len(physics.fractions) < 2 or physics.record.stated_dose(physics.primary_fraction) is None:
         return []
     drawing, panels = panels_of(3, 4.9, rows=2)
     panels.pop().remove()
     for axes, name in zip(panels, phantoms.INSERT_NAMES, strict=True):
-        for place, key in enumerate(physics.keys):
-            at_doses = [method for method in shown if method.key == key]
-            percent = np.array([100 * method.fraction for method in at_doses])
-            value, low, high = np.reshape(
-                [physics.get(method, f"{observer}_dprime", name) for method in at_doses], (-1, 3)
-            ).T
-            style = _line_style(physics, MeasuredMethod(key, 0))
-            if key == INPUT:
-                axes.fill_between(percent, low, high, color="#dddddd", linewidth=0)
-            else:
-                percent *= 1.45 ** (place / len(physics.keys) - 0.5)  # apart, so that no bar hides another
-                axes.vlines(percent, low, high, color=style["color"], linewidth=0.5)
-            axes.plot(percent, value, **style)
-        log_x(axes)
+        draw_dose_curves(axes, physics, observer, name, 100, 1.45)
         ticks = [tick for tick in (1, 2.5, 5, 10, 25, 50, 100) if tick >= axes.get_xlim()[0]]
         axes.set(
             title="Mean of the four" if name == phantoms.ALL_INSERTS else printed(name), xlabel="Dose (%)", xticks=ticks
         )
     for axes in panels[::3]:
         axes.set_ylabel("d′ ↑")
-    _legend(drawing, physics, shown)
+    add_legend(drawing, physics, shown)
     caption = (
-        f"How easily the faint discs are found at each dose by the {OBSERVERS[observer].lower()}, with 95% intervals. "
+        f"How easily the faint discs are found at each dose by the {observer_in_words(observer)}, with 95% intervals. "
         "Marks are set a little apart along the "
         "dose axis. The input's curve ends at the normal dose. All methods see the same scans, so their "
         "differences are surer than the bars."
@@ -209,30 +221,33 @@ def lesion_pictures(physics: Physics, fraction: float) -> list[Figure]:
         Figure(
             "physics-lesions",
             caption,
-            _grid([physics.title(method) for method in shown], rows),
+            _grid([physics.title(method, fraction) for method in shown], rows),
             has_images=True,
         )
     ]
 
 
 def radial_spectra(physics: Physics, fraction: float) -> list[Figure]:
-    shown, (drawing, (absolute, shape)) = physics.at(fraction), panels_of(2, 3.1)
+    if not (shown := physics.having("nps", fraction)):
+        return []
+    drawing, (absolute, shape) = panels_of(2, 3.1)
     for method in shown:
-        spectrum = Spectrum(physics.measured[method].arrays["nps"], physics.record.match.scanner.pixel_mm)
-        radial, style = ring_means(spectrum.values), _line_style(physics, method, max(6, len(physics.keys)))
+        spectrum = Spectrum(physics.measured[method].arrays["nps"], physics.pixel_mm(method))
+        radial, style = ring_means(spectrum.values), _line_style(physics, method, fraction, max(6, len(physics.keys)))
         absolute.plot(spectrum.frequencies, radial, **style)
         shape.plot(spectrum.frequencies, radial / (radial.max() or 1), **style)
     for axes, title in ((absolute, "Noise power (HU²·mm²)"), (shape, "The same, each over its own peak")):
         axes.set(title=title, xlabel="Coarse to fine (cycles per mm)", ylim=(0, None))
-    _legend(drawing, physics, shown)
+    add_legend(drawing, physics, shown)
+    dotted = f"; {physics.dose_label(1)} is dotted" * (shown[0].fraction != fraction)
     caption = (
-        f"Noise power spectra in water at {physics.dose_label(fraction)}; the normal dose is dotted. A peak "
+        f"Noise power spectra in {physics.parts.medium} at {physics.dose_label(fraction)}{dotted}. A peak "
         "further left is a coarser, blotchier noise."
     )
     return [Figure("physics-nps", caption, drawing, tab="Spectra")]
 
 
-def match(physics: Physics) -> Figure:
+def match(physics: SimulatedPhysics) -> Figure:
     noise_match, (drawing, (axes,)) = physics.record.match, panels_of(1, 1.9)
     frequencies = np.linspace(0, 0.5 / noise_match.scanner.pixel_mm, len(noise_match.data_texture))
     axes.plot(
@@ -250,9 +265,11 @@ def match(physics: Physics) -> Figure:
 
 
 def noise_pictures(physics: Physics, fraction: float) -> list[Figure]:
-    shown, pixel_mm = physics.at(fraction), physics.record.match.scanner.pixel_mm
+    if not (shown := physics.having("nps", fraction)):
+        return []
+    limits = " or ".join(dict.fromkeys(f"±{0.5 / physics.pixel_mm(method):.2f}" for method in shown))
     arrays, columns = (
-        [(physics.title(method), physics.measured[method].arrays) for method in shown],
+        [(physics.title(method, fraction), physics.measured[method].arrays) for method in shown],
         even_columns(len(shown), 7),
     )
     planes = [(title, np.fft.fftshift(by_name["nps"]) / (by_name["nps"].max() or 1)) for title, by_name in arrays]
@@ -261,14 +278,14 @@ def noise_pictures(physics: Physics, fraction: float) -> list[Figure]:
     return [
         Figure(
             "physics-nps-2d",
-            f"2-D noise power spectra at {where}, each over its own peak, to ±{0.5 / pixel_mm:.2f} cycles per mm.",
+            f"2-D noise power spectra at {where}, each over its own peak, to {limits} cycles per mm.",
             mosaic(planes, (0, 1), columns, 0)[0],
             has_images=True,
             tab="Spectra in 2-D",
         ),
         Figure(
             "physics-water",
-            f"One scan of the water disc at {where}, in the window {window_label(window_hu)}.",
+            f"One scan at {where}, in the window {window_label(window_hu)} around {physics.parts.medium}.",
             mosaic([(title, by_name["example"]) for title, by_name in arrays], window_hu, columns, 0)[0],
             has_images=True,
             tab="What it looks like",
@@ -277,27 +294,32 @@ def noise_pictures(physics: Physics, fraction: float) -> list[Figure]:
 
 
 def transfer_curves(physics: Physics, fraction: float) -> list[Figure]:
-    shown, nyquist = physics.at(fraction, normal_dose=False), 0.5 / physics.record.match.scanner.pixel_mm
-    drawing, panels = panels_of(len(phantoms.CONTRASTS_HU), 2.6, share_y=True)
-    for place, (axes, hu) in enumerate(zip(panels, phantoms.CONTRASTS_HU, strict=True)):
-        for method in shown:
-            arrays, trusted = (
-                physics.measured[method].arrays,
-                physics.get(method, "ttf_cnr", f"{hu} HU").value >= LEAST_CNR,
-            )
+    at_dose = physics.at(fraction, normal_dose=False)
+    curves = {
+        edge: {method: transfer for method in at_dose if (transfer := physics.transfer(method, edge)) is not None}
+        for edge in physics.parts.edges
+    }
+    if not (curves := dict([item for item in curves.items() if item[1]][:MOST_CURVES])):
+        return []
+    shown = [method for method in at_dose if any(method in by_method for by_method in curves.values())]
+    drawing, panels = panels_of(len(curves), 2.6, share_y=True)
+    nyquist = max(0.5 / physics.pixel_mm(method) for method in shown)
+    for axes, (edge, by_method) in zip(panels, curves.items(), strict=True):
+        for method, transfer in by_method.items():
             axes.plot(
-                arrays["ttf_frequencies"],
-                arrays["ttf"][place],
-                **_line_style(physics, method, max(10, 2 * len(shown))),
-                linestyle="-" if trusted else "--",
+                physics.measured[method].arrays["ttf_frequencies"],
+                transfer,
+                **_line_style(physics, method, fraction, max(10, 2 * len(shown))),
+                linestyle="-" if physics.get(method, "ttf_cnr", edge).value >= LEAST_CNR else "--",
             )
-        axes.set(title=f"Edge of {hu} HU", xlabel="Cycles per mm", xlim=(0, 1.25 * nyquist), ylim=(0, 1.25))
+        axes.set(title=f"Edge of {printed(edge)}", xlabel="Cycles per mm", xlim=(0, 1.25 * nyquist), ylim=(0, 1.25))
         axes.xaxis.set_major_locator(MaxNLocator(3))
     panels[0].set_ylabel("Contrast kept")
-    _legend(drawing, physics, shown)
+    add_legend(drawing, physics, shown)
     caption = (
         "How much contrast ever finer detail keeps (the task transfer function), at "
         f"{physics.dose_label(fraction)}. A linear method "
-        f"has the same curve in every panel; the input's is the scanner's own. Dashed: a CNR under {LEAST_CNR:g}."
+        f"has the same curve in every panel; {physics.parts.unprocessed}'s is the scanner's own. "
+        f"Dashed: a CNR under {LEAST_CNR:g}."
     )
     return [Figure("physics-ttf", caption, drawing, tab="The whole curves")]

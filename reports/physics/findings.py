@@ -7,13 +7,15 @@ from dataclasses import replace
 from ldct_bench.evaluation.measures import SHIFT_HU, WEAKENED
 from ldct_bench.imaging.lesions import TYPICAL_CONTRAST_HU, TYPICAL_DIAMETER_MM
 from ldct_bench.imaging.observers import BLUR_GAIN, LEAST_CROPS
-from ldct_bench.imaging.phantoms import ALL_INSERTS, MATERIALS_HU, size_and_contrast
+from ldct_bench.imaging.phantoms import ALL_INSERTS, size_and_contrast
 from ldct_bench.imaging.ttf import LEAST_CNR
+from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.store.records import INPUT
 
 from ..layout.document import Text, interval, number
 from ..layout.style import joined, span_label
-from .measurements import MeasuredMethod, Physics
+from .measurements import MeasuredMethod, Physics, printed
+from .simulated import SimulatedPhysics
 
 TYPICAL_LESION = size_and_contrast(TYPICAL_DIAMETER_MM, TYPICAL_CONTRAST_HU)
 ERASED = 0.5
@@ -31,7 +33,7 @@ def _values(physics: Physics, measure: str, condition: str) -> dict[MeasuredMeth
 
 
 def _of_input(physics: Physics, measure: str, condition: str) -> float:
-    return physics.get(MeasuredMethod(INPUT, physics.primary_fraction), measure, condition).value
+    return physics.get(MeasuredMethod(physics.baseline, physics.primary_fraction), measure, condition).value
 
 
 def _each(physics: Physics, values: Mapping[MeasuredMethod, float], pattern: str, unit: str = "") -> str:
@@ -44,8 +46,8 @@ def _names(physics: Physics, methods: Mapping[MeasuredMethod, object]) -> str:
 
 def _unmeasured(physics: Physics, measured: Collection[MeasuredMethod]) -> list[str]:
     """Name the run's methods that a finding does not cover."""
-    covered = {INPUT, *(method.key for method in measured)}
-    return [title for key, title in (physics.summary.titles | physics.summary.left_out).items() if key not in covered]
+    covered = {physics.baseline, *(method.key for method in measured)}
+    return [title for key, title in physics.titles.items() if key not in covered]
 
 
 def _finding(physics: Physics, measured: Collection[MeasuredMethod], text: str, lead: str) -> Text:
@@ -131,7 +133,7 @@ def false_lesions(physics: Physics) -> list[Text]:
     return [_finding(physics, rates, text, lead)]
 
 
-def detection(physics: Physics) -> list[Text]:
+def detection(physics: SimulatedPhysics) -> list[Text]:
     input_dprime, normal_dose_dprime = (
         physics.get(MeasuredMethod(INPUT, dose), "cho_dprime", ALL_INSERTS).value
         for dose in (physics.primary_fraction, 1)
@@ -190,22 +192,20 @@ def noise(physics: Physics) -> list[Text]:
         if coarser
         else f"{_no_method(physics, grain)} makes it much coarser."
     )
-    return [_finding(physics, left, text, f"Of the input's {input_hu:.0f} HU of noise in water, {span} HU are left.")]
+    lead = f"Of {physics.parts.unprocessed}'s {input_hu:.0f} HU of noise in {physics.parts.medium}, {span} HU are left."
+    return [_finding(physics, left, text, lead)]
 
 
 def sharpness(physics: Physics) -> list[Text]:
     sentences, measured = [], set[MeasuredMethod]()
-    for condition, edges in (
-        ("50 HU", "Faint edges, as between soft tissues,"),
-        ("990 HU", "Strong edges, as of bone,"),
-    ):
+    for condition, edges in physics.parts.told_edges.items():
         f50s, input_f50 = _values(physics, "ttf_f50", condition), _of_input(physics, "ttf_f50", condition)
         sure = {
             method: f50 / input_f50
             for method, f50 in f50s.items()
             if physics.get(method, "ttf_cnr", condition).value >= LEAST_CNR
         }
-        if sure and math.isfinite(input_f50):
+        if sure and math.isfinite(input_f50) and _of_input(physics, "ttf_cnr", condition) >= LEAST_CNR:
             measured.update(sure)
             blurred = {method: share for method, share in sure.items() if share < SOFTER}
             verdict = (
@@ -214,7 +214,7 @@ def sharpness(physics: Physics) -> list[Text]:
             sentences.append(f"{edges} {verdict}.")
     rule = (
         f"Blurred means that the finest detail which keeps half its contrast is under {SOFTER:.0%} as fine "
-        "as in the input."
+        f"as in {physics.parts.unprocessed}."
     )
     return (
         [_finding(physics, measured, " ".join([*sentences[1:], rule]), sentences[0])]
@@ -223,11 +223,17 @@ def sharpness(physics: Physics) -> list[Text]:
     )
 
 
+def _is_telling(shift: Estimate) -> bool:
+    """Tell whether a shift was measured well enough to hold it against the limit."""
+    is_noisy = shift.high - shift.low > 2 * SHIFT_HU and shift.low < SHIFT_HU and shift.high > -SHIFT_HU
+    return math.isfinite(shift.value) and not is_noisy
+
+
 def accuracy(physics: Physics) -> list[Text]:
     largest, is_complete = {}, True
     for method in physics.processed:
-        shifts = [(physics.get(method, "hu_bias", name).value, name) for name in MATERIALS_HU]
-        if finite := [shift for shift in shifts if math.isfinite(shift[0])]:
+        shifts = {name: physics.get(method, "hu_bias", name) for name in physics.parts.materials}
+        if finite := [(shift.value, name) for name, shift in shifts.items() if _is_telling(shift)]:
             is_complete &= len(finite) == len(shifts)
             largest[method] = max(finite, key=lambda shift: abs(shift[0]))
     if not (off := {method: shift for method, shift in largest.items() if abs(shift[0]) > SHIFT_HU}):
@@ -235,7 +241,8 @@ def accuracy(physics: Physics) -> list[Text]:
         lead = f"{_no_method(physics, largest)} moves {what} by over {SHIFT_HU:g} HU."
         return [_finding(physics, largest, "", lead)] if largest else []
     each = "; ".join(
-        f"{physics.title(method)}, {name} by {number(hu, '+.1f').text} HU" for method, (hu, name) in off.items()
+        f"{physics.title(method)}, {printed(name)} by {number(hu, '+.1f').text} HU"
+        for method, (hu, name) in off.items()
     )
     return [
         _finding(
@@ -247,7 +254,7 @@ def accuracy(physics: Physics) -> list[Text]:
     ]
 
 
-def match(physics: Physics) -> Text:
+def match(physics: SimulatedPhysics) -> Text:
     if shortfall := physics.record.match.shortfall():
         return Text(f"{shortfall}. The phantom's figures may not hold for this data.", "A poor match:", True)
     return Text(

@@ -1,79 +1,115 @@
-"""What `ldct-bench physics` measured, arranged for the report's text, tables and figures."""
+"""What `ldct-bench physics` measured, arranged for the report's text, tables and figures.
 
+They ask a `Physics` for all that they show, and so serve the simulated phantom and a scanned one alike.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
-import numpy as np
-
-from ldct_bench.data.index import distance_from_quarter, dose_label
-from ldct_bench.evaluation.summary import Summary
+from ldct_bench.core.scan import Image
 from ldct_bench.metrics.bootstrap import Estimate
-from ldct_bench.store.physics import Measurement, PhysicsRecord
-from ldct_bench.store.records import INPUT
-from ldct_bench.task_quality.table import stored
+from ldct_bench.store.physics import Measurement
+
+from ..layout.document import Cell
 
 
 @dataclass(frozen=True)
 class MeasuredMethod:
-    """A method at a dose fraction. The normal dose is the input at 1."""
+    """A method at a dose fraction."""
 
     key: str
     fraction: float
 
+
+@dataclass(frozen=True, kw_only=True)
+class PhantomParts:
+    """What a phantom holds, by its `condition` in physics.csv, and the words for it.
+
+    Attributes:
+        edges: The inserts that have a TTF. `charted_edges` are those of the chart of f50.
+        told_edges: Those of which the finding speaks, with the subject of its sentence.
+        materials: Those that have a CT number, with their headings. `charted_materials` are those of the chart.
+        tasks: What each observer looks for. A dose saved rests on `matching_observer`.
+        medium: What the noise is measured in.
+        unprocessed: What the methods are compared with, as a sentence names it.
+        notes: By table, what its caption says of this phantom.
+    """
+
+    edges: Sequence[str]
+    charted_edges: Sequence[str]
+    told_edges: Mapping[str, str]
+    materials: Mapping[str, str]
+    charted_materials: Sequence[str]
+    tasks: Mapping[str, Sequence[str]]
+    matching_observer: str
+    medium: str
+    unprocessed: str
+    notes: Mapping[str, str]
+
+
+class Physics(ABC):
+    """Measurements of methods at doses.
+
+    Attributes:
+        baseline: The key of the unprocessed scans. At the fraction 1 they are the normal dose.
+        titles: By key, of the methods that were not measured too.
+        fractions: The doses at which methods are compared, highest first.
+        primary_fraction: The one that the section leads with.
+    """
+
+    baseline: str
+    titles: Mapping[str, str]
+    colours: Mapping[str, str]
+    markers: Mapping[str, str]
+    measured: Mapping[MeasuredMethod, Measurement]
+    fractions: Sequence[float]
+    primary_fraction: float
+    parts: PhantomParts
+    normal_dose_title: str
+
+    @abstractmethod
+    def get(self, method: MeasuredMethod, measure: str, condition: str) -> Estimate: ...
+
+    @abstractmethod
+    def dose_label(self, fraction: float) -> str: ...
+
+    @abstractmethod
+    def pixel_mm(self, method: MeasuredMethod) -> float: ...
+
+    @abstractmethod
+    def name_cell(self, key: str) -> Cell: ...
+
+    @abstractmethod
+    def transfer(self, method: MeasuredMethod, edge: str) -> Image | None:
+        """Return an edge's TTF, at the measurement's `ttf_frequencies`."""
+
     @property
-    def is_normal_dose(self) -> bool:
-        return self.fraction == 1
-
-
-class Physics:
-    def __init__(self, summary: Summary, record: PhysicsRecord) -> None:
-        self.summary, self.record = summary, record
-        files = stored(summary.results.folder, record)
-        self.measured = {
-            MeasuredMethod(key, fraction): Measurement.read(path)
-            for key in summary.methods
-            for fraction, path in files.get(key, {}).items()
-        }
-        self.keys = list(dict.fromkeys(method.key for method in self.measured))
-        # The input has more doses than were asked for, to draw its curve.
-        self.fractions = sorted({method.fraction for method in self.measured if method.key != INPUT}, reverse=True)
-
-    @cached_property
-    def primary_fraction(self) -> float:
-        """The dose that the section leads with: that with the most methods, and of those the nearest a quarter."""
-        return min(self.fractions, key=lambda fraction: (-len(self.at(fraction)), distance_from_quarter(fraction)))
-
-    @cached_property
-    def _estimates(self) -> dict[tuple[str, float, str, str], Estimate]:
-        rows = self.summary.results.physics.fillna({"dose": 0}).to_numpy()
-        return {(key, round(dose, 9), measure, name): Estimate(*values) for key, dose, measure, name, *values in rows}
-
-    def get(self, method: MeasuredMethod, measure: str, condition: str) -> Estimate:
-        dose = round(self.record.stated_dose(method.fraction) or 0, 9)
-        return self._estimates.get((method.key, dose, measure, condition), Estimate(np.nan))
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(method.key for method in self.measured))
 
     def at(self, fraction: float, *, normal_dose: bool = True) -> list[MeasuredMethod]:
-        wanted = [MeasuredMethod(INPUT, 1)] if normal_dose else []
+        wanted = [MeasuredMethod(self.baseline, 1)] if normal_dose else []
         wanted += [MeasuredMethod(key, fraction) for key in self.keys]
-        return [method for method in wanted if method in self.measured]
+        return [method for method in dict.fromkeys(wanted) if method in self.measured]
 
     @property
     def processed(self) -> list[MeasuredMethod]:
-        """The methods at the leading dose, without the input."""
-        return [method for method in self.at(self.primary_fraction) if method.key != INPUT]
+        """The methods at the leading dose, without the unprocessed scans."""
+        return [method for method in self.at(self.primary_fraction) if method.key != self.baseline]
 
     def having(self, array: str, fraction: float) -> list[MeasuredMethod]:
         """Return the methods at this dose that have stored `array`, or none if only the normal dose has."""
         methods = [method for method in self.at(fraction) if array in self.measured[method].arrays]
-        return [] if all(method.is_normal_dose for method in methods) else methods
+        return methods if any(method.fraction == fraction for method in methods) else []
 
-    def title(self, method: MeasuredMethod) -> str:
-        return "Normal dose" if method.is_normal_dose else self.summary.methods[method.key].card.title
-
-    def dose_label(self, fraction: float) -> str:
-        return dose_label(self.record.stated_dose(fraction))
+    def title(self, method: MeasuredMethod, fraction: float | None = None) -> str:
+        """Name a method, among those at `fraction` if one is given."""
+        is_beside = fraction is not None and method.fraction != fraction
+        return self.normal_dose_title if is_beside else self.titles[method.key]
 
 
 def printed(condition: str) -> str:
     """Write `6 mm -20 HU` as `6 mm, −20 HU`."""
-    return condition.replace(" mm ", " mm, ").replace("-", "−")
+    return re.sub(r"-(?=\d)", "−", condition.replace(" mm ", " mm, "))

@@ -3,35 +3,33 @@
 Its parts load numba and much of SciPy, so they are imported only for a run that has been measured.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from ldct_bench.evaluation.privacy import public_cause
 from ldct_bench.evaluation.summary import Summary
 
-from ..layout.document import Figure, Heading, Item, Table, Text, tabs
+from ..layout.document import Heading, Item, Text, tabs
 
 if TYPE_CHECKING:
-    from .measurements import Physics
+    from .simulated import SimulatedPhysics
 
 
 @lru_cache(maxsize=1)
-def _physics(summary: Summary) -> "Physics | None":
+def _physics(summary: Summary) -> "SimulatedPhysics | None":
     record = summary.results.physics_record
     if not record or record.dataset != summary.results.data.index.selected:
         return None
-    from .measurements import Physics
+    from .simulated import SimulatedPhysics
 
-    return Physics(summary, record)
+    return SimulatedPhysics(summary, record)
 
 
 def measured_keys(summary: Summary) -> list[str]:
     return physics.keys if (physics := _physics(summary)) else []
 
 
-def _limits(physics: "Physics") -> list[Item]:
+def _limits(physics: "SimulatedPhysics") -> list[Item]:
     record, methods, results = physics.record, physics.summary.methods, physics.summary.results
     items: list[Item] = [
         Text(f"could not be measured: {public_cause(cause)}.", methods[key].card.title, True)
@@ -47,7 +45,7 @@ def _limits(physics: "Physics") -> list[Item]:
     matched = {level.fraction for level in record.match.levels}
     foreign = [physics.dose_label(fraction) for fraction in physics.fractions if fraction not in matched]
     astray = dict.fromkeys(
-        physics.title(method)
+        physics.title(method, physics.primary_fraction if method.fraction == 1 else None)
         for method in physics.measured
         if methods[method.key].jobs[0].train_dose not in ("all", f"{method.fraction:g}")
     )
@@ -71,51 +69,28 @@ def physics_items(summary: Summary) -> list[Item]:
     if not physics.fractions:
         return _limits(physics) if physics.record.failures else []
     from . import figures, findings, tables
-
-    def per_dose(*makers: Callable[["Physics", float], Sequence[Table | Figure]]) -> list[Item]:
-        """Make the items at each dose, as tabs. Print has every dose's tables, and the leading dose's figures."""
-        items: list[Table | Figure] = []
-        for fraction in sorted(physics.fractions, key=lambda fraction: fraction != physics.primary_fraction):
-            for item in (item for make in makers for item in make(physics, fraction)):
-                if isinstance(item, Figure) and fraction != physics.primary_fraction:
-                    item = replace(item, name=tables.at_dose(item.name, fraction), printed=False)
-                items.append(replace(item, dose=physics.dose_label(fraction)))
-        return tabs(items)
+    from .questions import image_quality, per_dose
 
     observers = ("cho", "npwe")
     questions: dict[str, list[Item]] = {
         "Do faint lesions survive?": [
             findings.lesions(physics),
-            *per_dose(figures.contrast_kept),
-            *per_dose(figures.lesion_pictures),
-            *per_dose(tables.recovery),
+            *per_dose(physics, figures.contrast_kept),
+            *per_dose(physics, figures.lesion_pictures),
+            *per_dose(physics, tables.recovery),
         ],
         "Does healthy tissue look like a lesion?": [
             *findings.false_lesions(physics),
-            *per_dose(figures.false_lesions),
-            *per_dose(tables.false_positives),
+            *per_dose(physics, figures.false_lesions),
+            *per_dose(physics, tables.false_positives),
         ],
         "Are faint objects easier to find?": [
             *findings.detection(physics),
-            *per_dose(*(partial(figures.detection, observer=name) for name in observers)),
+            *per_dose(physics, *(partial(figures.detection, observer=name) for name in observers)),
             *tabs([figure for name in observers for figure in figures.detection_against_dose(physics, name)]),
-            *per_dose(*(partial(tables.detection, observer=name) for name in observers)),
+            *per_dose(physics, *(partial(tables.detection, observer=name) for name in observers)),
         ],
-        "How much noise is left, and of what kind?": [
-            *findings.noise(physics),
-            *per_dose(figures.radial_spectra, figures.noise_pictures),
-            *per_dose(tables.noise),
-        ],
-        "Do edges stay sharp?": [
-            *findings.sharpness(physics),
-            *per_dose(figures.edge_sharpness, figures.transfer_curves),
-            *per_dose(tables.sharpness),
-        ],
-        "Do CT numbers stay true?": [
-            *findings.accuracy(physics),
-            *per_dose(figures.hu_shifts),
-            *per_dose(tables.accuracy),
-        ],
+        **image_quality(physics),
         "How far can this be trusted?": [
             findings.match(physics),
             *_limits(physics),

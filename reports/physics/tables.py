@@ -10,22 +10,30 @@ from ldct_bench.imaging.ttf import LEAST_CNR
 from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.paired import LEAST_SUBJECTS
 from ldct_bench.task_quality import on_anatomy
-from ldct_bench.task_quality.on_phantoms import Counts
 
 from ..layout.document import Best, Cell, Table, estimate_cell, number
-from ..scores.tables import name_cell
 from .measurements import MeasuredMethod, Physics, printed
+from .simulated import SimulatedPhysics
 
 Column = tuple[str, str, str]
 """Measure, condition and format."""
 
 
-OBSERVERS = {"cho": "Best-case observer", "npwe": "Observer with a human eye's filter"}
+OBSERVERS = {
+    "cho": "Best-case observer",
+    "npwe": "Observer with a human eye's filter",
+    "fourier_cho": "Best-case observer, from TTF and NPS",
+    "fourier_npwe": "Observer with a human eye's filter, from TTF and NPS",
+}
 _BEST: dict[str, Best] = {"noise_sd": "low", "false_positive_rate": "low", "hu_bias": "zero"}
 
 
 def at_dose(name: str, fraction: float) -> str:
     return f"{name}-dose{100 * fraction:.4g}".replace(".", "p")
+
+
+def observer_in_words(observer: str) -> str:
+    return OBSERVERS[observer][0].lower() + OBSERVERS[observer][1:]
 
 
 def _cell(physics: Physics, method: MeasuredMethod, column: Column, intervals: bool) -> Cell:
@@ -40,15 +48,17 @@ def _table(
     physics: Physics, fraction: float, name: str, caption: str, columns: Mapping[str, Column], intervals: bool = True
 ) -> list[Table]:
     """Make a table with a row per method, or none if only the normal dose has any of these measures."""
-    rows = []
-    for method in physics.at(fraction):
-        cells = [_cell(physics, method, column, intervals) for column in columns.values()]
-        if any(cell.value is not None and math.isfinite(cell.value) for cell in cells):
-            rows.append(
-                [Cell("Normal dose") if method.is_normal_dose else name_cell(physics.summary, method.key), *cells]
-            )
-    if not any(row[0].colour for row in rows):  # at most the normal dose
+    cells = {
+        method: [_cell(physics, method, column, intervals) for column in columns.values()]
+        for method in physics.at(fraction)
+    }
+    shown = [m for m, row in cells.items() if any(cell.value is not None and math.isfinite(cell.value) for cell in row)]
+    if all(method.fraction != fraction for method in shown):
         return []
+    rows = [
+        [physics.name_cell(m.key) if m.fraction == fraction else Cell(physics.normal_dose_title), *cells[m]]
+        for m in shown
+    ]
     title, _, notes = caption.partition(". ")
     caption = f"{title}, at {physics.dose_label(fraction)}. {notes}"
     if intervals:
@@ -59,31 +69,34 @@ def _table(
 
 
 def _heading(condition: str) -> str:
-    return printed(condition).replace(", ", "\n").capitalize().replace("hu", "HU")
+    text = printed(condition).replace(", ", "\n")
+    return text[0].upper() + text[1:]
 
 
 def detection(physics: Physics, fraction: float, observer: str) -> list[Table]:
-    counts, pooled = Counts(physics.record.crops), phantoms.ALL_INSERTS
-    columns = {f"d′, {_heading(name)}": (f"{observer}_dprime", name, ".2f") for name in phantoms.INSERT_NAMES[:-1]}
-    columns |= {"Mean d′": (f"{observer}_dprime", pooled, ".2f"), "Mean AUC": (f"{observer}_auc", pooled, ".3f")}
-    sample = (
-        f"Per insert, {6 * counts.faint:,} crops with it and {8 * counts.faint:,} without, from {counts.faint} scans."
-    )
-    if observer == "cho":
-        columns["Dose saved"] = ("dose_reduction", pooled, "+.0%")
-        caption = (
-            "How easily faint discs are found by the best-case observer. d′ is 0 for guessing, and AUC the share of "
-            "right choices between a crop with "
-            f"the disc and one without. The Hotelling observer, with {observers.CHANNELS} Laguerre-Gauss channels. "
-            f"{sample} The dose saved is "
-            "against the dose at which unprocessed scans reach the same mean d′; it is missing where that lies beyond "
-            "their curve, and negative where a method loses dose. Up to about 4% is no more than a blur can give."
-        )
-    else:
+    pooled, sample, is_counted = phantoms.ALL_INSERTS, physics.parts.notes[observer], observer in ("cho", "npwe")
+    columns = {f"d′, {_heading(name)}": (f"{observer}_dprime", name, ".2f") for name in physics.parts.tasks[observer]}
+    columns["Mean d′"] = (f"{observer}_dprime", pooled, ".2f")
+    if is_counted:
+        columns["Mean AUC"] = (f"{observer}_auc", pooled, ".3f")
+    if observer.endswith("npwe"):
         caption = (
             "How easily faint discs are found by an eye-like observer. "
             f"The NPWE observer, for pixels shown at {observers.DISPLAY_PIXEL_MM:g} mm from "
             f"{observers.VIEWING_DISTANCE_MM:g} mm. {sample} A plain blur can raise its d′, so it shows no dose saving."
+        )
+        return _table(physics, fraction, observer, caption, columns)
+    auc = ", and AUC the share of right choices between a crop with the disc and one without" * is_counted
+    caption = (
+        f"How easily faint discs are found by the {observer_in_words(observer)}. d′ is 0 for guessing{auc}. The "
+        f"Hotelling observer, with {observers.CHANNELS} Laguerre-Gauss channels. {sample}"
+    )
+    if observer == physics.parts.matching_observer:
+        columns["Dose saved"] = ("dose_reduction", pooled, "+.0%")
+        caption += (
+            " The dose saved is against the dose at which unprocessed scans reach the same mean d′; it is missing "
+            "where that lies beyond their curve, and negative where a method loses dose. Up to about 4% is no more "
+            "than a blur can give."
         )
     return _table(physics, fraction, observer, caption, columns)
 
@@ -121,46 +134,43 @@ def noise(physics: Physics, fraction: float) -> list[Table]:
         "SD (HU)": ("noise_sd", "phantom", ".1f"),
         "Peak frequency\n(1/mm)": ("nps_peak_frequency", "phantom", ".3f"),
         "Mean frequency\n(1/mm)": ("nps_mean_frequency", "phantom", ".3f"),
-        "CNR, 20 HU": ("cnr", "20 HU", ".2f"),
-        "In anatomy:\nSD (HU)": ("noise_sd", "anatomy", ".1f"),
-        "In anatomy: mean\nfrequency (1/mm)": ("nps_mean_frequency", "anatomy", ".3f"),
+        **{f"CNR, {printed(edge)}": ("cnr", edge, ".2f") for edge in physics.parts.edges[:1]},
     }
     caption = (
-        "Noise in the water phantom. A lower frequency is a coarser grain. Any blur raises the contrast-to-noise "
-        "ratio (CNR), so it does not show that a lesion is easier to find. In "
-        "anatomy: what is left of the noise that takes a test slice's reference to this dose, in soft tissue."
+        f"Noise in {physics.parts.medium}. A lower frequency is a coarser grain. Any blur raises the contrast-to-noise "
+        f"ratio (CNR), so it does not show that a lesion is easier to find. {physics.parts.notes['noise']}"
     )
+    if isinstance(physics, SimulatedPhysics):
+        columns["In anatomy:\nSD (HU)"] = ("noise_sd", "anatomy", ".1f")
+        columns["In anatomy: mean\nfrequency (1/mm)"] = ("nps_mean_frequency", "anatomy", ".3f")
     return _table(physics, fraction, "noise", caption, columns)
 
 
 def sharpness(physics: Physics, fraction: float) -> list[Table]:
     columns = {
-        f"f{kept}\n{hu} HU": (f"ttf_f{kept}", f"{hu} HU", ".3f") for kept in (50, 10) for hu in phantoms.CONTRASTS_HU
+        f"f{kept}\n{_heading(edge)}": (f"ttf_f{kept}", edge, ".3f") for kept in (50, 10) for edge in physics.parts.edges
     }
     caption = (
         "Sharpness of edges. Higher is sharper. f50 and f10 are where the task transfer function falls to 50% and "
-        "10%, in cycles per mm, at the edges of 25 mm inserts in "
-        "water. It is missing where the curve stays above that up to 1.5 times the Nyquist frequency. “Low CNR” marks "
+        f"10%, in cycles per mm, at the edges of {physics.parts.notes['ttf']}. "
+        "It is missing where the curve stays above that up to 1.5 times the Nyquist frequency. “Low CNR” marks "
         f"an averaged image with a CNR under {LEAST_CNR:g}. physics.csv has the intervals."
     )
     return _table(physics, fraction, "ttf", caption, columns, False)
 
 
 def accuracy(physics: Physics, fraction: float) -> list[Table]:
-    columns = {
-        printed(f"{name.capitalize()}\n{hu} HU"): ("hu_bias", name, "+.1f")
-        for name, hu in phantoms.MATERIALS_HU.items()
-    }
-    return _table(
-        physics,
-        fraction,
-        "hu",
-        "Shift of CT numbers. Output minus input in HU, in the middle of 25 mm inserts.",
-        columns,
-    )
+    columns = {heading: ("hu_bias", name, "+.1f") for name, heading in physics.parts.materials.items()}
+    return _table(physics, fraction, "hu", f"Shift of CT numbers. {physics.parts.notes['hu']}", columns)
 
 
-def match(physics: Physics) -> Table:
+def ct_numbers(physics: Physics, fraction: float) -> list[Table]:
+    columns = {heading: ("ct_number", name, ".1f") for name, heading in physics.parts.materials.items()}
+    caption = "CT numbers. In HU, in the middle of each insert and over the uniform slices."
+    return [replace(table, tab="CT numbers") for table in _table(physics, fraction, "ct", caption, columns)]
+
+
+def match(physics: SimulatedPhysics) -> Table:
     noise_match = physics.record.match
 
     def row(name: str, values: Sequence[float], pattern: str) -> list[Cell]:

@@ -7,24 +7,21 @@ import pytest
 
 from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.reports.physics import findings
-from ldct_bench.reports.physics.measurements import MeasuredMethod, Physics
+from ldct_bench.reports.physics.measurements import MeasuredMethod
+from ldct_bench.reports.physics.simulated import SimulatedPhysics, simulated_parts
 
 
-class Harmless(Physics):
+class Harmless(SimulatedPhysics):
     """The methods `having` values change nothing. Gamma was given to `physics` in any case."""
 
     def __init__(self, having, left_out):
-        methods = {
-            key: SimpleNamespace(card=SimpleNamespace(title=key.title())) for key in ("input", "alpha", "beta", "gamma")
-        }
-        self.summary = SimpleNamespace(methods=methods, titles={key: key.title() for key in methods}, left_out=left_out)
-        self.record = SimpleNamespace(stated_dose=lambda fraction: fraction, crops=800)
-        self.keys, self.fractions, self._having = (
-            list(dict.fromkeys(["input", *having, "gamma"])),
-            [0.25],
-            {"input", *having},
+        self.titles = {key: key.title() for key in ("input", "alpha", "beta", "gamma")} | left_out
+        self.record, self.parts = (
+            SimpleNamespace(stated_dose=lambda fraction: fraction, crops=800),
+            simulated_parts(800),
         )
-        self.measured = {MeasuredMethod(key, 0.25): None for key in self.keys}
+        self.fractions, self.primary_fraction, self._having = [0.25], 0.25, {"input", *having}
+        self.measured = {MeasuredMethod(key, 0.25): None for key in ("input", *having, "gamma")}
 
     def get(self, one, measure, condition):
         value = {"hu_bias": 0, "cho_dprime_difference": 0, "ttf_cnr": 99}.get(measure, 1)
