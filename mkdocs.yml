@@ -44,6 +44,7 @@ nav:
       - how-to/more-scores.md
       - how-to/masks.md
       - how-to/physics.md
+      - how-to/your-phantom.md
       - how-to/reader-study.md
       - how-to/paper.md
       - how-to/python.md

@@ -61,39 +61,40 @@ def _exports(tables: list[Table], tag: str) -> str:
     return base64.b64encode(zlib.compress(json.dumps(files).encode(), wbits=-15)).decode()
 
 
+def write_page(report: Content, tag: str, folder: Path) -> None:
+    references = report.document.references
+    env = environment(autoescape=True)
+    env.filters["cited"] = lambda text: Markup(
+        with_citations(text, references, escape, lambda n, _: f'<a href="#reference-{n}">[{n}]</a>')
+    )
+    env.filters["on_dark"] = on_dark
+    rankings = report.rankings.items if isinstance(report.rankings, Tabs) else []
+    tables = [*report.document.all(Table), *(item for item in rankings if isinstance(item, Table))]
+    doses = dict.fromkeys(dose_label(block.dose) for summary in report.summaries.values() for block in summary.blocks)
+    doses |= dict.fromkeys(table.dose for table in tables if table.dose)
+    scripts = [stage.script(), *((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)]
+    page = env.get_template("page.html").render(
+        document=report.document,
+        rankings=report.rankings,
+        figures=_figures(report),
+        exports=_exports(tables, tag),
+        doses=list(doses),
+        primary_dose=dose_label(next(iter(report.summaries.values())).primary_block.dose) if report.cases else "",
+        per_slice=per_slice_data(report.summaries) if report.cases else None,
+        viewer_data=Markup(_VIEWER_DATA),
+        terms=TERMS,
+        has_notices=any(section.name == "notices" for section in report.document.sections),
+        windows=stage.WINDOWS_HU,
+        style=Markup("\n".join((TEMPLATES / name).read_text(encoding="utf-8") for name in _STYLES)),
+        script=Markup("\n".join(scripts)),
+    )
+    if report.cases:  # the viewer gets what room is left
+        viewer = viewer_data(report.cases, max(LEAST_VIEWER_BYTES, _page_bytes(report) - len(page.encode())))
+        page = page.replace(_VIEWER_DATA, env.from_string("{{ viewer | tojson }}").render(viewer=viewer))
+    (folder / "index.html").write_text(page, encoding="utf-8")
+
+
 @register("html")
 class HtmlPage(Report):
     def write(self, results: Results, folder: Path) -> None:
-        report = content(results)
-        references, first = report.document.references, next(iter(report.summaries.values()))
-        env = environment(autoescape=True)
-        env.filters["cited"] = lambda text: Markup(
-            with_citations(text, references, escape, lambda n, _: f'<a href="#reference-{n}">[{n}]</a>')
-        )
-        env.filters["on_dark"] = on_dark
-        rankings = report.rankings.items if isinstance(report.rankings, Tabs) else []
-        tables = [*report.document.all(Table), *(item for item in rankings if isinstance(item, Table))]
-        doses = dict.fromkeys(
-            dose_label(block.dose) for summary in report.summaries.values() for block in summary.blocks
-        )
-        doses |= dict.fromkeys(table.dose for table in tables if table.dose)
-        scripts = [stage.script(), *((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)]
-        page = env.get_template("page.html").render(
-            document=report.document,
-            rankings=report.rankings,
-            figures=_figures(report),
-            exports=_exports(tables, results.tag),
-            doses=list(doses),
-            primary_dose=dose_label(first.primary_block.dose) if report.cases else "",
-            per_slice=per_slice_data(report.summaries) if report.cases else None,
-            viewer_data=Markup(_VIEWER_DATA),
-            terms=TERMS,
-            has_notices=any(section.name == "notices" for section in report.document.sections),
-            windows=stage.WINDOWS_HU,
-            style=Markup("\n".join((TEMPLATES / name).read_text(encoding="utf-8") for name in _STYLES)),
-            script=Markup("\n".join(scripts)),
-        )
-        if report.cases:  # the viewer gets what room is left
-            viewer = viewer_data(report.cases, max(LEAST_VIEWER_BYTES, _page_bytes(report) - len(page.encode())))
-            page = page.replace(_VIEWER_DATA, env.from_string("{{ viewer | tojson }}").render(viewer=viewer))
-        (folder / "index.html").write_text(page, encoding="utf-8")
+        write_page(content(results), results.tag, folder)

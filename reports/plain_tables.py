@@ -6,7 +6,7 @@ from pathlib import Path
 from ldct_bench import Report, register
 from ldct_bench.store.results import Results
 
-from .content import content
+from .content import Content, content
 from .formats.csv_table import csv_lines
 from .layout.document import Cell, Table
 
@@ -26,10 +26,14 @@ def markdown(table: Table) -> str:
     return _markdown(table.caption) + "\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
+def write_plain_tables(report: Content, folder: Path) -> None:
+    (folder / "tables").mkdir(exist_ok=True)
+    for table in report.document.all(Table):
+        (folder / "tables" / f"{table.name}.md").write_text(markdown(table), encoding="utf-8")
+        (folder / "tables" / f"{table.name}.csv").write_bytes("".join(csv_lines(table)).encode())
+
+
 @register("tables")
 class PlainTables(Report):
     def write(self, results: Results, folder: Path) -> None:
-        (folder / "tables").mkdir(exist_ok=True)
-        for table in content(results).document.all(Table):
-            (folder / "tables" / f"{table.name}.md").write_text(markdown(table), encoding="utf-8")
-            (folder / "tables" / f"{table.name}.csv").write_bytes("".join(csv_lines(table)).encode())
+        write_plain_tables(content(results), folder)

@@ -19,6 +19,7 @@ import nibabel
 import numpy as np
 import pytest
 import torch
+from phantom_scans import ACR, write_scans
 from scans import dicom, low_and_full, mayo_tree, save, save_array
 
 import ldct_bench
@@ -82,6 +83,7 @@ def folder(tmp_path_factory):
             nibabel.Nifti1Image(hu[..., None], np.eye(4)).to_filename(folder / f"p0{number}/{side}.nii.gz")
         normal = dicom(low_and_full(10 + number)[1], series=str(number), PatientID=f"H-{number}")
         save(normal, folder / f"normal-dose/{number}/1")
+    write_scans(folder / "phantom-scans", ACR, doses_mgy=[10], repeats=1)
     torch.manual_seed(0)
     torch.save(foreign.redcnn()[0], folder / "checkpoint.pth")
     noise = torch.nn.Sequential(torch.nn.Conv2d(1, 16, 5), torch.nn.ReLU(), torch.nn.Conv2d(16, 1, 5))

@@ -58,8 +58,9 @@ NO_FLAG = {
     },
     "evaluate": {"preset", "settings", "definitions", "threads", "cores", "slurm", "checkpoint_seconds"},
     "paper": {"column_mm", "text_mm", "latex"},
+    "physics": {"cores"},
     "readers": {"title", "instructions", "criteria"},
-    **{command: set() for command in ("physics", "report", "denoise", "score", "simulate", "methods", "status")},
+    **{command: set() for command in ("report", "denoise", "score", "simulate", "methods", "status")},
 }
 """Keywords that the command takes from a config file alone."""
 

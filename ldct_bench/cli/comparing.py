@@ -80,9 +80,13 @@ def status(run: Path, /, *, json: Json = False) -> None:
 
 
 def physics(
-    run: Path,
+    run: Path | None = None,
     /,
     *,
+    phantom: Path | None = None,
+    out: Path | None = None,
+    series: Path | None = None,
+    regions: Path | None = None,
     methods: str | None = None,
     doses: str | None = None,
     crops: Whole = None,
@@ -93,20 +97,24 @@ def physics(
     device: str = "auto",
     dry_run: bool = False,
 ) -> int:
-    """Measure what a run's methods do to noise, sharpness, HU and faint lesions, and add it to the reports.
+    """Measure noise, sharpness, HU and faint lesions: of a run's methods, or of your scanner's reconstructions.
 
     Args:
-        run: The run folder.
+        run: The run folder. Without --phantom, its methods are measured on a simulated phantom, into its reports.
+        phantom: A folder with your scans of one phantom, to find the best reconstruction and the dose that it saves.
+        out: The folder for the results of --phantom. Default: runs/phantom- and the name of the scans' folder.
+        series: A CSV file that says what each series of --phantom is, in place of its headers.
+        regions: A CSV file that says where the uniform slices and the inserts of --phantom lie.
         methods: Names separated by commas. Default: every fitted method. The controls are always measured.
         doses: `all` for the curve over the run's doses, or fractions such as 0.5,0.25. Default: the one nearest 0.25.
         crops: The least number of phantom crops with and without each insert. Default: 800. A d′ needs 200.
         pixel_mm: The pixel size, for scans that do not state theirs.
         dataset: Which of an evaluation's data sets. Default: the first.
         device: auto (default), cpu, cuda or cuda:N.
-        dry_run: Show the time that it needs, and stop.
+        dry_run: Show the time that it needs, or what it finds in --phantom, and stop.
     """
     settings = arguments(locals())
-    from ldct_bench.cli.ranking import print_physics
+    from ldct_bench.cli.physics import print_physics
 
     results = ldct_bench.physics(**settings)
     return 0 if dry_run else print_physics(results)

@@ -2,6 +2,8 @@
 
 import secrets
 import shutil
+from collections.abc import Callable
+from pathlib import Path
 
 from ldct_bench import registry
 from ldct_bench.core.files import write_text
@@ -30,22 +32,33 @@ def write_reports(run: RunFolder, display: Display, *, always: bool) -> Results:
     report = Product(run.path, "report", results.keyed_digest(*inputs))
     if report.is_current() and not always:
         return results
-    draft, kinds = run.path / ".report", registry.reports()
+    kinds = registry.reports()
+
+    def write(draft: Path) -> None:
+        for done, kind in enumerate(kinds):
+            display.step("writing reports", done, len(kinds))
+            kind().write(results, draft)
+
+    report.stamp(replace_reports(run.report, write))
+    return results
+
+
+def replace_reports(folder: Path, write: Callable[[Path], None]) -> list[Path]:
+    """Have reports written into a draft, move them into `folder`, and return their files.
+
+    What earlier reports wrote goes; what the user put beside it, such as a compiled PDF, stays.
+    """
+    draft, listing = folder.with_name(".report"), folder / ".written"
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
-    for done, kind in enumerate(kinds):
-        display.step("writing reports", done, len(kinds))
-        kind().write(results, draft)
-    # What earlier reports wrote goes; what the user put beside it, such as a compiled PDF, stays.
-    listing = run.report / ".written"
+    write(draft)
     for name in listing.read_text().splitlines() if listing.exists() else ():
-        if (old := (run.report / name).resolve()).is_relative_to(run.report.resolve()):
+        if (old := (folder / name).resolve()).is_relative_to(folder.resolve()):
             old.unlink(missing_ok=True)
     written = sorted(path.relative_to(draft) for path in draft.rglob("*") if path.is_file())
     for path in written:
-        (run.report / path).parent.mkdir(parents=True, exist_ok=True)
-        (draft / path).replace(run.report / path)
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (draft / path).replace(folder / path)
     listing.write_text("\n".join(path.as_posix() for path in written))
-    report.stamp(run.report / path for path in written)
     shutil.rmtree(draft)
-    return results
+    return [folder / path for path in written]

@@ -155,6 +155,11 @@ def manuscript() -> ModuleType:
     return importlib.import_module("ldct_bench.reports.manuscript")
 
 
+def phantom_report() -> ModuleType:
+    """Return the report on a scanned phantom. It needs no run, and so is not among `reports`."""
+    return importlib.import_module("ldct_bench.reports.phantom")
+
+
 def imported_only() -> dict[str, type[Denoiser]]:
     """Return the built-in methods that are nothing without a weights file, and so are not among `methods`."""
     from ldct_bench.denoisers.onnx_model import OnnxModel

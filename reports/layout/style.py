@@ -1,6 +1,6 @@
 """One look for every figure, and one colour and marker per method."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from itertools import cycle
 from string import ascii_lowercase
@@ -36,13 +36,21 @@ _MARKERS = "osD^vP*X<>hpd"
 
 
 def colours(summary: Summary) -> dict[str, str]:
+    return colours_by_key({key: method.card.control for key, method in summary.methods.items()})
+
+
+def colours_by_key(is_control: Mapping[str, bool]) -> dict[str, str]:
     controls, others = cycle(_GREYS), cycle(_COLOURS)
-    return {key: next(controls if method.card.control else others) for key, method in summary.methods.items()}
+    return {key: next(controls if control else others) for key, control in is_control.items()}
 
 
 def markers(summary: Summary) -> dict[str, str]:
+    return markers_by_key(summary.methods)
+
+
+def markers_by_key(keys: Iterable[str]) -> dict[str, str]:
     """Give each method a marker, since a dozen methods are too many to tell apart by colour alone."""
-    return dict(zip(summary.methods, cycle(_MARKERS)))
+    return dict(zip(keys, cycle(_MARKERS)))
 
 
 def metric_label(metric: str) -> str:

@@ -31,6 +31,8 @@ TERMS = {
     "GMAC": "Billions of multiplications and additions: a network's work, whatever the hardware.",
     "fast path": "ldct-bench's own, quicker way to run some kinds of layer.",
     "CNR": "The contrast-to-noise ratio: an object's contrast, divided by the noise around it.",
+    "NPS": "The noise power spectrum: how much of the noise is coarse, and how much is fine.",
+    "TTF": "The task transfer function: how much contrast ever finer detail keeps, at the edge of an insert.",
     "d′": "How easily an object is found. 0 is guessing, and 2 picks the right image of two 92% of the time.",
 }
 

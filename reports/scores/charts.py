@@ -58,8 +58,13 @@ def dots(axes: Axes, estimates: Sequence[Estimate], row_colours: Sequence[str]) 
 
 def method_legend(drawing: Drawing, summary: Summary, keys: Sequence[str]) -> None:
     colour, marker = colours(summary), markers(summary)
-    handles = [Line2D([], [], color=colour[key], marker=marker[key]) for key in keys]
-    titles = [summary.methods[key].card.title for key in keys]
+    legend_below(drawing, [(summary.methods[key].card.title, colour[key], marker[key]) for key in keys])
+
+
+def legend_below(drawing: Drawing, lines: Sequence[tuple[str, str, str]]) -> None:
+    """Add a legend, from each line's title, colour and marker."""
+    handles = [Line2D([], [], color=colour, marker=marker) for _, colour, marker in lines]
+    titles = [title for title, *_ in lines]
     columns = int(np.clip(115 // (8 + max(map(len, titles))), 1, 6))  # as many as fit the page's width
     drawing.legend(handles, titles, loc="outside lower center", ncols=columns)
 
