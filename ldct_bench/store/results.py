@@ -1,18 +1,25 @@
 """A run folder's records, tables and pixels, as reports read them."""
 
+import atexit
 import os
+import shutil
+import tempfile
+from collections.abc import Iterable
 from copy import copy
 from functools import cached_property
 from numbers import Integral
-from typing import Self
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import pandas as pd
 
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.files import digest
 from ldct_bench.core.scan import Image
+from ldct_bench.data.io.images import pixel_hash
 from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.metrics.radiomics import RADIOMICS
+from ldct_bench.store import bundle
 from ldct_bench.store.folder import RunFolder, read_array
 from ldct_bench.store.migrations import STAMPED_SINCE, holds_every_slice, upgraded_costs
 from ldct_bench.store.physics import PhysicsRecord
@@ -23,22 +30,48 @@ from ldct_bench.store.tables import read_table
 KEY_FILE = ".key"
 
 
+def _has_pixels(folder: RunFolder, jobs: Iterable[JobRecord]) -> bool:
+    """Tell whether there are test images and outputs at all. Where only some are missing, the folder is damaged."""
+    outputs = [folder.job(job).outputs for job in jobs if job.status == "done"]
+    has_outputs = not outputs or any(any(path.glob("*.np[yz]")) for path in outputs)
+    return has_outputs and any(folder.path.glob("images/*.npy"))
+
+
+class PairHashes(NamedTuple):
+    """The `pixel_hash` of each image of a pair."""
+
+    low: str
+    reference: str
+
+    @classmethod
+    def of(cls, joined: str) -> Self:
+        return cls(joined[:16], joined[16:])
+
+
 class Results:
-    """A run folder's contents. `ldct_bench.Results` adds the ranking, which a higher layer computes.
+    """A run folder's contents, or a bundle's. `ldct_bench.Results` adds the ranking, which a higher layer computes.
 
     Attributes:
+        path: The run folder or the bundle. The `folder` of a zip file is a temporary one, which goes when Python exits.
+        has_pixels: False for a bundle, and for a folder whose test images, or whose outputs, have all been deleted.
         whole: For one of `by_dataset`, the results of all data sets.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.folder = RunFolder.existing(path)
-        self.path = self.folder.path
+        self.path, self.is_bundle = Path(path).absolute(), bundle.is_bundle(Path(path))
+        if self.is_bundle:
+            # Not as this object is collected: Python 3.11 fails a thread's `np.load` if a finalizer runs within it.
+            atexit.register(shutil.rmtree, scratch := tempfile.mkdtemp(prefix="ldct-bench-"), ignore_errors=True)
+            self.folder = bundle.opened(Path(path), Path(scratch))
+        else:
+            self.folder = RunFolder.existing(path)
         self.run = self.folder.read(RunRecord)
         self.data = self.folder.read(DataRecord)
         self.scoring = self.folder.read(ScoringRecord)
         self.applied = self.folder.read(AppliedRecord) if self.folder.has(AppliedRecord) else AppliedRecord()
         self.physics_record = self.folder.read(PhysicsRecord) if self.folder.has(PhysicsRecord) else None
         self.jobs = self.folder.jobs()
+        self.has_pixels = not self.is_bundle and _has_pixels(self.folder, self.jobs)
         self.whole = self
 
     def __fspath__(self) -> str:
@@ -52,7 +85,7 @@ class Results:
 
         Until its first report by this version, a run's key is the hashes of its references' pixels.
         """
-        file = self.path / KEY_FILE
+        file = self.folder.path / KEY_FILE
         return digest(file.read_text() if file.exists() else self.data.digests, *values)
 
     @property
@@ -90,7 +123,13 @@ class Results:
         return self.folder.tables_of(self.jobs, "tables", self.scoring.asked(*self.scoring.metrics))
 
     def _table(self, file: str) -> pd.DataFrame:
-        return read_table(self._tables.checked(self.path / file))
+        return read_table(self._tables.checked(self.folder.path / file))
+
+    def table_files(self, names: Iterable[str]) -> list[Path]:
+        """Return those of these CSV files that scoring made, each checked."""
+        _ = self.scores, self.protocol_scores, self.shifts  # which counts their rows, where they have no stamp
+        files = [self.folder.path / name for name in names if name != "physics.csv"]
+        return [self._tables.checked(file) for file in files if self._tables.holds(file)]
 
     def _per_slice(self, file: str) -> pd.DataFrame:
         table, done = self._table(file), [job for job in self.jobs if job.status == "done"]
@@ -125,7 +164,7 @@ class Results:
     def impossible(self) -> dict[str, str]:
         """The jobs that format 1 let finish although they wrote impossible HU, with the cause. None is ranked."""
         causes: dict[str, str] = {}
-        for job in (job for job in self.jobs if job.status == "done" and not job.outputs_checked):
+        for job in (job for job in self.jobs if job.status == "done" and not job.outputs_checked and self.has_pixels):
             for number in self.data.tested_by(job):
                 if cause := why_impossible(self.output_hu(job, number), read_array(self.folder.input(number))):
                     causes[job.name] = f"on {self.data.index.entries[number].label}, denoise returned {cause}"
@@ -173,16 +212,60 @@ class Results:
         """Noise and HU shift in the uniform regions of the `--apply-to` scans."""
         return self._table("applied.csv")
 
-    @cached_property
-    def physics(self) -> pd.DataFrame:
-        """What `ldct_bench.physics` has measured: one row per method, dose, measure and condition."""
+    @property
+    def physics_file(self) -> Path:
         if not self.physics_record:
             raise UsageError(f"{self.path} has no such measures: run `ldct-bench physics` on it")
         table = self.folder.tables_of(self.jobs, "physics", self.physics_record.measured)
-        return read_table(table.checked(self.path / "physics.csv"))
+        return table.checked(self.folder.path / "physics.csv")
+
+    @cached_property
+    def physics(self) -> pd.DataFrame:
+        """What `ldct_bench.physics` has measured: one row per method, dose, measure and condition."""
+        return read_table(self.physics_file)
+
+    def was_superseded(self, job: JobRecord) -> bool:
+        """Tell whether the job's method had been run here before, with other settings or code."""
+        return job.family in {path.name.partition(".fold")[0] for path in self.folder.path.glob("superseded/*")}
+
+    @cached_property
+    def test_hashes(self) -> dict[int, PairHashes]:
+        """The hashes of all data sets' test pairs, by number: of their images, or as recorded if those are absent."""
+        data, folder = self.whole.data, self.folder
+        if self.has_pixels:
+            files = {
+                number: (folder.input(number), folder.reference(data.index.entries[number])) for number in data.tested
+            }
+            return {n: PairHashes(*(pixel_hash(read_array(file)) for file in pair)) for n, pair in files.items()}
+        if not data.pair_hashes:
+            raise UsageError(
+                f"{self.path} has lost its pixels, and is of a version that kept no hashes of them, so its test slices "
+                "cannot be told: restore its images and outputs"
+            )
+        return {number: PairHashes.of(data.pair_hashes[number]) for number in data.tested}
+
+    @property
+    def absent_pictures(self) -> str:
+        """A sentence on the pictures that cannot be shown for want of pixels. It is empty if there are pixels."""
+        if self.has_pixels:
+            return ""
+        absent = {
+            "the test slices and what each method made of them, with their zooms, differences and views": True,
+            "the scans without a reference": self.applied.scans,
+            "the methods' own figures": any(job.exhibits for job in self.jobs),
+            "the lesions and the water disc that `physics` drew": self.is_bundle and self.physics_record,
+        }
+        pictures = "; ".join(text for text, holds in absent.items() if holds)
+        source = "This is a bundle, which holds no pixels" if self.is_bundle else "This run's pixels have been deleted"
+        unchecked = any(job.status == "done" and not job.outputs_checked for job in self.jobs)
+        return f"{source}, so these pictures are absent: {pictures}." + unchecked * (
+            " Its outputs are of an early version, and can no longer be checked for impossible HU."
+        )
 
     def _check_pair(self, number: int, tested: list[int], tester: str) -> None:
         """Refuse a number that is no test pair's. It is most likely a slice's number from the report."""
+        if not self.has_pixels:
+            raise UsageError(f"{self.path} holds no pixels: take the image from a run folder that has them")
         if not isinstance(number, Integral) or number not in tested:
             raise UsageError(
                 f"{tester} has no test pair {number!r}. That number is a place in data.index.entries. For a slice as "

@@ -72,6 +72,10 @@ class Product:
         """Tell whether a file of this name was made with the others."""
         return name in self._stamp.files
 
+    def holds(self, file: Path) -> bool:
+        """Tell whether a file is one of its own, also where it has no stamp."""
+        return file.exists() if self._is_taken_on_trust else self.lists(file.relative_to(self.folder).as_posix())
+
     def is_current(self) -> bool:
         """Tell whether all its files are whole, and were made from the present inputs."""
         is_whole = (file_hash(self.folder / name) == then for name, then in self._stamp.files.items())
