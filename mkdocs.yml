@@ -47,6 +47,7 @@ nav:
       - how-to/your-phantom.md
       - how-to/reader-study.md
       - how-to/paper.md
+      - how-to/share-results.md
       - how-to/python.md
       - how-to/troubleshooting.md
   - Explanations:
@@ -74,6 +75,7 @@ nav:
       - reference/evaluate.md
       - reference/studies.md
       - reference/run-folder.md
+      - reference/bundles.md
       - reference/scores.md
       - reference/radiomics.md
       - reference/beyond-psnr.md

@@ -68,6 +68,8 @@ from .workflows.run import dry_run as dry_run
 from .workflows.run import run as run
 from .workflows.score import score as score
 from .workflows.score import score_files as score_files
+from .workflows.share import check_bundle as check_bundle
+from .workflows.share import share as share
 from .workflows.simulate import simulate as simulate
 from .workflows.simulate import simulate_files as simulate_files
 from .workflows.status import status as status

@@ -60,6 +60,8 @@ class Content:
 
 
 def _images(summary: Summary, cases: Sequence[Case]) -> list[Item]:
+    if not cases:
+        return [Text(summary.results.absent_pictures)]
     advice = Text("A smooth image is not always a true one.", "Look before you choose.", is_finding=True)
     figures = [
         replace(pictures.side_by_side(summary, case, f"slices-{n}"), printed=case.entry.dose == cases[0].entry.dose)
@@ -69,7 +71,8 @@ def _images(summary: Summary, cases: Sequence[Case]) -> list[Item]:
 
 
 def _close_ups(summary: Summary, cases: Sequence[Case]) -> list[Item]:
-    numbered = list(enumerate(cases, start=1))
+    if not (numbered := list(enumerate(cases, start=1))):
+        return []
     lead = "The boxed regions enlarged, and each output minus its reference."
     items: list[Item] = [Text("Anatomy that shows in such a difference was changed.", lead, is_finding=True)]
     with_regions = [(n, case) for n, case in numbered if case.regions]
@@ -114,7 +117,7 @@ def _regions(summary: Summary) -> list[Item]:
     return [*verdicts, Text(rule), *tabs(figures), *tabs(score_tables)]
 
 
-def _applied(summary: Summary, case: Case) -> list[Item]:
+def _applied(summary: Summary, cases: Sequence[Case]) -> list[Item]:
     applied = summary.results.applied
     if not applied.scans:
         return []
@@ -129,14 +132,14 @@ def _applied(summary: Summary, case: Case) -> list[Item]:
     return [
         Text(intro, lead, is_finding=True),
         tables.applied_table(summary),
-        *pictures.applied(summary, case.window_hu),
+        *(pictures.applied(summary, cases[0].window_hu) if cases else ()),
     ]
 
 
 def _exhibits(summary: Summary) -> list[Item]:
     """Collect the figures that methods offer of themselves, like ones in tabs, up to a bound on the page's size."""
     by_name = defaultdict(list)
-    offering = [key for key in summary.methods if summary.first_job(key).exhibits]
+    offering = [key for key in summary.methods if summary.first_job(key).exhibits and summary.results.has_pixels]
     for count, key in enumerate(offering[:MOST_EXHIBITORS], start=1):
         job, method = summary.first_job(key), summary.methods[key]
         for number, (name, caption) in enumerate(job.exhibits.items()):
@@ -205,7 +208,7 @@ def content(results: Results) -> Content:
             summaries, Document(title, subtitle, [Section("unfinished", "No job has finished", failures, False)], "")
         )
     most = MOST_CASES if len(summaries) == 1 else max(1, 4 // len(summaries))  # of each, to bound the page's size
-    cases = {summary: choose_cases(summary, most) for summary in summaries.values()}
+    cases = {summary: choose_cases(summary, most) if results.has_pixels else [] for summary in summaries.values()}
     paragraphs = methodology.methods_paragraphs(list(summaries.values()))
 
     def once(
@@ -277,7 +280,7 @@ def content(results: Results) -> Content:
                 "Without a reference",
                 [
                     _with_caveat(first, item, across_datasets=len(summaries) > 1)
-                    for item in _applied(first, cases[first][0])
+                    for item in _applied(first, cases[first])
                 ],
             ),
             section("costs", "Cost and training", once(cost_items)),

@@ -81,14 +81,14 @@ def write_page(report: Content, tag: str, folder: Path) -> None:
         doses=list(doses),
         primary_dose=dose_label(next(iter(report.summaries.values())).primary_block.dose) if report.cases else "",
         per_slice=per_slice_data(report.summaries) if report.cases else None,
-        viewer_data=Markup(_VIEWER_DATA),
+        viewer_data=Markup(_VIEWER_DATA if any(report.cases.values()) else ""),
         terms=TERMS,
         has_notices=any(section.name == "notices" for section in report.document.sections),
         windows=stage.WINDOWS_HU,
         style=Markup("\n".join((TEMPLATES / name).read_text(encoding="utf-8") for name in _STYLES)),
         script=Markup("\n".join(scripts)),
     )
-    if report.cases:  # the viewer gets what room is left
+    if any(report.cases.values()):  # the viewer gets what room is left
         viewer = viewer_data(report.cases, max(LEAST_VIEWER_BYTES, _page_bytes(report) - len(page.encode())))
         page = page.replace(_VIEWER_DATA, env.from_string("{{ viewer | tojson }}").render(viewer=viewer))
     (folder / "index.html").write_text(page, encoding="utf-8")

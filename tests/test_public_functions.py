@@ -50,6 +50,7 @@ COMMANDS = {
     for inner, command in ([("", app[name])] if name != "plugin" else [(n, app[name][n]) for n in ("new", "check")])
 }
 NO_KEYWORD = {"run": {"dry_run"}, "data": {"export"}, "import": {"assignments", "config"}, "export": {"config"}}
+NO_KEYWORD["share"] = {"check"}
 """Flags whose work another function or another keyword does. `plugins` takes a config file too."""
 NO_FLAG = {
     "run": {

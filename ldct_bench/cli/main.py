@@ -33,6 +33,7 @@ for _command in (
 app.command(publishing.report, group="Presenting a run")
 app.command(publishing.paper, group="Presenting a run")
 app.command(publishing.readers, group="Presenting a run")
+app.command(publishing.share, group="Presenting a run")
 app.command(models.evaluate, group="Trained models")
 app.command(models.export, group="Trained models")
 app.command(models.import_checkpoint, name="import", group="Trained models")

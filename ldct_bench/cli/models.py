@@ -59,6 +59,7 @@ def evaluate(
 
     Args:
         sources: Run folders, weights files, hub:NAME, or methods that need no training. NAME=SOURCE names one.
+            With a FILE.zip from `share`, exactly its test slices are tested.
         data: A folder or CSV manifest of paired scans, or `simulated`. NAME=PATH names it. Repeatable.
         out: The folder to work in. Default: one under runs/.
         methods: Which of the run folders' methods, separated by commas. Default: all.
@@ -73,7 +74,10 @@ def evaluate(
     settings = arguments(locals() | {"outputs": named_folders(outputs)}, without=["sources"])
     from ldct_bench.cli.ranking import print_outcome
 
-    return print_outcome(ldct_bench.evaluate(*sources, **settings))
+    status = print_outcome(results := ldct_bench.evaluate(*sources, **settings))
+    if results.agreement:
+        print(f"\n{results.agreement}")
+    return status or int(bool(results.agreement and not results.agreement.holds))
 
 
 def _settings(assignments: list[str]) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def report(
     """Write a run's reports again, with more protocols, metrics, regions or ratings if asked. Trains nothing.
 
     Args:
-        run: The run folder.
+        run: The run folder; or a FILE.zip from `share`, whose reports go into FILE-unpacked/.
         slices: Test slices for the page's viewer, such as L506:3,L506:7. `none` drops them.
         ratings: CSV files that readers saved.
         on_conflict: What to do when ratings conflict. If a file contradicts a stored grade and no time tells which is
@@ -84,7 +84,7 @@ def paper(
     """Write a manuscript's table, figure, Methods section and references.
 
     Args:
-        runs: Run folders that share their test slices.
+        runs: Run folders or bundles that share their test slices.
         out: The folder to write into.
         config: A TOML file of these settings, which flags override.
         methods: The methods to show, in order and with commas. 2/redcnn is the second run's. Default: all.
@@ -145,3 +145,19 @@ def readers(
     """
     page = ldct_bench.readers(**arguments(locals()))
     print(f"Give readers this file alone: {page}\nAdd what they save with: ldct-bench report RUN --ratings FILE.csv")
+
+
+def share(run: Path, file: Path, /, *, weights: bool = False, check: bool = False) -> int:
+    """Write a run's results as one file that can be sent. It holds no pixels, names or paths.
+
+    Args:
+        run: The run folder.
+        file: The .zip file to write. `paper`, `report` and `evaluate` open it.
+        weights: Add every method's weights, so that a receiver with the same scans can repeat the scores.
+        check: Write nothing. Say whether RUN has the test slices and the scores of a FILE that you were sent.
+    """
+    if not check:
+        ldct_bench.share(run, file, weights=weights)
+        return 0
+    print(agreement := ldct_bench.check_bundle(run, file))
+    return int(not agreement.holds)

@@ -91,7 +91,8 @@ def fault_of(low: Image, reference: Image) -> Fault | None:
 class Inspection:
     """Per entry: the input's PSNR under its protocol, its fault, and the hashes of its reference and its low dose.
 
-    A slice that tells no subject has an empty hash. File names do not enter `fingerprint`.
+    A slice that tells no subject has an empty hash, but in `pair_hashes`, which joins the low dose's hash and the
+    reference's. File names do not enter `fingerprint`.
     """
 
     fingerprint: str
@@ -99,6 +100,7 @@ class Inspection:
     faults: list[Fault | None]
     digests: list[str]
     low_digests: list[str]
+    pair_hashes: list[str]
 
     def warnings(self, entries: Sequence[Entry]) -> list[str]:
         return [
@@ -161,4 +163,4 @@ def inspect(
         low_digests.append(of_low)
         scores.append(decibels)
         faults.append(fault or ("copied" if copied else None))
-    return Inspection(digest.hexdigest(), scores, faults, digests, low_digests)
+    return Inspection(digest.hexdigest(), scores, faults, digests, low_digests, [pair.pixels for pair in examined])

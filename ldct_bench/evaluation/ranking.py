@@ -181,6 +181,7 @@ def _across_datasets(summaries: Mapping[str, Summary]) -> Passage:
 
 def _warnings(results: Results, summaries: Mapping[str, Summary]) -> Iterator[str]:
     yield f"Limits: {line_of_limits(summaries)}"
+    yield from filter(None, [results.absent_pictures])
     yield from (f"FAILED {job.name}: {job.cause}" for job in results.failed)
     yield from (f"NOT RANKED {name}: {cause}" for name, cause in results.impossible.items())
 

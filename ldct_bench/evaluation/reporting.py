@@ -18,7 +18,7 @@ from ldct_bench.store.stamps import Product
 
 
 def write_reports(run: RunFolder, display: Display, *, always: bool) -> Results:
-    if run.has(PhysicsRecord):
+    if run.has(PhysicsRecord) and Results(run.path).has_pixels:
         from ldct_bench.task_quality import table  # it loads numba, which a finished run need not wait for
 
         table.rebuild(run)

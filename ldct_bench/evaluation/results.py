@@ -9,6 +9,7 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.names import canonical
 from ldct_bench.core.scan import Image
 from ldct_bench.evaluation import lookup, ranking
+from ldct_bench.evaluation.agreement import Agreement
 from ldct_bench.evaluation.radiomic_concordance import concordance_frame
 from ldct_bench.evaluation.selection import find_method
 from ldct_bench.evaluation.summary import Summary
@@ -20,19 +21,22 @@ if TYPE_CHECKING:
 
 
 class Results(stored.Results):
-    """A run or an evaluation, opened from its folder. `ldct_bench.run` and `ldct_bench.evaluate` return one.
+    """A run or an evaluation, opened from its folder or its bundle. `ldct_bench.run` and `evaluate` return one.
 
     In a terminal or a notebook it shows its ranking. It also stands for its folder wherever a path is taken.
 
     Attributes:
         path: The run folder.
         jobs: A record for each method, fold and seed.
+        agreement: From `evaluate` with a bundle: how its scores compare with the bundle's. Otherwise None.
 
     Example:
         >>> results = ldct_bench.Results("runs/first")
         >>> results.failed
         []
     """
+
+    agreement: Agreement | None = None
 
     @cached_property
     def _summaries(self) -> dict[str, Summary]:

@@ -14,9 +14,8 @@ from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.masks import WHOLE
 from ldct_bench.core.names import canonical
 from ldct_bench.data.index import dose_label
-from ldct_bench.data.io.images import pixel_hash
+from ldct_bench.evaluation import same_slices
 from ldct_bench.evaluation.summary import PLACE, Block, Method, Summary
-from ldct_bench.store.folder import read_array
 from ldct_bench.store.records import INPUT
 
 
@@ -110,32 +109,22 @@ def titles_of(runs: Sequence[Summary], names: Sequence[str], rename: Mapping[str
     return titles
 
 
-def _by_pixels(run: Summary, dose: float | None) -> dict[tuple[str, str], int]:
-    results = run.results
-    return {
-        (pixel_hash(results.reference_hu(number)), pixel_hash(read_array(results.folder.input(number)))): number
-        for number, entry in run.tested.items()
-        if entry.dose == dose
-    }
-
-
 def shared_pairs(first: Summary, other: Summary, doses: Sequence[float | None]) -> dict[int, int]:
     """Map the first run's test pairs to the other's numbers. Pixels decide, since names may differ or deceive."""
     numbers: dict[int, int] = {}
     for dose in doses:
-        ours, theirs = _by_pixels(first, dose), _by_pixels(other, dose)
-        if ours.keys() != theirs.keys():
-            references = len({key[0] for key in ours} & {key[0] for key in theirs})
-            shared = len(ours.keys() & theirs.keys())
-            noise = f" ({references} have the same reference and another low dose)" if references > shared == 0 else ""
+        ours, theirs = (
+            {number: pair for number, pair in same_slices.tested_pairs(run.results).items() if pair.entry.dose == dose}
+            for run in (first, other)
+        )
+        same = same_slices.matched(ours, theirs)
+        if differences := same_slices.differences_both_ways(ours, theirs, same):
             raise UsageError(
-                f"{first.results.path} and {other.results.path} do not share their test slices: at "
-                f"{dose_label(dose)} they "
-                f"test {len(ours)} and {len(theirs)}, of which {shared} are the same{noise}. Score both on one "
-                "test set with "
-                "`ldct-bench evaluate`"
+                f"{first.results.path} and {other.results.path} do not share their test slices: at {dose_label(dose)} "
+                f"they test {len(ours)} and {len(theirs)}, of which {len(same)} are the same. The second has "
+                f"{differences}. Score both on one test set with `ldct-bench evaluate`"
             )
-        numbers |= {number: theirs[key] for key, number in ours.items()}
+        numbers |= same
     return numbers
 
 

@@ -50,7 +50,19 @@ def shown_hash(summary: Summary, case: str, methods: tuple[str, ...]) -> str:
     return digest(list(map(pixel_hash, images))) if len(images) == len(methods) else ""
 
 
+def _is_current_without_pixels(summary: Summary, image: BlindedImage) -> bool:
+    """Go by the records. `share` has marked outdated images, and elsewhere any of a refitted method may be one."""
+    results, keys = summary.results, set(image.methods) - {REFERENCE}
+    if not keys <= set(summary.methods) or not (
+        is_test(image.case) or case_number(image.case) < len(results.applied.scans)
+    ):
+        return False
+    return results.is_bundle or not any(results.was_superseded(summary.first_job(key)) for key in keys)
+
+
 def is_current(summary: Summary, image: BlindedImage) -> bool:
+    if not summary.results.has_pixels:
+        return _is_current_without_pixels(summary, image)
     now = shown_hash(summary, image.case, image.methods)
     if image.pixels or not now:
         return bool(now) and now == image.pixels

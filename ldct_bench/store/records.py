@@ -75,6 +75,7 @@ class DataRecord(Record):
 
     Attributes:
         digests: Per pair, a hash of its reference.
+        pair_hashes: Per pair, the hash of its low dose and then that of its reference. They outlast the test images.
         unpaired: Low-dose slices for methods that train without references.
         seen: Per fold, the hashes (`data.identity`) of what is trained and validated on.
         seen_unpaired: Those of `unpaired`.
@@ -85,6 +86,7 @@ class DataRecord(Record):
     index: Index
     splits: list[Split]
     digests: list[str] = []
+    pair_hashes: list[str] = []
     unpaired: list[Entry] = []
     unpaired_fingerprint: str = ""
     seen: list[list[str]] = []

@@ -27,8 +27,10 @@ from ldct_bench.workflows.pipeline.evaluation_data import (
     find_sets,
     joined,
     named_subjects,
+    refuse_leaks,
 )
 from ldct_bench.workflows.pipeline.jobs import ExtraInputs, choose_devices, execute_jobs
+from ldct_bench.workflows.pipeline.repeating import Repetition
 from ldct_bench.workflows.pipeline.run_folder import Workspace, new_or_existing_run, prepared, working_in
 from ldct_bench.workflows.pipeline.sources import Model, default_controls, find_models
 from ldct_bench.workflows.weights import live
@@ -152,7 +154,8 @@ def evaluate(
 
     Args:
         sources: Run folders, weights files, `hub:NAME`, or methods that need no training; one by one, or as a list. To
-            name them, write `NAME=SOURCE`, or give a dictionary.
+            name them, write `NAME=SOURCE`, or give a dictionary. With a bundle from `share` among them, exactly its
+            test slices are tested, unless `test_subjects`, `test_slices` or `unseen_only` is given.
         data: A folder or CSV manifest of paired scans, or `"simulated"`; or several, named in the same way.
         out: The folder to work in. By default, one under runs/.
         config: A TOML file, which the other arguments override.
@@ -183,6 +186,8 @@ def evaluate(
     with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
         folder = _out(resolved)
         models, notes = find_models(resolved, folder, Path(scratch), methods_are_stated=bool(methods))
+        if repetition := Repetition.of(resolved):
+            resolved, models = repetition.configured(resolved, display), repetition.kept_to_their_folds(models)
         default_baseline = _baseline(models) if models else None
         models = _with_controls(models, resolved, folder, Path(scratch))
         devices = choose_devices(resolved, [type(model.loaded) for model in models], display)
@@ -196,17 +201,25 @@ def evaluate(
             projections = any(model.loaded.uses_projections for model in models)
             projections |= bool(earlier and any(entry.projections for entry in earlier.index.entries))
             sets = [CheckedSet(opened, run.path, projections, display) for opened in datasets]
-            choose_test_pairs(
-                sets, subjects, models, earlier, unseen_only=resolved.unseen_only, most_slices=resolved.test_slices
-            )
+            if repetition:
+                repetition.cut(sets)
+                refuse_leaks(sets, models, unseen_only=False)
+            else:
+                choose_test_pairs(
+                    sets, subjects, models, earlier, unseen_only=resolved.unseen_only, most_slices=resolved.test_slices
+                )
             checked = joined(sets, keep_suspect_pairs=resolved.keep_suspect_pairs)
             refuse_mixing(run, in_use=bool(submitted), evaluating=True, data=checked.fingerprints.paired)
             settings = resolved.model_dump(mode="json")
             work = prepared(run, submitted, checked, settings, next(iter(devices), "cpu"), display)
+            if repetition:
+                repetition.take_over_scoring(run, work.data, models)
 
             jobs = [job for model in models for job in _jobs(model, sets, work, resolved)]
             warnings = [*registry.broken.values(), *notes]
             results = execute_jobs(
                 work, jobs, extras, resolved, devices, display, warnings=warnings, default_baseline=default_baseline
             )
-            return Results(results)
+            evaluation = Results(results)
+            evaluation.agreement = repetition.agreement(evaluation, models) if repetition else None
+            return evaluation

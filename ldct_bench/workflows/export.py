@@ -4,24 +4,13 @@ from pathlib import Path
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.progress import Display
-from ldct_bench.data.identity import public_hash
-from ldct_bench.data.seen import PRIVATE_SUBJECTS, as_public, plain_hashes
 from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.folder import RunFolder
-from ldct_bench.store.records import DataRecord, JobRecord
-from ldct_bench.store.weights import FitSummary, read_weights, write_weights
+from ldct_bench.store.records import DataRecord
+from ldct_bench.store.weights import read_weights, write_weights
 from ldct_bench.workflows.configs.keywords import FilePath, FilePaths, code_files
 from ldct_bench.workflows.weights.models import fitted_job, is_onnx, is_weights_file, refuse_other_fit, weights_file
-from ldct_bench.workflows.weights.passing_on import header_to_pass_on
-
-
-def _marked_by_its_run(seen: list[str], job: JobRecord, data: DataRecord) -> list[str]:
-    """Mark the hashes that the run folder knows to be public. Earlier versions did not mark any."""
-    names = map(public_hash, data.index.subjects) if data.index.public else ()
-    entries = {*seen, *as_public({*data.digests, *names}.intersection(seen))}
-    if data.index.public and data.seen and plain_hashes(seen) <= set(data.seen[job.fold]):
-        entries.discard(PRIVATE_SUBJECTS)
-    return sorted(entries)
+from ldct_bench.workflows.weights.passing_on import header_to_pass_on, weights_of_job
 
 
 def export(
@@ -68,10 +57,8 @@ def export(
         refuse_other_fit(source, header, method, fold, seed)
     else:
         folder = RunFolder.existing(source)
-        job, data = fitted_job(folder, method, fold, seed), folder.read(DataRecord)
-        header, state = read_weights(weights := folder.weights(job))
-        header.summary = FitSummary.of(job, data.index.title)
-        header.seen = _marked_by_its_run(header.seen, job, data)
+        weights = folder.weights(job := fitted_job(folder, method, fold, seed))
+        header, state = weights_of_job(folder, job, folder.read(DataRecord))
     if is_onnx(target):
         from ldct_bench.workflows.weights.onnx_export import write_onnx  # which loads torch
 

@@ -246,7 +246,7 @@ def paper(
     Each keyword but `config` is a key of a config file. None leaves it to that file, or to its default.
 
     Args:
-        runs: Run folders that share their test slices; one by one, or as a list. They are only read.
+        runs: Run folders or bundles that share their test slices; one by one, or as a list. They are only read.
         out: The folder to write into.
         config: A TOML file, which the other arguments override.
         methods: Which to show, in order. `2/redcnn` is the second run's. By default, all.
@@ -289,9 +289,11 @@ def paper(
     assert resolved.out is not None
     manuscript = _manuscript(resolved, config)
     files = registry.manuscript().text_files(manuscript)
-    if resolved.figure:
+    display, absent = Display(), [run.results for run in manuscript.selections[0].runs if not run.results.has_pixels]
+    if resolved.figure and absent:
+        display.say(f"note: there is no figure of slices, since {absent[0].path} holds no pixels")
+    elif resolved.figure:
         files |= registry.manuscript().figure_files(manuscript, _figure_plan(manuscript.selections[0], resolved))
-    display = Display()
     for kept, beside in write_files(resolved.out, files).items():
         display.say(f"note: {kept} is your own or has been edited, so it is kept and may be out of date. See {beside}")
     return resolved.out

@@ -1,6 +1,6 @@
 """`ldct-bench report`: score what is not yet scored, and write the reports again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from ldct_bench.core.errors import UsageError, unknown
@@ -12,6 +12,7 @@ from ldct_bench.evaluation.results import Results
 from ldct_bench.execution.devices import resolve_devices
 from ldct_bench.reader_study.ratings import OnConflict, merged_ratings, store_ratings
 from ldct_bench.registry.loading import load_plugin
+from ldct_bench.store.bundle import is_bundle_file, unpacked_beside
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.pseudonyms import read_pseudonyms
 from ldct_bench.store.records import DataRecord, ScoringRecord
@@ -36,6 +37,17 @@ def _viewer_pairs(run: RunFolder, names: Sequence[str]) -> list[int]:
     return numbers
 
 
+def _without_pixels(results: Results, baseline: str | None, options: Mapping[str, object], display: Display) -> Results:
+    """Write the reports from the scores as they are."""
+    if name := next((name for name, value in options.items() if as_list(value) and name != "baseline"), None):
+        flag = "protocol" if name == "protocols" else name.replace("_", "-")
+        raise UsageError(f"{results.path} holds no pixels, which --{flag} needs: give it to a run that has them")
+    if chosen := baseline_key(baseline, [job.key for job in results.jobs]):
+        results.scoring.baseline, results.scoring.baseline_rule = chosen, "named by the user"
+        results.folder.write(results.scoring)
+    return Results(write_reports(results.folder, display, always=True))
+
+
 def report(
     run: FilePath,
     *,
@@ -57,7 +69,7 @@ def report(
     """Score what is not yet scored and write the reports again, as `ldct-bench report` does. Nothing is trained.
 
     Args:
-        run: A run folder, or its `Results`.
+        run: A run folder, or its `Results`; or a `FILE.zip` from `share`, whose reports go into `FILE-unpacked`.
         rois: Regions to score, as a CSV or TOML file; or `"auto"`, to pick them anew.
         masks: A folder of label maps to score in, as `SUBJECT.nii.gz` or `SUBJECT/liver.nii.gz`. `"none"` drops them.
         protocols: More windows to score under, such as `lung`.
@@ -80,12 +92,17 @@ def report(
     if on_conflict not in get_args(OnConflict):
         raise unknown("on_conflict", str(on_conflict), get_args(OnConflict))
     rating_files = [path_argument(file, "ratings") for file in as_list(ratings)]
-    folder = RunFolder.existing(path_argument(run, "run"))
+    path = path_argument(run, "run")
+    results = Results(unpacked_beside(path) if is_bundle_file(path) else path)
+    folder = results.folder
     keys = {"rois": rois, "masks": masks, "protocols": protocols, "metrics": metrics, "cnr": cnr, "baseline": baseline}
     resolved = resolve_config(None, keys | {"sfrc_threshold": sfrc_threshold, "plugins": code_files(plugins, config)})
     for file in resolved.code_files:
         load_plugin(file)
     with folder.locked(), Display(quiet) as display:
+        if not results.has_pixels:
+            options = keys | {"sfrc_threshold": sfrc_threshold, "slices": slices, "ratings": rating_files}
+            return _without_pixels(results, baseline, options, display)
         devices = [] if device == "cpu" else resolve_devices(device, display.warn)
         chosen, before = baseline_key(baseline, [job.key for job in folder.jobs()]), folder.read(ScoringRecord)
         scoring = what_to_score(folder, resolved, read_pseudonyms(folder), chosen, checked_metrics(resolved), display)

@@ -35,7 +35,7 @@ def _with_square_pixels(lines_hu: Image, rows_per_slice: float) -> Image:
 
 def views(summary: Summary) -> list[Figure]:
     """Draw both views through the middle of the body, or none if too few slices are consecutive."""
-    if len(numbers := _stretch(summary)) < LEAST_SLICES:
+    if not summary.results.has_pixels or len(numbers := _stretch(summary)) < LEAST_SLICES:
         return []
     results, first, last = summary.results, summary.tested[numbers[0]], summary.tested[numbers[-1]]
     rows, columns = body_box(results.reference_hu(numbers[len(numbers) // 2]))

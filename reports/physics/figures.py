@@ -275,14 +275,19 @@ def noise_pictures(physics: Physics, fraction: float) -> list[Figure]:
     planes = [(title, np.fft.fftshift(by_name["nps"]) / (by_name["nps"].max() or 1)) for title, by_name in arrays]
     reach_hu = 10 * round(0.3 * max(physics.get(method, "noise_sd", "phantom").value for method in shown) + 0.5)
     where, window_hu = physics.dose_label(fraction), (-reach_hu, reach_hu)
-    return [
+    spectra = [
         Figure(
             "physics-nps-2d",
             f"2-D noise power spectra at {where}, each over its own peak, to {limits} cycles per mm.",
             mosaic(planes, (0, 1), columns, 0)[0],
             has_images=True,
             tab="Spectra in 2-D",
-        ),
+        )
+    ]
+    if not physics.having("example", fraction):
+        return spectra
+    return [
+        *spectra,
         Figure(
             "physics-water",
             f"One scan at {where}, in the window {window_label(window_hu)} around {physics.parts.medium}.",

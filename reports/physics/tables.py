@@ -107,7 +107,7 @@ def _lesion_columns(measure: str, pattern: str) -> dict[str, Column]:
 
 
 def recovery(physics: Physics, fraction: float) -> list[Table]:
-    if not (having := physics.having("lesions", fraction)):
+    if not (having := physics.having("lesion_counts", fraction)):
         return []
     arrays = physics.measured[having[0]].arrays
     (slices, subjects), lesions = arrays["lesion_hosts"].tolist(), arrays["lesion_counts"].astype(int)

@@ -167,8 +167,7 @@ def searches(summary: Summary) -> list[str]:
     """Say what is known of how settings were chosen. Nothing here knows what was tried in another folder."""
     methods = list(summary.methods.values())
     tuned = [f"{m.card.title} ({counted(n, 'trial')})" for m in methods if (n := m.jobs[0].tuning_trials)]
-    replaced = {path.name.partition(".fold")[0] for path in summary.results.path.glob("superseded/*")}
-    redone = [method for method in methods if method.jobs[0].family in replaced]
+    redone = [method for method in methods if summary.results.was_superseded(method.jobs[0])]
     sentences = []
     if tuned:
         sentences.append(

@@ -1,6 +1,7 @@
 """What a reader must be told first: who leads, how sure that is, and what looks wrong."""
 
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 
 from ldct_bench.core.names import counted
@@ -139,7 +140,7 @@ def _how_to_continue(summary: Summary) -> list[Text]:
         return []
     settings = summary.results.run.settings
     code = [f" --{flag} FILE" for flag, key in (("plugin", "plugins"), ("config", "definitions")) if settings.get(key)]
-    command = f"ldct-bench run --continue THIS_RUN --methods {names}{''.join(code)} --out NEW_RUN"
+    command = f"ldct-bench run --continue THIS_RUN --methods {shlex.quote(names)}{''.join(code)} --out NEW_RUN"
     return [Text(command, _TO_CONTINUE)]
 
 

@@ -80,7 +80,7 @@ def score_notes(summary: Summary, block: Block) -> list[str]:
     metrics = block.metrics
     notes = [card.description for card in metrics.values() if card.description]
     scoring = summary.results.scoring
-    if CNR in metrics and scoring.cnr_regions:
+    if CNR in metrics and scoring.cnr_regions and summary.results.has_pixels:
         numbers = [
             summary.pair_numbers[place, block.dose]
             for place in block.rows[PLACE].drop_duplicates().itertuples(index=False, name=None)

@@ -1,5 +1,5 @@
 // Every slice's scores: a chart and a table for one method at a time.
-const perSlice = viewer && JSON.parse(document.getElementById("per-slice-data").textContent);
+const perSlice = JSON.parse(document.getElementById("per-slice-data")?.textContent ?? "null");
 
 // The inverse of `_packed` in formats/per_slice.py: for each metric, each method's scores by slice.
 function unpackScores(block) {
@@ -86,7 +86,7 @@ if (document.getElementById("per-slice")) {
     rows.forEach((cells, n) => {
       const row = Object.assign(body.insertRow(), { className: places[n] === chosenPlace ? "found" : "" });
       row.append(...cells.map((textContent) => newElement("td", { textContent })));
-      viewer.link(row.cells[0], state.block.number[places[n]], state.method.key);
+      viewer?.link(row.cells[0], state.block.number[places[n]], state.method.key);
       [...row.cells].slice(1).forEach((cell) => { cell.dataset.value = cell.textContent; });
     });
     figure.querySelector(".parts").replaceChildren(table);
@@ -109,7 +109,7 @@ if (document.getElementById("per-slice")) {
     if (control("order").value === "worst") state.order.sort((a, b) => isNaN(gains[a]) - isNaN(gains[b]) || sign * (gains[a] - gains[b]) || 0);
     const fewer = Object.keys(scores).length < Object.keys(perSlice.metrics).length ? " The other metrics are in scores.csv." : "";
     Object.assign(root.querySelector(".other-dose"), { textContent: remark, hidden: !remark });
-    figure.querySelector("figcaption").textContent = `${state.method.label[0]}. ${block.caption[0]} An underlined slice opens in the viewer.${fewer}`;
+    figure.querySelector("figcaption").textContent = `${state.method.label[0]}. ${block.caption[0]}${viewer ? " An underlined slice opens in the viewer." : ""}${fewer}`;
     const [row] = address.numbers("scores.row", 1) ?? [1];
     [first, chosenPlace] = [ROWS * Math.floor(clamp(row - 1, 0, state.order.length - 1) / ROWS), -1];
     page();

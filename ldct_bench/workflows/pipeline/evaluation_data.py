@@ -117,9 +117,13 @@ class CheckedSet:
     """A data set whose pixels have been read, and what is tested of it. Generated scans go into `folder`."""
 
     def __init__(self, indexed: IndexedSet, folder: Path, projections: bool, display: Display) -> None:
-        self.name, self._folder = indexed.name, folder
-        self.index = indexed.dataset.generate(indexed.index, folder, display.step, projections)
-        self.inspection: Inspection = inspect(self.index.entries, folder, display.step)
+        self.name, self._folder, self._indexed, self._display = indexed.name, folder, indexed, display
+        self.check(indexed.dataset.generate(indexed.index, folder, display.step, projections))
+
+    def check(self, index: Index) -> None:
+        """Read the pixels of these pairs, and take all of them to be tested."""
+        self.index, indexed = index, self._indexed
+        self.inspection: Inspection = inspect(index.entries, self._folder, self._display.step)
         self.identities = Identities(indexed.dataset, indexed.survey, self.index, self.inspection)
         self.notes = [*indexed.survey.warnings(), *self.index.warnings, *self.inspection.warnings(self.index.entries)]
         self.split = self.of_subjects(self.index.subjects)
@@ -214,7 +218,6 @@ def choose_test_pairs(
     most_slices: int | None,
 ) -> None:
     """Set each data set's `split`, or raise `LeakageError`. What a folder's `earlier` models left out stays out."""
-    models = sorted(models, key=lambda model: model.is_control)  # a refusal names the model that the user asked for
     before = {record.name: earlier.only(record) for record in earlier.datasets} if earlier else {}
     for dataset in sets:
         chosen, earlier_data = subjects[dataset.name], before.get(dataset.name)
@@ -225,6 +228,12 @@ def choose_test_pairs(
         dataset.keep_to_held_out_slices(
             models, did_before=bool(earlier_data and earlier_data.splits[0].kind != "subjects")
         )
+    refuse_leaks(sets, models, unseen_only=unseen_only)
+
+
+def refuse_leaks(sets: Sequence[CheckedSet], models: Sequence[Model], *, unseen_only: bool) -> None:
+    """Raise `LeakageError` if a model has seen a test subject, unless such subjects may be left out."""
+    models = sorted(models, key=lambda model: model.is_control)  # a refusal names the model that the user asked for
     leaks = {dataset.name: dataset.leaks(models) for dataset in sets}
     if any(leaks.values()) and not (
         unseen_only and all(set(dataset.subjects) - set(leaks[dataset.name]) for dataset in sets)
@@ -254,6 +263,7 @@ def joined(sets: Sequence[CheckedSet], *, keep_suspect_pairs: bool) -> CheckedDa
     title = "; ".join(dict.fromkeys(record.title for record in records))
     index = Index("several", title, "of unstated origin", tuple(entries))
     data = DataRecord(index=index, splits=[Split("subjects", (), (), tuple(tested))], digests=digests, datasets=records)
+    data.pair_hashes = [hashes for dataset in sets for hashes in dataset.inspection.pair_hashes]
     return CheckedData(
         data if len(sets) > 1 else data.only(records[0]),
         {dataset.name: pseudonyms_of(dataset.index) for dataset in sets},

@@ -133,6 +133,7 @@ def check_data(
         index=pseudonymised(index),
         splits=splits,
         digests=inspection.digests,
+        pair_hashes=inspection.pair_hashes,
         unpaired=indexed.unpaired.entries,
         unpaired_fingerprint=indexed.unpaired.fingerprint,
         seen=seen,

@@ -19,6 +19,7 @@ from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.dose_tables import NOISE_COLUMN
 from ldct_bench.registry.choices import Choice, choose
 from ldct_bench.registry.models import load_model
+from ldct_bench.store import bundle
 from ldct_bench.store.cards import method_card, title_of
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.model_state import contents
@@ -30,13 +31,14 @@ from ldct_bench.workflows.weights import hub
 
 @dataclass(frozen=True)
 class Fit:
-    """One seed and fold of a model."""
+    """One seed and fold of a model, with its `job` if it comes from a run."""
 
     weights: Path
     header: WeightsRecord
     summary: FitSummary
     fold: int = 0
     seed: int = 0
+    job: JobRecord | None = None
 
 
 @dataclass(frozen=True)
@@ -131,9 +133,8 @@ def _is_picked(key: str, name: str) -> bool:
 
 
 class _SourceRun:
-    def __init__(self, source: NamedSource) -> None:
-        assert source.path is not None
-        self._source, self._folder = source, RunFolder.existing(source.path)
+    def __init__(self, source: NamedSource, folder: RunFolder) -> None:
+        self._source, self._folder = source, folder
         self._data = self._folder.read(DataRecord)
         self.jobs: dict[str, list[JobRecord]] = defaultdict(list)
         for job in self._folder.jobs():
@@ -155,7 +156,7 @@ class _SourceRun:
             weights, summary = self._folder.weights(job), FitSummary.of(job, self._data.index.title)
             if seeds < planned:
                 summary.card.labels.append(f"only {seeds} of {planned} seeds")
-            fits.append(Fit(weights, read_header(weights), summary, job.fold, job.seed))
+            fits.append(Fit(weights, read_header(weights), summary, job.fold, job.seed, job))
         first, method = jobs[0], _loaded(fits[0].weights, self._source.what)
         psnr = None if first.model else float(np.mean([job.validation_psnr["output"] for job in jobs]))
         return Model(first.method, first.variant, first.card.title, fits, method, self._source, psnr)
@@ -277,8 +278,13 @@ def find_models(
             weights, warnings = write_live_weights(source.live, scratch)
             source_models = [replace(_model_from_file(weights, source), name=re.sub(r"[:@,]", "-", source.what))]
             notes += warnings
-        elif source.path and source.path.is_dir() and (source.path / "run.json").exists():
-            run = _SourceRun(source)
+        elif source.path and (bundle.is_bundle(source.path) or (source.path / "run.json").exists()):
+            if not bundle.is_bundle(source.path):
+                folder = RunFolder.existing(source.path)
+            elif not bundle.has_weights(folder := bundle.opened(source.path, scratch, with_weights=True)):
+                notes.append(f"{source.what} holds no weights, so none of its methods is tested here")
+                continue
+            run = _SourceRun(source, folder)
             source_models = run.models(picked, notes, with_controls=not run_keys)
             run_keys += run.jobs
         elif source.path and source.path.is_file():

@@ -6,10 +6,31 @@ from pathlib import PurePath
 from ldct_bench import registry
 from ldct_bench.core.progress import Display
 from ldct_bench.core.settings import flattened
-from ldct_bench.data.seen import to_pass_on
+from ldct_bench.data.identity import public_hash
+from ldct_bench.data.seen import PRIVATE_SUBJECTS, as_public, plain_hashes, to_pass_on
+from ldct_bench.denoisers.denoiser import State
 from ldct_bench.store import private_paths
+from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.migrations import stored_settings
-from ldct_bench.store.weights import FitSummary, WeightsRecord
+from ldct_bench.store.records import DataRecord, JobRecord
+from ldct_bench.store.weights import FitSummary, WeightsRecord, read_weights
+
+
+def _marked_by_its_run(seen: list[str], job: JobRecord, data: DataRecord) -> list[str]:
+    """Mark the hashes that the run folder knows to be public. Earlier versions did not mark any."""
+    names = map(public_hash, data.index.subjects) if data.index.public else ()
+    entries = {*seen, *as_public({*data.digests, *names}.intersection(seen))}
+    if data.index.public and data.seen and plain_hashes(seen) <= set(data.seen[job.fold]):
+        entries.discard(PRIVATE_SUBJECTS)
+    return sorted(entries)
+
+
+def weights_of_job(folder: RunFolder, job: JobRecord, data: DataRecord) -> tuple[WeightsRecord, State]:
+    """Read a job's weights, and add to their header what only their run knows."""
+    header, state = read_weights(folder.weights(job))
+    header.summary = FitSummary.of(job, data.index.title)
+    header.seen = _marked_by_its_run(header.seen, job, data)
+    return header, state
 
 
 def _paths_in(header: WeightsRecord) -> set[str]:
