@@ -124,7 +124,7 @@ def _job_scores(
     """Return each job's file of scores by an added metric, or by the seven. Those that are not current are made."""
     scoring, name = run.read(ScoringRecord), f"metrics/{metric}" if metric else "scores"
     # A plugin's scores outlast an upgrade, so that its run can be reported on without it.
-    with_settings = (RADIOMICS, *added_metrics.configured(scoring))
+    with_settings = [RADIOMICS] * scoring.has_radiomics + list(added_metrics.configured(scoring))
     is_from_plugin = bool(metric and metric not in with_settings and scoring.metrics[metric].source)
     asked = scoring.asked(*filter(None, [metric])), "" if is_from_plugin else (__version__, engine_hash())
     products, files = {}, {job.name: run.job(job).path / f"{name}.csv" for job in jobs}
@@ -198,7 +198,7 @@ def score_run(run: RunFolder, progress: Callable[[str, int, int], None], device:
     parts = [
         read_table(file).assign(**_labels(job))
         for metric in (None, *scoring.metrics)
-        if metric != RADIOMICS
+        if metric != RADIOMICS or not scoring.has_radiomics
         for job, file in zip(jobs, _job_scores(run, jobs, metric, progress, device), strict=True)
     ]
     columns = [*JOB_COLUMNS, *SLICE_COLUMNS]
@@ -209,7 +209,7 @@ def score_run(run: RunFolder, progress: Callable[[str, int, int], None], device:
     tables["costs"] = cost_table.astype({"steps": "Int64", "parameters": "Int64"})
     if run.has(AppliedRecord):
         tables["applied"] = _applied_rows(run, jobs)
-    if RADIOMICS in scoring.metrics:
+    if scoring.has_radiomics:
         tables[RADIOMICS] = _radiomics_table(run, jobs, progress)
     else:
         (run.path / f"{RADIOMICS}.csv").unlink(missing_ok=True)

@@ -13,6 +13,7 @@ from ldct_bench.data.attribution import Attribution
 from ldct_bench.data.index import Entry, Index, Origin, Region
 from ldct_bench.data.splits import Kind, Split
 from ldct_bench.metrics.metric import MetricCard
+from ldct_bench.metrics.radiomics import IBSI, RADIOMICS
 from ldct_bench.store.study import Study
 
 FORMAT_VERSION = 4
@@ -153,6 +154,11 @@ class ScoringRecord(Record):
     def regions_of(self, number: int) -> tuple[list[Region], str]:
         """Return a test pair's boxes, and the hash of its masks."""
         return self.regions.get(number, []), self.mask_hashes.get(number, "")
+
+    @property
+    def has_radiomics(self) -> bool:
+        """Whether it has the built-in radiomics. Before format 4, a plugin's metric could have that name."""
+        return RADIOMICS in self.metrics and self.metrics[RADIOMICS].citation == IBSI
 
     def asked(self, *metrics: str) -> str:
         """Hash what decides the scores by the seven and by these added metrics."""

@@ -197,7 +197,7 @@ class Results:
     @cached_property
     def radiomic_features(self) -> pd.DataFrame:
         """A column per radiomic feature, and a row per region of each test slice, of the reference and of each job."""
-        if RADIOMICS not in self.scoring.metrics:
+        if not self.scoring.has_radiomics:
             raise UsageError(f"{self.path} has no radiomic features: run `ldct-bench report --metrics radiomics` on it")
         table = self._table(f"{RADIOMICS}.csv")
         return table if self.whole is self else table[table["dataset"] == self.data.index.selected]

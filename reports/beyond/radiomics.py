@@ -90,8 +90,9 @@ def _table(summary: Summary, block: Block, result: Concordance, name: str) -> Ta
 
 def items(summary: Summary) -> list[Item]:
     """Give the finding, its meaning, and for each dose a table of all regions and one of each. Empty if not asked."""
-    if not (card := summary.results.scoring.metrics.get(RADIOMICS)):
+    if not summary.results.scoring.has_radiomics:
         return []
+    card = summary.results.scoring.metrics[RADIOMICS]
     findings, tables, notes = [], [], []
     for block in dose_blocks(summary):
         pooled = concordance(summary, block)

@@ -28,7 +28,7 @@ class Concordance(Quantity):
         return [cls(f"{RADIOMICS}:{name}", f"{kind.title} CCC", "", HIGHEST) for name, kind in CLASSES.items()]
 
     def lack(self, run: Summary, block: Block) -> str:
-        if RADIOMICS not in run.results.scoring.metrics:
+        if not run.results.scoring.has_radiomics:
             return f"add it with {report_command(run.results.path, '--metrics', RADIOMICS)}"
         result = _concordance(run, block)
         return "" if result.has_values else " ".join(result.notes).removesuffix(".") or "no feature has a value"

@@ -137,3 +137,12 @@ def test_a_stored_evaluation_is_scored_anew_alike_and_is_a_source_itself(version
     options = {"dataset": dataset, "test_subjects": "S01", "out": tmp_path / "out", "quiet": True}
     found = ldct_bench.evaluate(again, data="a=simulated", **options)
     pd.testing.assert_frame_equal(found.scores, again.by_dataset["a"].scores.reset_index(drop=True), atol=1e-3)
+
+
+def test_a_plugins_metrics_whose_names_are_now_built_in_keep_their_scores(tmp_path):
+    shutil.unpack_archive(STORED / "format-3-own-metrics.zip", tmp_path / "run")
+    own = "metric in ('radiomics', 'sfrc')"
+    then, now = Results(tmp_path / "run").scores.query(own), ldct_bench.report(tmp_path / "run", quiet=True)
+    assert len(then) and now.scores.query(own).value.tolist() == pytest.approx(then.value.tolist())
+    table = (now.folder.report / "tables/scores-abdomen-dose25.tex").read_text()
+    assert ("Own radiomics" in table, "Own sFRC" in table) == (True, True)
