@@ -1,5 +1,7 @@
 """Tiny scans in the real formats, made from nothing but a seed."""
 
+from itertools import product
+
 import numpy as np
 import pydicom
 from pydicom import uid
@@ -102,4 +104,25 @@ def mayo_tree(root, layout="{mm}mm {kernel}/{dose}_{mm}mm/{patient}", patients=(
                 folder = root / layout.format(mm=mm, kernel=kernel, dose=dose, patient=patient)
                 header = dicom(hu, 2.0 * number, name, RequestingPhysician="Secret^Doctor", **tags)
                 save(header, folder / f"{name}.CT.{number if code == 'FD' else 9 - number}.IMA")
+    return root
+
+
+def patient_tree(root, layout="{patient}/{series}", slices=3, last_series=None):
+    """Two patients at one dose, as FBP and as two reconstructions that keep a known share of its 20 HU of noise.
+
+    `last_series` changes the last one's tags, or its `z_mm`, `noise_seed` or GE's `private` annotation.
+    """
+    kinds = (("FBP", 1.0, 0), ("ADMIRE 3", 0.6, 0), ("DLIR-H", 0.4, 4))
+    for patient, (series, (name, kept, shift_hu)), number in product(range(2), enumerate(kinds), range(slices)):
+        tags = {"PatientID": f"771234{patient}", "PatientName": f"Smith^{'AB'[patient]}", "XRayTubeCurrent": 100}
+        tags |= {"SeriesDescription": f"Secret {name}"} | ((last_series or {}) if series == 2 else {})
+        z_mm, seed, private = tags.pop("z_mm", 0), tags.pop("noise_seed", 0), tags.pop("private", "")
+        noise_hu = np.random.default_rng([seed, patient, number]).normal(0, 20, (128, 128))
+        hu = np.maximum(anatomy(patient, noise_hu.shape) + kept * noise_hu + shift_hu, -1024)
+        header = dicom(hu, 3.0 * number + z_mm, f"{patient}-{series}", **tags)
+        if private:
+            header.private_block(0x0053, "GEHC_CT_ADVAPP_001", create=True).add_new(0x40, "SH", private)
+        save(
+            header, root / layout.format(patient=f"Smith{'AB'[patient]}", series=series) / f"{patient}{series}-{number}"
+        )
     return root

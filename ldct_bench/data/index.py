@@ -100,6 +100,7 @@ class Index:
             terminal and to no report.
         selected: Where it holds several data sets: the one that all but `entries` speaks of.
         attribution: The data's licence, and whom it says to credit.
+        has_reference: If not, each entry's `reference` is its input, and nothing may be scored against it.
     """
 
     dataset: str
@@ -113,6 +114,7 @@ class Index:
     warnings: tuple[str, ...] = ()
     selected: str = ""
     attribution: Attribution | None = None
+    has_reference: bool = True
 
     def __post_init__(self) -> None:
         datasets = list(dict.fromkeys(entry.dataset for entry in self.entries))

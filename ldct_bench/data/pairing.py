@@ -13,7 +13,7 @@ from ldct_bench.data.io.slices import Slice, follows, in_order
 SAME_POSITION_MM = 0.1
 
 
-def _check_geometry(low: Slice, full: Slice) -> None:
+def check_geometry(low: Slice, full: Slice, advice: str = "resample them to one grid") -> None:
     """Refuse a pair whose pixels do not show the same points of the patient."""
     half_px_mm = min(full.spacing_mm or (1.0,)) / 2
     checks = (
@@ -24,7 +24,7 @@ def _check_geometry(low: Slice, full: Slice) -> None:
     )
     for what, a, b, tolerance in checks:
         if a and b and max(abs(p - q) for p, q in zip(a, b, strict=True)) > tolerance:
-            raise UsageError(f"{low} and {full} differ in {what} ({a} and {b}): resample them to one grid")
+            raise UsageError(f"{low} and {full} differ in {what} ({a} and {b}): {advice}")
 
 
 def _is_repeat(a: Slice, b: Slice) -> bool:
@@ -84,7 +84,7 @@ def match(low: Sequence[Slice], full: Sequence[Slice]) -> list[tuple[Slice, int]
     for image, place in zip(low, places[0], strict=True):
         nearest = int(np.abs(places[1] - place).argmin())
         if abs(places[1][nearest] - place) <= tolerance:
-            _check_geometry(image, full[nearest])
+            check_geometry(image, full[nearest])
             matches.append((image, nearest))
     return matches
 

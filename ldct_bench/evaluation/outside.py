@@ -20,7 +20,9 @@ from ldct_bench.data.io.images import pixel_hash, read_hu
 from ldct_bench.data.io.slices import Slice
 from ldct_bench.data.naming import patient_of, read_names
 from ldct_bench.data.pairing import SAME_POSITION_MM
+from ldct_bench.data.patient_scans import Reconstruction
 from ldct_bench.data.provenance import copies_reference, likeliest_dose, noise_likeness
+from ldct_bench.data.same_scan import check_same_exposure, check_same_slab
 from ldct_bench.data.survey import ArraySettings, survey_path
 from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.execution.resume import Reuse
@@ -34,11 +36,16 @@ def exchange_name(entry: Entry) -> str:
     return f"{entry.subject}_{entry.series}_{entry.slice}" + (f"_dose{entry.dose:g}" if entry.dose else "")
 
 
-def find_outputs(name: str, folder: Path, settings: ArraySettings) -> list[Slice]:
+def check_name(what: str, name: str) -> None:
+    """Refuse a name that images made elsewhere cannot have."""
     if not re.fullmatch(r"[^:@]*[^:@\s][^:@]*", name):
-        raise UsageError(f"--outputs cannot be called {name!r}: choose a name without ':' or '@'")
+        raise UsageError(f"{what} cannot be called {name!r}: choose a name without ':' or '@'")
     if any(canonical(name) == canonical(kind.name) for kind in registry.methods()):
-        raise UsageError(f"--outputs cannot be called {name!r}, which is a method's name: choose another")
+        raise UsageError(f"{what} cannot be called {name!r}, which is a method's name: choose another")
+
+
+def find_outputs(name: str, folder: Path, settings: ArraySettings) -> list[Slice]:
+    check_name("--outputs", name)
     return [image for series in survey_path(folder, settings).series() for image in series if image.side != "full"]
 
 
@@ -147,17 +154,44 @@ def match_outputs(data: DataRecord, data_folder: Path, folder: Path, slices: Seq
                 "DICOM at the same position"
             )
         _check_output(nearest[0], entry, low, read_hu(entry.reference, data_folder))
+        if not data.index.has_reference and entry.low.format == nearest[0].ref.format == "dicom":
+            input_slice = dicom.slice_at(data_folder / entry.low.path, entry.low.frame)
+            check_same_slab(nearest[0], input_slice)
+            check_same_exposure(nearest[0], input_slice)
         numbers[nearest[0]] = number
     return {number: image for image, number in numbers.items()}
 
 
-def store_outputs(run: RunFolder, data: DataRecord, name: str, matched: dict[int, Slice], fingerprint: str) -> None:
+def reconstructed_outputs(data: DataRecord, data_folder: Path, reconstruction: Reconstruction) -> dict[int, Slice]:
+    """Return each test slice's image in one of the scanner's other reconstructions."""
+    matched = {}
+    for number in data.tested:
+        entry = data.index.entries[number]
+        matched[number], input_hu = reconstruction.slices[entry.low], read_hu(entry.low, data_folder)
+        if fault_of(read_hu(matched[number].ref), input_hu) == "mismatched":
+            raise UsageError(
+                f"{matched[number]} shows other anatomy or HU than {entry.low.path}: leave that series out"
+            )
+    return matched
+
+
+def card_of(name: str, reconstruction: Reconstruction | None) -> MethodCard:
+    """Describe images that another program has made, or else the scanner as this reconstruction."""
+    if not reconstruction:
+        departure = "Made by another program. Its training data, tuning and cost are unknown here."
+        return MethodCard(title=name, labels=["made elsewhere"], departures=[departure])
+    labels = ["by the scanner", *["other kernel"] * reconstruction.has_other_kernel]
+    provenance = "The images of {} came with the input, as other reconstructions of the same scans."
+    return MethodCard(title=name, labels=labels, provenance=provenance)
+
+
+def store_outputs(
+    run: RunFolder, data: DataRecord, card: MethodCard, matched: dict[int, Slice], fingerprint: str
+) -> None:
     pixels = digest([pixel_hash(read_hu(image.ref)) for image in matched.values()])
-    departure = "Made by another program. Its training data, tuning and cost are unknown here."
-    card = MethodCard(title=name, labels=["made elsewhere"], departures=[departure])
     for fold, split in enumerate(data.splits):
         job = JobRecord(
-            method=name,
+            method=card.title,
             fold=fold,
             settings={},
             source_hash=pixels,

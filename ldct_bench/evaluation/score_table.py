@@ -7,7 +7,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
@@ -19,7 +18,7 @@ from ldct_bench.core.version import __version__
 from ldct_bench.data.index import Entry, Region
 from ldct_bench.evaluation import added_metrics, radiomic_features
 from ldct_bench.evaluation.slice_measures import SliceMeasurer
-from ldct_bench.metrics import noise
+from ldct_bench.imaging.removal import InUniformTissue, Removal
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.metrics.radiomics import RADIOMICS
 from ldct_bench.metrics.scores import METRICS, mask_scorer, scorer
@@ -59,14 +58,19 @@ def _region_scorer(
 def _score_slice(
     run: RunFolder, scoring: ScoringRecord, measurer: SliceMeasurer, device: str, entry: Entry, outputs: Outputs
 ) -> Rows:
-    """Score all outputs that share one reference. Each row comes with the name of its job."""
+    """Score and measure all outputs that share one reference. Each row comes with the name of its job.
+
+    Where the input stands in for the reference, they are measured and not scored.
+    """
     reference, regions = read_array(run.reference(entry)), scoring.regions.get(outputs[0][1], ())
     masks = read_masks(run, scoring, outputs[0][1])
-    grey = {name: protocol.grey(reference, reference) for name, protocol in PROTOCOLS.items()}
-    psnr_scorers = {name: scorer(grey[name], ["psnr"]) for name in PROTOCOLS}
+    protocols = PROTOCOLS if measurer.has_reference else {}
+    grey = {name: protocol.grey(reference, reference) for name, protocol in protocols.items()}
+    psnr_scorers = {name: scorer(grey[name], ["psnr"]) for name in protocols}
     scorers = {
         name: _region_scorer(grey[name], regions, masks, device)
         for name in dict.fromkeys((entry.protocol, *scoring.protocols))
+        if name in protocols
     }
     measures = measurer.against(reference, outputs[0][1])
 
@@ -181,15 +185,13 @@ def _applied_rows(run: RunFolder, jobs: Sequence[JobRecord]) -> pd.DataFrame:
     """Measure noise and HU shift in the blocks that are uniform in the input."""
     applied, rows = run.read(AppliedRecord), []
     for number, scan in enumerate(applied.scans):
-        inputs = read_array(run.applied_input(number))
-        uniform = [noise.uniform_blocks(hu) for hu in inputs]
+        removals = [Removal(hu) for hu in read_array(run.applied_input(number))]
         for job in (job for job in jobs if job.applied == applied.fingerprint):
             for offset, hu in enumerate(read_array(run.job(job).applied(number))):
-                if uniform[offset].any():
-                    before, after = (noise.blocks(image)[uniform[offset]] for image in (inputs[offset], hu))
-                    measures = (np.median(after.std(axis=(1, 2))), (after - before).mean(), (before - after).std())
+                if removals[offset].has_uniform_tissue:
+                    measures = removals[offset].in_uniform_tissue(hu)
                     rows.append((*_labels(job).values(), scan.name, scan.first_slice + offset, *measures))
-    return pd.DataFrame(rows, columns=[*JOB_COLUMNS, "scan", "slice", "noise_hu", "shift_hu", "removed_hu"])
+    return pd.DataFrame(rows, columns=[*JOB_COLUMNS, "scan", "slice", *InUniformTissue._fields])
 
 
 def score_run(run: RunFolder, progress: Callable[[str, int, int], None], device: str = "cpu") -> None:

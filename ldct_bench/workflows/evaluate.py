@@ -18,12 +18,13 @@ from ldct_bench.registry.loading import load_plugins
 from ldct_bench.registry.models import fitted_settings
 from ldct_bench.registry.sources import source_folder, source_hash
 from ldct_bench.store.folder import RunFolder
-from ldct_bench.store.records import Costs, DataRecord, JobRecord, ModelSpec
+from ldct_bench.store.records import INPUT, Costs, DataRecord, JobRecord, ModelSpec
 from ldct_bench.workflows.configs.config import EvaluationConfig, resolve_evaluation
 from ldct_bench.workflows.configs.keywords import FilePath, FilePaths, NameList, config_keys
 from ldct_bench.workflows.pipeline.evaluation_data import (
     CheckedSet,
     choose_test_pairs,
+    find_patients,
     find_sets,
     joined,
     named_subjects,
@@ -41,7 +42,8 @@ Source: TypeAlias = FilePath | live.Model
 def _out(config: EvaluationConfig) -> RunFolder:
     """Choose the folder to work in. Its default name depends on the data and the sources."""
     same_data = config.model_dump(mode="json", include={"data", "dataset", "test_subjects", "test_slices", "sources"})
-    run = new_or_existing_run(config.out or Path("runs", f"evaluation-{digest(same_data)[:6]}"))
+    kind = "patients" if config.no_reference else "evaluation"
+    run = new_or_existing_run(config.out or Path("runs", f"{kind}-{digest(same_data)[:6]}"))
     if any(source.path and source.path.resolve() == run.path.resolve() for source in config.sources):
         raise UsageError(f"{run.path} is a source, and cannot also take the results: give another --out")
     return run
@@ -123,6 +125,8 @@ def evaluate(
     methods: NameList | None = None,
     test_subjects: NameList | None = None,
     unseen_only: bool | None = None,
+    no_reference: bool | None = None,
+    series: FilePath | None = None,
     test_slices: int | None = None,
     keep_suspect_pairs: bool | None = None,
     preset: str | None = None,
@@ -162,6 +166,9 @@ def evaluate(
         methods: Which of the run folders' methods. By default, all.
         test_subjects: The subjects to test on. A data set that has none of them is tested whole.
         unseen_only: Leave out the subjects that any model has seen.
+        no_reference: `data` is one folder of patients' scans that have no normal dose. Each FBP series is an input,
+            and the scanner's other reconstructions of it are methods. They are measured, and not scored or ranked.
+        series: With `no_reference`, a CSV file that names each series' reconstruction, in place of its headers.
         test_slices: Test on at most so many slices of each data set, drawn at random.
         preset: Decides the size of the simulated scans.
         settings: By its name, those of a method that needs no training, such as `{"nlm": {"sigma_hu": 20}}`.
@@ -189,10 +196,17 @@ def evaluate(
         if repetition := Repetition.of(resolved):
             resolved, models = repetition.configured(resolved, display), repetition.kept_to_their_folds(models)
         default_baseline = _baseline(models) if models else None
+        patients, reconstructions = find_patients(resolved, display) if resolved.no_reference else (None, {})
+        if patients:
+            default_baseline = INPUT, "the input"
         models = _with_controls(models, resolved, folder, Path(scratch))
         devices = choose_devices(resolved, [type(model.loaded) for model in models], display)
-        extras = ExtraInputs.of(resolved, [model.key for model in models])
-        datasets = find_sets(resolved.data, resolved.preset, resolved.dataset, resolved.test_subjects, display)
+        extras = ExtraInputs.of(resolved, [model.key for model in models], reconstructions)
+        datasets = (
+            [patients]
+            if patients
+            else find_sets(resolved.data, resolved.preset, resolved.dataset, resolved.test_subjects, display)
+        )
         subjects = named_subjects(datasets, resolved.test_subjects)
 
         with working_in(folder.path, resolved.executor) as (run, submitted):

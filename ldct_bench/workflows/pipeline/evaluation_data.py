@@ -19,15 +19,17 @@ from ldct_bench.data.inspection import Inspection, inspect
 from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.leakage import Identities
 from ldct_bench.data.open_data.catalogue import OPEN_SETS, names_an_open_set, patients_to_test
+from ldct_bench.data.patient_scans import PatientScans, Reconstruction
 from ldct_bench.data.sampling import limited
 from ldct_bench.data.splits import Split, make_splits
-from ldct_bench.data.survey import ArraySettings, Survey
+from ldct_bench.data.survey import ArraySettings, Survey, array_settings, survey_path
 from ldct_bench.metrics.noise import uniform_noise_hu
 from ldct_bench.registry.discovery import open_dataset
 from ldct_bench.store.pseudonyms import pseudonymised, pseudonyms_of
 from ldct_bench.store.records import DataRecord, DatasetRecord
-from ldct_bench.workflows.configs.config import NamedSource
+from ldct_bench.workflows.configs.config import EvaluationConfig, NamedSource
 from ldct_bench.workflows.pipeline.run_folder import CheckedData, Fingerprints
+from ldct_bench.workflows.pipeline.scoring import refuse_scoring
 from ldct_bench.workflows.pipeline.sources import Fit, Model
 from ldct_bench.workflows.pipeline.staging import refuse_suspect_pairs
 
@@ -98,6 +100,21 @@ def find_sets(
     return _default_names(sets)
 
 
+def find_patients(config: EvaluationConfig, display: Display) -> tuple[IndexedSet, dict[str, Reconstruction]]:
+    """Index the scans of `--no-reference`, and return them with their other reconstructions."""
+    refuse_scoring(config)
+    if len(config.data) > 1 or config.apply_to:
+        raise UsageError("--no-reference takes one folder, as --data, and no --apply-to: put all patients under it")
+    if not (path := (source := config.data[0]).path):
+        raise UsageError(f"{source.what} does not exist: give --no-reference a folder of scans as --data")
+    values = {key: value for key, value in config.dataset.items() if key not in ArraySettings.model_fields}
+    scans = PatientScans(values, config.series, config.test_subjects, keep_suspects=config.keep_suspect_pairs)
+    survey = survey_path(path, array_settings(config.dataset), progress=display.step)
+    index = scans.index(survey)
+    display.say(scans.table())
+    return IndexedSet(source.name or scans.name, scans, index, survey), dict(scans.reconstructions)
+
+
 def named_subjects(sets: Sequence[IndexedSet], names: Sequence[str]) -> dict[str, list[str]]:
     """Return, by data set, its subjects among `names`; or all of them, if it has none of these."""
     everyone, wanted = (
@@ -124,6 +141,8 @@ class CheckedSet:
         """Read the pixels of these pairs, and take all of them to be tested."""
         self.index, indexed = index, self._indexed
         self.inspection: Inspection = inspect(index.entries, self._folder, self._display.step)
+        if not self.index.has_reference:  # each input is its own reference
+            self.inspection = replace(self.inspection, faults=[None] * len(self.index.entries))
         self.identities = Identities(indexed.dataset, indexed.survey, self.index, self.inspection)
         self.notes = [*indexed.survey.warnings(), *self.index.warnings, *self.inspection.warnings(self.index.entries)]
         self.split = self.of_subjects(self.index.subjects)
@@ -261,7 +280,7 @@ def joined(sets: Sequence[CheckedSet], *, keep_suspect_pairs: bool) -> CheckedDa
         faults += [fault for number in dataset.drawn.test if (fault := dataset.inspection.faults[number])]
     records = [dataset.record() for dataset in sets]
     title = "; ".join(dict.fromkeys(record.title for record in records))
-    index = Index("several", title, "of unstated origin", tuple(entries))
+    index = Index("several", title, "of unstated origin", tuple(entries), has_reference=sets[0].index.has_reference)
     data = DataRecord(index=index, splits=[Split("subjects", (), (), tuple(tested))], digests=digests, datasets=records)
     data.pair_hashes = [hashes for dataset in sets for hashes in dataset.inspection.pair_hashes]
     return CheckedData(

@@ -1,13 +1,15 @@
 """From planned jobs to reports. This is the one evaluation: `run` and `evaluate` both end in it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ldct_bench.core.errors import UsageError
+from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
 from ldct_bench.data.index import dose_label
 from ldct_bench.data.io.slices import Slice
+from ldct_bench.data.patient_scans import Reconstruction
 from ldct_bench.data.survey import array_settings, survey_path
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.evaluation import outside
@@ -48,18 +50,31 @@ class ExtraInputs:
     elsewhere: dict[str, tuple[Path, list[Slice]]]
     baseline: str | None
     metrics: dict[str, MetricCard]
+    reconstructions: Mapping[str, Reconstruction]
 
     @classmethod
-    def of(cls, config: CommonConfig, keys: Iterable[str]) -> "ExtraInputs":
+    def of(
+        cls, config: CommonConfig, keys: Iterable[str], reconstructions: Mapping[str, Reconstruction] | None = None
+    ) -> "ExtraInputs":
+        keys, reconstructions = [*keys, *config.outputs], reconstructions or {}
+        for name in reconstructions:
+            outside.check_name("a reconstruction", name)
+            if canonical(name) in map(canonical, keys):
+                raise UsageError(f"both a reconstruction and another method are called {name}: rename one")
+            keys.append(name)
         arrays = array_settings(config.dataset)
         to_apply = survey_path(config.apply_to, arrays).series() if config.apply_to else None
         elsewhere = {name: (path, outside.find_outputs(name, path, arrays)) for name, path in config.outputs.items()}
         earlier = [job.key for job in RunFolder(config.out).jobs()] if config.out else []
         metrics = checked_metrics(config, RunFolder(config.out) if config.out else None)
-        return cls(to_apply, elsewhere, baseline_key(config.baseline, [*keys, *elsewhere, *earlier]), metrics)
+        return cls(to_apply, elsewhere, baseline_key(config.baseline, [*keys, *earlier]), metrics, reconstructions)
 
     def matched(self, data: DataRecord, data_folder: Path) -> dict[str, dict[int, Slice]]:
-        return {
+        of_scanner = {
+            name: outside.reconstructed_outputs(data, data_folder, reconstruction)
+            for name, reconstruction in self.reconstructions.items()
+        }
+        return of_scanner | {
             name: outside.match_outputs(data, data_folder, *path_and_slices)
             for name, path_and_slices in self.elsewhere.items()
         }
@@ -71,7 +86,8 @@ def announce_data(data: DataRecord, notes: Sequence[str], display: Display) -> N
         subjects = dataset_data.splits[0].subjects(dataset_data.index, "test")
         who = ", ".join(subjects) if len(subjects) <= 5 else f"{len(subjects)} subjects"
         title = dataset.title if dataset.title.startswith(dataset.name) else f"{dataset.name}: {dataset.title}"
-        display.say(f"{title}; testing {len(dataset_data.tested)} pairs of {who}")
+        what = "pairs" if data.index.has_reference else "slices"
+        display.say(f"{title}; testing {len(dataset_data.tested)} {what} of {who}")
     if not data.is_evaluation:
         index = data.index
         display.say(f"{index.title}: {len(index.entries)} pairs, {', '.join(map(dose_label, index.doses))}")
@@ -113,7 +129,8 @@ def execute_jobs(
         scoring.lesion_sites = choose_lesion_sites(run, work.data)
     run.write(scoring)
     for name, slices in matched.items():
-        outside.store_outputs(run, work.data, name, slices, work.fingerprints.paired)
+        card = outside.card_of(name, extras.reconstructions.get(name))
+        outside.store_outputs(run, work.data, card, slices, work.fingerprints.paired)
     if extras.to_apply:
         staging.stage_applied(run, extras.to_apply, in_use=bool(work.submitted))
 
