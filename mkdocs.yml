@@ -31,6 +31,7 @@ nav:
       - how-to/simulate.md
       - how-to/bring-your-model.md
       - how-to/evaluate.md
+      - how-to/patients.md
       - how-to/denoise.md
       - how-to/share-weights.md
       - how-to/other-programs.md
@@ -73,6 +74,7 @@ nav:
       - reference/onnx.md
       - reference/jobs.md
       - reference/evaluate.md
+      - reference/no-reference.md
       - reference/studies.md
       - reference/run-folder.md
       - reference/bundles.md

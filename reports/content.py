@@ -12,6 +12,7 @@ from ldct_bench.evaluation.summary import Summary
 from ldct_bench.store.records import INPUT
 from ldct_bench.store.results import Results
 
+from .beyond import without_reference
 from .beyond.measures import bias_notices
 from .beyond.section import beyond_items
 from .beyond.trade_off import trade_off_items
@@ -168,7 +169,8 @@ def _methods(summary: Summary, paragraph: str) -> list[Item]:
     software = ", ".join(f"{name} {version}" for name, version in run.versions.items())
     # The run's own fingerprint covers the subjects' names, and would let a reader confirm one.
     pixels = summary.results.data.digests
-    fingerprint = f" Fingerprint of the references' pixels: {digest(sorted(set(pixels)))}." if any(pixels) else ""
+    whose = "references'" if summary.has_reference else "inputs'"
+    fingerprint = f" Fingerprint of the {whose} pixels: {digest(sorted(set(pixels)))}." if any(pixels) else ""
     return [*items, Text(f"The last command used {software}; {run.hardware['system']}.{fingerprint}", "Software.")]
 
 
@@ -196,6 +198,30 @@ def _readers(summary: Summary) -> list[Item]:
     return [verdicts.get(item, item) if isinstance(item, Text) else item for item in reader_items(summary)]
 
 
+def _without_reference(summaries: Mapping[str, Summary]) -> Content:
+    """Assemble the report on scans that have no reference."""
+    (summary,) = summaries.values()
+    cases, paragraph = without_reference.patient_cases(summary), without_reference.methods_paragraph(summary)
+    notices = findings.notices(summary)
+    with drawing(), FigureSaver() as saver:
+        sections = [
+            Section("answer", "Result", [*without_reference.answer_items(summary), *reader_verdict(summary)], False),
+            Section("images", "Images", without_reference.image_items(summary, cases), False),
+            Section("removed", "What was removed", without_reference.removed_items(summary, cases), False),
+            Section("limits", "Limits", without_reference.limit_items(summary)),
+            Section("notices", "Notices", [*findings.notices_finding(notices), *notices]),
+            Section("measures", "The measures", without_reference.measure_items(summary)),
+            Section("readers", "Readers", _readers(summary)),
+            Section("methods", "Methods", _methods(summary, paragraph)),
+        ]
+        for figure in (figure for section in sections for figure in section.all(Figure)):
+            saver.add(figure.name, figure.drawing)
+        saved_figures = saver.finish()
+    filled, subtitle = [section for section in sections if section.items], summary.results.data.index.title
+    document = Document(without_reference.TITLE, subtitle, filled, paragraph, methodology.references([summary]))
+    return Content(summaries, document, {summary: cases}, None, saved_figures)
+
+
 @lru_cache(maxsize=1)
 def content(results: Results) -> Content:
     """Assemble the report. It is made once, however many formats ask for it."""
@@ -207,6 +233,8 @@ def content(results: Results) -> Content:
         return Content(
             summaries, Document(title, subtitle, [Section("unfinished", "No job has finished", failures, False)], "")
         )
+    if not first.has_reference:
+        return _without_reference(summaries)
     most = MOST_CASES if len(summaries) == 1 else max(1, 4 // len(summaries))  # of each, to bound the page's size
     cases = {summary: choose_cases(summary, most) if results.has_pixels else [] for summary in summaries.values()}
     paragraphs = methodology.methods_paragraphs(list(summaries.values()))

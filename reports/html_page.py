@@ -27,6 +27,7 @@ PAGE_BYTES, FIGURE_BYTES, LEAST_VIEWER_BYTES = 23_000_000, 9_000_000, 3_000_000
 SMALL_RUN_PAIRS, SMALL_PAGE_BYTES = 100, 11_900_000
 _SCRIPTS = ("address.js", "tables.js", "page.js", "viewer.js", "slices.js", "figures.js", "terms.js")
 _STYLES = ("viewer.css", "page.css", "opening.css")
+_TERMS_OF_MEASURES = ("HU", "SD", "95% interval", "compact")
 _VIEWER_DATA = "<!-- the viewer's data -->"
 
 
@@ -72,6 +73,7 @@ def write_page(report: Content, tag: str, folder: Path) -> None:
     tables = [*report.document.all(Table), *(item for item in rankings if isinstance(item, Table))]
     doses = dict.fromkeys(dose_label(block.dose) for summary in report.summaries.values() for block in summary.blocks)
     doses |= dict.fromkeys(table.dose for table in tables if table.dose)
+    has_reference = all(summary.has_reference for summary in report.summaries.values())
     scripts = [stage.script(), *((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)]
     page = env.get_template("page.html").render(
         document=report.document,
@@ -80,9 +82,9 @@ def write_page(report: Content, tag: str, folder: Path) -> None:
         exports=_exports(tables, tag),
         doses=list(doses),
         primary_dose=dose_label(next(iter(report.summaries.values())).primary_block.dose) if report.cases else "",
-        per_slice=per_slice_data(report.summaries) if report.cases else None,
+        per_slice=per_slice_data(report.summaries) if report.cases and has_reference else None,
         viewer_data=Markup(_VIEWER_DATA if any(report.cases.values()) else ""),
-        terms=TERMS,
+        terms=TERMS if has_reference else {term: TERMS[term] for term in _TERMS_OF_MEASURES},
         has_notices=any(section.name == "notices" for section in report.document.sections),
         windows=stage.WINDOWS_HU,
         style=Markup("\n".join((TEMPLATES / name).read_text(encoding="utf-8") for name in _STYLES)),

@@ -20,7 +20,7 @@ import numpy as np
 import pytest
 import torch
 from phantom_scans import ACR, write_scans
-from scans import dicom, low_and_full, mayo_tree, save, save_array
+from scans import dicom, low_and_full, mayo_tree, patient_tree, save, save_array
 
 import ldct_bench
 from ldct_bench import registry
@@ -71,6 +71,7 @@ def folder(tmp_path_factory):
     """The scans that the pages speak of, and the run that they start from."""
     folder = tmp_path_factory.mktemp("manual")
     mayo_tree(folder / "scans", shape=(96, 96))
+    patient_tree(folder / "patients", slices=1)
     (folder / "masks/L506").mkdir(parents=True)
     for organ, left_mm in (("liver", 85), ("aorta", 62.5)):
         affine = nibabel.affines.from_matvec(np.diag([-0.75, -0.75, 2]), [left_mm, 70, 0])

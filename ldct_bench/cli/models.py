@@ -38,6 +38,8 @@ def evaluate(
     methods: str | None = None,
     test_subjects: str | None = None,
     unseen_only: bool | None = None,
+    no_reference: bool | None = None,
+    series: Path | None = None,
     test_slices: Whole = None,
     plugins: Plugins = None,
     config: Path | None = None,
@@ -65,6 +67,8 @@ def evaluate(
         methods: Which of the run folders' methods, separated by commas. Default: all.
         test_subjects: Separated by commas. A data set that has none of them is tested whole.
         unseen_only: Leave out the subjects that any model has seen.
+        no_reference: The scans have no normal dose. Measure without scoring, with the scanner's other reconstructions.
+        series: With --no-reference, a CSV file that names each series' reconstruction, in place of its headers.
         test_slices: At most so many of each data set, drawn at random.
         config: A TOML file of settings, which flags override.
         baseline: The model that all are tested against. Default: the first source's best on its validation slices.

@@ -58,5 +58,6 @@ class NoPairsError(UsageError):
         self.survey = survey
         super().__init__(
             f"{survey.root} holds {len(survey.slices)} slices and no pairs ({detail}): use low/ and full/ or a "
-            "manifest, or use `simulate` on normal-dose scans and `denoise` or --apply-to on low-dose ones"
+            "manifest, or use `simulate` on normal-dose scans and `denoise` or --apply-to on low-dose ones. "
+            "For scans that never had a normal dose, there is `evaluate --no-reference`"
         )

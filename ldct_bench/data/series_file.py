@@ -104,12 +104,12 @@ def write_series_file(path: Path, rows: Iterable[SeriesRow]) -> Path:
     return write_new_table(path, [list(_COLUMNS), *cells])
 
 
-def _series_row(row: Row, names: Collection[str]) -> SeriesRow:
+def _series_row(row: Row, names: Collection[str], required: Sequence[str]) -> SeriesRow:
     refuse_misspelt_columns(row, _COLUMNS)
     if (name := row["series"].replace("\\", "/").removeprefix("./").rstrip("/")) not in names:
         raise UsageError(f"{row.where}: {unknown('series', name, names)}")
     slices = choice_in(row, "slices", (POSITIONS, REPEATS, TRUTH), POSITIONS)
-    if slices != TRUTH and (empty := next((key for key in ("reconstruction", "dose", "unit") if not row[key]), None)):
+    if slices != TRUTH and (empty := next((key for key in required if not row[key]), None)):
         raise UsageError(f"{row.where}: '{empty}' is empty. Fill it in, or delete the row to leave that series out")
     return SeriesRow(
         name,
@@ -124,12 +124,14 @@ def _series_row(row: Row, names: Collection[str]) -> SeriesRow:
     )
 
 
-def read_series_file(path: Path, names: Collection[str]) -> list[SeriesRow]:
-    """Read a series file, whose series must be among `names`."""
+def read_series_file(
+    path: Path, names: Collection[str], required: Sequence[str] = ("reconstruction", "dose", "unit")
+) -> list[SeriesRow]:
+    """Read a series file, whose series must be among `names`, and whose `required` columns must be filled in."""
     rows: dict[str, SeriesRow] = {}
     spellings: dict[str, str] = {}
-    for line in read_rows(path, _COLUMNS, ["series"], ["reconstruction", "dose", "unit"]):
-        row = _series_row(line, names)
+    for line in read_rows(path, _COLUMNS, ["series"], required):
+        row = _series_row(line, names, required)
         if row.series in rows:
             raise UsageError(f"{line.where}: {row.series} has a row already. Delete one")
         if (first := spellings.setdefault(row.reconstruction.casefold(), row.reconstruction)) != row.reconstruction:

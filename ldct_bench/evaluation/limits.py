@@ -25,6 +25,12 @@ def limits(summaries: Mapping[str, Summary]) -> Iterator[Limit]:
     def partly(names: Sequence[str]) -> str:
         return " in some data sets" if len(names) < len(summaries) else ""
 
+    if not summary.has_reference:
+        yield Limit(
+            "no reference",
+            "These scans have no normal-dose reference. The measures say how each method differs from the input, and "
+            "not which is nearer the truth. A reader study, or scans of a phantom, can say more.",
+        )
     if leaking := [name for name, index in indexes.items() if index.leaks]:
         yield Limit(
             f"the split leaks{partly(leaking)}",
@@ -48,7 +54,8 @@ def limits(summaries: Mapping[str, Summary]) -> Iterator[Limit]:
         )
     if departures := [check.sentence for check in checks_against_paper(summary) if check.is_missing or check.differs]:
         yield Limit("not the paper's data", " ".join(departures))
-    if unknown := [method.card.title for method in methods if method.has_unknown_training]:
+    unknown = [method.card.title for method in methods if method.has_unknown_training]
+    if unknown and summary.has_reference:
         yield Limit(
             f"training subjects unknown for {counted(len(unknown), 'method')}",
             f"The training subjects of {', '.join(unknown)} are unknown. If they include test subjects, those scores "

@@ -1,7 +1,7 @@
 """The measures beyond PSNR that every run takes: their means, each with its interval or the reason for none."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import pandas as pd
@@ -13,6 +13,8 @@ from ldct_bench.evaluation.slice_measures import (
     LESION,
     NOISE,
     REFERENCE_NOISE,
+    REMOVED,
+    REMOVED_AT_EDGES,
     SOFT_TISSUE_BIAS,
     TEXTURE,
 )
@@ -99,6 +101,33 @@ MEASURES = {
         f"over {FLICKER_HU:g} HU above the input's",
     ),
 }
+_REMOVED_MEANING = (
+    "What was removed is the input minus the output: its SD in the most uniform soft tissue, and its RMS at the edges "
+    "of organs, bone and gas. Far more at edges than in uniform tissue means that edges were blurred or sharpened; "
+    "neither shows the loss of a faint lesion."
+)
+BESIDE_THE_INPUT = {
+    LESION: MEASURES[LESION],
+    NOISE: MEASURES[NOISE],
+    TEXTURE: replace(
+        MEASURES[TEXTURE],
+        meaning="Texture shift is how far the mean frequency of the grain in calm tissue lies from the input's, where "
+        "below zero looks blotchier or waxier; fine anatomy counts as grain.",
+    ),
+    **{
+        name: replace(
+            MEASURES[name],
+            title=f"HU shift, {tissue}",
+            meaning="HU shift is the output's mean minus the input's, away from edges, in tissues that are told apart "
+            "by their HU alone; it cannot show which of the two is right.",
+            worry=f"beyond ±{_SHIFT_LIMITS_HU[tissue]:g} HU",
+        )
+        for name, tissue in BIASES.items()
+    },
+    REMOVED: MeasureCard("Removed in uniform tissue", "HU", ".1f", _REMOVED_MEANING, "uniform soft tissue"),
+    REMOVED_AT_EDGES: MeasureCard("Removed at edges", "HU", ".1f", _REMOVED_MEANING, "edges"),
+}
+"""The measures of scans that have no reference."""
 
 
 @lru_cache(maxsize=8)
@@ -112,6 +141,10 @@ class Measures:
 
     summary: Summary
     block: Block
+
+    @property
+    def cards(self) -> dict[str, MeasureCard]:
+        return MEASURES if self.summary.has_reference else BESIDE_THE_INPUT
 
     @cached_property
     def per_slice(self) -> dict[tuple[str, str], "pd.Series[float]"]:
@@ -149,8 +182,8 @@ class Measures:
         if name == LESION and not self.summary.methods[key].jobs[0].was_given_lesions:
             return "its job is older than the measure, which `ldct-bench evaluate` on the run's folder takes"
         if self.has(name):
-            return f"its outputs have no {MEASURES[name].needs}"
-        return f"the test slices have no {MEASURES[name].needs}"
+            return f"its outputs have no {self.cards[name].needs}"
+        return f"the test slices have no {self.cards[name].needs}"
 
     def interval_note(self, name: str) -> str:
         """Say what a measure's intervals are over, or why there are none, without a full stop."""

@@ -21,8 +21,17 @@ from ldct_bench.evaluation.scorecard import (
     leading_blocks,
     scorecard_of,
 )
-from ldct_bench.evaluation.slice_measures import LESION, TEXTURE
+from ldct_bench.evaluation.slice_measures import (
+    BIASES,
+    LESION,
+    NOISE,
+    REMOVED,
+    REMOVED_AT_EDGES,
+    SOFT_TISSUE_BIAS,
+    TEXTURE,
+)
 from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.evaluation.unranked import LESS_IS_NOT_BETTER, Unranked
 from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.metric import MetricCard
 from ldct_bench.metrics.protocols import protocol_named
@@ -169,6 +178,32 @@ def _scorecard_passages(card: Scorecard, prefix: str) -> list[Passage]:
     return [Passage(list(filter(None, [prefix + card.headline, card.price]))), Passage([], header, rows, notes)]
 
 
+def _unranked_passages(summary: Summary) -> list[Passage]:
+    unranked = Unranked(summary)
+    titles = {NOISE: "noise", TEXTURE: "texture", SOFT_TISSUE_BIAS: "HU shift", REMOVED: "removed"}
+    titles |= {REMOVED_AT_EDGES: "at edges", LESION: "lesion kept"}
+    measures, marked = unranked.measures, dict[str, str]()
+
+    def cell(key: str, column: str) -> str:
+        name = measures.telling_bias(key) if column in BIASES else column
+        card, is_worrying = measures.cards[name], measures.is_worrying(key, name)
+        if is_worrying:
+            marked[card.title] = card.worry
+        tissue = f"{BIASES[name]} " if name != column else ""
+        return tissue + _flagged(measures.get(key, name).value, card.pattern, "!" * is_worrying)
+
+    rows = [[method.label, *(cell(key, name) for name in titles)] for key, method in summary.methods.items()]
+    notes = [
+        f"Means over patients, of {counted(summary.primary_block.slices, 'slice')}. Noise, and what was removed in "
+        "uniform tissue and at edges, are in HU.",
+        "Texture and HU shift are from the input's.",
+        *([f"! Beyond a limit: {'; '.join(map(' '.join, marked.items()))}."] if marked else []),
+        *unranked.gaps,
+        LESS_IS_NOT_BETTER,
+    ]
+    return [Passage([unranked.headline]), Passage([], ["method", *(f"{t}  " for t in titles.values())], rows, notes)]
+
+
 def _across_datasets(summaries: Mapping[str, Summary]) -> Passage:
     means = [summary.primary_block.means()["psnr"] for summary in summaries.values()]
     header = ["model", *(f"{name}, {dose_label(summary.primary_block.dose)}" for name, summary in summaries.items())]
@@ -193,6 +228,11 @@ def summaries_of(results: Results) -> dict[str, Summary]:
 
 def ranking_passages(results: Results, summaries: Mapping[str, Summary]) -> list[Passage]:
     """Give the scorecard of each data set and body part, at the dose nearest a quarter, and then its limits."""
+    if not results.data.index.has_reference:
+        measured = [
+            passage for summary in summaries.values() if summary.blocks for passage in _unranked_passages(summary)
+        ]
+        return [*measured, Passage(list(_warnings(results, summaries)))]
     several = len(summaries) > 1
     passages = [
         passage

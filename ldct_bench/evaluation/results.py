@@ -13,6 +13,7 @@ from ldct_bench.evaluation.agreement import Agreement
 from ldct_bench.evaluation.radiomic_concordance import concordance_frame
 from ldct_bench.evaluation.selection import find_method
 from ldct_bench.evaluation.summary import Summary
+from ldct_bench.evaluation.unranked import Unranked
 from ldct_bench.registry.charts import gain_charts
 from ldct_bench.store import results as stored
 
@@ -70,7 +71,8 @@ class Results(stored.Results):
             A row per data set, dose and method, from the best method down. Each metric's column is the mean over test
             subjects. `gain_db` is the PSNR over the input's, and `gain_low_db` and `gain_high_db` are its 95% interval,
             which is NaN if there are too few subjects. `label` is the title, with marks such as "compact". Data that
-            mixes body parts is also ranked by `body_part`.
+            mixes body parts is also ranked by `body_part`. Scans without a reference have no ranking: their table has
+            a row per method, with its mean of each of `measures`.
 
         Example:
             >>> table = results.table(dose=0.25).set_index("method")
@@ -78,6 +80,8 @@ class Results(stored.Results):
             0.0
         """
         blocks = lookup.find_blocks(self._summaries, dataset, dose, protocol)
+        if not self.data.index.has_reference:
+            return Unranked(blocks[0].summary).frame()
         return pd.concat([ranking.ranking_frame(*scores) for scores in blocks], ignore_index=True)
 
     def radiomic_concordance(self) -> pd.DataFrame:
@@ -111,6 +115,7 @@ class Results(stored.Results):
         Example:
             >>> results.plot(dose=0.25).savefig("gains.pdf")
         """
+        self.require_reference("a chart of gains")
         blocks = lookup.find_blocks(self._summaries, dataset, dose, protocol)
         scored = {canonical(name): name for scores in blocks for name in scores.block.metrics}
         if not (name := scored.get(canonical(str(metric)))):
@@ -151,6 +156,7 @@ class Results(stored.Results):
         pairs = lookup.find_slice_pairs(self._summaries, subject, slice, series, dataset)
         summary = pairs[0].summary
         if canonical(str(method)) == "reference" and method not in summary.methods:
+            self.require_reference("that image")
             return self.reference_hu(pairs[0].number)
         key, pair = find_method(str(method), [summary]).key, lookup.pair_at_dose(pairs, dose)
         return self.output_hu(lookup.find_job(summary.methods[key], pair, seed, fold), pair.number)

@@ -314,7 +314,14 @@ class Summary:
         }
         self.left_out = {job.key: job.card.title for job in jobs if job.key not in self.methods}
         """The titles of the methods that have no seed finished in every fold."""
-        everything = blocks_of(self.counted(results.scores), METRICS | results.scoring.metrics)
+        self.has_reference = results.data.index.has_reference
+        """If it has none, its one block holds the measures, and no metric."""
+        if self.has_reference:
+            everything = blocks_of(self.counted(results.scores), METRICS | results.scoring.metrics)
+        else:
+            everything = blocks_of(
+                self.counted(results.measures).assign(protocol=results.data.index.entries[0].protocol), {}
+            )
         self.blocks = [block for block in everything if block.region == "whole"]
         self.region_blocks = [block for block in everything if block.region != "whole"]
 
@@ -332,7 +339,12 @@ class Summary:
 
     @property
     def leader(self) -> str:
-        """The first of the primary block's ranking, or the first method if none has a PSNR."""
+        """The first of the primary block's ranking, or the first method if none has a PSNR.
+
+        Without a reference nothing leads, and this is the last method, which the viewer shows first.
+        """
+        if not self.has_reference:
+            return list(self.methods)[-1]
         return [*self.primary_block.ranking(), *self.methods][0]
 
     @property

@@ -131,6 +131,13 @@ class Results:
         files = [self.folder.path / name for name in names if name != "physics.csv"]
         return [self._tables.checked(file) for file in files if self._tables.holds(file)]
 
+    def require_reference(self, what: str) -> None:
+        """Refuse `what` if the scans have no reference."""
+        if not self.data.index.has_reference:
+            raise UsageError(
+                f"{what} needs a normal-dose reference, and {self.path} has none: its report has what was measured"
+            )
+
     def _per_slice(self, file: str) -> pd.DataFrame:
         table, done = self._table(file), [job for job in self.jobs if job.status == "done"]
         if any(job.format_version < STAMPED_SINCE for job in done) and not holds_every_slice(
@@ -174,11 +181,13 @@ class Results:
     @cached_property
     def scores(self) -> pd.DataFrame:
         """The scores, with one row per job, slice, dose, region, protocol and metric."""
+        self.require_reference("a score")
         return self._per_slice("scores.csv")
 
     @cached_property
     def protocol_scores(self) -> pd.DataFrame:
         """Whole-slice PSNR under every protocol, in the columns of `scores`."""
+        self.require_reference("PSNR")
         return self._per_slice("protocols.csv")
 
     @cached_property
@@ -273,7 +282,10 @@ class Results:
             )
 
     def reference_hu(self, number: int) -> Image:
-        """Read the reference of the test pair at this place in `data.index.entries`. `image` goes by name."""
+        """Read the reference of the test pair at this place in `data.index.entries`. `image` goes by name.
+
+        Scans without a reference give their input, on which their regions were found.
+        """
         self._check_pair(number, self.whole.data.tested, "this run")
         return read_array(self.folder.reference(self.data.index.entries[number]))
 

@@ -158,7 +158,7 @@ FIELDS: dict[type, dict[str, Rule]] = {
         projections=lambda projections, _: projections and ("", projections[1]),
     ),
     Index: _rules(
-        kept="origin entries public leaks citation attribution",
+        kept="origin entries public leaks citation attribution has_reference",
         words="dataset title selected",
         withheld="test_subjects warnings",
     ),

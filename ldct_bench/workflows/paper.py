@@ -34,6 +34,7 @@ def _is_all(names: Sequence[str]) -> bool:
 
 
 def _finished(results: Results) -> Summary:
+    results.require_reference("`paper`")
     if not (summary := Summary(results)).blocks:
         raise UsageError(f"{results.path} is not scored yet: let it finish, or run {report_command(results.path)}")
     return summary

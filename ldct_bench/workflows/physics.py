@@ -145,6 +145,7 @@ def _introduce(
 
 def _on_simulated_phantom(folder: RunFolder, options: _Options, machine: Hardware, display: Display) -> Results:
     whole = Results(folder.path)
+    whole.require_reference("`physics` without --phantom")
     results = whole.of_dataset(options.dataset or (whole.physics_record and whole.physics_record.dataset) or None)
     jobs, notes = _chosen_jobs(results, options.methods or ["all"])
     display.step("matching the phantom's noise", 0, 1)

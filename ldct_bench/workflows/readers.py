@@ -106,6 +106,8 @@ def _continued(config: ReadersConfig, key: ReaderKey, last: Page | None) -> Read
 
 def _what_is_shown(summary: Summary, config: ReadersConfig) -> list[tuple[str, ...]]:
     """List what each case shows: single methods, or pairs to choose between."""
+    if "reference" in map(canonical, (*config.methods, *sum(config.compare, ()))):
+        summary.results.require_reference("showing the reference")
     known = {"reference": REFERENCE} | {canonical(key): key for key in summary.methods}
     if stray := next(
         (name for name in (*config.methods, *sum(config.compare, ())) if canonical(name) not in known), None
@@ -113,7 +115,8 @@ def _what_is_shown(summary: Summary, config: ReadersConfig) -> list[tuple[str, .
         raise unknown("method in this run", stray, [*summary.methods, "reference"])
     if not config.compare:
         asked = {known[canonical(name)] for name in config.methods} or set(summary.methods)
-        return [(key,) for key in (REFERENCE, *summary.methods) if key in {REFERENCE, INPUT, *asked}]
+        controls = {REFERENCE, INPUT} if summary.has_reference else {INPUT}
+        return [(key,) for key in (REFERENCE, *summary.methods) if key in controls | asked]
     pairs = {
         frozenset(pair): pair for pair in (tuple(known[canonical(name)] for name in names) for names in config.compare)
     }

@@ -42,6 +42,7 @@ def share(run: FilePath, file: FilePath, *, weights: bool = False, quiet: bool =
     if bundle.is_bundle(source):
         raise UsageError(f"{source} is a bundle already: send it as it is")
     results, display = Results(source), Display(quiet)
+    results.require_reference("a bundle")
     if not all(Summary(view).blocks for view in results.by_dataset.values()):
         raise UsageError(f"no method of {source} has finished: let the run end before you share it")
     with tempfile.TemporaryDirectory() as scratch, replacing(target) as draft:

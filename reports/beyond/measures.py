@@ -27,7 +27,7 @@ def measured_blocks(summary: Summary) -> list[Block]:
 
 
 def measure_cell(measures: Measures, key: str, name: str) -> Cell:
-    cell = estimate_cell(measures.get(key, name), MEASURES[name].pattern)
+    cell = estimate_cell(measures.get(key, name), measures.cards[name].pattern)
     return replace(cell, worrying=measures.is_worrying(key, name))
 
 
@@ -156,15 +156,15 @@ def measure_table(measures: Measures, kind: str, title: str, names: Sequence[str
     summary, block = measures.summary, measures.block
     if not (names := [name for name in names if measures.has(name)]):
         return None
-    keys, cards = list(summary.methods), [MEASURES[name] for name in names]
-    short = {name: BIASES[name].capitalize() if name in BIASES else MEASURES[name].title for name in names}
+    keys, cards = list(summary.methods), [measures.cards[name] for name in names]
+    short = {name: BIASES[name].capitalize() if name in BIASES else measures.cards[name].title for name in names}
     header = [short[name] + (f" ({card.unit})" if card.unit else "") for name, card in zip(names, cards, strict=True)]
     sentences = [f"{title} at {dose_label(block.dose)}{f', {block.part} scans' * bool(block.part)}."]
     sentences += ["Means over subjects.", *_per_group({short[name]: measures.interval_note(name) for name in names})]
     if NOISE in names and math.isfinite(reference_hu := measures.reference_noise.value):
         sentences.append(f"The reference's noise level is {reference_hu:.1f} HU.")
     sentences += _per_group(
-        {short[name]: f"marked “!” if {MEASURES[name].worry}" for name in names if MEASURES[name].worry}
+        {short[name]: f"marked “!” if {card.worry}" for name, card in zip(names, cards, strict=True) if card.worry}
     )
     if {LESION, NOISE} & set(names) and any(not entry.spacing_mm for entry in summary.tested.values()):
         sentences.append(f"Where the scans state no pixel size, {USUAL_PIXEL_MM:g} mm is assumed.")

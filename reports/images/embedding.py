@@ -79,7 +79,8 @@ class EmbeddedSlice:
     def images_with(self, keys: Sequence[str]) -> dict[str, PackedImage]:
         """Return the slice's images and these methods'. The input and the reference are always among them."""
         summary, number = self.summary, self.number
-        order = list(dict.fromkeys((*self.images, *({INPUT} & set(summary.methods)), REFERENCE, *keys)))
+        reference = [REFERENCE] if summary.has_reference else []
+        order = list(dict.fromkeys((*self.images, *({INPUT} & set(summary.methods)), *reference, *keys)))
 
         def pack(key: str) -> PackedImage:
             bases = _bases(order[: order.index(key)])
@@ -98,7 +99,8 @@ class EmbeddedSlice:
         caption = f"Subject {entry.subject}, series {entry.series}, slice {entry.slice}, {dose_label(entry.dose)}"
         caption += f": {'; '.join(self.reasons)}." if self.reasons else "."
         if self.box != self.body:
-            caption += " To bound the page's size it is cut to where the error is largest."
+            what = "error" if self.summary.has_reference else "change"
+            caption += f" To bound the page's size it is cut to where the {what} is largest."
         return {
             "number": self.number,
             "subject": f"{entry.dataset}: {entry.subject}",

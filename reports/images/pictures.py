@@ -151,6 +151,29 @@ def differences(summary: Summary, case: Case, name: str) -> Figure:
     return Figure(name, caption, drawing, has_images=True, tab=case.title, dose=dose_label(case.entry.dose))
 
 
+def outputs(
+    summary: Summary,
+    input_hu: Image,
+    images: Mapping[str, Image],
+    window_hu: tuple[float, float],
+    name: str,
+    where: str,
+    what: str = "Outputs",
+) -> Figure:
+    """Draw each method's image of a slice that has no reference, cropped to the body."""
+    crop = body_box(input_hu)
+    cropped = {key: hu[crop] for key, hu in images.items()}
+    drawing, _ = mosaic(titled(summary, cropped), window_hu, even_columns(len(images), 4), lines=0)
+    caption = f"{what} for {where} Window {window_label(window_hu)}.{footnote(summary)}"
+    return Figure(name, caption, drawing, has_images=True)
+
+
+def removed(summary: Summary, input_hu: Image, images: Mapping[str, Image], name: str, where: str) -> list[Figure]:
+    """Draw what each method but the input has removed from a slice, if there is any such method."""
+    taken = {key: input_hu - hu for key, hu in images.items() if key != INPUT}
+    return [outputs(summary, input_hu, taken, DIFFERENCE_HU, name, where, "Input minus output")] if taken else []
+
+
 def applied(summary: Summary, window_hu: tuple[float, float]) -> list[Figure]:
     """Draw the middle slice of the first scan with no reference: each method's output, and what it removed."""
     results = summary.results
@@ -160,21 +183,11 @@ def applied(summary: Summary, window_hu: tuple[float, float]) -> list[Figure]:
     inputs = read_array(folder.applied_input(number))
     middle = len(inputs) // 2
     jobs = {key: summary.first_job(key) for key in summary.methods}
-    outputs = {
+    images = {
         key: read_array(folder.job(job).applied(number))[middle]
         for key, job in jobs.items()
         if job.applied == results.applied.fingerprint
     }
     where = f"{scans[number].name}, slice {scans[number].first_slice + middle}: the middle of the first scan."
-    removed = {key: inputs[middle] - hu for key, hu in outputs.items() if key != INPUT}
-    figures, crop = [], body_box(inputs[middle])
-    for name, what, images, window in (
-        ("applied", "Outputs", outputs, window_hu),
-        ("removed", "Input minus output", removed, DIFFERENCE_HU),
-    ):
-        if images:
-            cropped = {key: hu[crop] for key, hu in images.items()}
-            drawing, _ = mosaic(titled(summary, cropped), window, even_columns(len(images), 4), lines=0)
-            caption = f"{what} for {where} Window {window_label(window)}.{footnote(summary)}"
-            figures.append(Figure(name, caption, drawing, has_images=True))
-    return figures
+    shown = [outputs(summary, inputs[middle], images, window_hu, "applied", where)] if images else []
+    return [*shown, *removed(summary, inputs[middle], images, "removed", where)]

@@ -106,7 +106,7 @@ def _every_method(summary: Summary, number: int, reason: str = "") -> SliceReque
 
 def _worst_slice_requests(summaries: Sequence[Summary], rank: int) -> Iterator[SliceRequest]:
     """Request each method's worst slice of this rank. Those of the primary blocks come first."""
-    blocks = [(summary, block) for summary in summaries for block in summary.blocks]
+    blocks = [(summary, block) for summary in summaries for block in summary.blocks if summary.has_reference]
     for summary, block in sorted(blocks, key=lambda pair: pair[1] is not pair[0].primary_block):
         by_number = defaultdict(list)
         for key, worst in worst_slices(summary, block):
@@ -162,7 +162,7 @@ def viewer_data(cases: Mapping[Summary, Sequence[Case]], budget_bytes: float) ->
     first = next(iter(cases))
     labels = {key: method.label for summary in cases for key, method in summary.methods.items()}
     data = {
-        "names": [(REFERENCE, "Reference"), *labels.items()],
+        "names": [*[(REFERENCE, "Reference")] * first.has_reference, *labels.items()],
         "start": {"number": cases[first][0].number, "left": next(iter(first.methods)), "right": first.leader},
         "masks": first.results.scoring.masks,
         "has_patches": bool(first.results.scoring.sfrc_threshold),

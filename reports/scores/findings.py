@@ -116,6 +116,8 @@ def notices(summary: Summary) -> list[Text]:
         among = "the tested" if results.data.is_evaluation else "all"
         text = f"Among {among} pairs, {suspects}. Scores on such pairs say little about denoising."
         texts.append(Text(text, "Data", True))
+    if not summary.has_reference:
+        return texts
     texts += [Text(f"{'; '.join(cases)}.", lead) for lead, cases in _warning_signs(summary).items() if cases]
     return texts + _how_to_continue(summary)
 

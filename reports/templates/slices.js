@@ -14,7 +14,7 @@ const digits = (value, metric) => (Number.isFinite(value) ? (value + 0).toFixed(
 const shownDigits = (value, metric) => digits(value, metric).replace("-", "−") || "n/a";
 
 async function scoresOf(number, key) {
-  const block = perSlice.blocks.find((block) => block.number.includes(number)), method = perSlice.methods.find((method) => method.key === key);
+  const block = perSlice?.blocks.find((block) => block.number.includes(number)), method = perSlice?.methods.find((method) => method.key === key);
   if (!block || !method) return "";
   const scores = await unpackScores(block), place = block.number.indexOf(number);
   const texts = Object.keys(scores).slice(0, 2).map((metric) => `${perSlice.metrics[metric].title} ${shownDigits(scores[metric].get(key)[place], metric)}`);

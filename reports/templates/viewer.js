@@ -4,6 +4,7 @@ const viewer = document.getElementById("viewer") && (() => {
   const MASK_COLOURS = ["#56b4e9", "#f0e442", "#2fd6a0", "#e98fc1", "#b39dff", "#a6e22e", "#ffffff", "#ffc58a"];
   const STAGE_NAMES = ["zoom", "pan", "wipe", "pin", "window", "difference-window", "drag"];
   const data = JSON.parse(document.getElementById("viewer-data").textContent), names = new Map(data.names);
+  const [anchor, anchorName] = names.has("") ? ["", "reference"] : ["input", "input"]; // every slice holds it
   const root = document.getElementById("viewer"), canvas = root.querySelector("canvas");
   const control = (name) => root.querySelector(`[name=${name}]`), part = (name) => root.querySelector(`.${name}`);
   const slices = data.slices.toSorted((a, b) => doses.indexOf(a.dose) - doses.indexOf(b.dose));
@@ -23,7 +24,7 @@ const viewer = document.getElementById("viewer") && (() => {
     const at = stage.probe(), readings = [stage.describe()];
     if (at) {
       const [left, right] = at.hu, reference = shown.reference[placeIn(shown.slice.box, at.column, at.row)];
-      readings.push(`row ${at.row}, column ${at.column}: reference ${reference} HU, left ${left} HU, right ${right} HU, difference ${left - right} HU`);
+      readings.push(`row ${at.row}, column ${at.column}: ${anchorName} ${reference} HU, left ${left} HU, right ${right} HU, difference ${left - right} HU`);
       if (at.names.length) readings.push(`in ${at.names.join(", ")}`);
     }
     root.querySelector("output").textContent = readings.join(" · ");
@@ -66,7 +67,7 @@ const viewer = document.getElementById("viewer") && (() => {
     const keys = ["left", "right"].map((side) => {
       const key = [...names.keys()].find((key) => keyInAddress(key) === address.get(side)) ?? data.start[side];
       if (holds(slice, key)) return key;
-      const other = side === "left" ? "" : held.at(-1);
+      const other = side === "left" ? anchor : held.at(-1);
       remarks.push(`This page does not hold this slice of ${names.get(key)}, so the ${side} is ${names.get(other)}.`);
       return other;
     });
@@ -111,7 +112,7 @@ const viewer = document.getElementById("viewer") && (() => {
       control(side).value = keys[n];
     });
     root.ariaBusy = true;
-    const [reference, ...images] = await Promise.all(["", ...keys].map((key) => imageOf(slice, key)));
+    const [reference, ...images] = await Promise.all([anchor, ...keys].map((key) => imageOf(slice, key)));
     const scores = await Promise.all(keys.map((key) => scoresOf(slice.number, key)));
     const scene = { box: slice.box, frame: slice.frame, window: slice.window, images, labels: keys.map((key) => names.get(key)), ...await overlaysOf(slice, keys) };
     if (ticket !== loads) return; // overtaken by a later choice

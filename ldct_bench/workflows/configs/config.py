@@ -202,6 +202,8 @@ class EvaluationConfig(CommonConfig):
     data: tuple[NamedSource, ...] = ()
     methods: Names = ()
     unseen_only: bool = False
+    no_reference: bool = False
+    series: Path | None = None
 
 
 def _absolute(config: CommonConfig, start: Path) -> dict[str, Any]:
@@ -322,8 +324,10 @@ def resolve_evaluation(file: str | os.PathLike[str] | None, flags: Mapping[str, 
         layers.append(_layer(_with_named_sources(read_toml(path), path.parent), path, EvaluationConfig))
     layers.append(_layer(_with_named_sources(flags, Path()), None, EvaluationConfig))
     config = validated(EvaluationConfig, overlay(*layers), "evaluate")
-    if not config.data or not (config.sources or config.outputs):
+    if not config.data or not (config.sources or config.outputs or config.no_reference):
         raise UsageError("name what to score and on what: `evaluate SOURCE... --data PATH`, or `--data simulated`")
+    if config.series and not config.no_reference:
+        raise UsageError("--series names the reconstructions of scans that have no reference: add --no-reference")
     return config
 
 

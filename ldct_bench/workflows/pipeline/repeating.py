@@ -51,7 +51,7 @@ class Repetition:
     def of(cls, config: EvaluationConfig) -> "Repetition | None":
         """Return None if there is no bundle, or if the user chooses the test slices."""
         source = next((source for source in config.sources if source.path and is_bundle(source.path)), None)
-        is_chosen = config.test_subjects or config.test_slices or config.unseen_only
+        is_chosen = config.test_subjects or config.test_slices or config.unseen_only or config.no_reference
         return cls(source) if source and not is_chosen else None
 
     def configured(self, config: EvaluationConfig, display: Display) -> EvaluationConfig:

@@ -100,6 +100,15 @@ def _with_cnr_regions(run: RunFolder, scoring: ScoringRecord, config: CommonConf
         raise UsageError(f"no test slice has both the regions {signal!r} and {background!r}: name two of one slice")
 
 
+def refuse_scoring(config: CommonConfig) -> None:
+    """Refuse the settings that ask for scores, for scans that have no reference."""
+    flags = {"--metrics": config.metrics, "--protocol": config.protocols, "--masks": config.masks, "--cnr": config.cnr}
+    if flag := next(
+        (flag for flag, value in (flags | {"--sfrc-threshold": config.sfrc_threshold}).items() if value), None
+    ):
+        raise UsageError(f"{flag} is for scores, and scans without a reference get none: leave it out")
+
+
 def what_to_score(
     run: RunFolder,
     config: CommonConfig,
@@ -110,6 +119,8 @@ def what_to_score(
 ) -> ScoringRecord:
     """Return what the folder had, with the regions, masks, protocols, metrics and baseline that `config` adds."""
     data = run.read(DataRecord)
+    if not data.index.has_reference:
+        refuse_scoring(config)
     scoring = run.read(ScoringRecord) if run.has(ScoringRecord) else regions.default_regions(run, data)
     if config.rois and not config.rois_file:
         picked = regions.default_regions(run, data)
