@@ -17,6 +17,7 @@ from ldct_bench.evaluation.scorecard import (
     Row,
     Scorecard,
     Standing,
+    gains_over_input,
     leaders_by_other_metrics,
     leading_blocks,
     scorecard_of,
@@ -82,13 +83,6 @@ def _ranks(summary: Summary, block: Block) -> dict[str, int | None]:
     """Give each method's rank by PSNR, from the best. Those without a PSNR come last, and have none."""
     ranks = {key: rank for rank, key in enumerate(block.ranking(), start=1)}
     return {key: ranks.get(key) for key in (*ranks, *summary.methods)}
-
-
-def gains_over_input(block: Block, metric: str = "psnr") -> dict[str, Estimate]:
-    """Give each method's score minus the input's, from the best, with the interval of the report's paired tests."""
-    tests = {test.method: test for test in block.comparisons(INPUT, metric) if test.against == INPUT}
-    in_order = (tests[key] for key in block.ranking(metric) if key in tests)
-    return {test.method: Estimate(test.difference, test.low, test.high) for test in in_order}
 
 
 def ranking_frame(dataset: str, summary: Summary, block: Block) -> pd.DataFrame:

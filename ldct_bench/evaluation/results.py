@@ -69,10 +69,11 @@ class Results(stored.Results):
 
         Returns:
             A row per data set, dose and method, from the best method down. Each metric's column is the mean over test
-            subjects. `gain_db` is the PSNR over the input's, and `gain_low_db` and `gain_high_db` are its 95% interval,
-            which is NaN if there are too few subjects. `label` is the title, with marks such as "compact". Data that
-            mixes body parts is also ranked by `body_part`. Scans without a reference have no ranking: their table has
-            a row per method, with its mean of each of `measures`.
+            subjects. `gain_db` is the PSNR over the input's, and `gain_low_db` and `gain_high_db` are its 95%
+            interval. With under five subjects that is over slices, and speaks of those subjects alone; with under three
+            slices it is NaN. `label` is the title, with marks such as "compact". Data that mixes body parts is also
+            ranked by `body_part`. Scans without a reference have no ranking: their table has a row per method, with its
+            mean of each of `measures`.
 
         Example:
             >>> table = results.table(dose=0.25).set_index("method")

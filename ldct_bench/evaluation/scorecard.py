@@ -84,6 +84,12 @@ class Row:
         return self.readings[LESION].estimate.value
 
 
+def gains_over_input(block: Block, metric: str = "psnr") -> dict[str, Estimate]:
+    """Give each method's score minus the input's, from the best, with the interval of `mean_over_subjects`."""
+    scores, order = block.shared[metric], block.ranking(metric)
+    return {key: mean_over_subjects(scores[key] - scores[INPUT]) for key in order if key != INPUT and INPUT in order}
+
+
 def standings(block: Block, baseline: str) -> dict[str, Standing]:
     """Say of each ranked method whether it is shown to be behind the leader, from the best down.
 
@@ -132,24 +138,19 @@ class Scorecard:
         name = measures.telling_bias(key) if column.measure in BIASES else column.measure
         return Reading(name, measures.get(key, name), measures.is_worrying(key, name), measures.why_missing(key, name))
 
-    def _gain_db(self, key: str) -> Estimate:
-        psnr = self.block.shared["psnr"]
-        if INPUT not in psnr or (gains := (psnr[key] - psnr[INPUT]).dropna()).empty:
-            return Estimate(math.nan)
-        return Estimate(0.0) if key == INPUT else mean_over_subjects(gains)
-
     @cached_property
     def rows(self) -> list[Row]:
         """A row per method, from the best PSNR down. Those that have none come last."""
         ranked, seconds = standings(self.block, self.summary.baseline), comparable_seconds(self.summary)
-        psnr_db = self.block.by_subject["psnr"].mean()
+        psnr_db, gains_db = self.block.by_subject["psnr"].mean(), gains_over_input(self.block)
+        gains_db |= {INPUT: Estimate(0.0)} if INPUT in ranked else {}
         return [
             Row(
                 self.summary.methods[key],
                 rank if key in ranked else None,
                 ranked.get(key, Standing.NOT_RANKED),
                 float(psnr_db[key]),
-                self._gain_db(key),
+                gains_db.get(key, Estimate(math.nan)),
                 {column.measure: self._reading(key, column) for column in COLUMNS},
                 math.nan if key == INPUT else float(seconds.get(key, math.nan)),
             )

@@ -15,8 +15,9 @@ from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.limits import limits
 from ldct_bench.evaluation.lookup import DatasetBlock
-from ldct_bench.evaluation.ranking import gains_over_input
+from ldct_bench.evaluation.scorecard import gains_over_input
 from ldct_bench.evaluation.summary import Block, Method, Summary
+from ldct_bench.metrics.paired import LEAST_SUBJECTS
 from ldct_bench.store.records import INPUT
 
 from ..layout.style import WIDTH_IN, colours, drawing, scoring_label, shortened
@@ -71,8 +72,10 @@ def _caption(panels: Sequence[DatasetBlock], metric: str) -> str:
     sentences = ["A tick is one test subject, and a dot the mean over subjects."]
     if True in has_interval:
         sentences.append("A line is the mean's 95% interval, uncorrected.")
+        if any(len(scores.block.by_subject[metric]) < LEAST_SUBJECTS for scores in panels):
+            sentences.append(f"Under {LEAST_SUBJECTS} subjects it is over slices, and speaks of those subjects alone.")
     if False in has_interval:
-        sentences.append("A dot without a line has too few subjects for an interval, and supports no claim.")
+        sentences.append("A dot without a line has too few slices for an interval, and supports no claim.")
     protocols = dict.fromkeys(scoring_label(scores.block) for scores in panels)
     run_limits = limits({scores.dataset: scores.summary for scores in panels})
     return " ".join([*sentences, f"Scored under the {'; '.join(protocols)}.", *(limit.full for limit in run_limits)])

@@ -15,6 +15,7 @@ from scipy import stats
 import ldct_bench
 from ldct_bench import Results, UsageError
 from ldct_bench.cli.ranking import print_ranking
+from ldct_bench.evaluation.scorecard import scorecard_of
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.reports.plain_tables import PlainTables
 
@@ -92,10 +93,13 @@ def test_the_table_has_the_reports_means_and_paired_intervals(simulated_run):
         assert gain.tolist() == pytest.approx([interval.low, np.mean(interval), interval.high])
 
 
-def test_each_data_set_is_ranked_alone_and_two_subjects_give_no_interval(evaluation):
+def test_each_data_set_is_ranked_alone_and_two_subjects_give_the_scorecards_interval(evaluation):
     table = evaluation.table()
     assert table["dataset"].tolist() == ["A", "A", AWKWARD, AWKWARD]
-    assert (table["gain_low_db"].isna().all(), table["gain_db"].notna().all()) == (True, True)
+    summary = Summary(evaluation)
+    gains_db = [row.gain_db for row in scorecard_of(summary, summary.primary_block).rows]
+    np.testing.assert_array_equal(table[["gain_db", "gain_low_db", "gain_high_db"]][:2], gains_db)
+    assert np.isfinite(gains_db).all(axis=1).sum() == 1  # the input has no interval
     pd.testing.assert_frame_equal(evaluation.table(dataset="a"), table[:2])
     pd.testing.assert_frame_equal(evaluation.by_dataset["A"].table(), table[:2])
 
@@ -118,10 +122,10 @@ def test_the_chart_has_each_gain_and_interval_in_rank_order(simulated_run, metri
 
 
 @pytest.mark.usefixtures("real_figures")
-def test_the_chart_draws_any_name_and_says_that_it_has_no_interval(evaluation):
+def test_the_chart_draws_any_name_and_says_what_its_interval_is_over(evaluation):
     chart = evaluation.plot()
     assert [axes.get_title().splitlines()[0] for axes in chart.axes] == ["A", AWKWARD]
-    assert "too few subjects" in chart.get_supxlabel().replace("\n", " ")
+    assert "speaks of those subjects alone" in chart.get_supxlabel().replace("\n", " ")
     assert chart._repr_png_().startswith(b"\x89PNG")
 
 
