@@ -29,7 +29,7 @@ def _spreadsheet(table: Table) -> list[list[object]]:
             columns.append([f"{name} significant", *("yes" if cell.starred else "" for cell in cells)])
         if any(cell.bounds for cell in cells):
             for end, word in enumerate(("from", "to")):
-                bounds = (cell.bounds[end] if cell.bounds else "" for cell in cells)
+                bounds = (plain(cell.bounds[end]) if cell.bounds else "" for cell in cells)
                 columns.append([f"{name} 95% CI {word}", *bounds])
         if any(cell.worrying for cell in cells):
             columns.append([f"{name} marked", *("yes" if cell.worrying else "" for cell in cells)])

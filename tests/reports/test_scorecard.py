@@ -187,6 +187,11 @@ def test_an_interval_is_exported_unrounded_and_pasted_apart_from_its_value():
     assert r"\caption{Detection, at 5\% dose.}" in str(tex_table(table, "d"))
 
 
+def test_an_open_bound_is_exported_as_an_empty_cell():
+    rows = [[Cell("A"), Cell("at least 12 mGy", float("nan"), bounds=(12.0, float("nan")))]]
+    assert csv_lines(Table("d", "Doses.", ["Method", "Matching dose"], rows))[1].startswith("A,,12.0,,Doses.")
+
+
 def test_a_column_knows_which_end_is_best():
     rows = [[Cell("A"), *[Cell("1", 1.0)] * 3], [Cell("B"), Cell("2", 2.0, rank="best"), *[Cell("2", 2.0)] * 2]]
     table = Table("t", "T.", ["Method", "abdomen", "GMSD ↓", "Bias"], rows)
