@@ -13,13 +13,13 @@ from ldct_bench.store.reader_key import REFERENCE, BlindedImage, Page, ReaderKey
 
 
 def _tally(summary: Summary, images: Iterable[BlindedImage]) -> str:
-    """Count images by what they show, as `Input 5, Reference 5, second showings 1`."""
+    """Count images by what they show, as `Input (5), Reference (5), second showings (1)`."""
     titles = {REFERENCE: "Reference"} | summary.titles
     counts = Counter(
         "second showings" if image.repeat_of else " against ".join(sorted(titles.get(m, m) for m in image.methods))
         for image in images
     )
-    return ", ".join(f"{title} {count}" for title, count in counts.items())
+    return ", ".join(f"{title} ({count})" for title, count in counts.items())
 
 
 def _sources(summary: Summary, cases: set[str]) -> str:

@@ -27,7 +27,7 @@ def test_flags_change_only_what_they_name_and_the_command_says_what(run_copy, tm
     )
     outcome, page = cli("readers", run_copy, "--config", config), run_copy / "readers/index.html"
     assert outcome.err.splitlines() == [
-        "“Liver study” has 8 images to rate: Reference 2, Input 2, RED-CNN 2, second showings 2.",
+        "“Liver study” has 8 images to rate: Reference (2), Input (2), RED-CNN (2), second showings (2).",
         "  From: 2 slices of 2 subjects at 50% dose",
         "  Criteria: Noise suppression, Artefact suppression, Detail, Overall quality",
         "  Instructions: Look at the liver.",
@@ -37,10 +37,13 @@ def test_flags_change_only_what_they_name_and_the_command_says_what(run_copy, tm
     assert key_of(run_copy).latest["ratings"] == first
 
     outcome = cli("readers", run_copy, "--methods", "redcnn,gaussian")
-    assert ("Added 4 images: Gaussian 2, second showings 2." in outcome.err, "Removed" in outcome.err) == (True, False)
+    assert ("Added 4 images: Gaussian (2), second showings (2)." in outcome.err, "Removed" in outcome.err) == (
+        True,
+        False,
+    )
     assert all(words in page.read_text(encoding="utf-8") for words in ("Liver study", "Look at the liver."))
     outcome = cli("readers", run_copy, "--methods", "redcnn", "--repeats", 0)
-    assert "Removed 6 images: Gaussian 2, second showings 4. Their ratings are kept." in outcome.err
+    assert "Removed 6 images: Gaussian (2), second showings (4). Their ratings are kept." in outcome.err
     assert "Look at the liver." not in write_reader_page(run_copy, instructions="").read_text(encoding="utf-8")
 
 
