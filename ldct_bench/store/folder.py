@@ -34,6 +34,8 @@ from ldct_bench.store.records import (
 from ldct_bench.store.stamps import Product
 
 R = TypeVar("R", bound=Record)
+PHANTOM_FILE = "phantom.json"
+"""The record of `physics --phantom`, whose folder is no run."""
 _RUN_AGAIN = "restore it, or give the command that made this folder again"
 
 _FILES: dict[type[Record], str] = {
@@ -178,6 +180,11 @@ class RunFolder:
         try:
             version = int(json.loads((Path(path) / "run.json").read_bytes())["format_version"])
         except (OSError, ValueError, KeyError, TypeError):
+            if (Path(path) / PHANTOM_FILE).is_file():
+                raise UsageError(
+                    f"{path} holds a phantom's results, and is no run: its report folder has the page, the LaTeX "
+                    "source, and each table and figure, to pass on as they are"
+                ) from None
             raise UsageError(f"{path} is not a run folder (no readable run.json): name one that `run` made") from None
         if version > FORMAT_VERSION:
             raise UsageError(f"{path} has format {version}, newer than {FORMAT_VERSION}: upgrade ldct-bench")

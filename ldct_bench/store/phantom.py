@@ -8,12 +8,12 @@ import pandas as pd
 
 from ldct_bench.core.files import digest
 from ldct_bench.metrics.bootstrap import Estimate
-from ldct_bench.store.folder import read_record
+from ldct_bench.store.folder import PHANTOM_FILE, read_record
 from ldct_bench.store.physics import Estimates, Measurement
 from ldct_bench.store.records import Record
 from ldct_bench.store.tables import read_table
 
-RECORD_FILE, MEASUREMENTS = "phantom.json", "measurements"
+MEASUREMENTS = "measurements"
 NoiseSource = Literal["repeats", "surface", "anatomy", ""]
 """The repeats of uniform slices, single uniform slices less a fitted surface, the repeats of anatomy, or none."""
 
@@ -108,7 +108,7 @@ class PhantomResults:
 
     @cached_property
     def physics_record(self) -> PhantomRecord:
-        return read_record(PhantomRecord, self.path / RECORD_FILE)
+        return read_record(PhantomRecord, self.path / PHANTOM_FILE)
 
     @cached_property
     def physics(self) -> pd.DataFrame:

@@ -11,7 +11,8 @@ from ldct_bench.core.files import write_text
 from ldct_bench.core.scan import Image
 from ldct_bench.imaging.phantoms import ALL_INSERTS, INSERT_NAMES
 from ldct_bench.metrics.bootstrap import Estimate
-from ldct_bench.store.phantom import RECORD_FILE, PhantomRecord, measurement_file
+from ldct_bench.store.folder import PHANTOM_FILE
+from ldct_bench.store.phantom import PhantomRecord, measurement_file
 from ldct_bench.store.physics import Measurement
 from ldct_bench.task_quality.computed_dprime import FOURIER_OBSERVERS, by_edge, gain_of
 from ldct_bench.task_quality.measures import add, add_observer
@@ -128,4 +129,4 @@ def write_results(folder: Path, record: PhantomRecord) -> None:
     overall = _add_dose_matches(record, measured) if record.observer else {}
     rows: list[tuple[str, float | None, Measurement]] = [(key, None, m) for key, m in overall.items()]
     write_physics(folder, rows + [(key, dose, m) for key, by_dose in measured.items() for dose, m in by_dose.items()])
-    write_text(folder / RECORD_FILE, record.model_dump_json(indent=2))
+    write_text(folder / PHANTOM_FILE, record.model_dump_json(indent=2))

@@ -170,3 +170,14 @@ def test_what_would_be_ignored_or_overwritten_is_refused(tmp_path, monkeypatch, 
     (tmp_path / "cores.toml").write_text("cores = 0")
     outcome = cli("physics", *arguments.split())
     assert (outcome.status, message in outcome.err, (tmp_path / "run/physics.csv").read_text()) == (2, True, "kept")
+
+
+@pytest.mark.parametrize("arguments", ["share out out.zip", "paper out --out paper", "report out"])
+def test_a_command_for_runs_says_what_a_phantoms_folder_is(tmp_path, monkeypatch, cli, arguments):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/phantom.json").write_text("{}")
+    outcome = cli(*arguments.split())
+    (line,) = outcome.err.splitlines()
+    assert (outcome.status, "out holds a phantom's results, and is no run" in line) == (2, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]

@@ -15,10 +15,9 @@ from ldct_bench.data.scan_headers import FBP, algorithms_in
 from ldct_bench.evaluation.reporting import replace_reports
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.imaging.phantom_parts import Layout
-from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.folder import PHANTOM_FILE, RunFolder
 from ldct_bench.store.phantom import (
     MEASUREMENTS,
-    RECORD_FILE,
     PhantomRecord,
     PhantomResults,
     ReconstructionRecord,
@@ -57,7 +56,7 @@ def _out_folder(paths: PhantomPaths) -> Path:
     if out.resolve().is_relative_to(paths.phantom.resolve()):
         raise UsageError(f"{out} lies among the scans, where its files would be taken for more: give another --out")
     is_taken = any((out / name).exists() for name in ("run.json", "physics.csv", "report", MEASUREMENTS))
-    if out.is_file() or (is_taken and not (out / RECORD_FILE).exists()):
+    if out.is_file() or (is_taken and not (out / PHANTOM_FILE).exists()):
         raise UsageError(f"{out} holds something other than a phantom's results: give a new folder as --out")
     return out
 
@@ -157,7 +156,7 @@ def measure_phantom_scans(
         write_results(scratch, record)
         display.step("writing reports", 0, 1)
         write_report = registry.phantom_report().write
-        (scratch / RECORD_FILE).replace(out / RECORD_FILE)
+        (scratch / PHANTOM_FILE).replace(out / PHANTOM_FILE)
         shutil.rmtree(out / MEASUREMENTS, ignore_errors=True)
         for name in (MEASUREMENTS, "physics.csv"):
             (scratch / name).replace(out / name)
