@@ -119,12 +119,18 @@ def _on_the_comparison(results: PhantomResults) -> Iterator[Paragraph]:
     def correlation(key: str) -> float:
         return results.estimate(key, 1, "slice_correlation", UNIFORM).value
 
+    lowest = min(dose.fraction for dose in baseline.doses)
     for standing in standings(results):
         row = standing.row
         if row.unlike:
             yield Paragraph(
                 f"{row.title} is not ranked.",
                 f"It differs from {baseline.title} in {row.unlike}, which changes d′ too. Reconstruct both alike.",
+            )
+        elif not any(lowest <= dose.fraction <= 1 for dose in row.doses):
+            yield Paragraph(
+                f"{row.title} is not ranked.",
+                f"None of its doses lies within those of {baseline.title}. Reconstruct each scan in both ways.",
             )
         elif (
             math.isfinite(standing.matching_dose.high) and math.isnan(standing.matching_dose.low) and row.kind != "blur"

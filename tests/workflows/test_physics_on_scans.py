@@ -10,6 +10,7 @@ from phantom_scans import FBP, Block, Phantom, Rod, noise, noise_free, write_sca
 
 import ldct_bench
 from ldct_bench.store.phantom import PhantomResults
+from ldct_bench.task_quality.advice import advice
 from ldct_bench.task_quality.answer import answer
 from ldct_bench.task_quality.processes import Hardware, _needs
 
@@ -125,6 +126,20 @@ def test_thicker_slices_are_not_ranked_and_a_users_names_stay_text(scans, tmp_pa
         False,
         True,
     )
+
+
+@pytest.mark.slow
+def test_a_reconstruction_at_none_of_the_baselines_doses_is_told_what_to_scan(scans, tmp_path):
+    folder = some_of(scans, tmp_path / "scans", "r0-10mGy-1")
+    for series in ("r1-4mGy-1", "r2-10mGy-1"):
+        some_of(scans, folder, series)
+    results = ldct_bench.physics(phantom=folder, out=tmp_path / "out", quiet=True)
+    assert [paragraph for paragraph in advice(results) if "not ranked" in paragraph.lead] == [
+        (
+            "IR 3 Br40s is not ranked.",
+            "None of its doses lies within those of FBP Br40s. Reconstruct each scan in both ways.",
+        )
+    ]
 
 
 @pytest.mark.slow
