@@ -229,7 +229,8 @@ class Block:
     def comparisons(self, baseline: str, metric: str = "psnr") -> list[Comparison]:
         """Test the family of this metric, as `compare` does."""
         if (baseline, metric) not in self._families:
-            family = compare(self.by_subject[metric], baseline, self.metrics[metric].higher_is_better)
+            card = self.metrics[metric]
+            family = compare(self.by_subject[metric], baseline, card.higher_is_better, ranks=card.ranks)
             self._families[baseline, metric] = family
         return self._families[baseline, metric]
 

@@ -114,7 +114,9 @@ def ranked(means: "pd.Series[float]", higher_is_better: bool) -> list[str]:
     return list(means.dropna().sort_values(ascending=not higher_is_better, kind="stable").index)
 
 
-def compare(by_subject: pd.DataFrame, baseline: str, higher_is_better: bool = True) -> list[Comparison]:
+def compare(
+    by_subject: pd.DataFrame, baseline: str, higher_is_better: bool = True, *, ranks: bool = True
+) -> list[Comparison]:
     """Test one family: every method against `baseline`, and the leader against the runner-up.
 
     Unless one of those two is the baseline, their pair comes last. The scores chose it among many, so its own p would
@@ -123,11 +125,12 @@ def compare(by_subject: pd.DataFrame, baseline: str, higher_is_better: bool = Tr
 
     Args:
         by_subject: Means of the same slices: a row per subject and a column per method. One with no scores is left out.
+        ranks: False for a score that has no leader. Its family is the tests against `baseline` alone.
     """
     order, subjects = ranked(by_subject.mean(), higher_is_better), len(by_subject)
     scores = {key: by_subject[key].to_numpy() for key in by_subject.columns if key in order}
     pairs = [(key, baseline) for key in scores if key != baseline and baseline in scores]
-    if len(order) > 1 and baseline not in order[:2]:
+    if ranks and len(order) > 1 and baseline not in order[:2]:
         pairs.append((order[0], order[1]))
     differences = {(method, against): scores[method] - scores[against] for method, against in pairs}
     if subjects < subjects_needed(len(pairs)):

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -113,6 +114,14 @@ def test_a_hidden_methods_gap_leaves_the_reports_mean(run_copy, tmp_path):
     of_report = Summary(Results(run_copy)).primary_block.means().loc["redcnn", "psnr"]
     written = Written(tmp_path / "out", run_copy, methods="redcnn")
     assert written.table.loc["RED-CNN", "PSNR (dB)"] == pytest.approx(of_report)
+
+
+def test_a_score_that_ranks_nobody_has_no_test_of_a_leader(simulated_run):
+    block = Summary(simulated_run).primary_block
+    unranked = replace(block, metrics={"psnr": replace(block.metrics["psnr"], ranks=False)})
+    last = block.ranking()[-1]
+    assert [test.against == last for test in block.comparisons(last)] == [True, True, False]
+    assert [test.against == last for test in unranked.comparisons(last)] == [True, True]
 
 
 def add_physics(run, pixel_mm):
