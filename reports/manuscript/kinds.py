@@ -110,18 +110,19 @@ class Cost(Quantity):
     """What a method costs. `field` is its column in costs.csv."""
 
     field: str = ""
+    decimals: int = 0
 
     varies_with = "nothing"
 
     @classmethod
     def offered(cls, run: Summary) -> list["Cost"]:
         return [
-            cls("parameters", "Parameters", "", LOWEST, ",.0f", "parameters"),
-            cls("gmac", "GMAC", "", LOWEST, ",.1f", "gmacs"),
-            cls("time", "Time", "s", LOWEST, ".3f", "seconds_per_slice"),
-            cls("fast_time", "Fast time", "s", LOWEST, ".3f", "seconds_per_slice"),
-            cls("training_time", "Fitting", "s", LOWEST, ",.0f", "train_seconds"),
-            cls("memory", "Peak memory", "MB", LOWEST, ",.0f", "peak_memory_mb"),
+            cls("parameters", "Parameters", "", LOWEST, field="parameters"),
+            cls("gmac", "GMAC", "", LOWEST, field="gmacs", decimals=1),
+            cls("time", "Time", "s", LOWEST, field="seconds_per_slice", decimals=3),
+            cls("fast_time", "Fast time", "s", LOWEST, field="seconds_per_slice", decimals=3),
+            cls("training_time", "Fitting", "s", LOWEST, field="train_seconds"),
+            cls("memory", "Peak memory", "MB", LOWEST, field="peak_memory_mb"),
         ]
 
     def _values(self, run: Summary) -> dict[str, float]:
@@ -129,7 +130,12 @@ class Cost(Quantity):
         values = cost_means(run)[self.field]
         if self.name == "time" and (plain := plain_seconds(run)) is not None:
             values = plain
-        return {str(key): value for key, value in values.items() if key != INPUT and value > 0}
+        return {str(key): value for key, value in values.items() if key != INPUT and 0 < value < math.inf}
+
+    def _cell(self, value: float) -> Cell:
+        """Give a small value the decimals that show two digits of it, so that no cost reads as zero."""
+        decimals = max(self.decimals, 1 - math.floor(math.log10(value)))
+        return number(value, f",.{0 if self.name == 'parameters' else decimals}f")
 
     def _conditions(self, place: Place) -> tuple[list[str], list[str]]:
         """Return the sizes of the slices that costs were taken on, and the devices."""
@@ -145,7 +151,7 @@ class Cost(Quantity):
         cells, hastened = dict[Pick, Cell](), []
         for run, _, picks in place.sources():
             values = self._values(run)
-            cells |= {pick: number(values[pick.key], self.pattern) for pick in picks if pick.key in values}
+            cells |= {pick: self._cell(values[pick.key]) for pick in picks if pick.key in values}
             costs = {pick: run.methods[pick.key].jobs[0].costs for pick in picks}
             hastened += [pick for pick, cost in costs.items() if cost and cost.fast_paths not in ("", "none")]
         sizes, devices = self._conditions(place)

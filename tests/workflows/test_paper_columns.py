@@ -74,6 +74,15 @@ def test_scores_in_regions_and_costs_are_the_reports(simulated_run, tmp_path):
     assert written.marked(r"\textbf", 5) == [written.table["Fast time (s)"].idxmin()] != ["Input"]
 
 
+def test_a_small_cost_does_not_read_as_zero(run_copy, tmp_path):
+    costs = pd.read_csv(run_copy / "costs.csv", keep_default_na=False, dtype=str)
+    costs["seconds_per_slice"] = costs["method"].map({"input": 1e-5, "gaussian": 0.000159, "redcnn": 1.23456})
+    costs.to_csv(run_copy / "costs.csv", index=False)
+    stamp_again(run_copy)
+    written = Written(tmp_path / "out", run_copy, metrics="fast_time")
+    assert (r"\textbf{0.00016}" in written.tex, r"\underline{1.235}" in written.tex) == (True, True)
+
+
 def test_groups_are_doses_and_regions_and_a_cost_stands_once(simulated_run, tmp_path):
     choices = {"metrics": "parameters,psnr,noise_level,ssim@0.5@whole", "doses": "all", "regions": "whole,=1+1"}
     names = [name for name in Written(tmp_path, simulated_run, sd=False, **choices).table if name != "Caption"]
