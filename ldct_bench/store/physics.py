@@ -103,6 +103,11 @@ class PhysicsRecord(Record):
         """Shared by measurements that belong together."""
         return digest(self.revision, self.match.scanner, self.crops, *filter(None, [self.dataset]))[:8]
 
+    @property
+    def phantom(self) -> str:
+        """Shared by runs that measured on the same scans. It leaves out names, which a bundle may have withheld."""
+        return digest(self.revision, self.match.scanner.model_dump(exclude={"kernel_name"}), self.crops)
+
     def stated_dose(self, fraction: float) -> float | None:
         """Return the dose of a fraction, or None where the fraction only stands in for a dose that nothing states."""
         return next((level.dose for level in self.match.levels if level.fraction == fraction), fraction)

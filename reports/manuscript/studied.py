@@ -116,7 +116,7 @@ class PhysicsResult(Quantity):
 
     def read(self, place: Place, baseline: Pick, *, with_spread: bool) -> Reading:
         records = [source.run.results.physics_record for source in place.sources()]
-        if len({record.model_copy(update={"dataset": ""}).stamp for record in records if record}) > 1:
+        if len({record.phantom for record in records if record}) > 1:
             raise UsageError(
                 f"the runs measured {self.name} on different phantoms: bring the methods into one folder with "
                 "`ldct-bench evaluate`, and run `ldct-bench physics` on that"

@@ -133,9 +133,12 @@ def test_a_score_that_ranks_nobody_has_no_test_of_a_leader(simulated_run):
     assert [test.against == last for test in unranked.comparisons(last)] == [True, True]
 
 
-def add_physics(run, pixel_mm):
+def add_physics(run, pixel_mm, kernel_name=None):
     results, level = Results(run), NoiseLevel(dose=0.25, fraction=0.25, data_hu=20, phantom_hu=20)
-    scanner, spectra = ScannerRecord(pixel_mm=pixel_mm), {"data_texture": [1], "phantom_texture": [1]}
+    scanner, spectra = (
+        ScannerRecord(pixel_mm=pixel_mm, kernel_name=kernel_name),
+        {"data_texture": [1], "phantom_texture": [1]},
+    )
     match = Match(scanner=scanner, source="training", levels=[level, level], **spectra)
     results.folder.write(PhysicsRecord(revision=1, match=match, crops=200))
     rows = [("input", 0.5, "cho_dprime", "all inserts", 9, 8, 10)]
@@ -164,6 +167,13 @@ def test_physics_stands_at_the_dose_that_was_measured_and_on_one_phantom(run_cop
     add_physics(other, 2.0)
     with pytest.raises(UsageError, match="on different phantoms"):
         Written(tmp_path / "out", run_copy, other, metrics="physics:cho_dprime")
+
+
+def test_a_bundles_physics_joins_its_runs_without_the_kernels_name(run_copy, tmp_path):
+    add_physics(run_copy, 1.0, "Qz47f")
+    bundle = ldct_bench.share(run_copy, tmp_path / "sent.zip", quiet=True)
+    written = Written(tmp_path / "out", run_copy, bundle, methods="1/gaussian,2/redcnn", metrics="physics:cho_dprime")
+    assert written.table["CHO d′"].tolist() == [2.5, 2, 5]
 
 
 def test_ratings_and_choices_are_the_reports(run_copy, tmp_path):
