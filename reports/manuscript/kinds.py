@@ -204,6 +204,9 @@ class Measure(Quantity):
         basis = "mean over subjects"
         if with_spread:
             basis += f", with {measures.interval_note(self.name)}"
+        slices = max(len(measures.per_slice.get((key, LESION), ())) for key in run.methods)
+        if self.name == LESION and slices < block.slices:
+            notes.append(f"Lesion contrast is measured on {slices} of the {block.slices} slices.")
         if self.name == NOISE and math.isfinite(reference_hu := measures.reference_noise.value):
             notes.append(f"The reference's noise level is {reference_hu:.1f} HU.")
         return Reading(cells, basis, notes)

@@ -115,6 +115,16 @@ def test_each_measure_has_its_own_best_and_no_star(run_copy, tmp_path):
     assert written.table.loc["RED-CNN", "Texture shift"] == pytest.approx(of_report.value)
 
 
+def test_the_note_says_on_how_few_slices_lesions_were_measured(run_copy, tmp_path):
+    table = pd.read_csv(run_copy / "measures.csv", keep_default_na=False, na_values={"value": [""]})
+    is_lesion = table["metric"] == "lesion_contrast"
+    table.loc[is_lesion, "value"] = np.where(table.loc[is_lesion, "subject"].isin(["S03", "S04"]), 0.9, np.nan)
+    table.to_csv(run_copy / "measures.csv", index=False)
+    stamp_again(run_copy)
+    written = Written(tmp_path / "out", run_copy, metrics="psnr,lesion_contrast", sd=False)
+    assert "Lesion contrast is measured on 2 of the 10 slices." in written.tex
+
+
 def test_a_hidden_methods_gap_leaves_the_reports_mean(run_copy, tmp_path):
     scores = pd.read_csv(run_copy / "scores.csv", keep_default_na=False, na_values={"value": [""]})
     scores.loc[(scores.method == "gaussian") & (scores.subject == "S03"), "value"] = np.nan
