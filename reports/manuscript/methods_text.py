@@ -277,6 +277,8 @@ def _measures(manuscript: Manuscript, columns: Sequence[Column]) -> list[str]:
         }
         sentences.append(f"Each output was scored against its normal-dose reference by {joined(names)}.")
         protocols = {column.place.selection.dataset: column.place.block.protocol for column in windowed(scores)}
+        titles = dict.fromkeys(column.quantity.title for column in windowed(scores))
+        clipped = "scoring" if len(windowed(scores)) == len(scores) else joined(titles)
         for protocol in dict.fromkeys(protocols.values()):
             datasets = [dataset for dataset in protocols if protocols[dataset] == protocol]
             where = f" in {joined(datasets)}" * (len(datasets) < len(protocols))
@@ -285,7 +287,7 @@ def _measures(manuscript: Manuscript, columns: Sequence[Column]) -> list[str]:
                 how = f"clipped to [{low:g}, {high:g}] HU, and the peak was {high - low:g} HU".replace("-", "−")
             else:
                 how = "left unclipped, and the peak was the reference slice's maximum plus 1000 HU"
-            sentences.append(f"For scoring{where}, both images were {how}.")
+            sentences.append(f"For {clipped}{where}, both images were {how}.")
         sentences += _regions(scores)
     sentences += [sentence for column in columns for sentence in column.quantity.prose(column.place)]
     return list(dict.fromkeys(sentences))

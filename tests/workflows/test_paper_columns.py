@@ -257,6 +257,7 @@ def test_masks_sfrc_and_radiomics_are_columns(tmp_path, monkeypatch):
     assert written.table["GLCM CCC in liver"].tolist() == pytest.approx(of_report.tolist())
     assert [len(written.marked(r"\textbf", column)) for column in (1, 2, 3)] == [0, 1, 1]
     assert all(words in written.methods for words in ("pooled in the mask", "IBSI", "flagged"))
+    assert "For SSIM, both images were clipped" in written.methods
     assert all(key in written.bib for key in ("ibsi", "sfrc"))
     with pytest.raises(UsageError, match="no vif in liver at unstated dose: it is not defined there"):
         Written(tmp_path / "out", results, metrics="vif@liver")
