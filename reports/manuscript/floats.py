@@ -12,7 +12,10 @@ _OPENING = r"""% Needs \usepackage{booktabs}. It takes one column if it fits, an
 % With graphicx, it shrinks if it is wider than the text.
 \ifdefined\ldctbox\else\newsavebox\ldctbox\fi
 """
+# TeX counts 186468 of its units to a millimetre.
 _PLACING = r"""\ifdim\wd\ldctbox>\textwidth\ifdefined\resizebox
+\ifdim0.9\wd\ldctbox>\textwidth\PackageWarning{ldct-bench}{This table shrinks to small type.
+To split it, set text_mm = \the\numexpr\textwidth/186468\relax\space in [paper]}\fi
 \sbox\ldctbox{\resizebox{\textwidth}{!}{\usebox\ldctbox}}%
 \fi\fi
 \ifdim\wd\ldctbox>COLUMN

@@ -127,6 +127,19 @@ def test_two_outputs_go_into_one_document_of_each_usual_class(simulated_run, tmp
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("journal_classes")
+@pytest.mark.parametrize("text_mm", [None, 135])
+def test_latex_says_how_to_keep_a_table_from_shrinking(simulated_run, tmp_path, program, text_mm):
+    metrics = "ssim,gmsd,fsim,vifs,nrmse"
+    ldct_bench.paper(simulated_run, out=tmp_path, figure=False, metrics=metrics, text_mm=text_mm)
+    (tmp_path / "main.tex").write_text(
+        r"\documentclass[1p]{elsarticle}\usepackage{booktabs,graphicx}\begin{document}\input{table}\end{document}"
+    )
+    log = compiled(program, tmp_path, "main")[1].replace("\n", "")
+    assert ("set text_mm = 135 in [paper]" in log, "small type" in log) == (not text_mm, not text_mm)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("spare_pt", "column_mm", "kind"), [(1, None, "one"), (-1, None, "both"), (1, 40, "both")])
 def test_a_table_takes_one_column_exactly_if_it_fits(simulated_run, tmp_path, program, spare_pt, column_mm, kind):
     ldct_bench.paper(simulated_run, out=tmp_path, figure=False, column_mm=column_mm)
