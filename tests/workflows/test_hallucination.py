@@ -62,7 +62,8 @@ def test_a_pasted_structure_is_added_to_the_inputs_flags_boxed_and_reported(tmp_
     assert added_patches(results, summary.first_job("paster"), number) == [Region("sFRC added", 64, 64, 64, 64)]
     assert added_patches(results, summary.first_job("input"), number) == []
 
-    finding, meaning, tables = hallucination.items(summary)
+    *findings, meaning, tables = hallucination.items(summary)
+    (finding,) = (finding for finding in findings if finding.dose == "25% dose")
     assert "2.00 patches per slice in the untouched input" in finding.lead
     assert "1.00 per slice (Paster)" in finding.lead
     assert all(words in meaning.text for words in ("cannot see a faint lesion", "none is published for denoising"))
