@@ -32,6 +32,7 @@ def photograph_report(page: Page, run: Path) -> None:
     assert card
     save(page.screenshot(clip={"x": 0, "y": 0, "width": WIDTH_PX, "height": card["y"] + card["height"] + 20}), "report")
     page.add_style_tag(content="nav { display: none }")
+    page.set_viewport_size({"width": WIDTH_PX, "height": 2 * HEIGHT_PX})  # so that no figure is cut off
     page.get_by_role("link", name="Open all").click()
     save(page.locator("#trade-off figure:not([hidden]) img").screenshot(), "gain-lesions")
     save(page.locator("#table-scores-abdomen-dose25").screenshot(), "scores")
@@ -39,6 +40,7 @@ def photograph_report(page: Page, run: Path) -> None:
 
 
 def photograph_reader_page(page: Page, run: Path) -> None:
+    page.set_viewport_size({"width": WIDTH_PX, "height": HEIGHT_PX})
     page.goto(ldct_bench.write_reader_page(run, methods="redcnn", cases=10, repeats=0.1).as_uri())
     page.fill("#reader", "Reader 1")
     page.click("#start button.main")

@@ -62,7 +62,7 @@ def views(summary: Summary) -> list[Figure]:
         panels = [(title, _with_square_pixels(lines_hu, scale)) for title, lines_hu in images]
         drawing, _ = mosaic(panels, window_hu, even_columns(len(panels), 3), lines=0)
         caption = (
-            f"{view} view at {where}, through slices {first.slice} to {last.slice} of subject {first.subject}, "
+            f"{view} view at {where}, through slices {first.slice} to {last.slice} of {first.subject}, "
             f"{dose_label(first.dose)}. Horizontal bands that the reference lacks are flicker. The last slice is at "
             f"the top{'' if is_to_scale else ', and the height is not to scale'}. Window {window_label(window_hu)}."
         )

@@ -53,7 +53,7 @@ def _worst_slice_cell(summary: Summary, block: Block, key: str) -> Cell:
         return Cell(MISSING, 0)
     place = added.index[int(added.argmax())]
     link = summary.pair_numbers[place, block.dose], key
-    return Cell(f"{added.max():.3g} on {summary.slice_names[place]}", added.max(), link=link)
+    return Cell(f"{added.max():.3g}", added.max(), note=summary.slice_names[place], link=link)
 
 
 def _table(summary: Summary, block: Block, threshold_note: str) -> Table:

@@ -73,6 +73,7 @@ def test_a_pasted_structure_is_added_to_the_inputs_flags_boxed_and_reported(tmp_
     assert r"sFRC \cite{kc2026sfrc}" in (report / "methods.tex").read_text(encoding="utf-8")
     page = (report / "index.html").read_text(encoding="utf-8")
     assert "cannot see a faint lesion" in page
+    assert 'data-method="paster"' in page.partition('id="table-sfrc-')[2].partition("</table>")[0]
     assert "sFRC" not in page.partition("by the other metrics")[2].partition("</p>")[0]
     for line in (report / "tables/scores-abdomen-dose25.md").read_text(encoding="utf-8").splitlines()[-3:]:
         assert "**" not in "".join(line.split(" | ")[-2:])
