@@ -145,7 +145,7 @@ def _fit_once(slab_hu: Image, grid: SliceGrid, start: Circle) -> _Disc:
     values_hu, (y_mm, x_mm), size_mm = patch.values(slab_hu), patch.offsets_mm, start.diameter_mm
 
     def fitted(geometry: Image) -> tuple[_Disc, Image]:
-        """For a given geometry, the contrast and the background follow by regression."""
+        """Fit the contrast and the background for this geometry, by regression."""
         disc = _Disc(start.y_mm + geometry[0], start.x_mm + geometry[1], *geometry[2:])
         shape = disc.shape(np.hypot(y_mm - geometry[0], x_mm - geometry[1]))
         contrast_hu = (centred := shape - shape.mean()) @ values_hu / (centred @ centred + 1e-9)

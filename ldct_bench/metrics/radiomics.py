@@ -97,8 +97,8 @@ def _flat_glcm(level: float) -> dict[str, float]:
 
     The matrix has one entry. Its correlations are 0/0, and take PyRadiomics' values: 1, and 0 for those of information.
     """
-    ones = _tags("cm", "joint_max energy inv_diff inv_diff_norm inv_diff_mom inv_diff_mom_norm corr")
-    constants = {feature: float(feature in ones) for feature in CLASSES["glcm"].features}
+    equal_to_one = _tags("cm", "joint_max energy inv_diff inv_diff_norm inv_diff_mom inv_diff_mom_norm corr")
+    constants = {feature: float(feature in equal_to_one) for feature in CLASSES["glcm"].features}
     return constants | {"cm_joint_avg": level, "cm_auto_corr": level**2}
 
 

@@ -304,8 +304,8 @@ def _statistics(manuscript: Manuscript, columns: Sequence[Column]) -> list[str]:
         sentences.append(f"Scores were averaged {', then '.join(levels)}.{spread}")
     tested = [column for column in columns if column.reading.differs]
     for test in dict.fromkeys(column.quantity.test for column in tested):
-        some = [column for column in tested if column.quantity.test == test]
-        opening = "Each" if len(some) == len(columns) else f"In {scope(some, columns)}, each"
+        subset = [column for column in tested if column.quantity.test == test]
+        opening = "Each" if len(subset) == len(columns) else f"In {scope(subset, columns)}, each"
         sentences.append(f"{opening} method was compared with {name_of(manuscript.baseline)} by {test}.")
     if any(column.reading.is_lead_chosen for column in tested):
         sentences.append(

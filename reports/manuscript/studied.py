@@ -192,7 +192,10 @@ class Rating(Quantity):
         run, block, shown = self._source(place)
         picks, rows, grades = {pick.key: pick for pick in shown}, self._rows(run, block), len(self.criterion.grades)
         of_reference, rows = rows[rows["method"] == REFERENCE], rows[rows["method"].isin(picks)]
-        means = {picks[str(key)]: _within(analysis.mean_of(own), 1, grades) for key, own in rows.groupby("method")}
+        means = {
+            picks[str(key)]: _within(analysis.mean_of(method_rows), 1, grades)
+            for key, method_rows in rows.groupby("method")
+        }
         cells = {pick: value_cell(mean, self.pattern, with_spread=with_spread) for pick, mean in means.items()}
         tests = analysis.differences(rows, baseline.key)
         is_even = bool((rows.groupby(["reader", "case"]).size() == len(means)).all())
@@ -240,7 +243,9 @@ class Preference(Rating):
         if not choices:
             pairs = "; ".join(sorted(set(rows["method"] + " and " + rows["other"])))
             raise UsageError(f"readers chose between {pairs}: show such a pair, and make one of the two the --baseline")
-        shares = analysis.with_holm({pick.key: analysis.mean_of(own, 0.5) for pick, own in choices.items()})
+        shares = analysis.with_holm(
+            {pick.key: analysis.mean_of(method_rows, 0.5) for pick, method_rows in choices.items()}
+        )
         cells = {
             pick: value_cell(_within(shares[pick.key][0], 0, 1), self.pattern, with_spread=with_spread)
             for pick in choices

@@ -60,14 +60,14 @@ def _cells(column: Column, picks: Sequence[Pick]) -> list[Cell]:
     ]
 
 
-def scope(some: Sequence[Column], columns: Sequence[Column]) -> str:
+def scope(subset: Sequence[Column], columns: Sequence[Column]) -> str:
     """Name some of the columns as briefly as can be: by their titles, by their groups, or by both."""
-    titles, groups = (list(dict.fromkeys(getattr(column, key) for column in some)) for key in ("title", "group"))
-    if sum(column.title in titles for column in columns) == len(some):
+    titles, groups = (list(dict.fromkeys(getattr(column, key) for column in subset)) for key in ("title", "group"))
+    if sum(column.title in titles for column in columns) == len(subset):
         return joined(titles)
-    if all(groups) and sum(column.group in groups for column in columns) == len(some):
+    if all(groups) and sum(column.group in groups for column in columns) == len(subset):
         return "; ".join(groups)
-    by_group = {group: joined(column.title for column in some if column.group == group) for group in groups}
+    by_group = {group: joined(column.title for column in subset if column.group == group) for group in groups}
     return ", ".join(f"{names} ({group})" if group else names for group, names in by_group.items())
 
 
@@ -78,8 +78,8 @@ def _by(columns: Sequence[Column], value_of: Callable[[Column], _Value]) -> dict
     return groups
 
 
-def _scoped(some: Sequence[Column], columns: Sequence[Column], words: str) -> str:
-    text = words if len(some) == len(columns) else f"{scope(some, columns)}: {words}"
+def _scoped(subset: Sequence[Column], columns: Sequence[Column], words: str) -> str:
+    text = words if len(subset) == len(columns) else f"{scope(subset, columns)}: {words}"
     return f"{text[0].upper() if text.split()[0].islower() else text[0]}{text[1:]}."  # sFRC stays
 
 
@@ -101,12 +101,14 @@ def _title(manuscript: Manuscript, columns: Sequence[Column]) -> str:
 def _what_the_figures_are(manuscript: Manuscript, columns: Sequence[Column]) -> list[str]:
     first = manuscript.selections[0]
     sentences = [
-        _scoped(some, columns, basis) for basis, some in _by(columns, lambda c: c.reading.basis).items() if basis
+        _scoped(subset, columns, basis) for basis, subset in _by(columns, lambda c: c.reading.basis).items() if basis
     ]
     scores = [column for column in columns if isinstance(column.quantity, Score)]
-    for (protocol, part), some in _by(windowed(scores), lambda c: (c.place.block.protocol, c.place.block.part)).items():
+    for (protocol, part), subset in _by(
+        windowed(scores), lambda c: (c.place.block.protocol, c.place.block.part)
+    ).items():
         scans = f"{part} scans" if part else "images"
-        sentences.append(_scoped(some, scores, f"scores are of {scans} {protocol_named(protocol).description}"))
+        sentences.append(_scoped(subset, scores, f"scores are of {scans} {protocol_named(protocol).description}"))
     if scores and any(first.method(pick).seeds > 1 for pick in first.picks):
         sentences.append("Seeds are averaged first.")
     return sentences
@@ -120,12 +122,14 @@ def _ideal_in_words(column: Column) -> str:
 
 
 def _what_bold_means(columns: Sequence[Column], cells: Sequence[Sequence[Cell]]) -> list[str]:
-    ranked = [column for column, own in zip(columns, cells, strict=True) if any(cell.rank for cell in own)]
+    ranked = [
+        column for column, column_cells in zip(columns, cells, strict=True) if any(cell.rank for cell in column_cells)
+    ]
     if not ranked:
         return []
     sentences = ["Best in bold, second best underlined."]
-    for ideal, some in _by(ranked, _ideal_in_words).items():
-        sentences += [f"In {scope(some, columns)}, the best is nearest {ideal}."] if ideal else []
+    for ideal, subset in _by(ranked, _ideal_in_words).items():
+        sentences += [f"In {scope(subset, columns)}, the best is nearest {ideal}."] if ideal else []
     if unranked := [column for column in columns if not any(column is other for other in ranked)]:
         sentences.append(f"No best is marked in {scope(unranked, columns)}.")
     return sentences
@@ -143,8 +147,8 @@ def _what_stars_mean(manuscript: Manuscript, columns: Sequence[Column]) -> list[
     elif too_few:
         sentences.append(f"No test of significance is made, since that needs {needed} subjects.")
     verdicts = [
-        f"{'holds' if holds else 'is not established'} in {scope(some, columns)}"
-        for holds, some in _by(columns, lambda column: column.reading.lead_holds).items()
+        f"{'holds' if holds else 'is not established'} in {scope(subset, columns)}"
+        for holds, subset in _by(columns, lambda column: column.reading.lead_holds).items()
         if holds is not None
     ]
     return sentences + [f"The lead of the best over the second best {', and '.join(verdicts)}."] * bool(verdicts)
@@ -154,10 +158,10 @@ def _column_notes(columns: Sequence[Column]) -> list[str]:
     """Give each note once. One that does not hold in all of a quantity's groups names those that it holds in."""
     sentences = []
     for note in dict.fromkeys(note for column in columns for note in column.reading.notes if note):
-        some = [column for column in columns if note in column.reading.notes]
-        alike = [column for column in columns if column.title in {other.title for other in some}]
-        groups = "; ".join(dict.fromkeys(column.group for column in some))
-        sentences.append(note if len(some) == len(alike) else f"{groups}: {limits.lower_first(note)}")
+        subset = [column for column in columns if note in column.reading.notes]
+        alike = [column for column in columns if column.title in {other.title for other in subset}]
+        groups = "; ".join(dict.fromkeys(column.group for column in subset))
+        sentences.append(note if len(subset) == len(alike) else f"{groups}: {limits.lower_first(note)}")
     return sentences
 
 
@@ -173,7 +177,7 @@ def paper_table(manuscript: Manuscript, columns: Sequence[Column]) -> Table:
         *_what_stars_mean(manuscript, columns),
         *_column_notes(columns),
         *["A dash marks what does not apply or was not measured."]
-        * any(c.text == MISSING for own in cells for c in own),
+        * any(c.text == MISSING for column_cells in cells for c in column_cells),
         *limits.of_methods(manuscript, limits.seen_hu(columns)),
         *limits.of_budgets(first),
         *limits.of_data(manuscript),
