@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from itertools import zip_longest
+from pathlib import Path
 
 from ldct_bench.core.sampling import evenly_spaced
 from ldct_bench.core.threads import in_threads
@@ -32,11 +33,11 @@ def choose_lesion_sites(run: RunFolder, data: DataRecord) -> dict[int, list[Site
     """Return the sites by test pair, for each data set, body part and dose. Only the references decide."""
 
     @cache
-    def sites_in(reference: str, spacing_mm: tuple[float, float]) -> list[Site]:
-        return LesionSites.of(read_array(run.path / reference), spacing_mm).sites
+    def sites_in(reference: Path, spacing_mm: tuple[float, float]) -> list[Site]:
+        return LesionSites.of(read_array(reference), spacing_mm).sites
 
     def sites_of(entries: Mapping[int, Entry], number: int) -> list[Site]:
-        return sites_in(str(run.reference(entries[number])), entries[number].usual_spacing_mm)
+        return sites_in(run.reference(entries[number]), entries[number].usual_spacing_mm)
 
     groups: dict[Sequence[object], dict[int, Entry]] = defaultdict(dict)
     for number in data.tested:

@@ -46,14 +46,6 @@ class Concordance:
         return any(np.isfinite(value) for by_class in self.estimates.values() for value, _, _ in by_class.values())
 
 
-def dose_blocks(summary: Summary) -> list[Block]:
-    """Return one block for each body part and dose, since features do not depend on the protocol. The primary leads."""
-    blocks: dict[tuple[str, float | None], Block] = {}
-    for block in (summary.primary_block, *summary.blocks):
-        blocks.setdefault((block.part, block.dose), block)
-    return list(blocks.values())
-
-
 def reference_samples(summary: Summary, block: Block) -> pd.DataFrame:
     """Return the reference's features on the test slices of a block's body part and dose."""
     pairs = [(*entry.place, entry.dose) for entry in summary.tested.values() if block.part in ("", entry.protocol)]
@@ -144,7 +136,7 @@ def concordance(summary: Summary, block: Block, region: str | None = None) -> Co
 def concordance_frame(summary: Summary) -> pd.DataFrame:
     """Return a row per body part, dose, region, method and class. The pooled rows' region is `whole`."""
     rows = []
-    for block in dose_blocks(summary):
+    for block in summary.dose_blocks:
         for region in (WHOLE, *sorted(set(reference_samples(summary, block)["region"]))):
             result = concordance(summary, block, region)
             basis = result.samples, result.subjects, result.resampled, " ".join(result.notes)

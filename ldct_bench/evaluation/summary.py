@@ -257,6 +257,14 @@ def blocks_of(table: pd.DataFrame, metrics: Mapping[str, MetricCard] = METRICS) 
     return sorted(blocks, key=lambda b: (b.part not in ("", b.protocol), families.index(b.family), -(b.dose or 0)))
 
 
+def first_of_each_dose(blocks: Iterable[Block]) -> list[Block]:
+    """Keep the first block of each body part and dose, for measures on which no protocol bears."""
+    firsts: dict[tuple[str, float | None], Block] = {}
+    for block in blocks:
+        firsts.setdefault((block.part, block.dose), block)
+    return list(firsts.values())
+
+
 def nearest_quarter_dose(blocks: Iterable[Block]) -> Block:
     return min(blocks, key=lambda block: distance_from_quarter(block.dose))
 
@@ -352,6 +360,11 @@ class Summary:
     def primary_block(self) -> Block:
         """The block that reports lead with: the first protocol, at the dose nearest a quarter."""
         return nearest_quarter_dose(block for block in self.blocks if block.family == self.blocks[0].family)
+
+    @property
+    def dose_blocks(self) -> list[Block]:
+        """A block for each body part and dose, the primary one first."""
+        return first_of_each_dose((self.primary_block, *self.blocks))
 
     @cached_property
     def _tested_by(self) -> dict[str, set[int]]:

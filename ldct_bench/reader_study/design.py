@@ -64,7 +64,7 @@ def codes_for(summary: Summary, key: ReaderKey, wanted: Sequence[tuple[str, tupl
     earlier = {
         code: shown for code, shown in key.images.items() if not shown.repeat_of and belongs_to(summary, shown.case)
     }
-    are_current = in_threads(partial(is_current, summary), list(earlier.values()), lambda *_: None)
+    are_current = in_threads(partial(is_current, summary), list(earlier.values()))
     for code, image in compress(earlier.items(), are_current):
         image.pixels = image.pixels or shown_hash(summary, image.case, image.methods)
         known.setdefault((image.case, frozenset(image.methods)), code)
@@ -75,7 +75,7 @@ def codes_for(summary: Summary, key: ReaderKey, wanted: Sequence[tuple[str, tupl
         return BlindedImage(case=case, method=first, other="".join(rest), pixels=shown_hash(summary, case, order))
 
     unknown = [(case, methods) for case, methods in wanted if (case, frozenset(methods)) not in known]
-    for image in in_threads(new_image, unknown, lambda *_: None):
+    for image in in_threads(new_image, unknown):
         if image.pixels:
             known[image.case, frozenset(image.methods)] = _new_code(key, image)
     return list(filter(None, (known.get((case, frozenset(methods))) for case, methods in wanted)))

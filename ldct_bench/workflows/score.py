@@ -139,7 +139,7 @@ def _means(
 
     if set(names) <= set(METRICS):
         with warnings.catch_warnings():  # the readers silence warnings as they go, which threads would leave in force
-            rows = in_threads(score_slice, range(count), lambda *_: None)
+            rows = in_threads(score_slice, range(count))
     else:  # the others may use torch, which has threads of its own
         rows = []
         with Display(quiet or count == 1) as display:

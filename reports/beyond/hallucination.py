@@ -4,7 +4,7 @@ import pandas as pd
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
-from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.evaluation.summary import Block, Summary, first_of_each_dose
 from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.optional import SFRC, AddedSFRC
 from ldct_bench.metrics.paired import LEAST_SUBJECTS, LEAST_UNITS, mean_over_subjects
@@ -90,12 +90,9 @@ def items(summary: Summary) -> list[Item]:
     if not (threshold := summary.results.scoring.sfrc_threshold):
         return []
     # No protocol bears on the counts, so each body part's own serves.
-    blocks: dict[tuple[str, float | None], Block] = {}
-    for block in filter(_is_scored, summary.blocks):
-        blocks.setdefault((block.part, block.dose), block)
-    if not blocks:
+    if not (shown := first_of_each_dose(filter(_is_scored, summary.blocks))):
         return [Text(f"The test slices have a side of under {PATCH_PX} pixels.", "sFRC has no finding.")]
-    shown, threshold_note = list(blocks.values()), SFRC(threshold).threshold_note
+    threshold_note = SFRC(threshold).threshold_note
     first = shown.index(summary.primary_block) if summary.primary_block in shown else 0
     return [
         *(Text("", _finding(summary, block)).of_block(summary, block) for block in shown),

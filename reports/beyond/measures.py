@@ -8,7 +8,7 @@ from ldct_bench.core.names import counted
 from ldct_bench.data.index import USUAL_PIXEL_MM, dose_label
 from ldct_bench.evaluation.measures import MEASURES, SHIFT_HU, WEAKENED, Measures, measures_of
 from ldct_bench.evaluation.slice_measures import BIASES, FLICKER, LESION, NOISE, SOFT_TISSUE_BIAS, TEXTURE
-from ldct_bench.evaluation.summary import Block, Summary
+from ldct_bench.evaluation.summary import Summary
 from ldct_bench.store.records import INPUT
 
 from ..layout.document import Best, Cell, Table, Text, estimate_cell, file_name, number
@@ -16,14 +16,6 @@ from ..layout.style import joined, tab_label
 from ..scores.tables import by_columns
 
 _BEST: dict[str, Best] = {LESION: "high", NOISE: "low", FLICKER: "low"}
-
-
-def measured_blocks(summary: Summary) -> list[Block]:
-    """Return a block for each dose and body part, the primary one first. A further protocol changes no measure."""
-    blocks: dict[tuple[str, float | None], Block] = {}
-    for block in (summary.primary_block, *summary.blocks):
-        blocks.setdefault((block.part, block.dose), block)
-    return list(blocks.values())
 
 
 def measure_cell(measures: Measures, key: str, name: str) -> Cell:
@@ -131,7 +123,7 @@ def bias_finding(measures: Measures) -> Text:
 def bias_notices(summary: Summary) -> list[Text]:
     """Point out shifted HU at every dose, and an input that is shifted already."""
     shifted, of_input = [], []
-    for block in measured_blocks(summary):
+    for block in summary.dose_blocks:
         measures, where = measures_of(summary, block), tab_label(summary, block, with_dose=True)
         shifted += [f"{case} at {where}" for case in _shifted(measures)]
         if abs(measures.get(INPUT, SOFT_TISSUE_BIAS).value) > SHIFT_HU:

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from ldct_bench.core.names import counted
 from ldct_bench.data.index import dose_label
-from ldct_bench.evaluation.radiomic_concordance import Concordance, concordance, dose_blocks, regions_with_values
+from ldct_bench.evaluation.radiomic_concordance import Concordance, concordance, regions_with_values
 from ldct_bench.evaluation.summary import Block, Summary
 from ldct_bench.metrics.radiomics import CLASSES, RADIOMICS
 from ldct_bench.store.records import INPUT
@@ -94,7 +94,7 @@ def items(summary: Summary) -> list[Item]:
         return []
     card = summary.results.scoring.metrics[RADIOMICS]
     findings, tables, notes = [], [], []
-    for block in dose_blocks(summary):
+    for block in summary.dose_blocks:
         pooled = concordance(summary, block)
         regions = regions_with_values(summary, block) if len(pooled.regions) > 1 else []
         by_region = {region: concordance(summary, block, region) for region in regions[:MOST_REGIONS]}

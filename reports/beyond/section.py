@@ -12,7 +12,7 @@ from . import across_slices, hallucination, measures, radiomics
 
 
 def beyond_items(summary: Summary) -> list[Item]:
-    primary, blocks = measures_of(summary, summary.primary_block), measures.measured_blocks(summary)
+    primary, blocks = measures_of(summary, summary.primary_block), summary.dose_blocks
 
     def meaning(*names: str) -> Text:
         return Text(" ".join(MEASURES[name].meaning for name in names))

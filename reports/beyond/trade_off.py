@@ -18,7 +18,6 @@ from ldct_bench.store.records import INPUT
 
 from ..layout.document import Figure, Item, Text, file_name, is_leading_dose, number, tabs
 from ..layout.style import WIDTH_IN, colours, markers, scoring_label, shortened
-from .measures import measured_blocks
 
 MOST_NAMED = 16
 """With more methods, a point is labelled by its rank alone."""
@@ -119,7 +118,7 @@ def _finding(card: Scorecard, rows: Sequence[Row]) -> str:
 def trade_off_items(summary: Summary) -> list[Item]:
     """Give a finding and a chart for each dose and body part at which a method has both values."""
     findings, figures = list[Item](), []
-    for block in measured_blocks(summary):
+    for block in summary.dose_blocks:
         card = scorecard_of(summary, block)
         rows = [row for row in card.rows if np.isfinite([row.kept, row.gain_db.value]).all()]
         if all(row.method.key == INPUT for row in rows):
