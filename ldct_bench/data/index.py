@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias, overload
 
 import numpy as np
 
+from ldct_bench.core.array_files import load_npy
 from ldct_bench.core.citation import Citation
 from ldct_bench.core.scan import Image, Pair, Projections, Scan
 from ldct_bench.data.attribution import Attribution
@@ -150,7 +151,7 @@ def as_scan(entries: Sequence[Entry], slices_hu: Sequence[Image], folder: Path) 
     """Return consecutive slices with what the index knows about them."""
     first = entries[0]
     positions = tuple(entry.position_mm for entry in entries if entry.position_mm is not None)
-    sinograms = [np.load(folder / entry.projections[0]) for entry in entries if entry.projections]
+    sinograms = [load_npy(folder / entry.projections[0]) for entry in entries if entry.projections]
     raw = Projections(np.stack(sinograms), first.projections[1]) if first.projections else None
     return Scan(np.stack(slices_hu), first.spacing_mm, positions or None, first.dose, first.kernel, raw)
 

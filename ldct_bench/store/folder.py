@@ -13,6 +13,7 @@ from urllib.parse import quote
 import numpy as np
 from filelock import FileLock, Timeout
 
+from ldct_bench.core.array_files import load_npy
 from ldct_bench.core.errors import BusyError, UsageError
 from ldct_bench.core.files import digest, write_text
 from ldct_bench.core.scan import Image
@@ -58,7 +59,7 @@ def read_record(kind: type[R], path: Path, upgraded: Callable[[Any], Any] = dict
 
 def read_array(path: Path) -> Image:
     try:
-        array: Image = np.load(path)
+        array: Image = load_npy(path)
     except (OSError, ValueError, EOFError) as error:
         raise UsageError(f"{path} is missing or damaged: restore it, or run again into a new folder") from error
     return array

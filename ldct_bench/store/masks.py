@@ -15,6 +15,7 @@ from zlib import error as zlib_error
 
 import numpy as np
 
+from ldct_bench.core.array_files import load_npz
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest, write_bytes
 from ldct_bench.core.masks import SliceMasks
@@ -45,8 +46,8 @@ def read_masks(run: RunFolder, scoring: ScoringRecord, number: int) -> SliceMask
         return {}
     damaged = UsageError(f"{_file(run, content_hash)} is missing or damaged: give --masks again, or --masks none")
     try:
-        with np.load(_file(run, content_hash)) as stored:
-            names, areas_px, steps = stored["names"].tolist(), stored["areas_px"].tolist(), stored["steps"]
+        stored = load_npz(_file(run, content_hash))
+        names, areas_px, steps = stored["names"].tolist(), stored["areas_px"].tolist(), stored["steps"]
     except (OSError, ValueError, EOFError, KeyError, BadZipFile, zlib_error) as error:
         raise damaged from error
     if _content_hash(names, areas_px, steps) != content_hash:

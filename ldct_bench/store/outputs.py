@@ -21,6 +21,7 @@ from zlib import error as zlib_error
 
 import numpy as np
 
+from ldct_bench.core.array_files import load_npy, load_npz
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_bytes
 from ldct_bench.core.masks import Pixels
@@ -106,21 +107,18 @@ def is_readable(path: Path) -> bool:
 
 
 def read_guarded_px(path: Path) -> int:
-    with np.load(path) as stored:
-        return int(stored.get("guarded_px", 0))
+    return int(load_npz(path, "guarded_px").get("guarded_px", 0))
 
 
 def read_contrast_kept(path: Path) -> float:
-    with np.load(path) as stored:
-        return float(stored.get("contrast_kept", np.nan))
+    return float(load_npz(path, "contrast_kept").get("contrast_kept", np.nan))
 
 
 def read_output(path: Path) -> Image:
     """Read a denoised slice in HU. Before format 3, it was a plain .npy file."""
     try:
         if not path.exists():
-            return np.asarray(np.load(path.with_suffix(".npy")))
-        with np.load(path) as stored:
-            return _in_hu(stored)
+            return np.asarray(load_npy(path.with_suffix(".npy")))
+        return _in_hu(load_npz(path))
     except (OSError, ValueError, EOFError, KeyError, BadZipFile, zlib_error) as error:
         raise UsageError(f"{path} is missing or damaged: restore it, or run again into a new folder") from error

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ldct_bench.core.array_files import load_npy
 from ldct_bench.core.errors import UsageError
 from ldct_bench.data.io import decoded, numpy_files
 from ldct_bench.data.io.slices import (
@@ -165,7 +166,7 @@ def slices_of(path: Path, kind: Format, slice_axis: int | None, wanted: Sequence
         with Image.open(path) as image:
             return [_numbered(ref, (image.height, image.width))]
     if kind == "npy":
-        return cut(ref, np.load(path, mmap_mode="r").shape, slice_axis)
+        return cut(ref, load_npy(path, mmap_mode="r").shape, slice_axis)
     from ldct_bench.data.io import tiff
 
     return cut(ref, tiff.shape_of(path), 0)

@@ -9,6 +9,7 @@ from typing import IO, Literal, NamedTuple
 
 import numpy as np
 
+from ldct_bench.core.array_files import PARSING_A_HEADER, load_npy
 from ldct_bench.data.io.stored import RawArray, stack_shape
 
 _HEADER_READERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
@@ -26,7 +27,8 @@ def _member_header(archive: zipfile.ZipFile, member: str) -> _Header | None:
     with archive.open(member) as stream:
         if not (read_header := _HEADER_READERS.get(np.lib.format.read_magic(stream))):
             return None
-        shape, is_fortran, dtype = read_header(stream)
+        with PARSING_A_HEADER:
+            shape, is_fortran, dtype = read_header(stream)
         return _Header(shape, dtype, "F" if is_fortran else "C", stream.tell())
 
 
@@ -42,7 +44,7 @@ def npz_shapes(path: Path) -> dict[str, tuple[int, ...]]:
 
 
 def npy_array(path: Path) -> RawArray:
-    mapped = np.load(path, mmap_mode="r")
+    mapped = load_npy(path, mmap_mode="r")
     order: Literal["C", "F"] = "C" if mapped.flags.c_contiguous else "F"
     return RawArray(path, stack_shape(mapped.shape), mapped.dtype, order, mapped.offset, is_mappable=True)
 
