@@ -2,9 +2,10 @@
 
 from itertools import product
 
+import imagecodecs
 import numpy as np
 import pydicom
-from pydicom import uid
+from pydicom import encaps, uid
 from scipy import ndimage
 
 from ldct_bench import Pair, Scan
@@ -50,6 +51,24 @@ def dicom(hu, z=0.0, series="1", *, slope=1, intercept=-1024, signed=False, **ta
     header.set_pixel_data(stored, "MONOCHROME2", 16, generate_instance_uid=False)
     header.update(tags)
     return header
+
+
+def compress(header, syntax):
+    """Store a slice's pixels in RLE, or in one of JPEG's syntaxes. JPEG and JPEG-LS know no sign."""
+    if syntax == uid.RLELossless:
+        return header.compress(syntax, generate_instance_uid=False)
+    stored, bits = header.pixel_array, header.BitsStored
+    if syntax == uid.JPEG2000Lossless:
+        frame = imagecodecs.jpeg2k_encode(stored, codecformat="j2k", reversible=True, bitspersample=bits)
+    elif syntax == uid.JPEGLSLossless:
+        frame = imagecodecs.jpegls_encode(stored.view("u2"))
+    else:
+        is_lossless = syntax != uid.JPEGExtended12Bit
+        options = {"lossless": True, "predictor": 1} if is_lossless else {"level": 100}
+        frame = imagecodecs.jpeg8_encode(stored.view("u2") & (2**bits - 1), bitspersample=bits, **options)
+    header.add_new("PixelData", "OB", encaps.encapsulate([bytes(frame)]))
+    header["PixelData"].is_undefined_length, header.file_meta.TransferSyntaxUID = True, syntax
+    return None
 
 
 def save(header, path):

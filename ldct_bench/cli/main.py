@@ -1,18 +1,23 @@
 """The `ldct-bench` command."""
 
-import io
 import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from cyclopts import App, CycloptsError, Parameter
 
 from ldct_bench.cli import comparing, models, publishing, scans
+from ldct_bench.cli.code_pages import make_readable
+from ldct_bench.core import system
 from ldct_bench.core.errors import MethodError, UsageError
+from ldct_bench.core.held_files import is_held_open
 from ldct_bench.core.memory import reuse_pages
 from ldct_bench.core.version import __version__
+from ldct_bench.core.windows_paths import refuse_too_long
 
+_RESUMES = "the same command resumes"
 app = App(
     name="ldct-bench",
     help="Train and compare low-dose CT denoisers.",
@@ -49,8 +54,10 @@ app.command(plugin)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line. The exit status is 0 for success, 1 if some job failed, and 2 for bad usage or input."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    make_readable(sys.stdout)
+    make_readable(sys.stderr)
+    if arguments is None and system.IS_WINDOWS:
+        arguments = system.expanded(sys.argv[1:])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     reuse_pages()
     try:
@@ -83,17 +90,28 @@ def _status_of(arguments: Sequence[str] | None) -> int:
     except BrokenPipeError:
         raise
     except OSError as error:
-        from ldct_bench.core.files import is_disk_full
-
-        message = ": ".join(filter(None, (str(error.strerror or error), str(error.filename or ""))))
-        if is_disk_full(error):
-            message += ". The disk or your quota is full. Saved work is intact: make room, and the same command resumes"
-        return _fail(message, 1)
+        return _fail(_explained(error), 1)
     except KeyboardInterrupt:
         return _fail(
             "interrupted. The work of a run or a download so far is saved, and the same command resumes it", 130
         )
     return int(status or 0)
+
+
+def _explained(error: OSError) -> str:
+    from ldct_bench.core.files import is_disk_full
+
+    if is_held_open(error):
+        held = f"a file in {error.filename}" if Path(error.filename).is_dir() else error.filename
+        return f"{held} is open in another program. Saved work is intact: close it there, and {_RESUMES}"
+    try:
+        refuse_too_long(Path(str(error.filename)), len("12345678.123"))  # which Windows leaves free in a folder
+    except UsageError as too_long:
+        return str(too_long)
+    message = ": ".join(filter(None, (str(error.strerror or error), str(error.filename or ""))))
+    if is_disk_full(error):
+        message += f". The disk or your quota is full. Saved work is intact: make room, and {_RESUMES}"
+    return message
 
 
 def _fail(message: str, status: int) -> int:

@@ -3,27 +3,36 @@
 import errno
 import hashlib
 import io
+import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic_core import to_json
 
+from ldct_bench.core.held_files import move
+from ldct_bench.core.windows_paths import refuse_unwritable
+
+_TEMPORARY_CHARACTERS = 8
+"""What a temporary name adds."""
+
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, rename: Callable[[Path, Path], object] = move) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which becomes `path` if the block succeeds."""
+    refuse_unwritable(path, _TEMPORARY_CHARACTERS)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{os.getpid()}-{path.name}")
     try:
         yield temporary
-        temporary.replace(path)
+        rename(temporary, path)
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(FileNotFoundError, PermissionError):
+            temporary.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -36,6 +45,12 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
+
+
+def write_status(path: Path, value: Any) -> None:
+    """Write JSON that only tells how far a job is. While a reader holds the file, it keeps its last value."""
+    with suppress(PermissionError), replacing(path, Path.replace) as temporary:
+        temporary.write_bytes(json.dumps(value).encode())
 
 
 def write_array(path: Path, array: np.ndarray) -> None:
@@ -52,7 +67,8 @@ def remove_leftovers(folder: Path) -> None:
     """Delete the temporary files of processes that were killed."""
     for path in folder.rglob(".[0-9]*-*"):
         if re.fullmatch(r"\.\d+-.+\.(npy|npz|json|csv|safetensors|pdf|png)", path.name):
-            path.unlink()
+            with suppress(PermissionError):
+                path.unlink()
 
 
 def digest(*values: Any) -> str:

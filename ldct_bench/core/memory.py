@@ -27,7 +27,7 @@ def free_host_bytes() -> int:
     import psutil
 
     files = [Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")]
-    limits = [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    limits = [int(text) for file in files if file.exists() and (text := file.read_bytes().strip()).isdigit()]
     per_cpu_mb, cpus, per_node_mb = (
         int(os.environ.get(f"SLURM_{name}", 0)) for name in ("MEM_PER_CPU", "CPUS_ON_NODE", "MEM_PER_NODE")
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from ldct_bench.core.files import replacing
+from ldct_bench.core.files import write_status
 
 if TYPE_CHECKING:
     from rich.progress import TaskID
@@ -98,8 +98,7 @@ class ProgressFile:
     def __call__(self, phase: str, done: int, total: int) -> None:
         if phase != self._last[0] or time.monotonic() > self._last[1] + 0.5:
             self._last = (phase, time.monotonic())
-            with replacing(self._path) as temporary:
-                temporary.write_text(json.dumps([phase, done, total]))
+            write_status(self._path, [phase, done, total])
 
 
 class PhaseProgress(NamedTuple):

@@ -13,6 +13,9 @@ from typing import Any
 from ldct_bench.core.errors import UsageError
 
 _FORMULA_START = re.compile(r"\s*[=+\-@]|['\t\r]")
+_ESCAPED_PATH = re.compile(r"""(?m)^[^#'\n]*?("(?:[A-Za-z]:|\.\.?)\\[bfnrt][^"\n]*")""")
+"""Such as "D:\\new\\test", which is valid TOML for a line break and a tab."""
+_PATH_HINT = "; write paths with / or in 'single quotes'"
 _NOT_IN_TEXT = re.compile(rb"[\x00-\x08]|^%PDF-")
 MOST_TOML_LEVELS = 32
 
@@ -74,10 +77,12 @@ def parse_toml(text: str, where: str) -> dict[str, Any]:
     try:
         tables = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        hint = "; write paths with / or in 'single quotes'" if re.search("[Ee]scaped|hex value", str(error)) else ""
+        hint = _PATH_HINT if re.search("[Ee]scaped|hex value", str(error)) else ""
         raise UsageError(f"{where} is not valid TOML: {error}{hint}") from None
     except (RecursionError, ValueError):  # Python's own limits on depth and digits
         raise _outsized(where) from None
+    if path := _ESCAPED_PATH.search(text):
+        raise UsageError(f"{where}: TOML takes the \\ in {path[1]} for an escape{_PATH_HINT}")
     return within_limits(tables, where)
 
 

@@ -21,7 +21,7 @@ def cores() -> int:
     if sys.platform != "linux":
         return os.cpu_count() or 1
     count = len(os.sched_getaffinity(0))
-    quota, period = _QUOTA.read_text().split() if _QUOTA.exists() else ("max", "")
+    quota, period = _QUOTA.read_text(encoding="ascii").split() if _QUOTA.exists() else ("max", "")
     return count if quota == "max" else min(count, max(1, int(quota) // int(period)))
 
 

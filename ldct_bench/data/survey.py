@@ -13,6 +13,7 @@ from pydantic import Field, field_validator
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.settings import Settings, validated
+from ldct_bench.core.windows_paths import refuse_too_long
 from ldct_bench.data.io import arrays, dicom, hounsfield
 from ldct_bench.data.io.images import decode_side_by_side, reading
 from ldct_bench.data.io.output_folder import is_half_moved
@@ -172,6 +173,7 @@ def _holds_projections(folder: Path, names: list[str]) -> bool:
 
 def _files(root: Path, passed_over: Counter[str]) -> list[Path]:
     def refuse(error: OSError) -> None:
+        refuse_too_long(Path(error.filename), len("/*"))
         raise UsageError(f"cannot list {error.filename}: {error.strerror}. Check its permissions")
 
     files: list[Path] = []
@@ -261,6 +263,7 @@ def survey_path(
     progress: Callable[[str, int, int], None] = lambda *_: None,
 ) -> Survey:
     """Read the headers of a file, or of every file under a folder, or under these `subfolders` of it."""
+    refuse_too_long(path)
     if not path.exists():
         raise UsageError(f"{path} does not exist: check the path")
     if path.is_file() and path.name.lower().endswith(_ARCHIVES):
@@ -272,6 +275,7 @@ def survey_path(
     files = [file for top in tops for file in _files(top, survey.passed_over)] if root.is_dir() else [root]
     for done, file in enumerate(files):
         progress("reading headers", done, len(files))
+        refuse_too_long(file)
         also_for_other_things = arrays.SUFFIXES.get(file.suffix.lower()) in (*arrays.CONTAINERS, "itk", "png")
         if also_for_other_things and file != root and _MASK_NAME.search(file.name):
             survey.passed_over["masks and segmentations"] += 1

@@ -1,6 +1,5 @@
 """Whether a run has a bundle's test slices, and gives its scores on them."""
 
-import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ldct_bench.core.names import counted
+from ldct_bench.core.system import command_line
 from ldct_bench.evaluation import same_slices
 from ldct_bench.evaluation.summary import keyed
 from ldct_bench.metrics.scores import METRICS
@@ -31,7 +31,7 @@ def repeat_command(bundle: Results, file_name: str) -> str:
         words += [flag, str(settings["dataset"][key])] if key in settings["dataset"] else []
     for key, flag in {"plugins": "--plugin", "definitions": "--config"}.items():
         words += [flag, PLUGIN_FILES[key]] if settings[key] and has_weights(bundle.folder) else []
-    return shlex.join([*words, *(["--masks", "MASKS"] if bundle.scoring.masks else [])])
+    return command_line(*words, *(["--masks", "MASKS"] if bundle.scoring.masks else []))
 
 
 @dataclass(frozen=True)

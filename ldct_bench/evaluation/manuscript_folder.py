@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_bytes, write_text
+from ldct_bench.core.held_files import remove
 
 FILES = (
     *("table.tex", "table.csv", "figure.tex", "figure.pdf", "figure.png", "profile.csv"),
@@ -50,5 +51,5 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> dict[Path, Path]:
     for name, path in targets.items():
         write_bytes(path, files[name])
     for path in unedited - set(targets.values()):
-        path.unlink()
+        remove(path)
     return {folder / name: path for name, path in targets.items() if path != folder / name}

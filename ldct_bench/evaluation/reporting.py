@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ldct_bench import registry
 from ldct_bench.core.files import write_text
+from ldct_bench.core.held_files import is_held_open, move, remove
 from ldct_bench.core.progress import Display
 from ldct_bench.evaluation.paper_data import departures_from_paper
 from ldct_bench.evaluation.results import Results
@@ -47,18 +48,32 @@ def replace_reports(folder: Path, write: Callable[[Path], None]) -> list[Path]:
     """Have reports written into a draft, move them into `folder`, and return their files.
 
     What earlier reports wrote goes; what the user put beside it, such as a compiled PDF, stays.
+
+    Raises:
+        PermissionError: Another program holds a file. All the others are up to date.
     """
     draft, listing = folder.with_name(".report"), folder / ".written"
-    shutil.rmtree(draft, ignore_errors=True)
+    remove(draft)
     draft.mkdir()
     write(draft)
-    for name in listing.read_text().splitlines() if listing.exists() else ():
-        if (old := (folder / name).resolve()).is_relative_to(folder.resolve()):
-            old.unlink(missing_ok=True)
-    written = sorted(path.relative_to(draft) for path in draft.rglob("*") if path.is_file())
-    for path in written:
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (draft / path).replace(folder / path)
-    listing.write_text("\n".join(path.as_posix() for path in written))
-    shutil.rmtree(draft)
-    return [folder / path for path in written]
+    written = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
+    earlier = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
+    outdated = [name for name in {*earlier} - {*written} if (folder / name).resolve().is_relative_to(folder.resolve())]
+    write_text(listing, "\n".join([*written, *outdated]))
+    denials = []
+    for name in (*outdated, *written):
+        try:
+            if name in outdated:
+                remove(folder / name)
+            else:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                move(draft / name, folder / name)
+        except PermissionError as denial:
+            if not is_held_open(denial):
+                raise
+            denials.append(denial)
+    shutil.rmtree(draft, ignore_errors=True)
+    if denials:
+        raise denials[0]
+    write_text(listing, "\n".join(written))
+    return [folder / name for name in written]

@@ -11,6 +11,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ldct_bench.core.files import digest
+from ldct_bench.core.held_files import remove
 from ldct_bench.core.masks import WHOLE, SliceMasks
 from ldct_bench.core.scan import Image
 from ldct_bench.core.threads import A, B, in_threads
@@ -214,7 +215,7 @@ def score_run(run: RunFolder, progress: Callable[[str, int, int], None], device:
     if scoring.has_radiomics:
         tables[RADIOMICS] = _radiomics_table(run, jobs, progress)
     else:
-        (run.path / f"{RADIOMICS}.csv").unlink(missing_ok=True)
+        remove(run.path / f"{RADIOMICS}.csv")
     for name, table in tables.items():
         write_table(run.path / f"{name}.csv", table)
     run.tables_of(jobs, "tables", scoring.asked(*scoring.metrics)).stamp(run.path / f"{name}.csv" for name in tables)

@@ -1,6 +1,5 @@
 """Methods of one run or of several, on the test slices that those share."""
 
-import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ import pandas as pd
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.masks import WHOLE
 from ldct_bench.core.names import canonical
+from ldct_bench.core.system import command_line
 from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation import same_slices
 from ldct_bench.evaluation.summary import PLACE, Block, Method, Summary
@@ -130,7 +130,7 @@ def shared_pairs(first: Summary, other: Summary, doses: Sequence[float | None]) 
 
 def command_on(command: str, run: Path, *flags: str) -> str:
     """Write a command on a run, for a message."""
-    return f"`{shlex.join(['ldct-bench', command, str(run), *flags])}`"
+    return f"`{command_line('ldct-bench', command, run, *flags)}`"
 
 
 def report_command(run: Path, *flags: str) -> str:

@@ -1,7 +1,6 @@
 """The device that jobs run on, and what they use of it."""
 
 import ctypes
-import os
 import platform
 import re
 import sys
@@ -16,7 +15,7 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.threads import cores
 from ldct_bench.core.version import __version__
 from ldct_bench.denoisers.denoiser import Denoiser
-from ldct_bench.execution import gpu_check
+from ldct_bench.execution import gpu_check, nvidia
 
 Warn = Callable[[Sequence[str]], None]
 LEAST_FREE_BYTES, RECIPE_BYTES = 1e9, 16e9
@@ -38,9 +37,12 @@ def listed_devices(names: str, warn: Warn) -> list[str]:
         warn(["Apple's GPU is untried: compare a short run with one on --device cpu"])
         return [names]
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not count and nvidia.has_unused_card(torch_has_cuda=bool(torch.version.cuda)):
+        cannot = f"torch {torch.__version__} cannot use this machine's NVIDIA card"
+        if names != "auto":
+            raise UsageError(f"{cannot}. {nvidia.remedy()}, or use --device cpu")
+        warn([f"{cannot}, so the CPU is used. {nvidia.remedy()}"])
     if names == "auto" and not count:
-        if Path("/dev/nvidia0").exists() and "CUDA_VISIBLE_DEVICES" not in os.environ:
-            warn([f"this torch cannot use the machine's GPU, so the CPU is used. {gpu_check.WHAT_TO_INSTALL}"])
         return ["cpu"]
     numbers = [int(number) for number in re.findall(r"\d+", names)] or range(max(1, count))
     if max(numbers) >= count:
@@ -90,6 +92,17 @@ def device_for(kind: type[Denoiser], offered: str) -> str:
     return offered if kind.uses_device and not (offered == "mps" and kind.needs_float64) else "cpu"
 
 
+def _processor_name() -> str:
+    if sys.platform == "win32":
+        import winreg
+
+        place = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
+        with suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, place) as key:
+            return str(winreg.QueryValueEx(key, "ProcessorNameString")[0]).strip()
+    description = Path("/proc/cpuinfo").read_text(encoding="utf-8") if sys.platform == "linux" else ""
+    return model[1] if (model := re.search(r"model name\s*: (.+)", description)) else ""
+
+
 def device_name(device: str) -> str:
     if device == "mps":
         return "Apple GPU (untried)"
@@ -97,10 +110,7 @@ def device_name(device: str) -> str:
         import torch
 
         return str(torch.cuda.get_device_name(device))
-    model = None
-    if sys.platform == "linux":
-        model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
-    name = model[1] if model else platform.processor() or platform.machine()
+    name = _processor_name() or platform.processor() or platform.machine()
     return f"{name}, 1 core" if cores() == 1 else f"{name}, {cores()} cores"
 
 
@@ -116,7 +126,7 @@ def peak_gpu_mb(device: str) -> float:
 def peak_resident_mb() -> float:
     """Return this process's peak of memory, libraries included."""
     if sys.platform == "linux":  # getrusage would report the parent's peak where that is higher
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+        return int(re.findall(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())[0]) * 1024 / 1e6
     if sys.platform == "win32":
         return float(psutil.Process().memory_info().peak_wset) / 1e6
     import resource
@@ -134,7 +144,7 @@ def forget_peak(device: str) -> None:
     elif platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
         with suppress(OSError):
-            Path("/proc/self/clear_refs").write_text("5")  # proc(5)
+            Path("/proc/self/clear_refs").write_bytes(b"5")  # proc(5)
 
 
 def versions() -> dict[str, str]:

@@ -71,13 +71,13 @@ class ForkServer:
         with suppress(OSError):
             self._connection.send((number, order))
 
-    def fork(self, arguments: Sequence[str], stdout: str, stderr: str) -> Forked:
+    def fork(self, arguments: Sequence[str], log: str) -> Forked:
         number, status = next(self._numbers), Future[int]()
         with self._lock:
             self._statuses[number] = status
             if not self.is_alive:
                 status.set_result(_KILLED)
-        self.tell(number, (arguments, stdout, stderr))
+        self.tell(number, (arguments, log))
         return Forked(self, number, status)
 
     def close(self) -> None:
@@ -105,13 +105,13 @@ def serve(fd: int) -> list[str]:
                 if number in children:
                     os.kill(children[number], order)
                 continue
-            arguments, *files = order
+            arguments, log = order
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of BLAS's idle threads
                 children[number] = os.fork()
             if not children[number]:
                 connection.close()
-                for stream, file in enumerate(files, start=1):
-                    os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND), stream)
+                for stream in (1, 2):
+                    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
                 for kind, handler in handlers.items():
                     signal.signal(kind, handler)
                 return [*arguments, str(os.getppid())]

@@ -1,7 +1,6 @@
 """Proof that a GPU computes and has room. torch also lists those that it has no kernels for, and full ones."""
 
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +8,11 @@ from pathlib import Path
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
+from ldct_bench.core.held_files import temporary_folder
+from ldct_bench.execution import nvidia
 from ldct_bench.execution.process import Process
 
 LIMIT_SECONDS = 300
-WHAT_TO_INSTALL = (
-    "Install a torch that is built for this card and driver, from pytorch.org/get-started/locally; "
-    "cards before 2018 need a build for CUDA 12.6 or earlier"
-)
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class Verdict:
 
 
 def _fault(what: str) -> Verdict:
-    return Verdict(f"does not compute ({what}). {WHAT_TO_INSTALL}")
+    return Verdict(f"does not compute ({what}). {nvidia.remedy()}")
 
 
 def check_in_this_process(device: str) -> Verdict:
@@ -67,9 +64,9 @@ def _verdict(process: Process, answer: Path) -> Verdict:
 
 def check_in_subprocesses(devices: Sequence[str]) -> list[Verdict]:
     """Check each GPU in a process of its own, so that this one holds no memory there, and survives a crash."""
-    with tempfile.TemporaryDirectory() as scratch:
-        requests = [_Request(device, Path(scratch, f"{number}.json")) for number, device in enumerate(devices)]
-        processes = [Process(_work, request, Path(scratch, "log.txt"), 1) for request in requests]
+    with temporary_folder() as scratch:
+        requests = [_Request(device, scratch / f"{number}.json") for number, device in enumerate(devices)]
+        processes = [Process(_work, request, scratch / "log.txt", 1) for request in requests]
         try:
             return [_verdict(process, request.answer) for process, request in zip(processes, requests, strict=True)]
         finally:

@@ -1,7 +1,6 @@
 """Runs jobs on this machine, side by side: one on each GPU, and on the CPU as many as cores and memory allow."""
 
 import math
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -9,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ldct_bench import registry
+from ldct_bench.core.held_files import temporary_folder
 from ldct_bench.core.memory import free_host_bytes
 from ldct_bench.core.progress import Display
 from ldct_bench.execution.devices import RECIPE_BYTES, device_for
@@ -91,7 +91,7 @@ class LocalExecutor:
             [(job, self._needs(job, preset)) for job in (run.job(job).read() for job in jobs)],
             list[_Running](),
         )
-        with tempfile.TemporaryDirectory() as scratch, Starter() as starter:
+        with temporary_folder() as scratch, Starter() as starter:
             for threads in {job.threads for job, needs in waiting if _has_torch_on_the_cpu(job, needs)}:
                 starter.import_torch_ahead(threads)
             try:
@@ -100,7 +100,7 @@ class LocalExecutor:
                         place := machine.next_to_start([needs for _, needs in waiting], _taken(running))
                     ) is not None:
                         job, needs = waiting.pop(place)
-                        request = self._request(run, job, running, Path(scratch))
+                        request = self._request(run, job, running, scratch)
                         process = JobProcess(request, starter if _has_torch_on_the_cpu(job, needs) else None)
                         running.append(_Running(job, needs, process, time.monotonic()))
                     if all(needs.uses_gpu for _, needs in waiting):

@@ -5,25 +5,30 @@ Jobs, tuning trials, physics and the timing of a dry run all go through `Process
 
 import errno
 import gc
+import math
 import os
 import pkgutil
+import shutil
 import signal
 import sys
-import tempfile
 import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, Popen, TimeoutExpired
 from typing import Self, TypeVar, get_type_hints
 
+import psutil
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
+from ldct_bench.core import system
 from ldct_bench.core.errors import BusyError, MethodError
 from ldct_bench.core.files import is_disk_full
+from ldct_bench.core.held_files import is_held_open, read_bytes, temporary_folder
 from ldct_bench.core.memory import reuse_pages
 from ldct_bench.execution import fork_server
 from ldct_bench.execution.fork_server import Forked, ForkServer
@@ -33,7 +38,10 @@ R = TypeVar("R")
 FAILED = 1
 # Exit statuses after which the work has not failed, and can be resumed.
 DISK_FULL, BUSY, STOPPED = 74, 75, 130
-SAVING_SECONDS = 120
+SAVING_SECONDS, _WATCH_SECONDS = 120, 0.1
+# Windows' NTSTATUS values, which a process that it ends has as its exit status.
+_WINDOWS_CRASH, _WINDOWS_CTRL_C = 0xC0000000, 0xC000013A
+_WINDOWS_CRASHES = {0xC0000005: "an access violation", 0xC0000017: "no memory left", 0xC00000FD: "a stack overflow"}
 _COMMAND = (sys.executable, "-P", "-m", "ldct_bench.execution.process")
 _DEFAULTS = {
     # An idle thread soon sleeps. Spinning, it would take the core from the thread that it waits for.
@@ -43,6 +51,8 @@ _DEFAULTS = {
     # Huge pages for large tensors: fetching small ones took a quarter of WavResNet's time per slice.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     "PYTORCH_ENABLE_MPS_FALLBACK": "1",
+    # On Windows, Intel's Fortran library would answer Ctrl-C by aborting, before the job has saved.
+    "FOR_DISABLE_CONSOLE_CTRL_HANDLER": "1",
 }
 
 
@@ -53,7 +63,27 @@ def job_environment(threads: int) -> dict[str, str]:
     """
     counts = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    return _DEFAULTS | dict(os.environ) | counts | {"MKL_DYNAMIC": "false", "PYTHONPATH": search_path}
+    fixed = {"MKL_DYNAMIC": "false", "PYTHONPATH": search_path, "PYTHONIOENCODING": "utf-8:backslashreplace"}
+    return _DEFAULTS | dict(os.environ) | counts | fixed
+
+
+@dataclass(frozen=True)
+class _Mailbox:
+    """The files through which a process and its command speak. A request may be too long for a command line."""
+
+    folder: Path
+
+    @property
+    def request(self) -> Path:
+        return self.folder / "request.json"
+
+    @property
+    def stop(self) -> Path:
+        return self.folder / "stop"
+
+    @property
+    def cause(self) -> Path:
+        return self.folder / "cause.txt"
 
 
 class Starter:
@@ -84,29 +114,34 @@ class Process:
     def __init__(
         self, work: Callable[[R], None], request: R, log: Path, threads: int, starter: Starter | None = None
     ) -> None:
-        arguments = [f"{work.__module__}:{work.__name__}", to_json(request).decode()]
-        self._reply = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        self._stated_cause = ""
+        self._cleanup, self._stated_cause = ExitStack(), ""
+        self._mailbox = _Mailbox(self._cleanup.enter_context(temporary_folder()))
+        self._mailbox.request.write_bytes(to_json(request))
+        arguments = [f"{work.__module__}:{work.__name__}", str(self._mailbox.folder)]
         self._child: Popen[bytes] | Forked
         with log.open("ab") as output:
             if server := starter and starter.import_torch_ahead(threads):
-                self._child = server.fork(arguments, self._reply.name, str(log))
+                self._child = server.fork(arguments, str(log))
             else:
                 command, environment = [*_COMMAND, *arguments, str(os.getpid())], job_environment(threads)
-                self._child = Popen(command, stdin=DEVNULL, stdout=self._reply, stderr=output, env=environment)
+                self._child = Popen(command, stdin=DEVNULL, stdout=output, stderr=output, env=environment)
 
     @property
     def status(self) -> int | None:
         return self._child.returncode
 
     def has_ended(self, wait_seconds: float | None) -> bool:
-        with suppress(TimeoutExpired):
-            self._child.wait(wait_seconds)
-        if self.status is not None and not self._reply.closed:
-            with self._reply:
-                self._reply.seek(0)
-                self._stated_cause = self._reply.read().decode(errors="replace")
-        return self.status is not None
+        deadline = time.monotonic() + (math.inf if wait_seconds is None else wait_seconds)
+        while True:
+            with suppress(TimeoutExpired):  # on Windows, Ctrl-C does not end a wait
+                self._child.wait(min(max(0, deadline - time.monotonic()), _WATCH_SECONDS))
+            if self.status is not None or time.monotonic() >= deadline:
+                break
+        if self.status is None:
+            return False
+        with self._cleanup, suppress(FileNotFoundError):
+            self._stated_cause = read_bytes(self._mailbox.cause).decode(errors="replace")
+        return True
 
     def cause(self, of_a_kill: str = "") -> str:
         """Say why the ended process failed: its error, or else `of_a_kill`, or else how it ended."""
@@ -115,8 +150,10 @@ class Process:
             return self._stated_cause
         if of_a_kill:
             return of_a_kill
-        if self.status == STOPPED:
+        if self.status in (STOPPED, _WINDOWS_CTRL_C):
             return "its process was told to stop"
+        if self.status >= _WINDOWS_CRASH:
+            return f"its process crashed with {_WINDOWS_CRASHES.get(self.status, 'an error')} (0x{self.status:08X})"
         if self.status >= 0:
             return f"its process exited with status {self.status}"
         killed = f"its process was killed by {signal.Signals(-self.status).name}"
@@ -134,7 +171,10 @@ class Process:
         self.has_ended(None)
 
     def ask_to_stop(self) -> None:
-        if sys.platform != "win32":  # there this would kill it, and the console's Ctrl-C has reached it anyway
+        if system.IS_WINDOWS:  # which has no signal that a process could answer by saving
+            with suppress(OSError):
+                self._mailbox.stop.touch()
+        else:
             self._child.terminate()
 
     def stop(self) -> None:
@@ -147,6 +187,8 @@ class Process:
 
 
 def _one_line(error: Exception) -> str:
+    if isinstance(error, OSError) and is_held_open(error):
+        return f"{error.filename} is open in another program: close it there, and the same command resumes"
     text = str(error) if isinstance(error, MethodError) else f"{type(error).__name__}: {error}"
     line = " ".join(text.split())[:600]
     torch = sys.modules.get("torch")
@@ -155,28 +197,41 @@ def _one_line(error: Exception) -> str:
     return line
 
 
-def _exit_when_orphaned(parent: int) -> None:
-    """Exit as soon as the parent has.
+def _is_at_work(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and (system.IS_WINDOWS or process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
 
-    A killed command frees the run folder's lock, so its child must stop writing there.
+
+def _watch(parent_pid: int, mailbox: _Mailbox) -> None:
+    """Pass on a request to stop. As soon as the parent has ended, end this process and all that it has started.
+
+    A killed command frees the run folder's lock, so nothing of it may go on writing there. The parent is known by its
+    number, since Windows keeps a dead one as the parent, and starts Python through a launcher.
     """
-
-    def watch() -> None:
-        while sys.platform == "win32" or os.getppid() == parent:  # Windows starts Python through a launcher
-            time.sleep(0.1)
+    with suppress(psutil.NoSuchProcess):
+        parent, was_told = psutil.Process(parent_pid), False
+        while _is_at_work(parent):
+            if not was_told and (was_told := mailbox.stop.exists()):
+                signal.raise_signal(signal.SIGINT)
+            time.sleep(_WATCH_SECONDS)
+    try:
+        for descendant in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                descendant.kill()
+        shutil.rmtree(mailbox.folder, ignore_errors=True)
+    finally:
         os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
 
-
-def _child(work_name: str, request_json: str, parent: str) -> int:
-    reply = os.dup(1)
-    os.dup2(2, 1)  # whatever a method prints goes into the log
-    _exit_when_orphaned(int(parent))
+def _child(work_name: str, mailbox_folder: str, parent_pid: str) -> int:
+    mailbox = _Mailbox(Path(mailbox_folder))
+    threading.Thread(target=_watch, args=(int(parent_pid), mailbox), daemon=True).start()
     reuse_pages()
     try:
         work = pkgutil.resolve_name(work_name)
-        work(TypeAdapter(get_type_hints(work)["request"]).validate_json(request_json))
+        work(TypeAdapter(get_type_hints(work)["request"]).validate_json(read_bytes(mailbox.request)))
     except KeyboardInterrupt:
         return STOPPED
     except BusyError:
@@ -185,7 +240,7 @@ def _child(work_name: str, request_json: str, parent: str) -> int:
         if is_disk_full(error):
             return DISK_FULL
         traceback.print_exc()
-        os.write(reply, _one_line(error).encode(errors="replace"))
+        mailbox.cause.write_bytes(_one_line(error).encode(errors="replace"))
         return FAILED
     return 0
 

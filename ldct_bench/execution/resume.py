@@ -14,9 +14,11 @@ from typing import Any
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import remove_leftovers, write_bytes
+from ldct_bench.core.held_files import move, remove
+from ldct_bench.core.windows_paths import portable, refuse_unwritable
 from ldct_bench.registry import dependencies
 from ldct_bench.registry.models import would_fit_alike
-from ldct_bench.store.folder import JobFolder, RunFolder
+from ldct_bench.store.folder import JOB_CHARACTERS, JobFolder, RunFolder
 from ldct_bench.store.outputs import is_readable
 from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord, RunRecord
 
@@ -55,11 +57,13 @@ def holds_work(run: RunFolder, job: JobRecord) -> bool:
 def discard_unusable(folder: JobFolder, job: JobRecord) -> None:
     """Leave only what belongs to the job's stage, so that every output found later is that of the stored weights."""
     remove_leftovers(folder.path)
-    unusable = folder.checkpoints if stage_of(folder, job) >= Stage.FITTED else folder.outputs
-    shutil.rmtree(unusable, ignore_errors=True)
+    if stage_of(folder, job) >= Stage.FITTED:
+        shutil.rmtree(folder.checkpoints, ignore_errors=True)  # nothing reads them any more
+    else:
+        remove(folder.outputs)
     for output in () if job.costs else folder.outputs.glob("*.npz"):
         if not is_readable(output):
-            output.unlink()
+            remove(output)
 
 
 def _is_reusable(run: RunFolder, earlier: JobRecord, job: JobRecord) -> bool:
@@ -117,18 +121,21 @@ class Reuse:
         Args:
             planned: Each job with its model's weights, or else with those that its training starts from.
         """
+        for job, _ in planned:
+            refuse_unwritable(self.run.job(job).path, JOB_CHARACTERS)
         for old in self.outdated:
+            path = self.run.job(old).path
             if holds_work(self.run, old):
                 (self.run.path / "superseded").mkdir(exist_ok=True)
-                self.run.job(old).path.rename(self.run.path / "superseded" / f"{old.name}.{time.time_ns()}")
+                move(path, self.run.path / "superseded" / f"{portable(old.name)}.{time.time_ns()}")
             else:
-                shutil.rmtree(self.run.job(old).path)
+                remove(path)
         return [job for job, weights in planned if self._prepare(job, weights)]
 
     def _prepare(self, job: JobRecord, weights: Path | None) -> bool:
         folder = self.run.job(job)
         if not (earlier := self.kept.get(job.name)):
-            shutil.rmtree(folder.path, ignore_errors=True)
+            remove(folder.path)
             if weights:
                 write_bytes(folder.weights if job.model else folder.start, weights.read_bytes())
             if job.model:
@@ -143,7 +150,7 @@ class Reuse:
             earlier.threads = earlier.threads if earlier.threads and holds_work(self.run, earlier) else job.threads
             earlier.status, earlier.cause, earlier.notes = "pending", "", []
         if job.name in self._untested:
-            shutil.rmtree(folder.outputs, ignore_errors=True)
+            remove(folder.outputs)
         if earlier != folder.read():
             folder.write(earlier)
         return earlier.status == "pending"
@@ -166,6 +173,5 @@ def refuse_mixing(run: RunFolder, *, in_use: bool, evaluating: bool = False, **o
 def discard_other_data(run: RunFolder, data_fingerprint: str) -> None:
     """Clear a folder that `refuse_mixing` has passed, and that so holds no work on other data."""
     if run.has(RunRecord) and run.read(RunRecord).data_fingerprint != data_fingerprint:
-        for stale in ("images", "jobs"):
-            shutil.rmtree(run.path / stale, ignore_errors=True)
-        (run.path / "scoring.json").unlink(missing_ok=True)
+        for stale in ("images", "jobs", "scoring.json"):
+            remove(run.path / stale)

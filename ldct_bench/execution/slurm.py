@@ -77,7 +77,7 @@ def queued(run: RunFolder) -> dict[str, Queued]:
     users, prefix = ",".join(sorted(_submitters(run))), _prefix(run)
     command = ["squeue", "--noheader", "--all", f"--user={users}", "--states=all", "--format=%A %T %j"]
     unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
-    answer = subprocess.run(command, capture_output=True, text=True, errors="replace", env=unfiltered)
+    answer = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", env=unfiltered)
     if answer.returncode:
         raise UsageError(f"squeue failed ({' '.join(answer.stderr.split())}): try again once SLURM answers")
     rows = [line.split(maxsplit=2) for line in answer.stdout.splitlines() if f" {prefix}" in line]

@@ -11,18 +11,21 @@ from typing import Any
 
 from ldct_bench import registry
 from ldct_bench.core.files import write_text
+from ldct_bench.core.held_files import read_bytes
 from ldct_bench.core.import_scopes import is_installed
+from ldct_bench.core.windows_paths import relative_name
 from ldct_bench.registry.fingerprints import fingerprint
 from ldct_bench.store.folder import JobFolder
 from ldct_bench.store.records import JobRecord
 
-_NO_INPUTS = ("<", "/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
+_WINDOWS_FOLDER = os.environ.get("SYSTEMROOT", "C:\\Windows") + "\\"
+_NO_INPUTS = ("<", "/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/", _WINDOWS_FOLDER)
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 
 def recorded(folder: JobFolder) -> dict[str, str]:
     """Return the files' hashes, by their paths from the folder of the method's file."""
-    return dict(json.loads(folder.dependencies.read_bytes()))
+    return dict(json.loads(read_bytes(folder.dependencies)))
 
 
 def changed(folder: JobFolder, source_folder: str, method: str) -> list[str]:
@@ -65,7 +68,7 @@ def record(folder: JobFolder, job: JobRecord, package: str) -> None:
 
     def note(file: str, *, is_written: bool) -> None:
         path = Path(file).absolute()  # a link stays one, since it may be pointed elsewhere
-        name = os.path.relpath(path, job.source_folder) if path.drive == Path(job.source_folder).drive else str(path)
+        name = relative_name(path, Path(job.source_folder))
         is_new = name not in handled and name not in hashes
         handled.add(name)
         if is_written and hashes.pop(name, ""):  # its own log or cache

@@ -15,6 +15,7 @@ import cloudpickle
 from ldct_bench import registry
 from ldct_bench.core.files import digest, file_hash, write_bytes
 from ldct_bench.core.import_scopes import imported_files, plugin_file, scope_of
+from ldct_bench.core.windows_paths import portable
 from ldct_bench.denoisers.denoiser import Denoiser
 from ldct_bench.metrics.metric import Metric
 from ldct_bench.registry.fingerprints import fingerprint
@@ -54,7 +55,7 @@ def source_of(kind: type[Denoiser], scratch: Path | None = None) -> Source:
     if not scratch or (kind.__module__ != "__main__" and "<locals>" not in kind.__qualname__):
         return Source("module", kind.__module__)
     # It passes through this process's private folder, never through the run folder.
-    write_bytes(path := scratch / f"{kind.name}.pickle", cloudpickle.dumps(kind))
+    write_bytes(path := scratch / portable(f"{kind.name}.pickle"), cloudpickle.dumps(kind))
     return Source("pickle", str(path))
 
 

@@ -18,6 +18,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import is_disk_full
+from ldct_bench.core.held_files import remove, temporary_folder
 from ldct_bench.core.version import __version__
 from ldct_bench.store.bundle_checks import check_contents
 from ldct_bench.store.folder import RunFolder
@@ -186,11 +187,11 @@ def unpacked_beside(file: Path) -> Path:
     folder = file.with_name(f"{file.stem}-unpacked")
     if folder.exists() and not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} exists and is no unpacked bundle: move it away, or rename {file.name}")
-    with tempfile.TemporaryDirectory() as scratch:
-        members = _members_in(opened(file, Path(scratch), with_weights=True).path)
+    with temporary_folder() as scratch:
+        members = _members_in(opened(file, scratch, with_weights=True).path)
         for name, earlier in _members_in(folder).items():
             if name != MANIFEST:
-                earlier.unlink()
+                remove(earlier)
         for name in sorted(members, key=lambda name: name != MANIFEST):  # which claims the folder
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(members[name], folder / name)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
@@ -16,9 +15,12 @@ from filelock import FileLock, Timeout
 from ldct_bench.core.array_files import load_npy
 from ldct_bench.core.errors import BusyError, UsageError
 from ldct_bench.core.files import digest, write_text
+from ldct_bench.core.held_files import read_bytes
 from ldct_bench.core.scan import Image
+from ldct_bench.core.system import quoted
+from ldct_bench.core.windows_paths import portable, refuse_too_long
 from ldct_bench.data.index import Entry
-from ldct_bench.store.migrations import STAMPED_SINCE, upgraded_job
+from ldct_bench.store.migrations import STAMPED_SINCE, job_folder_name, upgraded_job
 from ldct_bench.store.outputs import read_contrast_kept, read_output
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.reader_key import ReaderKey
@@ -37,6 +39,8 @@ from ldct_bench.store.stamps import Product
 R = TypeVar("R", bound=Record)
 PHANTOM_FILE = "phantom.json"
 """The record of `physics --phantom`, whose folder is no run."""
+RUN_CHARACTERS, JOB_CHARACTERS = 100, 72
+"""How much the paths of a run's files, and of a job's, add to their folder's. TensorBoard's are the longest."""
 _RUN_AGAIN = "restore it, or give the command that made this folder again"
 
 _FILES: dict[type[Record], str] = {
@@ -52,7 +56,7 @@ _FILES: dict[type[Record], str] = {
 def read_record(kind: type[R], path: Path, upgraded: Callable[[Any], Any] = dict) -> R:
     """Read a JSON file. `upgraded` turns an earlier format into the present one."""
     try:
-        return kind.model_validate(upgraded(json.loads(path.read_bytes())))
+        return kind.model_validate(upgraded(json.loads(read_bytes(path))))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{path} is missing or damaged: restore it, or run again into a new folder") from error
 
@@ -63,6 +67,11 @@ def read_array(path: Path) -> Image:
     except (OSError, ValueError, EOFError) as error:
         raise UsageError(f"{path} is missing or damaged: restore it, or run again into a new folder") from error
     return array
+
+
+def is_of_family(folder: Path, family: str) -> bool:
+    """Tell whether a job's folder is of a `JobSpec.family`. Windows and macOS do not tell names apart by case."""
+    return portable(folder.name).rpartition(".fold")[0].lower() == portable(f"{family}.fold")[: -len(".fold")].lower()
 
 
 @contextmanager
@@ -178,8 +187,9 @@ class RunFolder:
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
         """Open a run folder, refusing what is none or is of a newer format."""
+        refuse_too_long(Path(path), RUN_CHARACTERS)
         try:
-            version = int(json.loads((Path(path) / "run.json").read_bytes())["format_version"])
+            version = int(json.loads(read_bytes(Path(path) / "run.json"))["format_version"])
         except (OSError, ValueError, KeyError, TypeError):
             if (Path(path) / PHANTOM_FILE).is_file():
                 raise UsageError(
@@ -205,16 +215,17 @@ class RunFolder:
         write_text(self.path / _FILES[type(record)], record.model_dump_json(indent=indent))
 
     def job(self, spec: JobSpec) -> JobFolder:
-        return JobFolder(self.path / "jobs" / spec.name)
+        return JobFolder(self.path / "jobs" / job_folder_name(self.path / "jobs", spec.name))
 
-    def jobs(self, family: str = "*") -> list[JobRecord]:
-        """Read every job's record, or those of one `JobSpec.family`."""
-        files = sorted(self.path.glob(f"jobs/{family}.fold*.seed*/job.json"))
-        jobs = [JobFolder(file.parent).read() for file in files]
-        for file, job in zip(files, jobs, strict=True):
-            if job.name != file.parent.name:  # a copy would count twice, and a forged name could lead out of the folder
-                raise UsageError(f"{file.parent} holds the job {job.name}: move it out of the run folder")
-        return jobs
+    def jobs(self, family: str = "") -> list[JobRecord]:
+        """Read every job's record, or those of one `JobSpec.family`. Their order is the same on every system."""
+        jobs = []
+        for path in self.path.glob("jobs/*.fold*.seed*"):
+            if (not family or is_of_family(path, family)) and (folder := JobFolder(path)).exists():
+                jobs.append(job := folder.read())
+                if self.job(job).path.name != path.name:  # a copy would count twice
+                    raise UsageError(f"{path} holds the job {job.name}: move it out of the run folder")
+        return sorted(jobs, key=lambda job: job.name)
 
     def weights_of(self, job: JobRecord) -> Product:
         """Return a job's weights as a product, which knows what it must have been made from."""
@@ -233,7 +244,7 @@ class RunFolder:
             (job.name, self.outputs_of(job).content, job.applied, job.costs and job.costs.seconds_per_slice)
             for job in done
         ]
-        remedy = f"let its run end, or run `ldct-bench report {shlex.quote(str(self.path))}`"
+        remedy = f"let its run end, or run `ldct-bench report {quoted(self.path)}`"
         predates_stamps = bool(done) and all(job.format_version < STAMPED_SINCE for job in done)
         return Product(self.path, name, digest(tests, inputs), remedy, predates_stamps)
 

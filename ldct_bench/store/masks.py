@@ -18,6 +18,7 @@ import numpy as np
 from ldct_bench.core.array_files import load_npz
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest, write_bytes
+from ldct_bench.core.held_files import remove
 from ldct_bench.core.masks import SliceMasks
 from ldct_bench.store.folder import RunFolder
 from ldct_bench.store.records import ScoringRecord
@@ -66,4 +67,4 @@ def remove_unused_masks(run: RunFolder, scoring: ScoringRecord) -> None:
     used = set(scoring.mask_hashes.values())
     for file in run.masks.glob("*.npz"):
         if file.stem not in used:
-            file.unlink()
+            remove(file)

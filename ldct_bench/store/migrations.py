@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ldct_bench.core.files import digest
 from ldct_bench.core.settings import overlay
+from ldct_bench.core.windows_paths import portable
 from ldct_bench.data.identity import marked
 from ldct_bench.data.seen import as_public, plain_hashes
 from ldct_bench.store.records import DataRecord, JobRecord, ScoringRecord
@@ -94,3 +95,10 @@ def holds_every_slice(table: "pd.DataFrame", data: DataRecord, jobs: Sequence[Jo
 
 def upgraded_costs(table: "pd.DataFrame") -> "pd.DataFrame":
     return table if "fast_paths" in table else table.assign(fast_paths="", plain_seconds_per_slice=float("nan"))
+
+
+def job_folder_name(jobs: Path, name: str) -> str:
+    """Return the name of a job's folder. Up to format 3, it could be one that Windows forbids."""
+    if (everywhere := portable(name)) != name and Path(name).name == name and (jobs / name / "job.json").exists():
+        return name
+    return everywhere

@@ -20,7 +20,7 @@ from ldct_bench.data.io.images import pixel_hash
 from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.metrics.radiomics import RADIOMICS
 from ldct_bench.store import bundle
-from ldct_bench.store.folder import RunFolder, read_array
+from ldct_bench.store.folder import RunFolder, is_of_family, read_array
 from ldct_bench.store.migrations import STAMPED_SINCE, holds_every_slice, upgraded_costs
 from ldct_bench.store.physics import PhysicsRecord
 from ldct_bench.store.records import AppliedRecord, DataRecord, JobRecord, RunRecord, ScoringRecord
@@ -86,7 +86,7 @@ class Results:
         Until its first report by this version, a run's key is the hashes of its references' pixels.
         """
         file = self.folder.path / KEY_FILE
-        return digest(file.read_text() if file.exists() else self.data.digests, *values)
+        return digest(file.read_text(encoding="utf-8") if file.exists() else self.data.digests, *values)
 
     @property
     def tag(self) -> str:
@@ -235,7 +235,7 @@ class Results:
 
     def was_superseded(self, job: JobRecord) -> bool:
         """Tell whether the job's method had been run here before, with other settings or code."""
-        return job.family in {path.name.partition(".fold")[0] for path in self.folder.path.glob("superseded/*")}
+        return any(is_of_family(path, job.family) for path in self.folder.path.glob("superseded/*"))
 
     @cached_property
     def test_hashes(self) -> dict[int, PairHashes]:

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest, file_hash, write_text
+from ldct_bench.core.held_files import read_bytes
 
 
 class Stamp(BaseModel):
@@ -51,7 +52,7 @@ class Product:
     @cached_property
     def _stamp(self) -> Stamp:
         try:
-            return _parsed(self._stamp_file.read_bytes())
+            return _parsed(read_bytes(self._stamp_file))
         except (FileNotFoundError, ValidationError):
             return Stamp(made_from="", files={})
 

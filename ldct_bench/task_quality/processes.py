@@ -9,9 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from ldct_bench.core.held_files import remove
 from ldct_bench.core.memory import free_host_bytes
 from ldct_bench.core.progress import Display, progress_of
 from ldct_bench.core.threads import default_threads
+from ldct_bench.core.windows_paths import portable
 from ldct_bench.execution.local import needs_of
 from ldct_bench.execution.process import Process
 from ldct_bench.execution.schedule import Machine, Needs
@@ -41,16 +43,16 @@ class _Running(NamedTuple):
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """Make a folder for the processes' progress and what they share, which goes with the block."""
-    shutil.rmtree(scratch := parent / ".phantoms", ignore_errors=True)
+    remove(scratch := parent / ".phantoms")
     scratch.mkdir()
     try:
         yield scratch
     finally:
-        shutil.rmtree(scratch)
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def progress_file(scratch: Path, job_name: str) -> Path:
-    return scratch / f"{job_name}.json"
+    return scratch / portable(f"{job_name}.json")
 
 
 def _needs(job: JobRecord, hardware: Hardware) -> Needs:

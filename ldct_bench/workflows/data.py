@@ -1,7 +1,6 @@
 """`ldct-bench data`: what a folder holds, and its split as plain files for programs that are not plugins."""
 
 import os
-import tempfile
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ import pandas as pd
 
 from ldct_bench import registry
 from ldct_bench.core.errors import LeakageError, UsageError
+from ldct_bench.core.held_files import temporary_folder
 from ldct_bench.core.names import counted
 from ldct_bench.core.progress import Display
 from ldct_bench.data.dataset import NoPairsError
@@ -74,8 +74,8 @@ def describe(
     """
     resolved = resolve_config(config, config_keys(locals()))
     load_plugins(resolved.code_files)
-    with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
-        return _describe(resolved, Path(scratch), display)
+    with Display(quiet) as display, temporary_folder() as scratch:
+        return _describe(resolved, scratch, display)
 
 
 def _describe(config: RunConfig, scratch: Path, display: Display) -> dict[str, Any]:
@@ -158,10 +158,10 @@ def export_split(
         reader, index, survey = open_dataset(resolved.data, resolved.preset, resolved.dataset, display=display)
     (split,) = splits_of(index, resolved)
     rows, source = [], resolved.data or Path()
-    with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch, all_or_nothing(folder, source) as draft:
+    with Display(quiet) as display, temporary_folder() as scratch, all_or_nothing(folder, source) as draft:
         refuse_overwriting([folder / name for name in (*ROLES, "split.csv")], folder)
-        index = reader.generate(index, Path(scratch), display.step, False)
-        inspection = inspect(index.entries, Path(scratch), display.step)
+        index = reader.generate(index, scratch, display.step, False)
+        inspection = inspect(index.entries, scratch, display.step)
         Identities(reader, survey, index, inspection).refuse_one_subject_twice([split])
         entries, sources = pseudonymised(index).entries, dict[Path, ImageRef]()
         for role in ROLES:
@@ -171,5 +171,5 @@ def export_split(
                 sources |= {draft / files[side]: ref for side, ref in refs.items()}
                 columns = {"subject": entry.subject, "series": entry.series, "slice": entry.slice, "dose": entry.dose}
                 rows.append({"split": role} | columns | {"pixel_mm": entry.spacing_mm and entry.spacing_mm[0]} | files)
-        copy_as_hu(write_tiff, sources, Path(scratch), partial(display.step, "exporting slices"))
+        copy_as_hu(write_tiff, sources, scratch, partial(display.step, "exporting slices"))
         write_table(draft / "split.csv", pd.DataFrame(rows))

@@ -1,6 +1,5 @@
 """`ldct-bench evaluate`: score trained models on one or more data sets. It trains and tunes nothing."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, TypeAlias
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest
+from ldct_bench.core.held_files import temporary_folder
 from ldct_bench.core.names import canonical
 from ldct_bench.core.progress import Display
 from ldct_bench.evaluation.results import Results
@@ -190,16 +190,16 @@ def evaluate(
     if torchrun.ranks() > 1:
         raise UsageError("`evaluate` trains nothing, so it has no use for torchrun: it takes every GPU without it")
     load_plugins(resolved.code_files)
-    with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
+    with Display(quiet) as display, temporary_folder() as scratch:
         folder = _out(resolved)
-        models, notes = find_models(resolved, folder, Path(scratch), methods_are_stated=bool(methods))
+        models, notes = find_models(resolved, folder, scratch, methods_are_stated=bool(methods))
         if repetition := Repetition.of(resolved):
             resolved, models = repetition.configured(resolved, display), repetition.kept_to_their_folds(models)
         default_baseline = _baseline(models) if models else None
         patients, reconstructions = find_patients(resolved, display) if resolved.no_reference else (None, {})
         if patients:
             default_baseline = INPUT, "the input"
-        models = _with_controls(models, resolved, folder, Path(scratch))
+        models = _with_controls(models, resolved, folder, scratch)
         devices = choose_devices(resolved, [type(model.loaded) for model in models], display)
         extras = ExtraInputs.of(resolved, [model.key for model in models], reconstructions)
         datasets = (

@@ -1,6 +1,5 @@
 """`ldct-bench paper`: a manuscript's table, figure, Methods section and references, from finished runs."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, unknown
 from ldct_bench.core.names import as_list
 from ldct_bench.core.progress import Display
+from ldct_bench.core.windows_paths import relative_name
 from ldct_bench.data.index import Region
 from ldct_bench.data.slice_names import find_slice
 from ldct_bench.evaluation.inset import detailed_soft_tissue
@@ -177,7 +177,7 @@ def _baseline(selection: Selection, ours: Sequence[Pick], name: str | None) -> P
 
 def _label(out: Path, file: FilePath | None, runs: Sequence[Summary]) -> str:
     """Make a LaTeX label that differs between outputs. With a config file, it survives moving that and the runs."""
-    where = [Path(file).name, os.path.relpath(out, Path(file).parent)] if file else [out.resolve()]
+    where = [Path(file).name, relative_name(out, Path(file).parent)] if file else [out.resolve()]
     tags = [run.results.tag for run in runs]
     return f"paper-{runs[0].results.keyed_digest([ascii(str(part)) for part in where], tags)[:6]}"
 

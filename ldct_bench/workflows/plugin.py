@@ -1,7 +1,6 @@
 """`ldct-bench plugin`: `check` tries the contract on tiny scans and explains each breach; `new` writes a start."""
 
 import re
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +10,11 @@ import numpy as np
 
 from ldct_bench import registry
 from ldct_bench.core.errors import MethodError, UsageError
+from ldct_bench.core.held_files import temporary_folder
 from ldct_bench.core.import_scopes import plugin_file
 from ldct_bench.core.names import canonical
 from ldct_bench.core.scan import Image, Pair, Scan
+from ldct_bench.core.windows_paths import refuse_unwritable
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.evaluation.added_metrics import probed_card
@@ -89,10 +90,8 @@ def _on_hard_scans(method: Denoiser) -> Iterator[str]:
 def _store(method: Denoiser) -> None:
     settings = method.settings.model_dump(mode="json")
     record = WeightsRecord(method=method.name, variant="", seed=0, settings=settings, seen=[])
-    with tempfile.TemporaryDirectory() as folder:
-        store_and_load(
-            method, _pairs(2, type(method), references=True)[:1], Path(folder, "weights.safetensors"), record
-        )
+    with temporary_folder() as folder:
+        store_and_load(method, _pairs(2, type(method), references=True)[:1], folder / "weights.safetensors", record)
 
 
 def check_method(kind: type[Denoiser]) -> list[str]:
@@ -163,6 +162,7 @@ def new_plugin(name: str, *, function: bool = False) -> Path:
     if any(canonical(kind.name) == canonical(name) for kind in registry.methods()):
         raise UsageError(f"the name '{name}' is taken: choose another")
     path = Path(f"{name}.py")
+    refuse_unwritable(path)
     if path.exists():
         raise UsageError(f"{path} exists, and nothing is overwritten: choose another name")
     title = "".join(part.capitalize() for part in re.split("[-_]", name if name[0].isalpha() else f"the-{name}"))

@@ -1,12 +1,11 @@
 """`ldct-bench run`: fit each method on a data set's split, and then evaluate the stored weights."""
 
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from ldct_bench.core.held_files import temporary_folder
 from ldct_bench.core.progress import Display
 from ldct_bench.evaluation.masks import match_masks
 from ldct_bench.evaluation.results import Results
@@ -198,17 +197,17 @@ def dry_run(
     planned, warnings = plan_methods(resolved)
     devices = choose_devices(resolved, [method.choice.kind for method in planned], Display(quiet), submitting=False)
     extras = ExtraInputs.of(resolved, [key for method in planned for key in method.keys(resolved)])
-    with Display(quiet) as display, tempfile.TemporaryDirectory() as scratch:
+    with Display(quiet) as display, temporary_folder() as scratch:
         fit_data = find_data(resolved, planned, display)
         run = new_or_existing_run(fit_data.path)
-        checked = check_data(fit_data, resolved, run, Path(scratch), display)
-        extras.matched(checked.data, Path(scratch))
+        checked = check_data(fit_data, resolved, run, scratch, display)
+        extras.matched(checked.data, scratch)
         if resolved.masks_folder:
-            match_masks(resolved.masks_folder, checked.data, checked.pseudonyms, Path(scratch), lambda _: "", display)
+            match_masks(resolved.masks_folder, checked.data, checked.pseudonyms, scratch, lambda _: "", display)
         jobs = [job for method in fit_data.methods for job, _ in method.jobs(resolved, checked.fingerprints)]
         plan = Plan(run, checked.data, jobs, devices)
         announce_data(checked.data, [*warnings, *checked.notes], display)
         display.step("timing the methods", 0, 1)
-        table = estimate(plan, timings(plan, Path(scratch)))
+        table = estimate(plan, timings(plan, scratch))
         show(plan, table, display, with_times=True)
     return table

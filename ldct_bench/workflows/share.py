@@ -1,10 +1,10 @@
 """`ldct-bench share`: a run's results as one file, without pixels, names or paths."""
 
-import tempfile
 from pathlib import Path
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import replacing, write_text
+from ldct_bench.core.held_files import temporary_folder
 from ldct_bench.core.names import counted
 from ldct_bench.core.progress import Display
 from ldct_bench.evaluation.agreement import Agreement, agreement, repeat_command
@@ -45,14 +45,14 @@ def share(run: FilePath, file: FilePath, *, weights: bool = False, quiet: bool =
     results.require_reference("a bundle")
     if not all(Summary(view).blocks for view in results.by_dataset.values()):
         raise UsageError(f"no method of {source} has finished: let the run end before you share it")
-    with tempfile.TemporaryDirectory() as scratch, replacing(target) as draft:
-        write_shared(results, staged := RunFolder(Path(scratch, "staged")), display, with_weights=weights)
+    with temporary_folder() as scratch, replacing(target) as draft:
+        write_shared(results, staged := RunFolder(scratch / "staged"), display, with_weights=weights)
         pairs = tested_pairs(shared := Results(staged.path))
         record = bundle.BundleRecord(command=repeat_command(shared, "FILE.zip"), test_set=fingerprint_of(pairs))
         write_text(staged.path / bundle.MANIFEST, record.model_dump_json(indent=2))
         bundle.pack(staged.path, draft)
         try:
-            bundle.opened(draft, Path(scratch))
+            bundle.opened(draft, scratch)
         except UsageError as error:
             raise UsageError(f"{source} cannot be shared, since a receiver would be told: {error}") from None
         command = repeat_command(shared, target.name)

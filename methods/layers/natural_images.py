@@ -30,10 +30,10 @@ def image_files(folder: Path | None) -> list[Path]:
     if folder is None:
         return [Path(str(resources.files("skimage") / "data" / name)) for name in BUNDLED]
     suffixes = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
-    files = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in suffixes)
+    files = [path for path in folder.rglob("[!.]*") if path.suffix.lower() in suffixes]
     if not files:
         raise UsageError(f"{folder} holds no PNG, JPEG, BMP or WebP image: give pretrain_images a folder of them")
-    return files
+    return sorted(files, key=lambda path: path.parts)  # Windows alone would sort them regardless of case
 
 
 class NaturalImages(Sequence[Pair]):

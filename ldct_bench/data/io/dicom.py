@@ -13,6 +13,7 @@ from pydicom.pixels.utils import pixel_array
 from scipy import ndimage
 
 from ldct_bench.core.scan import PADDING_HU, Image
+from ldct_bench.data.io import jpeg_frames
 from ldct_bench.data.io.slices import ImageRef, Slice, check_declared_size
 
 PROJECTIONS = "projection files"
@@ -251,8 +252,9 @@ def read_stored(path: Path, header: pydicom.Dataset, frame: int) -> np.ndarray:
     # Given the path, pydicom reads one frame of many; given the header, it copes with every kind of file.
     by_frame = int(header.get("NumberOfFrames") or 1) > 1 and getattr(header, "preamble", None)
     syntax = header.file_meta.TransferSyntaxUID
+    source = path if by_frame and syntax != uid.DeflatedExplicitVRLittleEndian else header
     try:
-        return pixel_array(path if by_frame and syntax != uid.DeflatedExplicitVRLittleEndian else header, index=frame)
+        return pixel_array(source, index=frame, decoding_plugin=jpeg_frames.plugin_for(syntax))
     except (RuntimeError, NotImplementedError) as error:
         raise ValueError(
             f"its pixels, stored as {syntax.name}, are damaged or of a kind that no decoder here takes"

@@ -10,14 +10,19 @@ from filelock import FileLock, Timeout
 
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest, write_text
+from ldct_bench.core.held_files import move, remove
+from ldct_bench.core.windows_paths import refuse_unwritable
 
 _DRAFT_PREFIX, _MOVING = ".unfinished-", "moving.json"
+_DRAFT_CHARACTERS = len(f"/{_DRAFT_PREFIX}12345678/files")
 
 
 def refuse_overwriting(targets: Iterable[Path], output: Path) -> None:
+    refuse_unwritable(output, _DRAFT_CHARACTERS)
     if output.exists() and not output.is_dir():
         raise UsageError(f"{output} is a file: name a folder for the output")
     for target in targets:
+        refuse_unwritable(target, _DRAFT_CHARACTERS)
         if target.exists():
             raise UsageError(f"{target} exists, and nothing is overwritten: name a new or empty output folder")
 
@@ -32,12 +37,12 @@ def _take_back(draft: Path, output: Path) -> None:
     for name in json.loads((draft / _MOVING).read_bytes()) if (draft / _MOVING).exists() else ():
         moved = output / name
         if not (draft / "files" / name).exists() and moved.resolve().is_relative_to(output.resolve()):
-            moved.unlink(missing_ok=True)
+            remove(moved)
             with suppress(OSError):  # a folder that holds anything else stays
                 for folder in Path(name).parents[:-1]:
                     (output / folder).rmdir()
-    (draft / _MOVING).unlink(missing_ok=True)
-    shutil.rmtree(draft / "files", ignore_errors=True)
+    remove(draft / _MOVING)
+    remove(draft / "files")
 
 
 def _move_into_place(draft: Path, output: Path) -> None:
@@ -46,8 +51,8 @@ def _move_into_place(draft: Path, output: Path) -> None:
     write_text(draft / _MOVING, json.dumps([name.as_posix() for name in names]))
     for name in names:
         (output / name).parent.mkdir(parents=True, exist_ok=True)
-        (draft / "files" / name).rename(output / name)
-    (draft / _MOVING).unlink()
+        move(draft / "files" / name, output / name)
+    remove(draft / _MOVING)
 
 
 @contextmanager
@@ -70,8 +75,10 @@ def all_or_nothing(output: Path, source: Path) -> Iterator[Path]:
         yield draft / "files"
         _move_into_place(draft, output)
     finally:
-        _take_back(draft, output)
-        lock.release()
+        try:
+            _take_back(draft, output)
+        finally:
+            lock.release()
         shutil.rmtree(draft, ignore_errors=True)
         with suppress(OSError):  # one that is not empty stays
             for folder in created:

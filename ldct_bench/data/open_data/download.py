@@ -13,8 +13,10 @@ from filelock import FileLock, Timeout
 from ldct_bench.core.downloads import cache_folder
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_bytes
+from ldct_bench.core.held_files import move, remove
 from ldct_bench.core.names import counted
 from ldct_bench.core.progress import Display
+from ldct_bench.core.windows_paths import refuse_unwritable
 from ldct_bench.data.io import dicom
 from ldct_bench.data.io.images import reading
 from ldct_bench.data.open_data.catalogue import OPEN_SETS, Series, chosen_series, names_an_open_set
@@ -79,6 +81,9 @@ class Download:
         self.folder = (out or cache_folder() / "data" / self.collection.name).expanduser().absolute()
         if self.folder.exists() and not self.folder.is_dir():
             raise UsageError(f"{self.folder} is a file: name a folder to download into")
+        for series in self.series:
+            for folder in (self.folder / series.folder, self._draft(series)):
+                refuse_unwritable(folder, len("/.1234567-0001.dcm"))
 
     def _draft(self, series: Series) -> Path:
         return self.folder / DRAFTS / series.uuid
@@ -172,12 +177,12 @@ class Download:
             pool.shutdown(cancel_futures=True)
         for path, listed in files.items():
             if _series_uid(path) != series.series_uid:
-                path.unlink()
+                remove(path)
                 raise UsageError(f"{listed.key} at {bucket.endpoint} does not have the UID of {series}. {_IF_REVISED}")
         for leftover in set(draft.iterdir()) - set(files):
-            leftover.unlink()
+            remove(leftover)
         (target := self.folder / series.folder).parent.mkdir(parents=True, exist_ok=True)
-        draft.rename(target)
+        move(draft, target)
 
 
 def downloaded_series(name: str, patients: Sequence[str], display: Display) -> tuple[Path, list[Path]]:

@@ -5,7 +5,7 @@ import math
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -117,6 +117,7 @@ class Checkpoints:
         write_bytes(path, save(tensors, {"values": values, "checksum": _checksum(tensors, values)}))
         # Any with a later step were damaged.
         for old in set(self._files()) - set([file for file in self._files() if file <= path][-KEPT:]):
-            old.unlink()
+            with suppress(PermissionError):  # one that a backup holds goes with the next
+                old.unlink()
         # On a slow disk they come less often, so that saving takes a twentieth of the time at most.
         self._due = time.monotonic() + max(self._every_seconds, 19 * (time.monotonic() - started))

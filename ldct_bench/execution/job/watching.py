@@ -1,12 +1,11 @@
 """Shows a training's validations while it runs: to `status`, and to TensorBoard if that is installed."""
 
-import json
 from collections.abc import Mapping
 from importlib.util import find_spec
 
 import numpy as np
 
-from ldct_bench.core.files import write_text
+from ldct_bench.core.files import write_status
 from ldct_bench.core.scan import Image
 from ldct_bench.metrics.protocols import PROTOCOLS
 from ldct_bench.store.folder import JobFolder
@@ -14,7 +13,7 @@ from ldct_bench.store.folder import JobFolder
 
 def watch(folder: JobFolder, earlier_steps: int, row: Mapping[str, float], preview_hu: Image) -> None:
     step = int(row["step"]) + earlier_steps
-    write_text(folder.validation, json.dumps({**row, "step": step}))
+    write_status(folder.validation, {**row, "step": step})
     if not find_spec("tensorboard"):
         return
     from torch.utils.tensorboard.writer import SummaryWriter

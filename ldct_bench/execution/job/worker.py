@@ -52,7 +52,8 @@ class JobProcess(Process):
         self.request, self.folder, self._starter = request, JobFolder(Path(request.folder)), starter
         self._threads, self._helpers = self.folder.read().threads, list[Process]()
         if not request.rank:
-            self.folder.progress.unlink(missing_ok=True)  # a killed attempt's
+            with suppress(OSError):
+                self.folder.progress.unlink()  # a killed attempt's
         super().__init__(work, request, self.folder.log, self._threads, starter)
 
     def helpers_at_work(self) -> int:
@@ -91,7 +92,7 @@ def _process_group(request: JobRequest, ranks: int) -> Iterator[None]:
 
     store = distributed.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=RANK_PATIENCE)
     distributed.init_process_group(
-        "gloo" if request.device == "cpu" else "nccl",
+        "nccl" if request.device != "cpu" and distributed.is_nccl_available() else "gloo",  # Windows has no NCCL
         store=distributed.PrefixStore(f"{request.rendezvous}/group", store),
         rank=request.rank,
         world_size=ranks,

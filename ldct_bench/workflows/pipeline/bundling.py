@@ -11,6 +11,7 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import write_text
 from ldct_bench.core.progress import Display
 from ldct_bench.core.spreadsheet import as_text, from_text
+from ldct_bench.core.windows_paths import portable
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.reader_study.images import belongs_to, is_current
 from ldct_bench.reader_study.ratings import Rated, Rating, store_ratings, stored_ratings
@@ -146,7 +147,7 @@ def write_shared(results: Results, target: RunFolder, display: Display, *, with_
         if job.name in results.impossible:
             shared_job.status, shared_job.cause = "failed", "it wrote impossible HU"
         if results.was_superseded(job):
-            write_text(target.path / "superseded" / shared_job.name, "")
+            write_text(target.path / "superseded" / portable(shared_job.name), "")
         target.job(shared_job).write(shared_job)
     if with_weights:
         _write_weights(results, target, jobs, display)

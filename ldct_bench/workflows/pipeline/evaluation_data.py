@@ -1,6 +1,5 @@
 """An evaluation's data sets: found, checked, cut to their test subjects, and joined into one index."""
 
-import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from ldct_bench.core.errors import LeakageError, UsageError, unknown
 from ldct_bench.core.files import digest
 from ldct_bench.core.progress import Display
 from ldct_bench.core.sampling import evenly_spaced
+from ldct_bench.core.system import quoted
 from ldct_bench.data.dataset import Dataset
 from ldct_bench.data.index import Entry, Index
 from ldct_bench.data.inspection import Inspection, inspect
@@ -223,7 +223,7 @@ def _refusal(sets: Sequence[CheckedSet], models: Sequence[Model]) -> LeakageErro
         listed & set(seen[dataset.name]) for dataset in leaking
     ):  # another data set has an unseen subject of that name
         return LeakageError(f"{fault}. To test only the unseen: --unseen-only, without --test-subjects")
-    flag = shlex.quote(",".join(dict.fromkeys(s for dataset in sets for s in unseen[dataset.name] if s in listed)))
+    flag = quoted(",".join(dict.fromkeys(s for dataset in sets for s in unseen[dataset.name] if s in listed)))
     return LeakageError(f"{fault}. To test only the unseen: --test-subjects {flag} (or --unseen-only alone)")
 
 

@@ -1,21 +1,22 @@
 """`physics --phantom`: from a folder of scans to physics.csv and the report."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ldct_bench import registry
 from ldct_bench.core.errors import UsageError
+from ldct_bench.core.held_files import move, remove
 from ldct_bench.core.names import counted
 from ldct_bench.core.progress import Display
+from ldct_bench.core.windows_paths import refuse_unwritable
 from ldct_bench.data.phantom_regions import LocatedPhantom, locate_phantom, write_regions
 from ldct_bench.data.phantom_series import SortedScans, sort_series
 from ldct_bench.data.scan_headers import FBP, algorithms_in
 from ldct_bench.evaluation.reporting import replace_reports
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.imaging.phantom_parts import Layout
-from ldct_bench.store.folder import PHANTOM_FILE, RunFolder
+from ldct_bench.store.folder import PHANTOM_FILE, RUN_CHARACTERS, RunFolder
 from ldct_bench.store.phantom import (
     MEASUREMENTS,
     PhantomRecord,
@@ -53,6 +54,7 @@ class RunMethods(NamedTuple):
 
 def _out_folder(paths: PhantomPaths) -> Path:
     out = paths.out or Path("runs") / f"phantom-{paths.phantom.resolve().name}"
+    refuse_unwritable(out, RUN_CHARACTERS)
     if out.resolve().is_relative_to(paths.phantom.resolve()):
         raise UsageError(f"{out} lies among the scans, where its files would be taken for more: give another --out")
     is_taken = any((out / name).exists() for name in ("run.json", "physics.csv", "report", MEASUREMENTS))
@@ -156,10 +158,10 @@ def measure_phantom_scans(
         write_results(scratch, record)
         display.step("writing reports", 0, 1)
         write_report = registry.phantom_report().write
-        (scratch / PHANTOM_FILE).replace(out / PHANTOM_FILE)
-        shutil.rmtree(out / MEASUREMENTS, ignore_errors=True)
+        move(scratch / PHANTOM_FILE, out / PHANTOM_FILE)
+        remove(out / MEASUREMENTS)
         for name in (MEASUREMENTS, "physics.csv"):
-            (scratch / name).replace(out / name)
+            move(scratch / name, out / name)
         results = PhantomResults(out)
         replace_reports(out / "report", lambda draft: write_report(results, located, draft))
     return results

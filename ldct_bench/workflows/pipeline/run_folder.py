@@ -11,8 +11,9 @@ from typing import Any
 from ldct_bench.core.errors import BusyError, UsageError
 from ldct_bench.core.files import remove_leftovers
 from ldct_bench.core.progress import Display
+from ldct_bench.core.windows_paths import refuse_unwritable
 from ldct_bench.execution import devices, resume, slurm
-from ldct_bench.store.folder import RunFolder
+from ldct_bench.store.folder import RUN_CHARACTERS, RunFolder
 from ldct_bench.store.pseudonyms import Pseudonyms
 from ldct_bench.store.records import DataRecord, RunRecord
 from ldct_bench.workflows.pipeline import staging
@@ -22,6 +23,7 @@ MARKER = ".ldct-bench"  # claims a folder before there is a run.json to write
 
 def new_or_existing_run(path: Path) -> RunFolder:
     """Return a new, empty or existing run folder. Any other folder is refused."""
+    refuse_unwritable(path, RUN_CHARACTERS)
     if (path / "run.json").exists():
         return RunFolder.existing(path)
     if path.exists() and not (path.is_dir() and ((path / MARKER).exists() or not any(path.iterdir()))):

@@ -8,7 +8,7 @@ from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest, write_array
 from ldct_bench.core.progress import Display
 from ldct_bench.core.sampling import evenly_spaced
-from ldct_bench.data.index import ROLES, Index
+from ldct_bench.data.index import ROLES, Entry, Index
 from ldct_bench.data.inspection import FAULTS, Inspection
 from ldct_bench.data.io.images import copy_as_hu, pixel_hash
 from ldct_bench.data.io.scans import consecutive, read_scan
@@ -40,6 +40,17 @@ def describe_splits(index: Index, splits: Sequence[Split]) -> list[dict[str, Any
     ]
 
 
+def _refuse_sharing_a_file(run: RunFolder, entries: Iterable[Entry]) -> None:
+    """Refuse two references that would be stored as one, here or on a system that ignores a name's case."""
+    by_file: dict[str, Entry] = {}
+    for entry in entries:
+        if (first := by_file.setdefault(run.reference(entry).name.lower(), entry)).place != entry.place:
+            raise UsageError(
+                f"{first.subject}'s series {first.series} and {entry.subject}'s series {entry.series} would share "
+                "their files in a run folder: have the data set name one of them otherwise"
+            )
+
+
 def stage_pairs(run: RunFolder, data: DataRecord, pseudonyms: Pseudonyms, fingerprint: str, display: Display) -> None:
     run.write(data)
     write_pseudonyms(run, pseudonyms)
@@ -48,6 +59,7 @@ def stage_pairs(run: RunFolder, data: DataRecord, pseudonyms: Pseudonyms, finger
     entries = {number: data.index.entries[number] for number in data.tested}
     sources = {run.input(number): entry.low for number, entry in entries.items()}
     sources |= {run.reference(entry): entry.reference for entry in entries.values()}
+    _refuse_sharing_a_file(run, entries.values())
     copy_as_hu(write_array, sources, run.path, partial(display.step, "copying test slices"))
     images.stamp(sources)
 

@@ -1,7 +1,6 @@
 """From another program's state dict to our network: its keys, its sizes, and every choice that had to be made."""
 
 import math
-import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from ldct_bench import registry
 from ldct_bench.core.errors import UsageError, first_line
 from ldct_bench.core.import_scopes import scope_of
 from ldct_bench.core.settings import overlay
+from ldct_bench.core.system import quoted
 from ldct_bench.denoisers.intensity import Scaling
 from ldct_bench.denoisers.network import Network
 from ldct_bench.denoisers.wrapped import SavedModule
@@ -205,7 +205,7 @@ class _Search:
             largest = sorted(branches(tensors).items(), key=lambda branch: -len(branch[1]))
             for branch, group in largest[:_MOST_BRANCHES]:
                 if any(self.fitting(part.tensors) for part in parts_of("", group)):
-                    key = shlex.quote((name + branch)[:-1])
+                    key = quoted((name + branch)[:-1])
                     return f"({faults}): if the part that fits is the whole model, take it alone with --key {key}"
         return (
             f"({faults}): check --method and --set. For an architecture of your own, name its class in a [define] "

@@ -1,12 +1,11 @@
 """Without an example, a stated scale can only be judged by what the network makes of a simulated slice."""
 
-import tempfile
 from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
+from ldct_bench.core.held_files import temporary_folder
 from ldct_bench.core.scan import Image, Pair
 from ldct_bench.data.index import Pairs
 from ldct_bench.denoisers.outputs import why_impossible
@@ -37,9 +36,9 @@ class Trial:
 def simulated_pair() -> Pair:
     fewest = {"doses": [0.25], "train_subjects": 1, "validation_subjects": 1, "test_subjects": 1}
     dataset, index, _ = open_dataset(None, "quick", fewest)
-    with tempfile.TemporaryDirectory() as scratch:
-        index = dataset.generate(replace(index, entries=index.entries[:1]), Path(scratch), lambda *_: None, False)
-        return Pairs(index.entries, Path(scratch))[0]
+    with temporary_folder() as scratch:
+        index = dataset.generate(replace(index, entries=index.entries[:1]), scratch, lambda *_: None, False)
+        return Pairs(index.entries, scratch)[0]
 
 
 def _psnr_db(reference_hu: Image, hu: Image) -> float:

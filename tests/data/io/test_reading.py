@@ -7,8 +7,8 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
-from pydicom import uid
-from scans import dicom, enhanced, low_and_full, save, save_array
+from pydicom import encaps, uid
+from scans import compress, dicom, enhanced, low_and_full, save, save_array
 
 from ldct_bench import UsageError
 from ldct_bench.data import survey as surveying
@@ -16,6 +16,7 @@ from ldct_bench.data.io.images import read_hu
 from ldct_bench.data.io.scans import consecutive, read_scan
 from ldct_bench.data.survey import ArraySettings, survey_path
 
+LOSSLESS_JPEGS = (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless)
 STACK = np.stack([low_and_full(seed, (40, 48))[0] for seed in range(3)])
 
 
@@ -45,15 +46,32 @@ def test_dicom_is_known_by_content_rescaled_and_ordered_by_position(tmp_path, st
     assert (scan.positions_mm, scan.spacing_mm) == ((-4, -2, 0), (0.75, 0.75))
 
 
-@pytest.mark.parametrize("syntax", [uid.RLELossless, uid.JPEGLSLossless, uid.JPEG2000Lossless])
+@pytest.mark.parametrize("syntax", [uid.RLELossless, *LOSSLESS_JPEGS])
 def test_compressed_dicom_reads_whole_and_is_named_when_cut(tmp_path, syntax):
     header = dicom(STACK[0])
-    header.compress(syntax)
+    compress(header, syntax)
     path = save(header, tmp_path / "a.dcm")
     np.testing.assert_array_equal(read(path).hu[0], STACK[0])
     path.write_bytes(path.read_bytes()[:-300])
     with pytest.raises(UsageError, match=r"a\.dcm"):
         read(path)
+
+
+@pytest.mark.parametrize("syntax", LOSSLESS_JPEGS)
+def test_a_frame_that_is_cut_or_of_another_size_is_refused_in_a_whole_file(tmp_path, syntax):
+    compress(header := dicom(STACK[0][:20, :30]), syntax)
+    header.Rows, header.Columns = header.Columns, header.Rows
+    with pytest.raises(UsageError, match="are damaged"):
+        read(save(header, tmp_path / "turned.dcm"))
+    compress(header := dicom(STACK[0]), syntax)
+    header.PixelData = encaps.encapsulate([encaps.get_frame(header.PixelData, 0, number_of_frames=1)[:-300]])
+    with pytest.raises(UsageError, match="are damaged"):
+        read(save(header, tmp_path / "cut.dcm"))
+
+
+def test_lossy_jpeg_of_twelve_bits_is_read(tmp_path):
+    compress(header := dicom(STACK[0], BitsStored=12, HighBit=11), uid.JPEGExtended12Bit)
+    np.testing.assert_allclose(read(save(header, tmp_path / "a.dcm")).hu[0], STACK[0], atol=2)
 
 
 def test_dicom_without_a_preamble(tmp_path):

@@ -15,8 +15,9 @@ import tifffile
 from PIL import Image
 from processes import started, wait_until
 from pydicom import uid
-from scans import anatomy, dicom, enhanced, low_and_full, save, save_array
+from scans import anatomy, compress, dicom, enhanced, low_and_full, save, save_array
 from scipy.io import loadmat, savemat
+from windows import needs_posix
 
 import ldct_bench
 from ldct_bench import Denoiser, UsageError
@@ -33,6 +34,7 @@ SYNTAXES = (
     uid.ExplicitVRBigEndian,
     uid.DeflatedExplicitVRLittleEndian,
     uid.RLELossless,
+    uid.JPEGLosslessSV1,
     uid.JPEGLSLossless,
     uid.JPEG2000Lossless,
 )
@@ -81,7 +83,7 @@ def random_dicom(path, rng):
     header.file_meta.MediaStorageSOPClassUID = header.SOPClassUID
     header.file_meta.MediaStorageSOPInstanceUID = header.SOPInstanceUID
     if syntax.is_compressed:
-        header.compress(syntax, generate_instance_uid=False)
+        compress(header, syntax)
     elif not syntax.is_little_endian:
         header.PixelData = header.pixel_array.byteswap().tobytes()
     header.file_meta.TransferSyntaxUID, header.preamble = syntax, bytes(128)
@@ -296,14 +298,14 @@ def test_a_killed_command_leaves_nothing_and_the_same_one_finishes(tmp_path, cli
     assert visible(out)
 
 
+@needs_posix
 def test_files_that_were_half_moved_into_place_are_refused_and_taken_back(tmp_path, cli, monkeypatch):
     for name in "abc":
         save_array(tmp_path / f"in/{name}.npy", stacks(1)[0])
     (out := tmp_path / "out").mkdir()
     (out / "mine.txt").write_text("the user's")
     with monkeypatch.context() as killed:
-        rename = type(out).rename
-        killed.setattr(type(out), "rename", lambda a, b: os._exit(9) if b.name == "b.npy" else rename(a, b))
+        killed.setattr(output_folder, "move", lambda a, b: os._exit(9) if b.name == "b.npy" else a.rename(b))
         if not (child := os.fork()):
             with output_folder.all_or_nothing(out, tmp_path / "in") as draft:
                 [save_array(draft / f"{name}.npy", stacks(1)[0]) for name in "abc"]

@@ -1,0 +1,49 @@
+"""Windows' rules for tests on any system, and marks for tests that need what Windows lacks."""
+
+import errno
+import os
+import sys
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from ldct_bench.core import held_files
+
+needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's signals, fork or resource limits")
+
+
+def link(path, target):
+    """Make a symbolic link, or skip the test."""
+    try:
+        path.symlink_to(target)
+    except OSError:
+        if sys.platform != "win32":
+            raise
+    if not path.is_symlink():
+        pytest.skip("needs symbolic links, which Windows gives only to administrators and in Developer Mode")
+    return path
+
+
+@contextmanager
+def held(file, patience_seconds=0.02):
+    """Hold a file open. Windows then refuses to replace, move or delete it. Elsewhere this process pretends so."""
+
+    def refuse(*paths, dir_fd=None):
+        for path in paths:
+            try:
+                status = os.stat(path, dir_fd=dir_fd)
+            except OSError:
+                continue
+            if not handle.closed and (os.path.samestat(status, file.stat()) or Path(path) in file.parents):
+                raise PermissionError(errno.EACCES, "Access is denied", str(file if dir_fd else paths[0]))
+
+    def guarded(change):
+        return lambda *paths, **options: refuse(*paths, **options) or change(*paths, **options)
+
+    with ExitStack() as stack:
+        patch, handle = stack.enter_context(pytest.MonkeyPatch.context()), stack.enter_context(file.open("rb"))
+        patch.setattr(held_files, "PATIENCE_SECONDS", patience_seconds)
+        for name in ("replace", "rename", "unlink") if sys.platform != "win32" else ():
+            patch.setattr(os, name, guarded(getattr(os, name)))
+        yield handle
