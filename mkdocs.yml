@@ -73,6 +73,7 @@ nav:
       - reference/importing.md
       - reference/onnx.md
       - reference/jobs.md
+      - reference/systems.md
       - reference/evaluate.md
       - reference/no-reference.md
       - reference/studies.md

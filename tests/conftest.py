@@ -39,7 +39,7 @@ TINY_SIMULATION = {"size_px": 80, "doses": [0.5, 0.25], "train_subjects": 3, "va
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"browser", "firefox", "two_sets"} & set(item.fixturenames):  # which are slow to set up
+        if {"program", "two_sets"} & set(item.fixturenames):  # so the fast tests need no system program
             item.add_marker(pytest.mark.slow)
 
 

@@ -3,12 +3,14 @@
 import json
 import os
 import signal
+import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import pytest
 from scans import low_and_full, save_array
 from shortcuts import start_command
 
@@ -42,6 +44,8 @@ def started(*arguments, prepare=_nothing, environment=None):
 
     `prepare` is called in the new process. The process's `errors()` is what it has written to standard error.
     """
+    if sys.platform == "win32":
+        pytest.skip("needs POSIX's signals and process groups")
     with tempfile.NamedTemporaryFile() as errors, Path(os.devnull).open("wb") as nowhere:
         process = start_command(list(map(str, arguments)), prepare, os.environ | (environment or {}), nowhere, errors)
         process.errors = lambda: Path(errors.name).read_text(encoding="utf-8")

@@ -159,12 +159,21 @@ def test_every_example_runs(page, monkeypatch, cli):
             Path("part.toml").write_text(text, encoding="utf-8")
             assert read_toml(Path("part.toml"))
         else:
-            assert language == "text"
+            assert language in ("text", "powershell")
     assert not registry.broken
     if PAGES[page].stem == "new-architecture":
         table = Path("first/report/tables/scores-abdomen-dose25.tex").read_text(encoding="utf-8")
         assert re.search(r"RED-CNN\S* & .*\nmine\S* & ", table)
         assert cli("plugin", "new", "mine").status == 2
+
+
+def test_the_readmes_commands_for_powershell_are_those_for_sh():
+    def commands(language, separator):
+        blocks = re.findall(rf"(?ms)^```{language}\n(.*?)^```", TEXTS["README.md"].partition("\n## ")[0])
+        return [command.strip() for block in blocks for command in re.split(rf"\n|{separator}", block.strip())]
+
+    translated = [c.replace("python3", "py").replace(".venv/bin/", ".\\.venv\\Scripts\\") for c in commands("sh", "&&")]
+    assert commands("powershell", ";") == translated
 
 
 def test_a_guide_opens_with_an_example():

@@ -1,7 +1,6 @@
 """A run that is killed, stopped or out of disk resumes to the very same result."""
 
 import os
-import resource
 import shutil
 import signal
 import time
@@ -10,6 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 from processes import config, finished, record, results_of, saved_steps, started, tiny_pairs, wait_until
+from windows import needs_posix
 
 import ldct_bench
 from ldct_bench import UsageError
@@ -26,7 +26,12 @@ JOB = "cncl.fold0.seed0"
 
 
 as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.default_int_handler)
-small_disk = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+
+def small_disk():
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +79,7 @@ def test_twenty_kills_at_random_moments_change_no_bit(unbroken, tmp_path):
     assert not [*run.rglob(".[0-9]*"), *run.glob("jobs/*/checkpoints")]
 
 
+@needs_posix
 @pytest.mark.slow
 def test_signals_a_full_disk_and_a_damaged_checkpoint_lose_nothing(unbroken, tmp_path, cli):
     (original, expected), run = unbroken, tmp_path / "run"
@@ -125,7 +131,7 @@ def test_a_dry_run_tells_what_would_be_replaced_and_replaces_nothing(unbroken, t
 
 
 DRAWN = """
-import os, signal
+import os
 from pathlib import Path
 import numpy as np
 from ldct_bench import Denoiser, register
@@ -140,7 +146,7 @@ class Drawn(Denoiser):
     def denoise(self, scan):
         if (fuse := Path(__file__).with_name("fuse")).exists() and list(fuse.parent.glob("run/jobs/drawn*/outputs/*")):
             fuse.unlink()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os._exit(9)
         return scan.hu + self.model["shift"]
 """
 

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,7 @@ def test_a_path_that_submitit_would_rewrite_is_refused():
         slurm.check([], Path("/runs/25%and50%"), submitting=False)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs the user numbers of POSIX, as SLURM does")
 def test_the_poll_asks_for_the_submitters_jobs_alone(tmp_path, monkeypatch):
     def squeue(command, env, **_):
         asked.append(([word for word in command if word.startswith("--user")], "SQUEUE_NAMES" in env))

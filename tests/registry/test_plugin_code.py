@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import windows
 from processes import config, finished
 
 import ldct_bench
@@ -102,7 +103,7 @@ def test_a_job_is_redone_when_a_helper_or_a_checkpoint_changes_and_for_nothing_e
     write(tmp_path, {"code/mine.py": USES_MUCH, "code/vendor/helper.py": "SHIFT = 1"})
     for hu in (10, 20):
         np.save(tmp_path / f"epoch{hu}.npy", hu)
-    (link := tmp_path / "checkpoint.npy").symlink_to("epoch10.npy")
+    link = windows.link(tmp_path / "checkpoint.npy", "epoch10.npy")
     options = {"config": config(tmp_path, 'plugins = "code/mine.py"'), "out": tmp_path / "run", "quiet": True}
 
     def shift_and_fits():

@@ -304,7 +304,8 @@ SUFFIXES = {"html": "<b id=x>", "tex": r"\\input\{secret", "bib": r"\\input\{sec
 """By a file's suffix, what it holds if a text was not escaped."""
 
 
-def test_the_command_that_repeats_it_quotes_every_name(tmp_path):
+def test_the_command_that_repeats_it_quotes_every_name(tmp_path, monkeypatch):
+    monkeypatch.setattr("ldct_bench.core.system.IS_WINDOWS", False)
     shutil.unpack_archive(STORED / "format-4-evaluation.zip", tmp_path / "run")
     results = Results(ldct_bench.share(tmp_path / "run", tmp_path / "run.zip", quiet=True))
     results.data.datasets[0].name = "$(a); b"

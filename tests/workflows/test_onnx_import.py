@@ -10,6 +10,7 @@ from onnx import SparseTensorProto, TensorProto, helper
 from onnx_files import FREE, KERNEL, blur, external, graph, imported, node, saved
 from scans import low_and_full, save_array
 from scipy import ndimage
+from windows import link
 
 import ldct_bench
 from ldct_bench import Context, Scan, UsageError, registry
@@ -175,7 +176,7 @@ def test_external_data_that_is_a_link_or_cut_short_is_refused(tmp_path):
     with pytest.raises(UsageError, match="cannot load the model"):
         imported(saved(holding(external("net.data"), "initializer"), tmp_path / "net.onnx"))
     path = saved(holding(external("link"), "initializer"), tmp_path / "inner/net.onnx")
-    path.with_name("link").symlink_to(tmp_path / "net.data")
+    link(path.with_name("link"), tmp_path / "net.data")
     with pytest.raises(UsageError, match="which is a link"):
         imported(path)
 
