@@ -6,7 +6,6 @@ from functools import cached_property, lru_cache
 
 import pandas as pd
 
-from ldct_bench.core.names import counted
 from ldct_bench.evaluation.slice_measures import (
     BIASES,
     FLICKER,
@@ -21,7 +20,7 @@ from ldct_bench.evaluation.slice_measures import (
 from ldct_bench.evaluation.summary import PLACE, Block, Summary, at_dose
 from ldct_bench.imaging.lesions import TYPICAL_CONTRAST_HU, TYPICAL_DIAMETER_MM
 from ldct_bench.metrics.bootstrap import Estimate
-from ldct_bench.metrics.paired import LEAST_SUBJECTS, LEAST_UNITS, mean_over_subjects
+from ldct_bench.metrics.paired import interval_note, mean_over_subjects
 from ldct_bench.store.records import INPUT
 
 WEAKENED, OTHER_TEXTURE, SHIFT_HU, FLICKER_HU = 0.8, 0.15, 2.0, 1.0
@@ -190,13 +189,7 @@ class Measures:
         values = max((self.per_slice.get((key, name), ()) for key in self.summary.methods), key=len)
         if not isinstance(values, pd.Series):
             return "not measured"
-        subjects = values.index.get_level_values("subject").nunique()
-        if subjects >= LEAST_SUBJECTS:
-            return f"95% intervals over {subjects} subjects"
-        slices = f"{counted(len(values), 'slice')} of {counted(subjects, 'subject')}"
-        if len(values) < LEAST_UNITS:
-            return f"no interval, from only {slices}"
-        return f"95% intervals over {slices}, which speak of those subjects alone"
+        return interval_note(len(values), values.index.get_level_values("subject").nunique())
 
     def is_worrying(self, key: str, name: str) -> bool:
         """Tell whether a method's value lies beyond the limit that its card's `worry` states."""

@@ -18,7 +18,12 @@ from ldct_bench.evaluation.summary import Block, Method, Summary, nearest_quarte
 from ldct_bench.imaging.lesions import TYPICAL_DIAMETER_MM
 from ldct_bench.metrics.all_pairs import p_among_all_pairs
 from ldct_bench.metrics.bootstrap import Estimate
-from ldct_bench.metrics.paired import ALPHA, LEAST_SUBJECTS, LEAST_UNITS, mean_over_subjects, subjects_needed
+from ldct_bench.metrics.paired import (
+    ALPHA,
+    interval_note,
+    mean_over_subjects,
+    subjects_needed,
+)
 from ldct_bench.store.records import INPUT
 
 MOST_NAMES = 3
@@ -228,13 +233,7 @@ class Scorecard:
     @property
     def interval_note(self) -> str:
         """What the gains' intervals are over, or why there are none, without a full stop."""
-        if self.subjects >= LEAST_SUBJECTS:
-            return f"95% interval over {self.subjects} subjects"
-        slices = len(self.block.shared["psnr"])
-        if slices < LEAST_UNITS:
-            return f"no interval, from only {counted(slices, 'slice')}"
-        whom = "this subject" if self.subjects == 1 else f"these {self.subjects} subjects"
-        return f"95% interval over {slices} slices, for {whom} alone"
+        return interval_note(len(self.block.shared["psnr"]), self.subjects, "interval")
 
     @property
     def test_note(self) -> str:

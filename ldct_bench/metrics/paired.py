@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
+from ldct_bench.core.names import counted
 from ldct_bench.core.scan import Image
 from ldct_bench.metrics.bootstrap import Estimate
 
@@ -40,6 +41,16 @@ def mean_over_subjects(per_slice: "pd.Series[float]") -> Estimate:
     # Each slice's deviation is weighted as it counts in the mean over subjects.
     weights = len(per_slice) / len(means) / by_subject.transform("size")
     return mean_with_interval(means.mean() + weights * (per_slice - means.mean()))
+
+
+def interval_note(slices: int, subjects: int, noun: str = "intervals") -> str:
+    """Say what the interval of `mean_over_subjects` is over, or why there is none, without a full stop."""
+    if subjects >= LEAST_SUBJECTS:
+        return f"95% {noun} over {subjects} subjects"
+    if slices < LEAST_UNITS:
+        return f"no interval, from only {counted(slices, 'slice')}"
+    whom = "this subject" if subjects == 1 else f"these {subjects} subjects"
+    return f"95% {noun} over {slices} slices, for {whom} alone"
 
 
 def _signed_sums(values: Image) -> Image:

@@ -9,6 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
+from ldct_bench.core.array_files import load_npz
 from ldct_bench.core.errors import UsageError
 from ldct_bench.core.files import digest, write_bytes
 from ldct_bench.core.scan import Image
@@ -127,8 +128,7 @@ class Measurement:
     @classmethod
     def read(cls, path: Path) -> "Measurement":
         try:
-            with np.load(path) as stored:
-                arrays = dict(stored)
+            arrays = load_npz(path)
         except (OSError, ValueError, EOFError, BadZipFile) as error:
             raise UsageError(f"{path} is damaged: delete it, and run `ldct-bench physics` again") from error
         return cls(list(map(tuple, json.loads(arrays.pop("rows").item()))), arrays)

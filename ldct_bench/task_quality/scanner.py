@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ldct_bench.core.array_files import load_npy
 from ldct_bench.core.files import write_array
 from ldct_bench.core.scan import Image, Projections, Scan
 from ldct_bench.imaging import phantoms
@@ -61,7 +62,7 @@ class Scanner:
         """
         name = "-".join(map(str, (dose, len(discs), *seed))) + ".npy"
         if self._cache_folder and (self._cache_folder / name).exists():
-            return np.asarray(np.load(self._cache_folder / name))
+            return np.asarray(load_npy(self._cache_folder / name))
         noise_hu = self._reconstruct(self._projection_noise(discs, dose, seed), self.fan)
         if self._cache_folder:
             write_array(self._cache_folder / name, noise_hu)

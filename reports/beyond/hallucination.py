@@ -7,7 +7,7 @@ from ldct_bench.data.index import dose_label
 from ldct_bench.evaluation.summary import Block, Summary, first_of_each_dose
 from ldct_bench.metrics.bootstrap import Estimate
 from ldct_bench.metrics.optional import SFRC, AddedSFRC
-from ldct_bench.metrics.paired import LEAST_SUBJECTS, LEAST_UNITS, mean_over_subjects
+from ldct_bench.metrics.paired import interval_note, mean_over_subjects
 from ldct_bench.metrics.sfrc import PATCH_PX
 from ldct_bench.store.records import INPUT
 
@@ -68,18 +68,12 @@ def _table(summary: Summary, block: Block, threshold_note: str) -> Table:
         for key in summary.methods
     ]
     subjects = len(block.by_subject[SFRC.name])
-    if subjects >= LEAST_SUBJECTS:
-        intervals = "with 95% intervals over subjects"
-    elif len(flagged) >= LEAST_UNITS:
-        intervals = "with 95% intervals over slices, which speak of those subjects alone"
-    else:
-        intervals = "which are too few for an interval"
     part = f"{block.part} scans" if block.part else ""
     caption = (
         f"Patches per slice that sFRC flags at {', '.join(filter(None, (dose_label(block.dose), part)))}. An added "
         "patch is flagged in the method's output and not in its input. Whole slices, unclipped; seeds are averaged. "
-        f"Means over subjects, from {counted(len(flagged), 'slice')} of {counted(subjects, 'subject')}, {intervals}. "
-        f"Counts that do not vary have no interval. {threshold_note}"
+        f"Means over subjects, from {counted(len(flagged), 'slice')} of {counted(subjects, 'subject')}; "
+        f"{interval_note(len(flagged), subjects)}. Counts that do not vary have no interval. {threshold_note}"
     )
     header = ["Method", "Flagged", "Added", "Most added"]
     return Table(file_name("sfrc", block), caption, header, rows, part, dose_label(block.dose))
