@@ -14,6 +14,6 @@ if __name__ == "__main__":
     install = [sys.executable, "-m", "pip", "install", "--quiet"]
     subprocess.run([*install, *lowest, *for_tests], check=True)
     # Z-Rad asks for a later NumPy than we do, and is tested on ours, as `pip install --no-deps z-rad` would have it.
-    (zrad,) = project["optional-dependencies"]["radiomics"]
+    zrad = project["optional-dependencies"]["radiomics"][0]
     subprocess.run([*install, "--no-deps", zrad.replace(">=", "==")], check=True)
     subprocess.run([*install, "."], check=True)  # apart, so that tox has long finished its own build in this folder

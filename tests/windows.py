@@ -27,7 +27,10 @@ def link(path, target):
 
 @contextmanager
 def held(file, patience_seconds=0.02):
-    """Hold a file open. Windows then refuses to replace, move or delete it. Elsewhere this process pretends so."""
+    """Hold a file open. Windows then refuses to replace, move or delete it. Elsewhere this process pretends so.
+
+    That its folder cannot be moved either is pretended everywhere, since Wine lacks that rule.
+    """
 
     def refuse(*paths, dir_fd=None):
         for path in paths:
@@ -35,7 +38,8 @@ def held(file, patience_seconds=0.02):
                 status = os.stat(path, dir_fd=dir_fd)
             except OSError:
                 continue
-            if not handle.closed and (os.path.samestat(status, file.stat()) or Path(path) in file.parents):
+            is_the_file = sys.platform != "win32" and os.path.samestat(status, file.stat())
+            if not handle.closed and (is_the_file or Path(path) in file.parents):
                 raise PermissionError(errno.EACCES, "Access is denied", str(file if dir_fd else paths[0]))
 
     def guarded(change):
@@ -44,6 +48,6 @@ def held(file, patience_seconds=0.02):
     with ExitStack() as stack:
         patch, handle = stack.enter_context(pytest.MonkeyPatch.context()), stack.enter_context(file.open("rb"))
         patch.setattr(held_files, "PATIENCE_SECONDS", patience_seconds)
-        for name in ("replace", "rename", "unlink") if sys.platform != "win32" else ():
+        for name in ("replace", "rename", "unlink"):
             patch.setattr(os, name, guarded(getattr(os, name)))
         yield handle

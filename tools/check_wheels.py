@@ -28,9 +28,19 @@ def claimed_pythons(requires_python: str) -> list[str]:
 
 
 def _resolved(requirements: str, platform: str, python: str, *flags: str) -> str:
-    command = [sys.executable, "-m", "uv", "pip", "compile", "-", "--no-header", "--no-annotate", *flags]
+    command = [
+        sys.executable,
+        "-m",
+        "uv",
+        "pip",
+        "compile",
+        "-",
+        "--no-python-downloads",
+        "--no-header",
+        "--no-annotate",
+    ]
     return subprocess.run(
-        [*command, "--python-platform", platform, "--python-version", python],
+        [*command, *flags, "--python-platform", platform, "--python-version", python],
         input=requirements,
         capture_output=True,
         encoding="utf-8",

@@ -32,7 +32,7 @@ def test_a_card_without_kernels_is_left_for_the_cpu_with_what_to_install(gpus, m
     gpus(gpu_check.check_in_this_process("cuda:0"))
     notes = []
     assert devices.resolve_devices("auto", notes.extend) == ["cpu"]
-    assert all(part in notes[0] for part in ("cuda:0", "no kernel image", "Install a torch", "The CPU is used"))
+    assert all(part in notes[0] for part in ("cuda:0", "no kernel image", "pip install torch", "The CPU is used"))
     with pytest.raises(UsageError, match="no kernel image"):
         devices.resolve_devices("cuda", notes.extend)
 

@@ -157,7 +157,7 @@ def test_linear_and_very_wide_layers_keep_their_values_and_gradients(make, shape
 )
 def test_thin_layers_keep_their_values_their_layout_and_two_derivatives(make, shape, path, monkeypatch):
     monkeypatch.setattr(paths, "get_cpu_capability", lambda: "AVX512")
-    torch.manual_seed(0)
+    torch.manual_seed(1)  # with 0, a bias's second derivative cancels so nearly that float32 loses it in torch too
     layer, images, results, taken = make(), torch.randn(shape), [], set()
     images = images.to(memory_format=torch.channels_last) if images.ndim == 4 else images
     for dtype, kernels in ((torch.float64, nullcontext()), (torch.float32, fast_paths("cpu", "float32", taken))):
@@ -168,7 +168,7 @@ def test_thin_layers_keep_their_values_their_layout_and_two_derivatives(make, sh
         results.append([output, slope, *torch.autograd.grad(slope.square().sum(), list(layer.parameters()))])
     assert taken == {path} or not torch.backends.mkldnn.is_available()
     assert results[0][0].is_contiguous() == results[1][0].is_contiguous()
-    assert max(map(relative_error, *results)) < 1e-4
+    assert max(map(relative_error, *results)) < 1e-5
 
 
 def test_a_narrow_strided_1x1_layer_trains_in_channels_last_with_the_right_gradient():

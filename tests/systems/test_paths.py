@@ -54,7 +54,7 @@ def test_a_portable_name_is_never_forbidden_and_an_allowed_one_stays():
 
 
 @pytest.mark.usefixtures("on_windows")
-@pytest.mark.parametrize(("name", "cause"), [("nul", "for a device"), ("a:b", "no ':' in"), ("a?", r"no '\?' in")])
+@pytest.mark.parametrize(("name", "cause"), [("nul", "for a device"), ("ab:c", "no ':' in"), ("a?", r"no '\?' in")])
 def test_every_command_refuses_an_output_that_windows_forbids(simulated_run, tmp_path, cli, name, cause):
     scan, run = save_array(tmp_path / "in/a.npy", np.zeros((16, 16))), simulated_run.path
     for *command, suffix in (

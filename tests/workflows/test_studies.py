@@ -62,7 +62,9 @@ def test_studies_are_listed(cli):
 
 
 @pytest.mark.parametrize("name", built_in())
-@pytest.mark.parametrize("preset", ["quick", "standard", "published"])
+@pytest.mark.parametrize(  # the full presets download the networks of their perceptual losses
+    "preset", ["quick", *(pytest.param(preset, marks=pytest.mark.slow) for preset in ("standard", "published"))]
+)
 def test_a_study_runs_every_method_that_its_paper_scored(name, preset):
     methods, _ = plan_methods(resolve_config(None, {"study": name, "preset": preset}))
     published = {row.method for row in read_study(built_in()[name]).paper.rows}

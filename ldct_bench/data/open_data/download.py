@@ -79,11 +79,11 @@ class Download:
         self.name, self.series = name, chosen_series(name, splits, patients)
         self.collection = OPEN_SETS[name].collection
         self.folder = (out or cache_folder() / "data" / self.collection.name).expanduser().absolute()
-        if self.folder.exists() and not self.folder.is_dir():
-            raise UsageError(f"{self.folder} is a file: name a folder to download into")
         for series in self.series:
             for folder in (self.folder / series.folder, self._draft(series)):
                 refuse_unwritable(folder, len("/.1234567-0001.dcm"))
+        if self.folder.exists() and not self.folder.is_dir():
+            raise UsageError(f"{self.folder} is a file: name a folder to download into")
 
     def _draft(self, series: Series) -> Path:
         return self.folder / DRAFTS / series.uuid
