@@ -1,14 +1,26 @@
-"""Which system this is, and how its shell reads a command."""
+"""Which system this is, how its libraries read a path, and how its shell reads a command."""
 
 import glob
+import locale
 import os
 import re
 import shlex
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 
 IS_WINDOWS = sys.platform == "win32"
 """Read it as `system.IS_WINDOWS`, so that tests on any system can try Windows' rules."""
+
+
+def take_paths_as_utf8() -> None:
+    """Have Windows' C library take paths in UTF-8, as ITK and indexed_gzip pass them. Python's own are unaffected.
+
+    Otherwise ITK finds no file whose path has a letter beyond ASCII, and indexed_gzip crashes on one.
+    """
+    if IS_WINDOWS:
+        with suppress(locale.Error):  # before Windows 10's version 1803
+            locale.setlocale(locale.LC_CTYPE, ".UTF-8")
 
 
 def quoted(word: object) -> str:

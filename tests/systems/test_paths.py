@@ -1,7 +1,9 @@
 """Paths that Windows cannot take are refused there, and a run folder has only names that every system takes."""
 
+import locale
 import ntpath
 import re
+import runpy
 import shutil
 from dataclasses import replace
 from pathlib import PureWindowsPath
@@ -96,6 +98,14 @@ def test_the_room_that_is_asked_for_is_enough(simulated_run):
         # TensorBoard's files have the host's name, which has 15 characters at most on Windows.
         paths = [re.sub(r"(tfevents\.\d+).*", rf"\1.{'h' * 15}.12345.99", str(path)) for path in folder.rglob("*")]
         assert max(map(len, paths)) - len(str(folder)) <= room
+
+
+@pytest.mark.usefixtures("on_windows")
+def test_importing_the_package_has_c_libraries_take_paths_as_utf8(monkeypatch):
+    locales = []
+    monkeypatch.setattr(locale, "setlocale", lambda *arguments: locales.append(arguments))
+    runpy.run_path(ldct_bench.__file__, {"__path__": []})
+    assert locales == [(locale.LC_CTYPE, ".UTF-8")]
 
 
 def test_a_path_on_another_drive_has_a_name(monkeypatch):

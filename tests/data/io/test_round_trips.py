@@ -159,6 +159,18 @@ def stacks(patient):
 
 
 @pytest.mark.parametrize("name", WRITERS)
+def test_every_format_is_read_and_written_under_a_path_in_any_script(tmp_path, name):
+    (tmp_path / "in").mkdir()
+    WRITERS[name](tmp_path / "in" / name, stacks(1)[0])
+    source, settings = (
+        (tmp_path / "in").rename(tmp_path / "Мои é 肝"),
+        {"hu_scale": (1, -1024)} if "png" in name else {},
+    )
+    ldct_bench.denoise_files(source, output := tmp_path / "出 力", Shifts(0), settings=settings, quiet=True)
+    np.testing.assert_array_equal(hu_of(output, **settings), stacks(1)[0])
+
+
+@pytest.mark.parametrize("name", WRITERS)
 def test_one_set_of_pairs_gives_the_same_scores_in_every_format_and_comes_back_in_it(tmp_path, cli, name):
     for patient in (1, 2, 3):
         for side, stack in zip(("low", "full"), stacks(patient), strict=True):
