@@ -1,5 +1,6 @@
 """The `ldct-bench` command."""
 
+import errno
 import signal
 import sys
 from collections.abc import Sequence
@@ -12,12 +13,11 @@ from ldct_bench.cli import comparing, models, publishing, scans
 from ldct_bench.cli.code_pages import make_readable
 from ldct_bench.core import system
 from ldct_bench.core.errors import MethodError, UsageError
-from ldct_bench.core.held_files import is_held_open
+from ldct_bench.core.held_files import held_open_message
 from ldct_bench.core.memory import reuse_pages
 from ldct_bench.core.version import __version__
 from ldct_bench.core.windows_paths import refuse_too_long
 
-_RESUMES = "the same command resumes"
 app = App(
     name="ldct-bench",
     help="Train and compare low-dose CT denoisers.",
@@ -62,8 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     reuse_pages()
     try:
         status = _status_of(arguments)
-    except (BrokenPipeError, SystemExit) as error:  # rich answers a broken pipe by exiting
-        if not isinstance(error, BrokenPipeError) and not isinstance(error.__context__, BrokenPipeError):
+    except (OSError, SystemExit) as error:  # rich answers a broken pipe by exiting
+        if not _is_broken_pipe(error) and not _is_broken_pipe(error.__context__):
             raise
         status = 141  # as after SIGPIPE: the reader of the output, such as `head`, has had enough
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -87,9 +87,9 @@ def _status_of(arguments: Sequence[str] | None) -> int:
         return _fail(str(error), 2)
     except MethodError as error:
         return _fail(f"{error}. Nothing was written", 1)
-    except BrokenPipeError:
-        raise
     except OSError as error:
+        if _is_broken_pipe(error):
+            raise
         return _fail(_explained(error), 1)
     except KeyboardInterrupt:
         return _fail(
@@ -98,19 +98,30 @@ def _status_of(arguments: Sequence[str] | None) -> int:
     return int(status or 0)
 
 
+def _is_broken_pipe(error: BaseException | None) -> bool:
+    """Tell whether nobody reads the output any more. Windows says just "invalid argument", so there we write again."""
+    if not (system.IS_WINDOWS and isinstance(error, OSError) and error.errno == errno.EINVAL):
+        return isinstance(error, BrokenPipeError)
+    try:
+        for stream in (sys.stdout, sys.stderr):
+            print(file=stream, flush=True)
+    except OSError:
+        return True
+    return False
+
+
 def _explained(error: OSError) -> str:
     from ldct_bench.core.files import is_disk_full
 
-    if is_held_open(error):
-        held = f"a file in {error.filename}" if Path(error.filename).is_dir() else error.filename
-        return f"{held} is open in another program. Saved work is intact: close it there, and {_RESUMES}"
+    if held_open := held_open_message(error):
+        return held_open
     try:
         refuse_too_long(Path(str(error.filename)), len("12345678.123"))  # which Windows leaves free in a folder
     except UsageError as too_long:
         return str(too_long)
     message = ": ".join(filter(None, (str(error.strerror or error), str(error.filename or ""))))
     if is_disk_full(error):
-        message += f". The disk or your quota is full. Saved work is intact: make room, and {_RESUMES}"
+        message += ". The disk or your quota is full. Saved work is intact: make room, and the same command resumes"
     return message
 
 

@@ -34,11 +34,15 @@ def _patiently(step: Callable[[], T]) -> T:
     return step()
 
 
-def is_held_open(error: BaseException) -> bool:
-    """Tell whether access was denied to a file whose permissions, and whose folder's, allow it."""
+def held_open_message(error: BaseException) -> str:
+    """Name a file that was denied although its permissions, and its folder's, allow it. For other errors, nothing."""
     if not (isinstance(error, PermissionError) and isinstance(error.filename, str | Path)):
-        return False
-    return all(os.access(path, os.R_OK | os.W_OK) for path in (error.filename, Path(error.filename).parent))
+        return ""
+    path = Path(error.filename)
+    if not (os.access(path, os.R_OK | os.W_OK) and os.access(path.parent, os.W_OK)):
+        return ""
+    held = f"a file in {path}" if path.is_dir() else path
+    return f"{held} is open in another program. Saved work is intact: close it there, and the same command resumes"
 
 
 def read_bytes(path: Path) -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ldct_bench import registry
 from ldct_bench.core.files import write_text
-from ldct_bench.core.held_files import is_held_open, move, remove
+from ldct_bench.core.held_files import held_open_message, move, remove
 from ldct_bench.core.progress import Display
 from ldct_bench.evaluation.paper_data import departures_from_paper
 from ldct_bench.evaluation.results import Results
@@ -69,7 +69,7 @@ def replace_reports(folder: Path, write: Callable[[Path], None]) -> list[Path]:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 move(draft / name, folder / name)
         except PermissionError as denial:
-            if not is_held_open(denial):
+            if not held_open_message(denial):
                 raise
             denials.append(denial)
     shutil.rmtree(draft, ignore_errors=True)

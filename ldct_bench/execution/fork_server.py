@@ -87,7 +87,7 @@ class ForkServer:
 
 def serve(fd: int) -> list[str]:
     """Fork on request until the command ends. It returns in each child alone, with that one's arguments."""
-    connection, children = Connection(fd), dict[int, int]()
+    connection, children, server_pid = Connection(fd), dict[int, int](), os.getpid()
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, signal.SIGTERM)}
     for module in _IMPORTS:
         importlib.import_module(module)
@@ -114,5 +114,5 @@ def serve(fd: int) -> list[str]:
                     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
                 for kind, handler in handlers.items():
                     signal.signal(kind, handler)
-                return [*arguments, str(os.getppid())]
+                return [*arguments, str(server_pid)]
     os._exit(0)

@@ -28,7 +28,7 @@ from pydantic_core import to_json
 from ldct_bench.core import system
 from ldct_bench.core.errors import BusyError, MethodError
 from ldct_bench.core.files import is_disk_full
-from ldct_bench.core.held_files import is_held_open, read_bytes, temporary_folder
+from ldct_bench.core.held_files import held_open_message, read_bytes, temporary_folder
 from ldct_bench.core.memory import reuse_pages
 from ldct_bench.execution import fork_server
 from ldct_bench.execution.fork_server import Forked, ForkServer
@@ -187,9 +187,8 @@ class Process:
 
 
 def _one_line(error: Exception) -> str:
-    if isinstance(error, OSError) and is_held_open(error):
-        return f"{error.filename} is open in another program: close it there, and the same command resumes"
-    text = str(error) if isinstance(error, MethodError) else f"{type(error).__name__}: {error}"
+    message = held_open_message(error) or str(error)
+    text = message if isinstance(error, MethodError) else f"{type(error).__name__}: {message}"
     line = " ".join(text.split())[:600]
     torch = sys.modules.get("torch")
     if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
@@ -199,6 +198,7 @@ def _one_line(error: Exception) -> str:
 
 def _is_at_work(process: psutil.Process) -> bool:
     try:
+        # Windows has no zombies, and is slow to tell a status.
         return process.is_running() and (system.IS_WINDOWS or process.status() != psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:
         return False

@@ -28,7 +28,8 @@ np.save(output, ldct_bench.load(run, "ksvd").denoise(ldct_bench.Scan(np.load(low
 
 def ksvd_as_compiled_then(stored, number, folder):
     """Its dictionary follows near ties, so wider vectors alone move its output by 2 HU. The stored runs had AVX2."""
-    avx2 = {"NUMBA_CPU_NAME": "znver3", "NUMBA_CPU_FEATURES": "+avx2,+fma"} if platform.machine() == "x86_64" else {}
+    is_x86 = platform.machine() in ("x86_64", "AMD64")
+    avx2 = {"NUMBA_CPU_NAME": "znver3", "NUMBA_CPU_FEATURES": "+avx2,+fma"} if is_x86 else {}
     command = [sys.executable, "-c", KSVD, stored.path, stored.folder.input(number), folder / "ksvd.npy"]
     subprocess.run(command, env=os.environ | avx2, cwd=folder, check=True)
     return np.load(folder / "ksvd.npy")

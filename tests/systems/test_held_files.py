@@ -15,8 +15,9 @@ from ldct_bench.core import held_files
 from ldct_bench.core.files import remove_leftovers, write_text
 from ldct_bench.core.progress import ProgressFile, read_progress
 from ldct_bench.denoisers.training.checkpoints import Checkpoint, Checkpoints
+from ldct_bench.evaluation.privacy import public_cause
 from ldct_bench.evaluation.reporting import replace_reports
-from ldct_bench.execution import resume
+from ldct_bench.execution import process, resume
 from ldct_bench.execution.job import watching
 from ldct_bench.store.folder import JobFolder, RunFolder
 
@@ -68,9 +69,11 @@ def test_a_held_file_is_named_and_kept_unless_it_is_the_same(tmp_path):
         write_text(path, "old")
         with pytest.raises(PermissionError) as denial:
             write_text(path, "new")
-    assert (denial.value.filename, held_files.is_held_open(denial.value)) == (str(path), True)
+    cause = process._one_line(denial.value)  # as a job that fails by it would say
+    assert cause.startswith(f"PermissionError: {path} is open in another program")
+    assert public_cause(cause) == "PermissionError (the job's log has the message)"
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"old", [path])
-    assert not held_files.is_held_open(PermissionError(13, "Permission denied", str(tmp_path / "cannot be made")))
+    assert not held_files.held_open_message(PermissionError(13, "Permission denied", str(tmp_path / "cannot be made")))
 
 
 def test_scores_that_are_open_in_excel_are_named_and_the_same_command_then_finishes(run_copy, cli):

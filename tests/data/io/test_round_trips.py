@@ -162,10 +162,8 @@ def stacks(patient):
 def test_every_format_is_read_and_written_under_a_path_in_any_script(tmp_path, name):
     (tmp_path / "in").mkdir()
     WRITERS[name](tmp_path / "in" / name, stacks(1)[0])
-    source, settings = (
-        (tmp_path / "in").rename(tmp_path / "Мои é 肝"),
-        {"hu_scale": (1, -1024)} if "png" in name else {},
-    )
+    source = (tmp_path / "in").rename(tmp_path / "Мои é 肝")
+    settings = {"hu_scale": (1, -1024)} if "png" in name else {}
     ldct_bench.denoise_files(source, output := tmp_path / "出 力", Shifts(0), settings=settings, quiet=True)
     np.testing.assert_array_equal(hu_of(output, **settings), stacks(1)[0])
 
