@@ -1,5 +1,6 @@
 """Windows' rules for tests on any system, and marks for tests that need what Windows lacks."""
 
+import ctypes
 import errno
 import os
 import sys
@@ -11,6 +12,10 @@ import pytest
 from ldct_bench.core import held_files
 
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's signals, fork or resource limits")
+fails_inside_torch = pytest.mark.skipif(
+    sys.platform == "win32" and b"Wine builtin DLL" in ctypes.string_at(ctypes.CDLL("vcruntime140")._handle, 128),
+    reason="needs Microsoft's C++ runtime: with Wine's own, an error inside torch corrupts the heap",
+)
 
 
 def link(path, target):

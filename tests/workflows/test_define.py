@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from processes import config, record
+from windows import fails_inside_torch
 
 import ldct_bench
 from ldct_bench import Results, UsageError
@@ -122,7 +123,11 @@ def test_an_installed_class_and_padding_for_one_that_takes_only_even_sides(write
         ('module = "no_such.package:Net"', "there is no module"),
         ('module = "code/model.py"', 'write module = "model.py:Net"'),
         ('module = "code/model.py:Net"\narguments.depth = 3', "unexpected keyword argument 'depth'"),
-        ('module = "code/model.py:Net"\nsweep.outputs = [1, 2]', r"outputs=2\) fails .* returns \(2, 2, 48, 48\)"),
+        pytest.param(
+            'module = "code/model.py:Net"\nsweep.outputs = [1, 2]',
+            r"outputs=2\) fails .* returns \(2, 2, 48, 48\)",
+            marks=fails_inside_torch,
+        ),
         ('module = "code/model.py:Net"\narguments.stride = 2', "set multiple_px"),
         ('module = "torch.nn:ReLU"', "no weights"),
         ('module = "code/model.py:Net"\nsweep.width = 3', "must be a list"),

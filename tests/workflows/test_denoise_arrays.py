@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scans import low_and_full, save_array
+from windows import fails_inside_torch
 
 import ldct_bench
 from ldct_bench import Denoiser, Scan, UsageError
@@ -179,7 +180,11 @@ def test_a_clipped_network_keeps_air_and_bone(cli, tmp_path):
         (lambda: ldct_bench.denoise(STACK, run="a", weights="b"), "not both"),
         (lambda: ldct_bench.denoise(STACK, method=Recording(), sigma_hu=5), "loaded already"),
         (lambda: ldct_bench.load("input").denoise("a.dcm"), "a slice or a stack of real numbers"),
-        (lambda: ldct_bench.load("input").denoise(torch.zeros(8, 8, requires_grad=True)), "detach"),
+        pytest.param(
+            lambda: ldct_bench.load("input").denoise(torch.zeros(8, 8, requires_grad=True)),
+            "detach",
+            marks=fails_inside_torch,
+        ),
         (lambda: ldct_bench.load("input").denoise(STACK, dose=0.25), r"ldct_bench\.denoise\(ARRAY"),
         (lambda: Recording().denoise(STACK), r"Scan\(ARRAY\)"),
     ],
