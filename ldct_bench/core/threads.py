@@ -4,10 +4,12 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
 import psutil
+from threadpoolctl import threadpool_limits
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -42,6 +44,15 @@ def default_threads() -> int:
     They are few enough that a cluster's node has them too, and so adds in the same floating-point order.
     """
     return stated_threads() or min(8, physical_cores())
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Keep each matrix product on one thread, while images are spread over the cores.
+
+    BLAS's own threads would spin against ours, and make a product's rounding depend on their number.
+    """
+    limits: AbstractContextManager[object] = threadpool_limits(1, "blas")
+    return limits
 
 
 def in_threads(

@@ -9,6 +9,7 @@ from ldct_bench import registry
 from ldct_bench.core.files import write_text
 from ldct_bench.core.held_files import held_open_message, move, remove
 from ldct_bench.core.progress import Display
+from ldct_bench.core.threads import one_blas_thread
 from ldct_bench.evaluation.paper_data import departures_from_paper
 from ldct_bench.evaluation.results import Results
 from ldct_bench.evaluation.summary import Summary
@@ -55,7 +56,8 @@ def replace_reports(folder: Path, write: Callable[[Path], None]) -> list[Path]:
     draft, listing = folder.with_name(".report"), folder / ".written"
     remove(draft)
     draft.mkdir()
-    write(draft)
+    with one_blas_thread():
+        write(draft)
     written = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
     earlier = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
     outdated = [name for name in {*earlier} - {*written} if (folder / name).resolve().is_relative_to(folder.resolve())]

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from ldct_bench.core.files import digest
 from ldct_bench.core.held_files import remove
 from ldct_bench.core.masks import WHOLE, SliceMasks
 from ldct_bench.core.scan import Image
-from ldct_bench.core.threads import A, B, in_threads
+from ldct_bench.core.threads import A, B, in_threads, one_blas_thread
 from ldct_bench.core.version import __version__
 from ldct_bench.data.index import Entry, Region
 from ldct_bench.evaluation import added_metrics, radiomic_features
@@ -153,8 +152,7 @@ def _job_scores(
             _sequentially if metric else in_threads, progress=partial(progress, f"scoring {metric or ''}".strip())
         )
         columns = radiomic_features.COLUMNS if metric == RADIOMICS else SLICE_COLUMNS
-        # The slices are spread over the cores. Threads within a product would make its rounding depend on their number.
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             for job, table in _score_jobs(data, unscored, score, spread, columns):
                 write_table(files[job.name], table)
                 products[job.name].stamp([files[job.name]])

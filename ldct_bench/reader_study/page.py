@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ldct_bench.core.threads import in_threads
+from ldct_bench.core.threads import in_threads, one_blas_thread
 from ldct_bench.evaluation.summary import Summary
 from ldct_bench.imaging.body import body_box, enclosing
 from ldct_bench.metrics.protocols import protocol_named
@@ -51,7 +51,8 @@ def render_page(summary: Summary, key: ReaderKey, page: Page) -> str:
     pictures, cases = dict[str, str](), list[dict[str, Any]]()
     for case, box in boxes.items():
         methods_by_name = {name: method for (other, method), name in names.items() if other == case}
-        deflated = in_threads(partial(_deflated, summary, case, box), list(methods_by_name.values()))
+        with one_blas_thread():
+            deflated = in_threads(partial(_deflated, summary, case, box), list(methods_by_name.values()))
         streams = {name: stream for name, stream in zip(methods_by_name, deflated, strict=True) if stream}
         pictures |= {name: stage.packed(stream, max(map(len, streams.values()))) for name, stream in streams.items()}
         protocol = summary.tested[case_number(case)].protocol if is_test(case) else summary.primary_block.protocol
