@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import shutil
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -53,6 +54,7 @@ def held(file, patience_seconds=0.02):
     with ExitStack() as stack:
         patch, handle = stack.enter_context(pytest.MonkeyPatch.context()), stack.enter_context(file.open("rb"))
         patch.setattr(held_files, "PATIENCE_SECONDS", patience_seconds)
+        patch.setattr(shutil, "_rmtree_impl", shutil._rmtree_unsafe, raising=False)  # Windows', which names the file
         for name in ("replace", "rename", "unlink"):
             patch.setattr(os, name, guarded(getattr(os, name)))
         yield handle
