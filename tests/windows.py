@@ -13,9 +13,9 @@ import pytest
 from ldct_bench.core import held_files
 
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's signals, fork or resource limits")
-fails_inside_torch = pytest.mark.skipif(
+needs_microsofts_runtime = pytest.mark.skipif(
     sys.platform == "win32" and b"Wine builtin DLL" in ctypes.string_at(ctypes.CDLL("vcruntime140")._handle, 128),
-    reason="needs Microsoft's C++ runtime: with Wine's own, an error inside torch corrupts the heap",
+    reason="needs Microsoft's C++ runtime: Wine's own crashes on torch's errors, and opens no path in UTF-8",
 )
 
 

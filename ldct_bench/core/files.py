@@ -14,11 +14,19 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_json
 
+from ldct_bench.core.errors import UsageError
 from ldct_bench.core.held_files import move
 from ldct_bench.core.windows_paths import refuse_unwritable
 
 _TEMPORARY_CHARACTERS = 8
 """What a temporary name adds."""
+
+
+def require_new_file(path: Path) -> None:
+    """Refuse an output, before any work, that cannot be made or would replace a file."""
+    refuse_unwritable(path, _TEMPORARY_CHARACTERS)  # first, since a device's name always exists
+    if path.exists():
+        raise UsageError(f"{path} exists, and nothing is overwritten: name a new file")
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import require_new_file
 from ldct_bench.core.progress import Display
 from ldct_bench.registry.loading import load_plugin
 from ldct_bench.store.folder import RunFolder
@@ -42,8 +43,7 @@ def export(
     if not file:
         raise UsageError("name the file to write: export(RUN, METHOD, FILE), or export(WEIGHTS, file=FILE)")
     source, target, display = Path(run), Path(file), Display(quiet)
-    if target.exists():
-        raise UsageError(f"{target} exists, and nothing is overwritten: name a new file")
+    require_new_file(target)
     if is_onnx(source):
         raise UsageError(f"{source} is an ONNX model: to make a weights file of it, use `ldct-bench import`")
     if dose is not None and not is_onnx(target):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ldct_bench.core.errors import UsageError
+from ldct_bench.core.files import require_new_file
 from ldct_bench.core.names import counted, listed
 from ldct_bench.core.progress import Display
 from ldct_bench.core.settings import overlay, validated
@@ -89,8 +90,7 @@ def import_checkpoint(
     source, target = Path(checkpoint), Path(weights)
     stated_scale = {"hu_range": hu_range, "network_range": network_range, "clip": clip, "mean_std": mean_std}
     scale, settings = validated(StatedScale, stated_scale, "import"), within_limits(dict(settings or {}), "settings")
-    if target.exists():
-        raise UsageError(f"{target} exists, and nothing is overwritten: name a new file")
+    require_new_file(target)
     for plugin in code_files(plugins, None):
         load_plugin(plugin)
     if is_onnx(source):

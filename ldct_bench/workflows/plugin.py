@@ -10,11 +10,11 @@ import numpy as np
 
 from ldct_bench import registry
 from ldct_bench.core.errors import MethodError, UsageError
+from ldct_bench.core.files import require_new_file
 from ldct_bench.core.held_files import temporary_folder
 from ldct_bench.core.import_scopes import plugin_file
 from ldct_bench.core.names import canonical
 from ldct_bench.core.scan import Image, Pair, Scan
-from ldct_bench.core.windows_paths import refuse_unwritable
 from ldct_bench.denoisers.denoiser import Context, Denoiser
 from ldct_bench.denoisers.outputs import why_impossible
 from ldct_bench.evaluation.added_metrics import probed_card
@@ -162,9 +162,7 @@ def new_plugin(name: str, *, function: bool = False) -> Path:
     if any(canonical(kind.name) == canonical(name) for kind in registry.methods()):
         raise UsageError(f"the name '{name}' is taken: choose another")
     path = Path(f"{name}.py")
-    refuse_unwritable(path)
-    if path.exists():
-        raise UsageError(f"{path} exists, and nothing is overwritten: choose another name")
+    require_new_file(path)
     title = "".join(part.capitalize() for part in re.split("[-_]", name if name[0].isalpha() else f"the-{name}"))
     template = Path(__file__).parent / "templates" / ("function.txt" if function else "network.txt")
     text = Template(template.read_text(encoding="utf-8")).substitute(name=name, title=f"{title}Method", file=path)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ldct_bench.core.errors import UsageError
-from ldct_bench.core.files import replacing, write_text
+from ldct_bench.core.files import replacing, require_new_file, write_text
 from ldct_bench.core.held_files import temporary_folder
 from ldct_bench.core.names import counted
 from ldct_bench.core.progress import Display
@@ -37,8 +37,7 @@ def share(run: FilePath, file: FilePath, *, weights: bool = False, quiet: bool =
     source, target = path_argument(run, "run"), path_argument(file, "file")
     if target.suffix.lower() != ".zip":
         raise UsageError(f"{target} does not end in .zip: name the file to write, such as results.zip")
-    if target.exists():
-        raise UsageError(f"{target} exists, and nothing is overwritten: name a new file")
+    require_new_file(target)
     if bundle.is_bundle(source):
         raise UsageError(f"{source} is a bundle already: send it as it is")
     results, display = Results(source), Display(quiet)

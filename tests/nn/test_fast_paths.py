@@ -9,7 +9,7 @@ import torch
 from scans import pairs
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from windows import fails_inside_torch
+from windows import needs_microsofts_runtime
 
 from ldct_bench import Network, registry
 from ldct_bench.denoisers import network as network_module
@@ -198,7 +198,7 @@ def test_dropout_keeps_the_mean_and_follows_the_seed(share):
 
 
 @pytest.mark.parametrize("outputs", [1, 32])
-@fails_inside_torch
+@needs_microsofts_runtime
 def test_a_bias_of_the_wrong_length_is_torchs_error(outputs):
     layer = nn.Conv2d(32, outputs, 3, padding=1)
     layer.bias = nn.Parameter(torch.zeros(16))

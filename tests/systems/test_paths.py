@@ -75,6 +75,17 @@ def test_every_command_refuses_an_output_that_windows_forbids(simulated_run, tmp
 
 
 @pytest.mark.usefixtures("on_windows")
+def test_a_device_is_not_mistaken_for_an_earlier_output(simulated_run, tmp_path, cli):
+    for *command, name in (
+        ("export", "--method", "gaussian", simulated_run.path, "nul.safetensors"),
+        ("import", "--method", "redcnn", tmp_path / "net.pth", "nul.safetensors"),
+        ("share", simulated_run.path, "nul.zip"),
+    ):
+        (tmp_path / name).write_bytes(b"")  # on Windows, it is there in every folder
+        assert "for a device" in cli(*command, tmp_path / name).err
+
+
+@pytest.mark.usefixtures("on_windows")
 def test_a_path_that_is_too_long_is_refused_before_any_work(simulated_run, tmp_path, cli, monkeypatch):
     def of_length(length):
         return tmp_path / ("d" * 30) / ("e" * (length - len(str(tmp_path)) - 32))

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from processes import config, record
-from windows import fails_inside_torch
+from windows import needs_microsofts_runtime
 
 import ldct_bench
 from ldct_bench import Results, UsageError
@@ -126,7 +126,7 @@ def test_an_installed_class_and_padding_for_one_that_takes_only_even_sides(write
         pytest.param(
             'module = "code/model.py:Net"\nsweep.outputs = [1, 2]',
             r"outputs=2\) fails .* returns \(2, 2, 48, 48\)",
-            marks=fails_inside_torch,
+            marks=needs_microsofts_runtime,
         ),
         ('module = "code/model.py:Net"\narguments.stride = 2', "set multiple_px"),
         ('module = "torch.nn:ReLU"', "no weights"),

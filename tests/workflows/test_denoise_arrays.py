@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scans import low_and_full, save_array
-from windows import fails_inside_torch
+from windows import needs_microsofts_runtime
 
 import ldct_bench
 from ldct_bench import Denoiser, Scan, UsageError
@@ -183,7 +183,7 @@ def test_a_clipped_network_keeps_air_and_bone(cli, tmp_path):
         pytest.param(
             lambda: ldct_bench.load("input").denoise(torch.zeros(8, 8, requires_grad=True)),
             "detach",
-            marks=fails_inside_torch,
+            marks=needs_microsofts_runtime,
         ),
         (lambda: ldct_bench.load("input").denoise(STACK, dose=0.25), r"ldct_bench\.denoise\(ARRAY"),
         (lambda: Recording().denoise(STACK), r"Scan\(ARRAY\)"),

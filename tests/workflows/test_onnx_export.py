@@ -10,7 +10,7 @@ import torch
 from onnx_files import imported
 from scans import low_and_full
 from torch import nn
-from windows import fails_inside_torch
+from windows import needs_microsofts_runtime
 
 import ldct_bench
 from ldct_bench import Network, Scan, UsageError, register, registry
@@ -86,7 +86,7 @@ def test_a_graph_that_differs_at_another_size_is_not_written(tmp_path, own_regis
     assert not (tmp_path / "net.onnx").exists()
 
 
-@fails_inside_torch
+@needs_microsofts_runtime
 def test_what_cannot_be_traced_is_refused_with_the_cause(tmp_path, own_registry):
     @register("by-arrays")
     class ByArrays(OneLayer):

@@ -8,7 +8,7 @@ import torch
 from scans import STORED_HU, low_and_full, pairs, save_array
 from scipy import ndimage
 from torch import nn
-from windows import fails_inside_torch
+from windows import needs_microsofts_runtime
 
 import ldct_bench
 from ldct_bench import Model, Scan, UsageError, registry
@@ -138,7 +138,7 @@ def test_saved_modules_are_evaluated_by_a_config_file_and_by_nothing_else(tmp_pa
         ('module = "told.py:Net"\nsecond_input = "noise"\nhu_range = "min-max"', "one scale for all slices"),
         ('base = "redcnn"\nsecond_input = "dose"', "only a module of your own"),
         pytest.param(
-            'module = "state.pth"\nhu_range = [0, 1]', "is no TorchScript or .pt2 file", marks=fails_inside_torch
+            'module = "state.pth"\nhu_range = [0, 1]', "is no TorchScript or .pt2 file", marks=needs_microsofts_runtime
         ),
     ],
 )
@@ -181,7 +181,9 @@ def test_a_live_module_and_a_function_are_evaluated_in_one_call_and_left_as_they
         (smoothing, "needs its scale"),
         (lambda: Model(smoothing()), "state the scale of Sequential"),
         (lambda: Model(nn.Identity, hu_range=(0, 1)), "a torch module with its weights"),
-        pytest.param(lambda: Model(lambda hu: hu[1:], hu_range=(0, 1)), "fails on a slice", marks=fails_inside_torch),
+        pytest.param(
+            lambda: Model(lambda hu: hu[1:], hu_range=(0, 1)), "fails on a slice", marks=needs_microsofts_runtime
+        ),
         (lambda: Model(threading.Lock().acquire, hu_range=(0, 1)), "cannot be copied"),
     ],
 )

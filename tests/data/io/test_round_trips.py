@@ -17,7 +17,7 @@ from processes import started, wait_until
 from pydicom import uid
 from scans import anatomy, compress, dicom, enhanced, low_and_full, save, save_array
 from scipy.io import loadmat, savemat
-from windows import needs_posix
+from windows import needs_microsofts_runtime, needs_posix
 
 import ldct_bench
 from ldct_bench import Denoiser, UsageError
@@ -158,7 +158,9 @@ def stacks(patient):
     return np.stack([low_and_full(10 * patient + z, SHAPE) for z in range(3)], axis=1).astype("i2")
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=needs_microsofts_runtime) if ".mh" in name else name for name in WRITERS]
+)
 def test_every_format_is_read_and_written_under_a_path_in_any_script(tmp_path, name):
     (tmp_path / "in").mkdir()
     WRITERS[name](tmp_path / "in" / name, stacks(1)[0])
