@@ -1,6 +1,7 @@
 """Work for a `Process`, in a module that imports little. As a program, it is a command that starts one and waits."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ def start_a_program_and_wait(request: Path):
 
 
 def save_when_stopped(request: Path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job sets one too; in the background, it is ignored
     try:
         request.write_bytes(b"at work")
         for _ in range(10_000):

@@ -100,7 +100,7 @@ def test_each_control_is_caught_by_its_own_measure(controls):
 def test_a_measure_has_an_interval_or_says_why_it_has_none(controls):
     measures = measures_of(controls, controls.primary_block)
     assert np.isfinite(measures.get("blur", "lesion_contrast")).all()
-    assert "over 3 slices of 1 subject, which speak of" in measures.interval_note("lesion_contrast")
+    assert "over 3 slices, for this subject alone" in measures.interval_note("lesion_contrast")
     assert "made elsewhere" in measures.why_missing("theirs", "lesion_contrast")
     assert "not measured for theirs: its images were made elsewhere" in lesion_finding(measures).text
     assert measures.why_missing("blur", "hu_bias_lung") == "the test slices have no lung away from edges"

@@ -32,7 +32,7 @@ def test_a_trained_method_keeps_bone_metal_sharp_kernels_and_air_possible(kind):
 
 @pytest.mark.parametrize("name", ["cncl", "ecdaw-net", "edcnn", "wavresnet", "tld-cdl", "qae"])
 def test_the_error_at_an_edge_does_not_grow_with_the_metal(name):
-    method, (pair,) = trained(registry.method(name), 15), pairs([4], noise_hu=30)
+    method, (pair,) = trained(registry.method(name), 25), pairs([4], noise_hu=30)
     changes_hu = []
     for metal_hu in (1200, 3071):
         hu = pair.low.hu.copy()
